@@ -1,0 +1,1 @@
+"""All that touches numba and LLVM, so that the kernels elsewhere read as plain Python."""

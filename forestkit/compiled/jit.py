@@ -1,0 +1,111 @@
+"""Decorators for compiled code: `kernel` is called from Python, `helper` and `generic` from kernels.
+
+Compiled code counts no references and so cannot allocate: Python allocates and kernels fill.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.extending import overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
+
+as_int: Any = np.int64  # Widens an integer in a kernel, so that a helper is compiled for one width only.
+
+
+def _digest_of_compiled_sources() -> str:
+    """numba notices edits to a kernel's own file only, so cache files are named after every file with compiled code."""
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    compiled = b"".join(source for source in sources if b"forestkit.compiled" in source or b"numba" in source)
+    return hashlib.sha256(compiled + bytes([CHECKS_BOUNDS])).hexdigest()[:12]
+
+
+class _LinkOnlyLibrary(JITCodeLibrary):
+    """Code that is only ever linked into a kernel, and optimised there.
+
+    numba would optimise a helper and emit its machine code once more for each level of callers above it.
+    """
+
+    @property
+    def codegen(self) -> Any:
+        # numba would write the function's Python environment into machine code that does not exist.
+        return SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _HelperCompiler(Compiler):
+    def __init__(self, typing_context: Any, target_context: Any, _library: None, *rest: Any) -> None:
+        super().__init__(typing_context, target_context, _LinkOnlyLibrary(target_context.codegen(), "helper"), *rest)
+
+
+_DIGEST = _digest_of_compiled_sources()
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
+_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point that releases the GIL and is cached on disk."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    name = function.__qualname__
+    function.__qualname__ = f"{name}.{_DIGEST}"
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+        compiled.enable_caching()
+    function.__qualname__ = name
+    return compiled
+
+
+def dispatch(stub: Function, choose: Callable[..., Callable[..., Any]], inline: bool = True) -> Function:
+    """Compile calls of `stub` as whichever function `choose` returns for the types of the arguments."""
+    overload(stub, jit_options={**_HELPER_OPTIONS, "forceinline": inline}, strict=False)(functools.wraps(stub)(choose))
+    return stub
+
+
+def helper(function: Function) -> Function:
+    """Make a function callable from kernels, which inline it."""
+    return dispatch(function, lambda *_: function)
+
+
+def subroutine(function: Function) -> Function:
+    """A helper that is too long to be copied into each of its callers."""
+    return dispatch(function, lambda *_: function, inline=False)
+
+
+def generic(stub: Function) -> Function:
+    """Compile `stub(first, ...)` as the method of that name on the NamedTuple `first`, or else as the stub's body."""
+    return dispatch(stub, lambda first, *_: getattr(getattr(first, "instance_class", None), stub.__name__, stub))
+
+
+def optional(needs: str = "_fields") -> Callable[[Function], Function]:
+    """A helper that is compiled only if its first argument is a NamedTuple (with the method `needs`, if given).
+
+    Otherwise it returns its second argument as it is, so a feature that is not used costs nothing to compile.
+    """
+
+    def decorate(function: Function) -> Function:
+        names = ", ".join(inspect.signature(function).parameters)
+        skipped = eval(f"lambda {names}: {names.split(', ')[1]}", function.__globals__)  # numba cannot match *args.
+        return dispatch(
+            function, lambda first, *_: function if hasattr(getattr(first, "instance_class", None), needs) else skipped
+        )
+
+    return decorate

@@ -1,0 +1,301 @@
+"""SIMD for kernels: portable LLVM vectors of eight lanes, with Python's operators.
+
+A scalar beside a vector stands for that value in every lane, and takes the vector's type.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.cpython.unsafe.numbers import leading_zeros
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+from forestkit.compiled.buffers import item_pointer
+from forestkit.compiled.jit import helper
+
+LANES = 8
+
+Vector: TypeAlias = Any
+
+_INDEX = ir.IntType(32)
+_INDICES = ir.VectorType(_INDEX, LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+_MASK = VectorType(types.boolean)
+
+
+def _common(*operands: Any) -> Any:
+    """The one vector type among the operands, if there is one."""
+    vectors = {operand for operand in operands if isinstance(operand, VectorType)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, _INDICES(lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+    if isinstance(kind, VectorType):
+        return value
+    empty = context.get_value_type(vector)(ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, kind, vector.dtype), _INDEX(0))
+    return _shuffle(builder, first, empty, [0] * LANES)
+
+
+def _define(
+    function: Any, on_floats: Callable[..., Any] | None, on_ints: Callable[..., Any] | None, tests: bool
+) -> None:
+    @infer_global(function)
+    class Typing(AbstractTemplate):
+        def generic(self, operands: Any, _keywords: Any) -> Any:
+            vector = _common(*operands)
+            return vector and signature(_MASK if tests else vector, *map(types.unliteral, operands))
+
+    @lower_builtin(function, VectorType, VectorType)
+    @lower_builtin(function, VectorType, types.Number)
+    @lower_builtin(function, types.Number, VectorType)
+    def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        vector = _common(*call.args)
+        emit: Any = on_floats if isinstance(vector.dtype, types.Float) else on_ints
+        return emit(
+            builder, *(_spread(context, builder, *pair, vector) for pair in zip(arguments, call.args, strict=True))
+        )
+
+
+def _compare(method: Callable[..., Any], symbol: str) -> Callable[..., Any]:
+    return lambda builder, first, second: method(builder, symbol, first, second)
+
+
+def _extreme(method: Callable[..., Any], symbol: str) -> Callable[..., Any]:
+    return lambda builder, first, second: builder.select(method(builder, symbol, second, first), second, first)
+
+
+def _define_operators() -> None:
+    emit = ir.IRBuilder
+    for name, on_floats, on_ints in [
+        ("add", emit.fadd, emit.add),
+        ("sub", emit.fsub, emit.sub),
+        ("mul", emit.fmul, emit.mul),
+        ("truediv", emit.fdiv, None),
+        ("and", None, emit.and_),
+        ("or", None, emit.or_),
+        ("lshift", None, emit.shl),
+        ("rshift", None, emit.ashr),
+    ]:
+        for prefix in ("__", "__i"):
+            _define(getattr(operator, f"{prefix}{name}__"), on_floats, on_ints, tests=False)
+    for name, symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "=="), ("ne", "!=")]:
+        comparisons = _compare(emit.fcmp_ordered, symbol), _compare(emit.icmp_signed, symbol)
+        _define(getattr(operator, name), *comparisons, tests=True)
+    for function, symbol in [(min, "<"), (max, ">")]:
+        _define(function, _extreme(emit.fcmp_ordered, symbol), _extreme(emit.icmp_signed, symbol), tests=False)
+
+
+_define_operators()
+
+
+@intrinsic
+def splat(_typing: Any, scalar: Any) -> Any:
+    """`scalar` in every lane."""
+    vector = VectorType(types.unliteral(scalar))
+    return vector(vector.dtype), lambda context, builder, _, args: _spread(
+        context, builder, args[0], vector.dtype, vector
+    )
+
+
+@intrinsic
+def lane_numbers(_typing: Any) -> Any:
+    """0, 1, 2 and so on, as int32."""
+    return VectorType(types.int32)(), lambda *_: _INDICES(list(range(LANES)))
+
+
+@intrinsic
+def load(_typing: Any, buffer: Any, start: Any) -> Any:
+    """`buffer[start : start + LANES]`."""
+    vector = VectorType(buffer.dtype)
+
+    def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        pointer = item_pointer(context, builder, call, arguments, LANES)
+        return builder.load(builder.bitcast(pointer, context.get_value_type(vector).as_pointer()), align=1)
+
+    return vector(buffer, types.int64), build
+
+
+@intrinsic
+def store(_typing: Any, buffer: Any, start: Any, values: Any) -> Any:
+    """`buffer[start : start + LANES] = values`."""
+    vector = VectorType(buffer.dtype)
+
+    def build(context: Any, builder: Any, call: Any, arguments: Any) -> None:
+        pointer = item_pointer(context, builder, call, arguments, LANES)
+        spread = _spread(context, builder, arguments[2], values, vector)
+        builder.store(spread, builder.bitcast(pointer, spread.type.as_pointer()), align=1)
+
+    return _common(vector, values) and (types.none(buffer, types.int64, values), build)
+
+
+def _load_lanes(context: Any, builder: Any, vector: VectorType, indices: Any, arguments: Any, locate: Any) -> Any:
+    """One plain load for each lane: on many processors the gather instruction is slower."""
+    gathered = context.get_value_type(vector)(ir.Undefined)
+    for lane in range(LANES):
+        position = builder.add(arguments[2], arguments[2].type(lane))
+        index = builder.load(item_pointer(context, builder, types.none(indices, types.int64), (arguments[1], position)))
+        pointer = builder.bitcast(locate(builder.sext(index, cgutils.intp_t)), gathered.type.element.as_pointer())
+        gathered = builder.insert_element(gathered, builder.load(pointer, align=1), _INDEX(lane))
+    return gathered
+
+
+@intrinsic
+def gather(_typing: Any, buffer: Any, indices: Any, start: Any) -> Any:
+    """`buffer[indices[start : start + LANES]]`."""
+    vector = VectorType(buffer.dtype)
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        def locate(index: Any) -> Any:
+            return item_pointer(context, builder, types.none(buffer, types.int64), (arguments[0], index))
+
+        return _load_lanes(context, builder, vector, indices, arguments, locate)
+
+    return vector(buffer, indices, types.int64), build
+
+
+@intrinsic
+def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, width: Any) -> Any:
+    """`gather` from bytes that hold little-endian integers of `width` bytes each, and then three spare bytes."""
+    vector = VectorType(types.int32)
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        def locate(index: Any) -> Any:
+            offset = builder.mul(index, arguments[3])
+            return item_pointer(context, builder, types.none(data, types.int64), (arguments[0], offset), 4)
+
+        one = cgutils.intp_t(1)
+        mask = builder.sub(builder.shl(one, builder.mul(arguments[3], cgutils.intp_t(8))), one)
+        words = _load_lanes(context, builder, vector, indices, arguments, locate)
+        return builder.and_(words, _spread(context, builder, mask, types.int64, vector))
+
+    return vector(data, indices, types.int64, types.int64), build
+
+
+@intrinsic
+def select(_typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`if_true if condition else if_false`, lane by lane or on scalars, and never as a branch."""
+    result = _common(if_true, if_false) or _typing.unify_types(types.unliteral(if_true), types.unliteral(if_false))
+    if condition == _MASK and not isinstance(result, VectorType):
+        result = VectorType(result)
+
+    def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
+        sides = zip(arguments[1:], call.args[1:], strict=True)
+        if isinstance(result, VectorType):
+            return builder.select(arguments[0], *(_spread(context, builder, *side, result) for side in sides))
+        chosen = builder.select(arguments[0], *(context.cast(builder, *side, result) for side in sides))
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return result(condition, if_true, if_false), build
+
+
+@intrinsic
+def convert(_typing: Any, vector: Any, item_class: Any) -> Any:
+    """Signed integer lanes as floats, or as integers of another width."""
+    result = VectorType(item_class.dtype)
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        if isinstance(result.dtype, types.Float):
+            emit = builder.sitofp
+        else:
+            emit = builder.sext if result.dtype.bitwidth > vector.dtype.bitwidth else builder.trunc
+        return emit(arguments[0], context.get_value_type(result))
+
+    return result(vector, item_class), build
+
+
+@intrinsic
+def reinterpret(_typing: Any, value: Any, item_class: Any) -> Any:
+    """The bits of a scalar, or of each lane, as another type of the same width."""
+    result = VectorType(item_class.dtype) if isinstance(value, VectorType) else item_class.dtype
+    return result(value, item_class), lambda context, builder, _, args: builder.bitcast(
+        args[0], context.get_value_type(result)
+    )
+
+
+def _reduction(on_floats: Callable[..., Any], on_ints: Callable[..., Any]) -> Any:
+    """Combines the lanes pairwise, in an order that is the same on every processor."""
+
+    @intrinsic
+    def reduce(_typing: Any, vector: Any) -> Any:
+        def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+            combine, lanes = on_floats if isinstance(vector.dtype, types.Float) else on_ints, arguments[0]
+            for distance in (4, 2, 1):
+                lanes = combine(builder, lanes, _shuffle(builder, lanes, lanes, [i ^ distance for i in range(LANES)]))
+            return builder.extract_element(lanes, _INDEX(0))
+
+        return vector.dtype(vector), build
+
+    return reduce
+
+
+total = _reduction(ir.IRBuilder.fadd, ir.IRBuilder.add)
+lowest = _reduction(_extreme(ir.IRBuilder.fcmp_ordered, "<"), _extreme(ir.IRBuilder.icmp_signed, "<"))
+highest = _reduction(_extreme(ir.IRBuilder.fcmp_ordered, ">"), _extreme(ir.IRBuilder.icmp_signed, ">"))
+
+
+@intrinsic
+def running_total(_typing: Any, vector: Any) -> Any:
+    """In each lane, the sum of the float lanes up to it."""
+
+    def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        for distance in (1, 2, 4):
+            earlier = [i - distance if i >= distance else LANES for i in range(LANES)]
+            sums = builder.fadd(sums, _shuffle(builder, sums, sums.type(None), earlier))
+        return sums
+
+    return vector(vector), build
+
+
+@intrinsic
+def last_lane(_typing: Any, vector: Any) -> Any:
+    return vector.dtype(vector), lambda _, builder, __, args: builder.extract_element(args[0], _INDEX(LANES - 1))
+
+
+@intrinsic
+def bits_of(_typing: Any, mask: Any) -> Any:
+    """An integer with one bit for each lane of a mask, so zero if no lane holds."""
+
+    def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), cgutils.intp_t)
+
+    return types.int64(mask), build
+
+
+@helper
+def whole_vectors(n: int) -> int:
+    """`n` rounded up to a multiple of LANES."""
+    return (n + LANES - 1) & -LANES
+
+
+@helper
+def lanes_below(start: int, n: int) -> Vector:
+    """The mask of the lanes that are among the first `n` items, in the vector that begins at item `start`."""
+    return lane_numbers() < n - start
+
+
+@helper
+def bit_length(value: int) -> int:
+    return 64 - leading_zeros(value)

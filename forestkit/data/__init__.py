@@ -1,0 +1,1 @@
+"""From what users hold to what kernels read: input checks, the schema and ranks."""

@@ -1,0 +1,91 @@
+"""Reading part of a matrix into a block of float64 columns, which is the only form that kernels compute on."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, onward, read_only
+from forestkit.compiled.jit import generic
+
+Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
+
+HAS_NAN, HAS_INFINITY = 1, 2
+
+_TILE_ROWS = 64  # The rows of a tile stay in the cache while each of its columns is copied.
+
+
+class InfiniteValue(Exception):
+    """A kernel met an infinity. The caller, which knows the columns' names, says where."""
+
+
+class Window(NamedTuple):
+    first_row: int
+    n_rows: int
+    first_column: int
+    n_columns: int
+
+
+@generic
+def read_block(source: Any, window: Window, block: Floats, stride: int) -> int:
+    """Copy a window into a block whose columns are `stride` apart. Returns HAS_NAN and HAS_INFINITY as they apply."""
+    raise NotImplementedError
+
+
+@generic
+def release_block(source: Any, window: Window, block: Floats, stride: int) -> None:
+    """Make the block ready for the next `read_block`."""
+
+
+class DenseSource(NamedTuple):
+    values: Floats
+    row_step: int
+    column_step: int
+
+    def read_block(self, window: Window, block: Floats, stride: int) -> int:
+        corner = onward(self.values, window.first_row * self.row_step + window.first_column * self.column_step)
+        nan, infinite = 0, 0
+        for first in range(0, window.n_rows, _TILE_ROWS):
+            n = min(_TILE_ROWS, window.n_rows - first)
+            for column in range(window.n_columns):
+                source = onward(corner, first * self.row_step + column * self.column_step)
+                target = onward(block, column * stride + first)
+                for row in range(n):
+                    value = source[row * self.row_step]
+                    target[row] = value
+                    nan |= value != value
+                    infinite |= abs(value) == np.inf
+        return nan * HAS_NAN | infinite * HAS_INFINITY
+
+
+class SparseSource(NamedTuple):
+    """Reads whole rows only, into a block of zeros."""
+
+    values: Floats
+    columns: Ints
+    row_starts: Longs
+
+    def read_block(self, window: Window, block: Floats, stride: int) -> int:
+        nan, infinite = 0, 0
+        for row in range(window.n_rows):
+            for entry in range(self.row_starts[window.first_row + row], self.row_starts[window.first_row + row + 1]):
+                value = self.values[entry]
+                block[self.columns[entry] * stride + row] = value
+                nan |= value != value
+                infinite |= abs(value) == np.inf
+        return nan * HAS_NAN | infinite * HAS_INFINITY
+
+    def release_block(self, window: Window, block: Floats, stride: int) -> None:
+        for row in range(window.n_rows):
+            for entry in range(self.row_starts[window.first_row + row], self.row_starts[window.first_row + row + 1]):
+                block[self.columns[entry] * stride + row] = 0.0
+
+
+def source_of(matrix: Matrix) -> DenseSource | SparseSource:
+    if sparse.issparse(matrix):
+        parts = matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64, copy=False)
+        return SparseSource(*(read_only(np.ascontiguousarray(part)) for part in parts))
+    n_rows, n_columns = matrix.shape
+    matrix = matrix if matrix.flags.forc else np.ascontiguousarray(matrix)
+    steps = (n_columns, 1) if matrix.flags.c_contiguous else (1, n_rows)
+    return DenseSource(read_only(matrix.ravel("K")), *steps)

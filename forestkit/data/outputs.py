@@ -1,0 +1,170 @@
+"""Reading y, and turning the values that trees store back into predictions in y's terms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from forestkit.data.cells import Kind, code_objects, code_series, is_missing, read_array, read_distinct, read_series
+from forestkit.data.tables import as_array
+
+_LARGEST_TARGET = 1e300  # A forest sums its trees' predictions.
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A leaf stores a value for each output or, if any output has over two classes, a share for each class."""
+
+    n_outputs: int
+    classes: list[np.ndarray] | None = None
+
+    @property
+    def n_classes(self) -> list[int]:
+        return [len(classes) for classes in self.classes or ()]
+
+    @property
+    def is_binary(self) -> bool:
+        return self.classes is not None and max(self.n_classes) <= 2
+
+    @property
+    def n_values(self) -> int:
+        return self.n_outputs if self.classes is None or self.is_binary else sum(self.n_classes)
+
+    def probabilities(self, values: np.ndarray) -> list[np.ndarray]:
+        """For each output, rows by classes."""
+        if self.is_binary:
+            return [np.column_stack([1 - share, share][:n]) for share, n in zip(values.T, self.n_classes, strict=True)]
+        return [values] if self.n_outputs == 1 else np.split(values, np.cumsum(self.n_classes[:-1]), axis=1)
+
+    def padded_probabilities(self, values: np.ndarray) -> np.ndarray:
+        """Rows by outputs by classes, with zeros for the classes that an output lacks."""
+        padded = np.zeros((len(values), self.n_outputs, max(self.n_classes)))
+        for output, shares in enumerate(self.probabilities(values)):
+            padded[:, output, : shares.shape[1]] = shares
+        return padded
+
+    def predictions(self, values: np.ndarray) -> np.ndarray:
+        if self.classes is None:
+            return self.as_given(values)
+        if self.is_binary:
+            return self.as_given((values > 0.5).view(np.int8))
+        return self.as_given(np.column_stack([shares.argmax(axis=1) for shares in self.probabilities(values)]))
+
+    def as_given(self, y: np.ndarray) -> np.ndarray:
+        """From rows by outputs of numbers or class indices to the form of the user's y."""
+        if self.classes is None:
+            return y[:, 0] if self.n_outputs == 1 else y
+        labels = [classes.take(codes) for classes, codes in zip(self.classes, y.T, strict=True)]
+        if self.n_outputs == 1:
+            return labels[0]
+        is_uniform = len({column.dtype.kind for column in labels}) == 1
+        return np.stack(labels, axis=1, dtype=None if is_uniform else object)
+
+    def one_or_all(self, by_output: list[Any]) -> Any:
+        return by_output[0] if self.n_outputs == 1 else by_output
+
+    def matches(self, other: "Outputs") -> bool:
+        if self.classes is None or other.classes is None:
+            return self == other
+        return [classes.tolist() for classes in self.classes] == [classes.tolist() for classes in other.classes]
+
+
+def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
+    """Each column as a narwhals series or an array."""
+    if sparse.issparse(data):
+        raise TypeError(f"Sparse data was passed for {name}, but dense data is required. Use {name}.toarray().")
+    held = data if isinstance(data, np.ndarray) else nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(held, nw.Series | nw.DataFrame):
+        columns: list[Any] = [held] if isinstance(held, nw.Series) else list(held.iter_columns())
+    else:
+        array = as_array(data, name)
+        if array.ndim not in (1, 2):
+            raise ValueError(f"{name} should be a 1d array or a table of columns, but it has shape {array.shape}.")
+        columns = [array] if array.ndim == 1 else list(array.T)
+    if not columns or len(columns[0]) != n_rows:
+        n_given = len(columns[0]) if columns else 0
+        raise ValueError(
+            f"X and {name} have inconsistent numbers of samples: {n_rows} and {n_given}. Give one for each row."
+        )
+    return columns
+
+
+def _refuse_missing(missing: np.ndarray, name: str) -> None:
+    if missing.any():
+        raise ValueError(
+            f"{name} contains NaN or another missing value in row {missing.argmax()}. Drop or fill such rows."
+        )
+
+
+def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
+    """Rows by columns, all finite."""
+    columns = []
+    for column in split_columns(data, name, n_rows):
+        cells = read_series(column, name) if isinstance(column, nw.Series) else read_array(column, name)
+        if cells.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY):
+            advice = "Convert it to numbers" + ", or use a classifier" * (name == "y")
+            raise ValueError(f"{name} must hold numbers, but it holds {cells.kind}. {advice}.")
+        columns.append(cells.by_row())
+        _refuse_missing(np.isnan(columns[-1]), name)
+    numbers = np.column_stack(columns)
+    if (too_large := np.abs(numbers) > (_LARGEST_TARGET if name == "y" else np.finfo(float).max)).any():
+        row = too_large.any(axis=1).argmax()
+        raise ValueError(
+            f"{name} contains infinity or a value too large in row {row}. Drop the row, or rescale {name}."
+        )
+    return numbers
+
+
+def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Outputs]:
+    """Rows by outputs, as indices into each output's sorted classes."""
+    classes, codes = zip(*map(_code_labels, split_columns(y, "y", n_rows)), strict=True)
+    if isinstance(y, list | tuple) and all(isinstance(output[0], str) for output in classes):
+        classes = tuple(output.astype(str) for output in classes)
+    return np.column_stack(codes), Outputs(len(classes), list(classes))
+
+
+def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(column, nw.Series):
+        _refuse_missing(column.is_null().to_numpy(), "y")
+        if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
+            return _sort_labels(*code_series(column, "y"))
+        column = column.to_numpy()
+    _refuse_missing(np.ma.getmaskarray(column), "y")
+    column = np.asarray(column)
+    if column.dtype.kind in "OT":
+        return _sort_labels(*code_objects(column.tolist(), "y"))
+    _refuse_missing(column != column, "y")
+    classes = np.unique(column)
+    _refuse_measurements(classes)
+    return classes, np.searchsorted(classes, column)
+
+
+def _sort_labels(distinct: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    _refuse_missing(np.array([*map(is_missing, distinct), True])[codes], "y")
+    kind = read_distinct(distinct, codes, "y", is_category=True).kind
+    used = np.flatnonzero(np.bincount(codes, minlength=len(distinct)))
+    labels = np.fromiter((distinct[code] for code in used), object, len(used))
+    if kind in (Kind.NUMBER, Kind.BOOLEAN):
+        labels = np.array(labels.tolist())
+        _refuse_measurements(labels)
+    try:
+        order = np.argsort(labels)
+    except TypeError as error:
+        raise TypeError(f"The labels in y cannot be sorted: {error}. Convert them to text.") from None
+    lookup = np.empty(len(distinct), np.intp)
+    lookup[used[order]] = np.arange(len(used))
+    return labels[order], lookup[codes]
+
+
+def _refuse_measurements(classes: np.ndarray) -> None:
+    if classes.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y is complex. Convert its labels to text.")
+    if classes.dtype.kind == "f" and np.isinf(classes).any():
+        raise ValueError("y contains infinity. Drop those rows.")
+    if classes.dtype.kind == "f" and (fractions := classes[classes != np.floor(classes)]).size:
+        raise ValueError(
+            f"Unknown label type: continuous. y holds fractions such as {fractions[0]}. "
+            "Use a regressor, or convert the labels to text."
+        )

@@ -1,0 +1,239 @@
+"""Each column as dense ranks. A fit compares only ranks, which makes splits exact at any precision.
+
+In a column with missing values they have rank 0. The rank of a category is its code.
+"""
+
+import threading
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, onward, viewed_as
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.vectors import select
+from forestkit.data.blocks import HAS_INFINITY, DenseSource, InfiniteValue, Matrix, Window, read_block, source_of
+from forestkit.threads import share
+
+COLUMN = np.dtype(
+    [
+        ("start", "i8"),  # Where the column begins in `ranks`.
+        ("first_value", "i8"),  # Rank r stands for `values[first_value + r]`.
+        ("checksum", "i8"),  # Dense only.
+        ("n_ranks", "i4"),
+        ("n_entries", "i4"),  # Sparse only.
+        ("zero_rank", "i4"),  # Sparse only.
+        ("width", "i1"),  # Dense only: the bytes in one rank.
+        ("has_missing", "?"),
+        ("is_categorical", "?"),
+    ],
+    align=True,
+)
+
+_CELLS_PER_BATCH = 1 << 19  # Enough to hide the calls from Python, and few enough to stay in the cache.
+_CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than starting a thread.
+_SPARE_SPAN = 256  # Counting may span this many more integers than there are rows.
+
+
+class DenseRanks(NamedTuple):
+    n_rows: int
+    columns: Records
+    values: Floats
+    ranks: Bytes
+
+
+class SparseRanks(NamedTuple):
+    n_rows: int
+    columns: Records
+    values: Floats
+    ranks: Ints  # Of the stored entries, column by column.
+    rows: Ints  # Of the same entries, ascending within a column.
+
+
+Ranks: TypeAlias = DenseRanks | SparseRanks
+
+
+class _Batch(NamedTuple):
+    """Some columns on their way to ranks. The arrays hold one column after another, each `stride` long."""
+
+    n_rows: int
+    stride: int
+    cells: Floats
+    ranks: Ints
+    values: Floats
+    counts: Ints
+
+
+def rank_columns(matrix: Matrix, n_codes: np.ndarray, n_threads: int) -> Ranks:
+    """`n_codes` gives the number of codes in each categorical column, and 0 for the others."""
+    columns = np.zeros(matrix.shape[1], COLUMN)
+    columns["is_categorical"], columns["n_ranks"] = n_codes > 0, n_codes
+    return _rank_sparse(matrix, columns) if sparse.issparse(matrix) else _rank_dense(matrix, columns, n_threads)
+
+
+def checksum_of(ranks: Ranks) -> int:
+    """Tells one table from another."""
+    parts = (
+        [ranks.columns["checksum"].copy()] if isinstance(ranks, DenseRanks) else [ranks.values, ranks.ranks, ranks.rows]
+    )
+    return zlib.crc32(b"".join(part.tobytes() for part in parts))
+
+
+def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int) -> DenseRanks:
+    n_rows, n_columns = matrix.shape
+    n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
+    batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
+    stride = (max(n_rows, int(columns["n_ranks"].max())) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
+    # Room for the worst case. Pages that are never written take no memory.
+    ranks, values = np.empty(4 * stride * n_columns, np.uint8), np.empty(stride * n_columns)
+    used, lock, source = np.zeros(2, np.int64), threading.Lock(), source_of(matrix)
+
+    def rank_batches(firsts: Iterable[int]) -> None:
+        cells = np.empty((batch_size, stride))
+        counts = np.empty(n_rows + _SPARE_SPAN + 2, np.int32)
+        batch = _Batch(n_rows, stride, cells, np.empty(cells.shape, np.int32), np.empty_like(cells), counts)
+        for first in firsts:
+            part = columns[first : first + batch_size]
+            if _read(source, Window(0, n_rows, first, len(part)), cells, stride) & HAS_INFINITY:
+                raise InfiniteValue
+            _rank_by_counting(batch, part, len(part))
+            unranked = np.flatnonzero(part["n_ranks"] == 0)
+            if len(unranked):
+                _rank_in_order(batch, part, unranked, len(unranked), cells[unranked, :n_rows].argsort(axis=1))
+            with lock:
+                _reserve(part, len(part), n_rows, used)
+            _pack(batch, part, len(part), ranks, values)
+
+    share(rank_batches, range(0, n_columns, batch_size), n_threads)
+    return DenseRanks(n_rows, columns, values[: used[1]], ranks[: used[0] + 4])
+
+
+@kernel
+def _read(source: DenseSource, window: Window, cells: Floats, stride: int) -> int:
+    return read_block(as_buffers(source), window, as_buffers(cells), stride)
+
+
+@kernel
+def _rank_by_counting(batch: _Batch, columns: Records, n_columns: int) -> None:
+    """Rank the categories, and the columns of integers in a short range. In every column, NaN becomes -inf."""
+    batch, columns = as_buffers((batch, columns))
+    for index in range(n_columns):
+        column, start = columns[index], index * batch.stride
+        cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
+        column.checksum = _checksum(viewed_as(cells, np.int64), batch.n_rows)
+        if column.is_categorical:
+            for row in range(batch.n_rows):
+                ranks[row] = cells[row]
+            for code in range(column.n_ranks):
+                values[code] = code
+            continue
+        # Integers have a minimum and a maximum that vectorise, which floats do not.
+        low, high, missing, other = as_int(1 << 62), as_int(-1 << 62), 0, 0
+        for row in range(batch.n_rows):
+            cell = cells[row]
+            small = abs(cell) < 2.0**52
+            whole = as_int(cell if small else 0.0)
+            low, high = min(low, whole if small else 1 << 62), max(high, whole if small else -1 << 62)
+            missing |= cell != cell
+            other |= (whole != cell) & (cell == cell)
+            cells[row] = cell if cell == cell else -np.inf
+        column.has_missing = missing != 0
+        if other == 0 and low <= high < low + batch.n_rows + _SPARE_SPAN:
+            column.n_ranks = _count_integers(cells, batch.n_rows, low - 1, high, batch.counts, ranks, values)
+
+
+@helper
+def _checksum(words: Longs, n: int) -> int:
+    checksum = np.uint64(0)
+    for i in range(n):
+        mixed = (np.uint64(words[i]) ^ np.uint64(words[i]) >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * i)
+        checksum += mixed ^ mixed >> np.uint64(29)
+    return as_int(checksum)
+
+
+@helper
+def _count_integers(cells: Floats, n: int, base: int, high: int, counts: Ints, ranks: Ints, values: Floats) -> int:
+    """`base`, which is below every value, stands for the missing ones. Returns the number of ranks."""
+    for row in range(n):
+        ranks[row] = max(cells[row] - base, 0.0)
+    for offset in range(high - base + 1):
+        counts[offset] = 0
+    for row in range(n):
+        counts[ranks[row]] = 1
+    n_ranks = 0
+    for offset in range(high - base + 1):
+        values[n_ranks] = base + offset
+        counts[offset], n_ranks = n_ranks, n_ranks + counts[offset]
+    for row in range(n):
+        ranks[row] = counts[ranks[row]]
+    return n_ranks
+
+
+@kernel
+def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: int, orders: Longs) -> None:
+    batch, columns, indices, orders = as_buffers((batch, columns, indices, orders))
+    for i in range(n_columns):
+        start, order = indices[i] * batch.stride, onward(orders, i * batch.n_rows)
+        cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
+        # Fetching first keeps the cache misses apart from the writes that depend on them.
+        for place in range(batch.n_rows):
+            values[place] = cells[order[place]]
+        rank, previous = 0, values[0]
+        for place in range(batch.n_rows):
+            value = values[place]
+            rank += value != previous
+            values[rank], ranks[order[place]], previous = value, rank, value
+        columns[indices[i]].n_ranks = rank + 1
+
+
+@kernel
+def _reserve(columns: Records, n_columns: int, n_rows: int, used: Longs) -> None:
+    columns, used = as_buffers((columns, used))
+    for index in range(n_columns):
+        column = columns[index]
+        column.width = select(column.n_ranks <= 1 << 8, 1, select(column.n_ranks <= 1 << 16, 2, 4))
+        column.start, column.first_value = used[0], used[1]
+        used[0] += (n_rows * column.width + 3) & -4
+        used[1] += column.n_ranks
+
+
+@kernel
+def _pack(batch: _Batch, columns: Records, n_columns: int, packed: Bytes, values: Floats) -> None:
+    batch, columns, packed, values = as_buffers((batch, columns, packed, values))
+    for index in range(n_columns):
+        column, ranks = columns[index], onward(batch.ranks, index * batch.stride)
+        target = onward(packed, column.start)
+        if column.width == 1:
+            _copy(ranks, target, batch.n_rows)
+        elif column.width == 2:
+            _copy(ranks, viewed_as(target, np.uint16), batch.n_rows)
+        else:
+            _copy(ranks, viewed_as(target, np.int32), batch.n_rows)
+        _copy(onward(batch.values, index * batch.stride), onward(values, column.first_value), as_int(column.n_ranks))
+
+
+@helper
+def _copy(source: Ints, target: Ints, n: int) -> None:
+    for i in range(n):
+        target[i] = source[i]
+
+
+def _rank_sparse(matrix: Matrix, columns: np.ndarray) -> SparseRanks:
+    by_column = matrix.tocsc()
+    if np.isinf(by_column.data).any():
+        raise InfiniteValue
+    n_entries, every_column = np.diff(by_column.indptr), np.arange(len(columns))
+    # One more entry in each column stands for its zeros.
+    cells = np.concatenate([np.where(np.isnan(by_column.data), -np.inf, by_column.data), np.zeros(len(columns))])
+    owners = np.concatenate([np.repeat(every_column, n_entries), every_column])
+    distinct, overall_ranks = np.unique(cells, return_inverse=True)
+    pairs, places = np.unique(owners * len(distinct) + overall_ranks, return_inverse=True)
+    values, first_values = distinct[pairs % len(distinct)], np.searchsorted(pairs, every_column * len(distinct))
+    ranks = (places - first_values[owners]).astype(np.int32)
+
+    columns["start"], columns["n_entries"] = by_column.indptr[:-1], n_entries
+    columns["first_value"], columns["n_ranks"] = first_values, np.diff(first_values, append=len(values))
+    columns["zero_rank"], columns["has_missing"] = ranks[by_column.nnz :], np.isinf(values[first_values])
+    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], by_column.indices.astype(np.int32))

@@ -1,0 +1,253 @@
+"""What a model knows of its columns, and how it turns any table with those columns into a matrix of floats."""
+
+import re
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy import sparse
+
+from forestkit.data.blocks import InfiniteValue, Matrix
+from forestkit.data.cells import DAY, MINUTE, SECOND, Cells, Kind
+from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, MOST_LEVELS_UNPOOLED, RARE
+from forestkit.data.tables import Table, describe_column
+from forestkit.threads import share
+
+_NUMERIC = Kind.NUMBER, Kind.BOOLEAN
+_FEWEST_ROWS_FOR_THREADS = 4096
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_GAP_MARKERS = {"", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "none", "null", "unknown"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column with levels enters the matrix as their codes or, if they are ordered, as their indices."""
+
+    kind: Kind
+    levels: tuple[Any, ...] | None = None
+    is_ordered: bool = False
+    unused_levels: frozenset[Any] = frozenset()  # Of an ordered category: no row had them, but they have their place.
+    is_pooled: bool = False  # Rare levels are not listed, and share a code with unseen ones.
+    zone: str | None = None  # In which dates are shown.
+    tick: int = 0  # For times: the microseconds in a day, minute or second, if all were whole ones.
+
+    @property
+    def n_codes(self) -> int:
+        """0 unless the column is split by subsets."""
+        return 0 if self.levels is None or self.is_ordered else FIRST_LEVEL + len(self.levels)
+
+    @cached_property
+    def _code_by_level(self) -> dict[Any, int]:
+        return {level: code for code, level in enumerate(self.levels or (), 0 if self.is_ordered else FIRST_LEVEL)}
+
+    def encode(self, cells: Cells, name: str, encoded: np.ndarray) -> str | None:
+        """Fill `encoded`. Returns a warning if there is cause for one."""
+        missing = MISSING if self.n_codes else np.nan
+        if cells.kind != self.kind and not (cells.kind in _NUMERIC and self.kind in _NUMERIC):
+            if self.kind != Kind.EMPTY and not cells.is_empty():
+                raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. Convert it to match.")
+            encoded[:] = missing
+            return None
+        if self.levels is None:
+            encoded[:] = cells.by_row()
+            return None
+        distinct, codes = cells.coded()
+        lookup = np.array([*(self._code_by_level.get(value, -1) for value in distinct.tolist()), missing], np.float64)
+        is_unseen = lookup == -1
+        lookup[is_unseen] = RARE if self.is_pooled else missing
+        lookup.take(codes, out=encoded, mode="wrap")
+        if self.is_pooled or not is_unseen.any() or not len(unseen := np.unique(codes[is_unseen[codes]])):
+            return None
+        examples = ", ".join(map(repr, distinct[unseen[:5]].tolist())) + ", ..." * (len(unseen) > 5)
+        return f"{name} has levels that were not seen at fit, which count as missing: {examples}."
+
+
+_NUMBERS = Column(Kind.NUMBER)
+
+
+@dataclass(frozen=True)
+class Schema:
+    labels: list[Hashable] | None
+    columns: list[Column]
+    with_missing: frozenset[int] = frozenset()  # The columns that had missing values, if not split by subsets.
+
+    @cached_property
+    def holds_only_numbers(self) -> bool:
+        return all(column.kind in _NUMERIC and column.levels is None for column in self.columns)
+
+    def name_of(self, index: int) -> str:
+        """For people to read."""
+        label = index if self.labels is None else self.labels[index]
+        return f"x{label}" if isinstance(label, Integral) else str(label)
+
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        """As scikit-learn has them."""
+        is_named = self.labels is not None and all(isinstance(label, str) for label in self.labels)
+        return np.array(self.labels, object) if is_named else None
+
+    def encode(self, table: Table, model_name: str, n_jobs: int | None = 1) -> Matrix:
+        places = self._find_columns(table, model_name)
+        if table.numbers is not None and self.holds_only_numbers:
+            return table.numbers if places is None else table.numbers[:, places]
+        return self._encode_columns(
+            lambda i: table.read_column(i if places is None else places[i]), table.shape[0], n_jobs
+        )
+
+    def _find_columns(self, table: Table, model_name: str) -> list[int] | None:
+        """Where each column is in the table, or None if each is in its own place."""
+        if self.labels is not None and table.labels is not None:
+            if table.labels == self.labels:
+                return None
+            places = {label: place for place, label in enumerate(table.labels)}
+            if absent := [label for label in self.labels if label not in places]:
+                listed = ", ".join(map(repr, absent[:10])) + ", ..." * (len(absent) > 10)
+                raise ValueError(
+                    f"X lacks columns that {model_name} was fitted with: {listed}. Add them, even if empty."
+                )
+            return [places[label] for label in self.labels]
+        if table.shape[1] != len(self.columns):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {model_name} is expecting {len(self.columns)} features as input."
+            )
+        if self.feature_names is not None:
+            message = f"X does not have valid feature names, but {model_name} was fitted with feature names"
+            warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
+        return None
+
+    def _encode_columns(self, read_column: Callable[[int], Cells], n_rows: int, n_jobs: int | None) -> np.ndarray:
+        matrix = np.empty((n_rows, len(self.columns)), order="F")
+
+        def encode(index: int) -> str | None:
+            return self.columns[index].encode(read_column(index), describe_column(self.labels, index), matrix[:, index])
+
+        for message in filter(None, _for_each_column(encode, matrix.shape, n_jobs)):
+            warnings.warn(message, stacklevel=5)
+        return matrix
+
+    @contextmanager
+    def naming_infinity(self, matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[None]:
+        """Turn a kernel's report of an infinity into an error that says where. `rows` are the matrix's in the table."""
+        try:
+            yield
+        except InfiniteValue:
+            where_rows, where_columns = (abs(matrix) == np.inf).nonzero()
+            first = np.argmin(where_rows)
+            row = where_rows[first] if rows is None else rows[where_rows[first]]
+            name = describe_column(self.labels, int(where_columns[first]))
+            raise ValueError(f"{name} holds infinity in row {row}. Use NaN for a missing value, or clip it.") from None
+
+
+def _for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
+    results: list[Any] = [None] * shape[1]
+
+    def work(indices: Iterable[int]) -> None:
+        for index in indices:
+            results[index] = function(index)
+
+    share(work, range(shape[1]), effective_n_jobs(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1)
+    return results
+
+
+def learn_schema(
+    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
+) -> tuple[Schema, Matrix]:
+    """The schema and the matrix of the given rows, or of all."""
+    marked = _marked_columns(table, categorical_features)
+    if table.numbers is not None and not marked:
+        return Schema(table.labels, [_NUMBERS] * table.shape[1]), table.numbers if rows is None else table.numbers[rows]
+    if sparse.issparse(table.numbers):
+        raise ValueError("categorical_features cannot be used with a sparse X. Pass X as an array or a frame.")
+    matrix = np.empty((table.shape[0] if rows is None else len(rows), table.shape[1]), order="F")
+
+    def learn(index: int) -> Column:
+        cells, name = table.read_column(index), describe_column(table.labels, index)
+        cells = cells if rows is None else cells.take(rows)
+        column = _learn_column(cells, name, index in marked)
+        column.encode(cells, name, matrix[:, index])
+        return column
+
+    return Schema(table.labels, _for_each_column(learn, matrix.shape, n_jobs)), matrix
+
+
+def _learn_column(cells: Cells, name: str, is_marked: bool) -> Column:
+    if cells.loses_digits:
+        raise ValueError(
+            f"{name} holds values too close to tell apart as 64-bit floats. Subtract an offset from large integers, "
+            "round times to microseconds, or convert identifiers to text."
+        )
+    if cells.is_empty():
+        return Column(Kind.EMPTY)
+    if cells.is_ordered and not is_marked:
+        unused = frozenset(cells.values[_count_rows(*cells.coded()) == 0].tolist())
+        return Column(cells.kind, tuple(cells.values.tolist()), is_ordered=True, unused_levels=unused, zone=cells.zone)
+    if not (is_marked or cells.is_category or cells.kind == Kind.TEXT):
+        return Column(cells.kind, zone=cells.zone, tick=0 if cells.kind in _NUMERIC else _tick_of(cells.values))
+    distinct, codes = cells.coded()
+    if cells.kind != Kind.TEXT and np.isinf(distinct).any():
+        raise ValueError(
+            f"{name} holds infinity in row {np.argmax(np.isinf(cells.by_row()))}. Use NaN for a missing value."
+        )
+    if not (is_marked or cells.is_category):
+        _refuse_numbers_read_as_text(distinct, codes, name)
+    counts = _count_rows(distinct, codes)
+    fewest = FEWEST_ROWS_UNPOOLED if np.count_nonzero(counts) > MOST_LEVELS_UNPOOLED else 1
+    levels = tuple(sorted(distinct[counts >= fewest].tolist()))
+    return Column(cells.kind, levels, is_pooled=len(levels) < np.count_nonzero(counts), zone=cells.zone)
+
+
+def _count_rows(distinct: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    return np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:]
+
+
+def _tick_of(times: np.ndarray) -> int:
+    times = times[~np.isnan(times)]
+    for tick in (DAY, MINUTE, SECOND):
+        if all((np.rint(part / tick) * tick == part).all() for part in (times[:100], times)):
+            return tick
+    return 0
+
+
+def _refuse_numbers_read_as_text(distinct: np.ndarray, codes: np.ndarray, name: str) -> None:
+    """One marker such as "n/a" makes a CSV reader take a column of measurements for text, which would lose their order."""
+    markers, n_numbers, has_fractions = [], 0, False
+    for code, level in enumerate(distinct):
+        if _NUMBER.fullmatch(level):
+            n_numbers, has_fractions = n_numbers + 1, has_fractions or "." in level
+        elif level.strip().lower() in _GAP_MARKERS:
+            markers.append(code)
+        else:
+            return
+    if markers and (n_numbers > MOST_LEVELS_UNPOOLED or (has_fractions and n_numbers > 1)):
+        row = np.argmax(np.isin(codes, markers))
+        raise TypeError(
+            f"{name} mixes numbers with text ({distinct[codes[row]]!r}, first in row {row}). Convert it to numbers with "
+            "None or NaN for missing values or, if it holds codes, name it in categorical_features."
+        )
+
+
+def _marked_columns(table: Table, categorical_features: Any) -> set[int]:
+    if categorical_features is None or isinstance(categorical_features, str):
+        return set()
+    marks, n_columns = list(categorical_features), table.shape[1]
+    if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
+        if len(marks) != n_columns:
+            raise ValueError(f"categorical_features is a mask of length {len(marks)}, but X has {n_columns} columns.")
+        return set(np.flatnonzero(marks).tolist())
+    places, marked = {label: place for place, label in enumerate(table.labels or ())}, set()
+    for mark in marks:
+        is_index = isinstance(mark, int | np.integer) and not isinstance(mark, bool) and 0 <= mark < n_columns
+        if is_index and places.get(mark, mark) != mark:
+            raise ValueError(f"In categorical_features, {mark} is one column's label and another's index. Pass a mask.")
+        if not is_index and not (isinstance(mark, Hashable) and mark in places):
+            raise ValueError(
+                f"categorical_features has {mark!r}, which is neither a label nor an index of X's columns."
+            )
+        marked.add(int(mark) if is_index else places[mark])
+    return marked

@@ -1,0 +1,125 @@
+"""Whatever was passed as X, behind one interface."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from forestkit.data.blocks import Matrix
+from forestkit.data.cells import Cells, Kind, reaches_inexact_integers, read_array, read_series
+
+MOST_ROWS = 500_000_000  # Kernels index twice the rows, and their ranks with room to spare, in 32 bits.
+
+
+class Table(NamedTuple):
+    shape: tuple[int, int]
+    labels: list[Hashable] | None
+    read_column: Callable[[int], Cells]
+    numbers: Matrix | None = None  # The whole table, if it holds nothing else.
+
+
+def describe_column(labels: list[Hashable] | None, index: int) -> str:
+    return f"Column {index if labels is None else labels[index]!r} of X"
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    if isinstance(data, np.ndarray):
+        return data if np.ma.is_masked(data) else np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} differ in length. Use None for a missing value.") from error
+    # NumPy would turn the numbers into text if a list holds both, and round large integers beside floats.
+    keeps_objects = array.dtype.kind in "SU" or (array.dtype.kind == "f" and reaches_inexact_integers(array))
+    return np.asarray(data, object) if keeps_objects and isinstance(data, list | tuple) else array
+
+
+def open_table(X: Any) -> Table:
+    if sparse.issparse(X):
+        return _open_sparse(X)
+    if not isinstance(X, np.ndarray | list | tuple):
+        if hasattr(X, "to_struct_array") and hasattr(X, "num_rows") and not hasattr(X, "to_batches"):
+            X = nw.dependencies.get_pyarrow().table(X)  # A record batch.
+        try:
+            frame = nw.from_native(X, pass_through=True)
+        except nw.exceptions.DuplicateError as error:
+            raise ValueError(f"X has duplicate column labels, so rename or drop them. {error}") from None
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError("X is a lazy table. Load it first, with X.collect() or X.compute().")
+        if isinstance(frame, nw.DataFrame):
+            return _open_frame(frame)
+    return _open_array(as_array(X, "X"))
+
+
+def _check_two_dimensions(shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but it has shape {shape}. "
+            "Reshape your data with X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+
+
+def _as_floats(array: np.ndarray) -> np.ndarray | None:
+    """The array as kernels read it, unless a column needs a closer look."""
+    if array.dtype.kind not in "biuf" or array.itemsize > 8 or np.ma.is_masked(array):
+        return None
+    floats = array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, copy=False)
+    if array.dtype.kind != "f" and array.itemsize == 8 and reaches_inexact_integers(floats):
+        return None
+    return floats if floats.flags.forc and floats.flags.aligned else np.array(floats, order="C")
+
+
+def _open_array(array: np.ndarray) -> Table:
+    _check_two_dimensions(array.shape)
+    return Table(
+        array.shape, None, lambda index: read_array(array[:, index], describe_column(None, index)), _as_floats(array)
+    )
+
+
+def _open_frame(frame: nw.DataFrame[Any]) -> Table:
+    labels: list[Hashable] = list(frame.columns)
+    native, numbers = frame.to_native(), None
+    if frame.implementation.is_pandas():
+        # One call for all the columns, of which a numeric table may have thousands.
+        dtypes = set(native.dtypes)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.itemsize <= 8 for dtype in dtypes):
+            numbers = _as_floats(native.to_numpy())
+            if numbers is not None and any(dtype.kind != "f" for dtype in dtypes) and reaches_inexact_integers(numbers):
+                numbers = None
+        columns = None if numbers is not None else [column for _, column in native.items()]
+
+    def read_column(index: int) -> Cells:
+        name = describe_column(labels, index)
+        if numbers is not None:
+            return Cells(Kind.NUMBER, numbers[:, index].astype(np.float64))
+        if not frame.implementation.is_pandas():
+            return read_series(frame.get_column(frame_labels[index]), name)
+        assert columns is not None
+        if isinstance(columns[index].dtype, np.dtype) and columns[index].dtype != object:
+            return read_array(columns[index].to_numpy(), name)
+        return read_series(nw.from_native(columns[index], series_only=True), name)
+
+    frame_labels = frame.columns
+    return Table(frame.shape, labels, read_column, numbers)
+
+
+def _open_sparse(X: Any) -> Table:
+    _check_two_dimensions(X.shape)
+    if read_array(X.tocsr().data, "X").loses_digits:
+        raise ValueError("X holds integers too large to tell apart as floats. Subtract an offset from them.")
+    # Duplicate entries are summed in the matrix's own type, as `toarray` would.
+    matrix = sparse.csr_array(X)
+    try:
+        matrix.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"X is a damaged sparse matrix: {error}. Build it again.") from None
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+
+    def read_column(index: int) -> Cells:
+        raise ValueError("A sparse X holds only numbers, but categories are expected. Pass it as an array or a frame.")
+
+    return Table(matrix.shape, None, read_column, matrix.astype(np.float64, copy=False))

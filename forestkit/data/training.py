@@ -1,0 +1,91 @@
+"""From the arguments of `fit` to checked arrays."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from forestkit.data.blocks import Matrix
+from forestkit.data.outputs import Outputs, read_labels, read_numbers
+from forestkit.data.ranks import Ranks, rank_columns
+from forestkit.data.schema import Schema, learn_schema
+from forestkit.data.tables import MOST_ROWS, open_table
+from forestkit.data.weights import normalize, read_weights, weigh_classes
+
+
+@dataclass(frozen=True)
+class Request:
+    """How a model wants its training data read."""
+
+    model_name: str
+    classifies: bool
+    class_weight: Any
+    categorical_features: Any
+    n_jobs: int | None = 1
+    mean_one_weights: bool = False
+    schema: Schema | None = None  # That of an earlier fit, which this one continues.
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The rows that have weight."""
+
+    schema: Schema
+    outputs: Outputs
+    matrix: Matrix
+    ranks: Ranks
+    y: np.ndarray  # Rows by outputs: numbers, or the indices of classes.
+    weights: np.ndarray | None
+    weight_unit: float
+    sample_weight: np.ndarray | None  # As given, without the class weights.
+    rows: np.ndarray | None  # Where they are in the user's table, unless they are all of it.
+    n_given: int
+
+
+def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request) -> TrainingSet:
+    table = open_table(X)
+    n_rows = table.shape[0]
+    for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MOST_ROWS:,}. Fit on a sample of them.")
+    if y is None:
+        raise ValueError(f"{request.model_name} requires y to be passed, but the target y is None.")
+    if request.classifies:
+        targets, outputs = read_labels(y, n_rows)
+    else:
+        targets = read_numbers(y, "y", n_rows)
+        outputs = Outputs(targets.shape[1])
+
+    weights = sample_weight = read_weights(sample_weight, n_rows)
+    if request.class_weight is not None:
+        weights = weigh_classes(request.class_weight, targets, outputs, weights)
+    rows, unit = None, 1.0
+    if weights is not None:
+        if not weights.any():
+            raise ValueError(
+                "Every row has zero weight. sample_weight and class_weight must leave a non-zero number of rows."
+            )
+        if not weights.all():
+            rows = np.flatnonzero(weights)
+            weights, targets = weights[rows], targets[rows]
+            sample_weight = None if sample_weight is None else sample_weight[rows]
+        weights, unit = normalize(weights, request.mean_one_weights)
+
+    if (schema := request.schema) is None:
+        schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
+    elif table.shape[1] != len(schema.columns):
+        raise ValueError(
+            f"warm_start needs the {len(schema.columns)} columns of the first fit, but X has {table.shape[1]}."
+        )
+    else:
+        matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
+    with schema.naming_infinity(matrix, rows):
+        ranks = rank_columns(
+            matrix, np.array([column.n_codes for column in schema.columns]), effective_n_jobs(request.n_jobs)
+        )
+    with_missing = schema.with_missing.union(np.flatnonzero(ranks.columns["has_missing"]).tolist())
+    schema = replace(schema, with_missing=with_missing)
+    return TrainingSet(schema, outputs, matrix, ranks, targets, weights, unit, sample_weight, rows, n_rows)

@@ -1,0 +1,86 @@
+"""Which rows each tree sees. A sample is a count for each row, and is drawn again from its seed when it is needed.
+
+Drawing rows in proportion to their weights would leave heavy rows never out of bag, and only multiplying counts by
+weights barely moves fully grown trees. So draws are uniform, and each is kept with a probability p that follows the
+weight w between a floor and 1. A kept draw then weighs w / p.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Longs, as_buffers
+from forestkit.compiled.jit import kernel
+from forestkit.compiled.random import random_below, random_fraction
+from forestkit.data.tables import MOST_ROWS
+from forestkit.parameters import is_integer
+
+_LOWEST_CHANCE = 0.25  # Without it, one huge weight would empty the sample.
+_EVERY_DRAW = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    n_rows: int
+    n_draws: int | None  # None if every tree has every row.
+    with_replacement: bool
+    weights: np.ndarray | None  # Of mean 1.
+
+    @cached_property
+    def _chances(self) -> np.ndarray:
+        return _EVERY_DRAW if self.weights is None else np.clip(self.weights, _LOWEST_CHANCE, 1.0)
+
+    def counts(self, seed: int) -> np.ndarray:
+        if self.n_draws is None:
+            return np.ones(self.n_rows)
+        counts, state = np.zeros(self.n_rows), np.array([seed], np.uint64)
+        chances = self._chances
+        while not _draw(counts, self.n_rows, self.n_draws, self.with_replacement, chances, len(chances) > 0, state):
+            pass
+        return counts
+
+    def row_weights(self, seed: int) -> np.ndarray:
+        if self.weights is None:
+            return self.counts(seed)
+        return self.weights if self.n_draws is None else self.counts(seed) * (self.weights / self._chances)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sampler, (self.n_rows, self.n_draws, self.with_replacement, self.weights)
+
+
+def make_sampler(n_rows: int, bootstrap: bool, max_samples: float | None, weights: np.ndarray | None) -> Sampler:
+    if max_samples is None:
+        return Sampler(n_rows, n_rows if bootstrap else None, bool(bootstrap), weights)
+    n_draws = int(max_samples) if is_integer(max_samples) else max(1, math.floor(max_samples * n_rows))
+    if n_draws > (most := MOST_ROWS if bootstrap else n_rows):
+        raise ValueError(f"max_samples asks for {n_draws:,} rows, but with bootstrap={bootstrap} the most is {most:,}.")
+    return Sampler(n_rows, n_draws if bootstrap or n_draws < n_rows else None, bool(bootstrap), weights)
+
+
+@kernel
+def _draw(
+    counts: Floats, n_rows: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
+) -> int:
+    """Returns the number of draws that were kept."""
+    counts, chances, state = as_buffers((counts, chances, state))
+    n_kept = 0
+    if with_replacement:
+        for _ in range(n_draws):
+            row = random_below(state, n_rows)
+            is_kept = not thins or random_fraction(state) < chances[row]
+            counts[row] += is_kept
+            n_kept += is_kept
+    else:
+        for row in range(n_rows):
+            is_drawn = random_below(state, n_rows - row) < n_draws
+            is_kept = is_drawn & (not thins or random_fraction(state) < chances[row])
+            counts[row], n_draws, n_kept = is_kept, n_draws - is_drawn, n_kept + is_kept
+    return n_kept
+
+
+def tree_seeds(seed: int, start: int, stop: int) -> list[list[int]]:
+    """For each tree, the seeds of its sample and of its features. They depend on its index and not on its worker."""
+    return np.random.SeedSequence(seed).generate_state(2 * stop, np.uint64).reshape(-1, 2)[start:].tolist()

@@ -1,0 +1,57 @@
+"""A tree in scikit-learn's arrays."""
+
+from functools import cached_property
+
+import numpy as np
+
+from forestkit.compiled.buffers import read_only
+from forestkit.inspection.conditions import condition_of
+from forestkit.inspection.view import TreeView
+
+_NO_CHILD, _UNDEFINED = -1, -2
+
+
+class TreeArrays:
+    """Read-only arrays by node, named and shaped as in scikit-learn's `tree_`."""
+
+    def __init__(self, view: TreeView) -> None:
+        tree, is_leaf, outputs, self._view = view.tree, view.is_leaf, view.outputs, view
+        self.node_count = self.capacity = len(is_leaf)
+        self.n_leaves, self.max_depth = len(tree.leaf_sizes), int(view.depths.max())
+        self.n_features, self.n_outputs = tree.layout.n_features, outputs.n_outputs
+        self.n_classes = np.array(outputs.n_classes or [1] * outputs.n_outputs, np.intp)
+        self.max_n_classes = int(self.n_classes.max())
+
+        self.children_left = read_only(np.where(is_leaf, _NO_CHILD, np.arange(1, len(is_leaf) + 1)))
+        self.children_right = read_only(np.where(is_leaf, _NO_CHILD, view.rights.astype(np.intp)))
+        self.feature = read_only(np.where(is_leaf, _UNDEFINED, tree.features))
+        self.impurity, self.n_node_samples = read_only(view.impurities), read_only(view.sizes)
+        self.weighted_n_node_samples = read_only(view.weights)
+        self.value = read_only(
+            view.values[:, :, None] if outputs.classes is None else outputs.padded_probabilities(view.values)
+        )
+
+    @cached_property
+    def threshold(self) -> np.ndarray:
+        tree = self._view.tree
+        if self._is_subset.any():
+            raise ValueError(
+                "This tree splits categories by subsets, which no threshold expresses. Read tree.root instead."
+            )
+        return read_only(np.where(self._view.is_leaf, _UNDEFINED, tree.nodes["threshold"]))
+
+    @cached_property
+    def missing_go_to_left(self) -> np.ndarray:
+        tree = self._view.tree
+        goes_left = (tree.nodes["test"] & 1).astype(np.uint8)
+        for split in np.flatnonzero(self._is_subset):
+            goes_left[split] = condition_of(tree, int(split), is_left=True).allows_missing
+        return read_only(goes_left)
+
+    @property
+    def _is_subset(self) -> np.ndarray:
+        return self._view.tree.nodes["test"] >> 1 >= self.n_features
+
+    def compute_node_depths(self) -> np.ndarray:
+        """The root's is 1."""
+        return self._view.depths + 1

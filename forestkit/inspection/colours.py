@@ -1,0 +1,33 @@
+"""The colours of nodes, which follow the first output. They are light enough for dark text."""
+
+import numpy as np
+
+from forestkit.inspection.view import TreeView
+
+BLUE, ORANGE, INK, GREY = "#3f88c5", "#f08a24", "#22262a", "#8b939b"
+_CLASSES = [BLUE, ORANGE, "#4fae62", "#d9534f", "#9b72cf", "#a9745b", "#e583c4", "#c2c23a", "#35bfcc", GREY]
+_PAPER = np.array([246.0, 246.0, 244.0])
+
+
+def _rgb(colour: str) -> np.ndarray:
+    return np.array(list(bytes.fromhex(colour[1:])), float)
+
+
+def class_colours(n_classes: int) -> list[str]:
+    return [_CLASSES[index % len(_CLASSES)] for index in range(n_classes)]
+
+
+def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
+    """Blue is below the root's value or rate and orange above, so a rare class shows. Many classes mix their own."""
+    values, root = view.values[nodes], view.values[0]
+    if view.outputs.n_values == view.outputs.n_outputs:
+        excess = values[:, 0] - root[0]
+        strength = np.abs(excess) / np.maximum(np.where(excess > 0, excess.max(), -excess.min()), np.finfo(float).tiny)
+        hues = np.where(excess[:, None] > 0, _rgb(ORANGE), _rgb(BLUE))
+    else:
+        n_classes = view.outputs.n_classes[0]
+        mix = values[:, :n_classes] / np.sqrt(np.maximum(root[:n_classes], 1e-12))
+        mix /= mix.sum(axis=1, keepdims=True)
+        hues, strength = mix @ np.array([_rgb(colour) for colour in class_colours(n_classes)]), mix.max(axis=1)
+    mixed = _PAPER + (hues - _PAPER) * 0.8 * strength[:, None]
+    return ["#" + bytes(colour).hex() for colour in mixed.round().astype(np.uint8)]

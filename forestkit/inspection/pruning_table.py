@@ -1,0 +1,86 @@
+"""The result of pruning by cross-validation."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from forestkit.inspection.colours import BLUE, GREY, ORANGE
+from forestkit.inspection.formats import format_number, format_table
+from forestkit.tree.cross_validation import PathScores
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PRINTED = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PruningTable:
+    """One row for each subtree on the pruning path, from the whole tree to its root."""
+
+    alpha: np.ndarray
+    n_leaves: np.ndarray
+    train_loss: np.ndarray
+    cv_loss: np.ndarray
+    standard_error: np.ndarray
+    loss_name: str
+    best: int  # The row with the lowest cross-validated loss,
+    chosen: int  # and the row of the fitted tree.
+
+    @classmethod
+    def choosing(cls, rule: str, scores: PathScores) -> Self:
+        def smallest_within(limit: float) -> int:
+            return int(np.flatnonzero(scores.losses <= limit + 1e-12 * scores.losses.max())[-1])
+
+        best = smallest_within(scores.losses.min())
+        chosen = best if rule == "cv" else smallest_within(scores.losses[best] + scores.standard_errors[best])
+        losses = (
+            loss * scores.unit * scores.unit for loss in (scores.training_losses, scores.losses, scores.standard_errors)
+        )
+        train_loss, cv_loss, standard_error = losses
+        return cls(scores.alphas, scores.n_leaves, train_loss, cv_loss, standard_error, scores.loss_name, best, chosen)
+
+    def __len__(self) -> int:
+        return len(self.alpha)
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """The columns, for building a frame."""
+        return {name: getattr(self, name) for name in ("alpha", "n_leaves", "train_loss", "cv_loss", "standard_error")}
+
+    def __repr__(self) -> str:
+        """A long path shows its small trees closely and its large ones sparsely."""
+        spaced = len(self) - np.geomspace(1, len(self), _MOST_PRINTED).round().astype(int)
+        shown = range(len(self)) if len(self) <= _MOST_PRINTED else sorted({*spaced, self.best, self.chosen})
+        marks = {self.best: "lowest", self.chosen: "chosen"}
+        rows = [
+            [*(format_number(column[row]) for column in self.to_dict().values()), marks.get(row, "")] for row in shown
+        ]
+        table = format_table(["alpha", "leaves", "training loss", "CV loss", "std. error", ""], rows)
+        return f"{table}\nThe loss is the {self.loss_name}." + f" {len(shown)} of {len(self):,} rows are shown." * (
+            len(shown) < len(self)
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Both losses against the number of leaves."""
+        from forestkit.inspection.canvas import chart_axes
+
+        ax, leaves, loss = chart_axes(ax), self.n_leaves, self.cv_loss
+        ax.plot(leaves, self.train_loss, color=GREY, label="training")
+        ax.plot(leaves, loss, color=BLUE, label="cross-validated, ± 1 standard error")
+        ax.fill_between(
+            leaves, loss - self.standard_error, loss + self.standard_error, color=BLUE, alpha=0.2, linewidth=0
+        )
+        n_chosen = leaves[self.chosen]
+        ax.plot(
+            n_chosen,
+            loss[self.chosen],
+            "o",
+            color=ORANGE,
+            label=f"chosen: {n_chosen:,} {'leaf' if n_chosen == 1 else 'leaves'}",
+        )
+        ax.set(xscale="log", xlabel="leaves", ylabel=self.loss_name)
+        ax.xaxis.set_major_formatter("{x:,.0f}")
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
+        ax.legend(frameon=False)
+        return ax

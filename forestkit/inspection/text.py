@@ -1,0 +1,49 @@
+"""A tree as indented lines, and as one rule for each leaf."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from forestkit.inspection.view import Node
+
+_DEEPEST_INDENT = 40  # Deeper lines give their depth as a number, so that the text grows with the nodes alone.
+
+
+def _outcome(node: Node) -> str:
+    return f"{node.view.describe_value(node.index)}, {node.view.describe_size(node.index)}"
+
+
+def to_text(root: Node, max_depth: int | None) -> str:
+    lines, continues = [], [""] * (_DEEPEST_INDENT + 1)
+    for node in root:
+        depth = node.depth
+        if max_depth is not None and depth > max_depth:
+            continue
+        is_left, level = node.view.parents[node.index] == node.index - 1, min(depth, _DEEPEST_INDENT)
+        continues[level] = "|   " if is_left else "    "
+        branch = "".join(continues[1:level]) + ("|-- " if is_left else "`-- ") * (depth > 0)
+        deep = f"[depth {depth}] " * (depth >= _DEEPEST_INDENT)
+        cut_off = f" ... {node.view.n_leaves[node.index]:,} leaves" * (depth == max_depth and not node.is_leaf)
+        lines.append(f"{branch}{deep}{node.condition}{' ->' if node.is_leaf else ':'} {_outcome(node)}{cut_off}")
+    return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The rows that meet `condition` get `prediction`. `support` is their number in training."""
+
+    condition: str
+    support: int
+    prediction: Any
+    node: Node = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.condition} -> {_outcome(self.node)}"
+
+
+class Rules(list[Rule]):
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self))
+
+
+def list_rules(root: Node) -> Rules:
+    return Rules(Rule(leaf.rule, leaf.n_samples, leaf.prediction, leaf) for leaf in root.leaves())

@@ -1,0 +1,163 @@
+"""A tree as linked nodes."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.inspection.conditions import Condition, condition_of
+from forestkit.inspection.formats import format_number, format_share, one_line
+from forestkit.tree import statistics
+from forestkit.tree.nodes import Tree
+
+
+class TreeView:
+    """A tree with all that is derived for each of its nodes."""
+
+    def __init__(self, tree: Tree, schema: Schema, outputs: Outputs) -> None:
+        self.tree, self.schema, self.outputs = tree, schema, outputs
+        self.is_leaf, self.rights = tree.is_leaf, tree.nodes["right"]
+        self.parents, self.depths = statistics.node_parents(tree), statistics.node_depths(tree)
+        self.sizes, self.values = statistics.node_sizes(tree), statistics.node_values(tree)
+        self.weights = statistics.node_weights(tree) * tree.layout.weight_unit
+        self.impurities = statistics.node_impurities(tree)
+        self.n_leaves = statistics.sum_over_subtrees(tree, self.is_leaf).astype(np.intp)
+        self._conditions: dict[int, dict[int, Condition]] = {0: {}}
+
+    def conditions(self, index: int) -> dict[int, Condition]:
+        """Those on the way to a node, merged by feature."""
+        path = [index]
+        while path[-1] not in self._conditions:
+            path.append(int(self.parents[path[-1]]))
+        merged = self._conditions[path.pop()]
+        for node in reversed(path):
+            parent = int(self.parents[node])
+            own = condition_of(self.tree, parent, node == parent + 1)
+            merged = merged | {own.feature: merged[own.feature] & own if own.feature in merged else own}
+            self._conditions[node] = merged
+        return merged
+
+    def last_condition(self, index: int) -> Condition:
+        """That of the split above a node. It lists only the levels that the splits higher up let through."""
+        parent = int(self.parents[index])
+        own = condition_of(self.tree, parent, index == parent + 1)
+        merged = self.conditions(index)[own.feature]
+        if self.schema.columns[own.feature].levels is not None:
+            return merged
+        return Condition(own.feature, merged.allows_missing, own.above, own.up_to)
+
+    def top(self, max_leaves: int | None) -> dict[int, bool]:
+        """The nodes of a cut-off tree, in order, and whether each shows its children. What gains most is opened first."""
+        gains = statistics.sum_over_subtrees(self.tree, np.where(self.is_leaf, 0, self.tree.losses))
+        is_open, closed = {0: False}, [] if self.is_leaf[0] else [(0.0, 0)]
+        while closed and (max_leaves is None or len(is_open) < 2 * max_leaves - 1):
+            index = heapq.heappop(closed)[1]
+            is_open[index] = True
+            for child in (index + 1, int(self.rights[index])):
+                is_open[child] = False
+                if not self.is_leaf[child]:
+                    heapq.heappush(closed, (-gains[child], child))
+        return dict(sorted(is_open.items()))
+
+    def describe_value(self, index: int) -> str:
+        values = self.values[index : index + 1]
+        if self.outputs.classes is None:
+            # Targets far from zero need more digits to tell the nodes apart.
+            return ", ".join(
+                format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True)
+            )
+        pairs = zip(self.outputs.classes, self.outputs.probabilities(values), strict=True)
+        return ", ".join(
+            f"{one_line(classes[shares.argmax()])} ({format_share(shares.max())})" for classes, shares in pairs
+        )
+
+    @cached_property
+    def _digits(self) -> list[int]:
+        spread = np.ptp(self.values, axis=0)
+        offset = np.abs(self.values).max(axis=0) / np.where(spread > 0, spread, np.inf)
+        return (4 + np.log10(np.maximum(offset, 1)).astype(int)).tolist()
+
+    def describe_size(self, index: int) -> str:
+        return f"{self.sizes[index]:,} row" + "s" * int(self.sizes[index] != 1)
+
+
+@dataclass(frozen=True, repr=False)
+class Node:
+    """One node of a fitted tree. Iterating over it gives its subtree, itself first and left before right."""
+
+    view: TreeView
+    index: int  # As in `apply`.
+
+    @property
+    def is_leaf(self) -> bool:
+        return bool(self.view.is_leaf[self.index])
+
+    @property
+    def left(self) -> "Node | None":
+        return None if self.is_leaf else Node(self.view, self.index + 1)
+
+    @property
+    def right(self) -> "Node | None":
+        return None if self.is_leaf else Node(self.view, int(self.view.rights[self.index]))
+
+    @property
+    def parent(self) -> "Node | None":
+        return Node(self.view, int(self.view.parents[self.index])) if self.index else None
+
+    @property
+    def depth(self) -> int:
+        return int(self.view.depths[self.index])
+
+    @property
+    def condition(self) -> str:
+        """What the parent's split asks of the rows that come here."""
+        return self.view.last_condition(self.index).describe(self.view.schema) if self.index else "all rows"
+
+    @property
+    def rule(self) -> str:
+        """All the conditions on the way here, merged by column."""
+        texts = [condition.describe(self.view.schema) for condition in self.view.conditions(self.index).values()]
+        return (
+            " and ".join(f"({text})" if len(texts) > 1 and text.endswith(" or missing") else text for text in texts)
+            or "all rows"
+        )
+
+    @property
+    def n_samples(self) -> int:
+        """The distinct training rows that come here."""
+        return int(self.view.sizes[self.index])
+
+    @property
+    def weight(self) -> float:
+        return float(self.view.weights[self.index])
+
+    @property
+    def impurity(self) -> float:
+        return float(self.view.impurities[self.index])
+
+    @property
+    def value(self) -> Any:
+        """What `predict_proba` would give for a row that ended here or, for numbers, `predict`."""
+        outputs, values = self.view.outputs, self.view.values[[self.index]]
+        if outputs.classes is None:
+            return self.prediction
+        return outputs.one_or_all([shares[0] for shares in outputs.probabilities(values)])
+
+    @property
+    def prediction(self) -> Any:
+        return self.view.outputs.predictions(self.view.values[[self.index]])[0]
+
+    def __iter__(self) -> Iterator["Node"]:
+        stop = self.index + 2 * self.view.n_leaves[self.index] - 1
+        return (Node(self.view, index) for index in range(self.index, stop))
+
+    def leaves(self) -> Iterator["Node"]:
+        return (node for node in self if node.is_leaf)
+
+    def __repr__(self) -> str:
+        return f"Node({self.index}, {self.rule}: {self.view.describe_value(self.index)}, {self.view.describe_size(self.index)})"

@@ -1,0 +1,148 @@
+"""Every parameter of the estimators: what it means and which values it takes."""
+
+import dataclasses
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+Class = TypeVar("Class", bound=type)
+
+
+class Allowed(NamedTuple):
+    description: str
+    holds: Callable[[Any], bool]
+
+    def __or__(self, other: "Allowed") -> "Allowed":
+        return Allowed(
+            f"{self.description} or {other.description}", lambda value: self.holds(value) or other.holds(value)
+        )
+
+    def check(self, name: str, value: Any) -> None:
+        if not self.holds(value):
+            raise ValueError(f"{name} must be {self.description}, but it is {value!r}.")
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def integer(least: int) -> Allowed:
+    return Allowed(f"an int >= {least}", lambda value: is_integer(value) and value >= least)
+
+
+def number(most: float = math.inf) -> Allowed:
+    description = "a number >= 0" if most == math.inf else f"a number in [0, {most}]"
+    return Allowed(
+        description, lambda value: isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= most
+    )
+
+
+def share(most: float = 1.0) -> Allowed:
+    description = "a float > 0" if most == math.inf else f"a float in (0, {most:g}]"
+    return Allowed(
+        description, lambda value: isinstance(value, float | np.floating) and 0 < value <= most and value < math.inf
+    )
+
+
+def one_of(*names: str) -> Allowed:
+    return Allowed(" or ".join(map(repr, names)), lambda value: isinstance(value, str) and value in names)
+
+
+def instance(description: str, *classes: type) -> Allowed:
+    return Allowed(description, lambda value: isinstance(value, classes))
+
+
+def sequence(description: str) -> Allowed:
+    return Allowed(description, lambda value: isinstance(value, Iterable) and not isinstance(value, str | bytes))
+
+
+NONE = instance("None", type(None))
+BOOLEAN = instance("a bool", bool, np.bool_)
+CLASS_WEIGHTS = instance("a dict or a list of dicts", Mapping, list) | NONE
+
+
+class Parameter(NamedTuple):
+    allowed: Allowed
+    meaning: str
+
+
+PARAMETERS = {
+    "splitter": Parameter(one_of("best", "random"), "Try every threshold of a feature, or one drawn at random."),
+    "max_depth": Parameter(integer(1) | NONE, "The most splits on the way to a leaf."),
+    "min_samples_split": Parameter(integer(2) | share(), "The fewest rows in a node that is split, or their share."),
+    "min_samples_leaf": Parameter(integer(1) | share(), "The fewest rows in a leaf, or their share."),
+    "min_weight_fraction_leaf": Parameter(number(0.5), "The least share of the total weight in a leaf."),
+    "max_features": Parameter(
+        integer(1) | share() | one_of("sqrt", "log2") | NONE,
+        "How many features each node draws at random, or their share. None is all of them. A node draws more if all "
+        "that it drew are constant.",
+    ),
+    "max_leaf_nodes": Parameter(integer(2) | NONE, "The most leaves. The splits that gain most are made first."),
+    "min_impurity_decrease": Parameter(
+        number(), "The minimum gain: a split's decrease in impurity, times its node's share of the total weight."
+    ),
+    "ccp_alpha": Parameter(number(), "The price of a leaf in cost-complexity pruning. 0 prunes nothing."),
+    "monotonic_cst": Parameter(
+        sequence("a list or a dict") | NONE,
+        "1, -1 or 0 for each feature, or by column label: predictions may only rise with it, only fall, or do either. "
+        "For one output, and for classifiers the probability of the second of two classes.",
+    ),
+    "categorical_features": Parameter(
+        one_of("from_dtype") | sequence("a list of labels or indices or a mask") | NONE,
+        "Columns of codes to split by subsets, in addition to text and category columns.",
+    ),
+    "random_state": Parameter(
+        Allowed("an int in [0, 2**32)", lambda value: is_integer(value) and 0 <= value < 2**32)
+        | instance("a NumPy random generator", np.random.RandomState, np.random.Generator)
+        | NONE,
+        "Seeds all random draws. The same int gives the same model, whatever the number of jobs.",
+    ),
+    "cv": Parameter(
+        integer(2) | Allowed("a splitter", lambda value: hasattr(value, "get_n_splits")) | sequence("a list of splits"),
+        "The folds with which ccp_alpha is chosen. A number of folds is shuffled, and stratified for classes.",
+    ),
+    "n_estimators": Parameter(integer(1), "The number of trees."),
+    "bootstrap": Parameter(BOOLEAN, "Draw each tree's rows with replacement."),
+    "max_samples": Parameter(
+        integer(1) | share(math.inf) | NONE,
+        "How many rows each tree draws, or their share. With bootstrap=False they are drawn without replacement.",
+    ),
+    "oob_score": Parameter(
+        BOOLEAN | instance("a scorer's name", str) | Allowed("a function", callable),
+        "Score each row with the trees that did not draw it: by accuracy or R² if True, by a scikit-learn scorer such "
+        "as 'roc_auc', or by a function of y and the predictions.",
+    ),
+    "voting": Parameter(one_of("soft", "hard"), "Average the trees' probabilities, or give each tree one vote."),
+    "warm_start": Parameter(BOOLEAN, "Keep the trees of the last fit, and add to them up to n_estimators."),
+    "n_jobs": Parameter(
+        Allowed("a non-zero int", lambda value: is_integer(value) and value != 0) | NONE,
+        "The number of threads. -1 is one for each core, and None is 1 unless joblib.parallel_config says otherwise.",
+    ),
+    "verbose": Parameter(integer(0) | BOOLEAN, "Show a progress bar while trees grow."),
+}
+
+
+def with_parameters(**particular: Parameter) -> Callable[[Class], Class]:
+    """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`."""
+
+    def decorate(cls: Class) -> Class:
+        dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)
+        cls._particular = particular  # type: ignore[attr-defined]
+        known = dict(PARAMETERS)
+        for ancestor in reversed(cls.__mro__):
+            known |= vars(ancestor).get("_particular", {})
+        cls._parameters = known  # type: ignore[attr-defined]
+        lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
+        for name, field in inspect.signature(cls).parameters.items():
+            if name in known:
+                lines.append(f"{name} : {known[name].allowed.description}, default={field.default!r}")
+                lines.append(textwrap.fill(known[name].meaning, 100, initial_indent="    ", subsequent_indent="    "))
+        cls.__doc__ = "\n".join(lines)
+        return cls
+
+    return decorate

@@ -1,0 +1,46 @@
+"""Short jobs on several threads. joblib checks on its workers every 10 ms, which is longer than many such jobs take."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+Task = TypeVar("Task")
+
+
+class TaskQueue(Generic[Task]):
+    """Tasks that several threads iterate over together. Each task goes to one of them."""
+
+    def __init__(self, tasks: Iterable[Task]) -> None:
+        self._tasks = deque(tasks)
+        self.cancelled = False
+
+    def __iter__(self) -> Iterator[Task]:
+        while not self.cancelled:
+            try:
+                task = self._tasks.popleft()
+            except IndexError:
+                return
+            yield task
+
+    def serve(self, work: Callable[["TaskQueue[Task]"], None]) -> None:
+        """Run `work` on this queue. If it fails or is interrupted, the other threads get no more tasks."""
+        try:
+            work(self)
+        except BaseException:
+            self.cancelled = True
+            raise
+
+
+def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
+    """Call `work` on up to `n_threads` threads, this one among them, which share out the tasks."""
+    n_helpers = min(n_threads, len(tasks)) - 1
+    if n_helpers < 1:
+        work(tasks)
+        return
+    queue = TaskQueue(tasks)
+    with ThreadPoolExecutor(n_helpers) as pool:
+        helpers = [pool.submit(queue.serve, work) for _ in range(n_helpers)]
+        queue.serve(work)
+    for finished in helpers:
+        finished.result()

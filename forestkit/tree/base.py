@@ -1,0 +1,144 @@
+"""What single trees and forests have in common as estimators."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+
+from forestkit.data.blocks import Matrix
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.data.tables import open_table
+from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
+from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
+from forestkit.tree.grove import Grove
+from forestkit.tree.predict import find_leaves, mean_values
+from forestkit.tree.statistics import impurity_importances
+
+
+class Model(NamedTuple):
+    schema: Schema
+    outputs: Outputs
+    grove: Grove
+
+
+@with_parameters()
+class TreeEstimator(BaseEstimator):
+    max_depth: int | None = None
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: int | float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float | str = 0.0
+    monotonic_cst: Any = None
+    categorical_features: Any = "from_dtype"
+    random_state: Any = None
+
+    _parameters: ClassVar[dict[str, Parameter]]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    @property
+    def _model(self) -> Model:
+        if "_fitted" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' before using it.")
+        return self._fitted
+
+    def _checked_parameters(self) -> dict[str, Any]:
+        parameters = self.get_params(deep=False)
+        for name, value in parameters.items():
+            self._parameters[name].allowed.check(name, value)
+        return parameters
+
+    def _draw_seed(self) -> int:
+        if is_integer(self.random_state):
+            return int(self.random_state)
+        is_generator = isinstance(self.random_state, np.random.Generator)
+        return int.from_bytes((self.random_state if is_generator else check_random_state(self.random_state)).bytes(8))
+
+    def _adopt(self, model: Model, **attributes: Any) -> None:
+        """Replace all fitted state in one step, so that an interrupted fit leaves the earlier model whole."""
+        schema, outputs, _ = model
+        attributes |= {"_fitted": model, "n_features_in_": len(schema.columns), "n_outputs_": outputs.n_outputs}
+        if (names := schema.feature_names) is not None:
+            attributes["feature_names_in_"] = names
+        if outputs.classes is not None:
+            attributes["classes_"] = outputs.one_or_all(outputs.classes)
+            attributes["n_classes_"] = outputs.one_or_all(outputs.n_classes)
+        unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = unfitted | attributes | {"_derived": {}}
+
+    def _derive(self, name: Any, compute: Callable[[], Any]) -> Any:
+        """Something that follows from the fitted model, computed on first use and never stored with it."""
+        _ = self._model
+        if name not in self._derived:
+            self._derived[name] = compute()
+        return self._derived[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | ({"_derived": {}} if "_derived" in vars(self) else {})
+
+    def _run(self, walk: Callable[[Grove, Matrix, int | None], Any], grove: Grove, X: Any) -> Any:
+        schema, n_jobs = self._model.schema, getattr(self, "n_jobs", 1)
+        matrix = schema.encode(open_table(X), type(self).__name__, n_jobs)
+        with schema.naming_infinity(matrix):
+            return walk(grove, matrix, n_jobs)
+
+    def _predicting_grove(self) -> Grove:
+        return self._model.grove
+
+    def _values(self, X: Any) -> np.ndarray:
+        return self._run(mean_values, self._predicting_grove(), X)
+
+    def _leaves(self, X: Any) -> np.ndarray:
+        return self._run(find_leaves, self._model.grove, X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class, or the predicted number, for each row."""
+        return self._model.outputs.predictions(self._values(X))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the decrease in impurity. It favours features with many distinct values."""
+        return impurity_importances(self._model.grove.trees)
+
+
+CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanced' gives all classes the same weight."
+
+
+@with_parameters(
+    criterion=Parameter(one_of(*FOR_CLASSES), "The impurity. 'misclassification' is 1 minus the largest class share."),
+    class_weight=Parameter(one_of("balanced") | CLASS_WEIGHTS, CLASS_WEIGHT_MEANING),
+)
+class Classifier(ClassifierMixin, TreeEstimator):
+    criterion: str = "gini"
+    class_weight: Any = None
+
+    def predict_proba(self, X: Any) -> Any:
+        """Rows by `classes_`, or a list of such arrays for several outputs."""
+        outputs = self._model.outputs
+        return outputs.one_or_all(outputs.probabilities(self._values(X)))
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        outputs = self._model.outputs
+        with np.errstate(divide="ignore"):
+            return outputs.one_or_all([np.log(shares) for shares in outputs.probabilities(self._values(X))])
+
+
+@with_parameters(criterion=Parameter(one_of(*FOR_NUMBERS), "The loss that splits reduce."))
+class Regressor(RegressorMixin, TreeEstimator):
+    criterion: str = "squared_error"

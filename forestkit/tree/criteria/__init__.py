@@ -1,0 +1,1 @@
+"""The measures of impurity. `protocol` says what each provides, and `registry` names them."""

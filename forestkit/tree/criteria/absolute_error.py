@@ -1,0 +1,107 @@
+"""Absolute error, whose nodes predict a weighted median.
+
+No sums determine a median, so it sweeps: a Fenwick tree over the node's targets finds each side's in O(log n).
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, onward
+from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort, sorting_room
+from forestkit.compiled.vectors import bit_length, select
+from forestkit.tree.criteria.means import Means, add_residuals, summarize_means
+from forestkit.tree.criteria.protocol import EPSILON, Summary
+from forestkit.tree.rows import Rows, output_count, targets_of
+from forestkit.tree.targets import Targets
+
+
+class AbsoluteError(NamedTuple):
+    # As in `Means`: the levels of a category are ordered by their mean.
+    weights: Floats
+    totals: Floats
+    residuals: Floats
+    means: Floats
+    lowest: Floats
+    highest: Floats
+    stride: int
+    n_outputs: int | None
+
+    # Each of these holds one output after another, `stride` apart.
+    target_ranks: Ints  # By row id.
+    places: Ints  # Of the node's rows, in the order of their targets.
+    deviations: Floats  # From the node's median, by place.
+
+    medians: Floats
+    fenwick: Floats  # Pairs of a weight and a weighted deviation, from index 1.
+    items: Longs
+
+    @classmethod
+    def allocate(cls, targets: Targets) -> Self:
+        means = Means.allocate(targets)
+        ranks = np.zeros((targets.n_outputs, means.stride), np.int32)
+        ranks[:, : targets.n_rows] = [np.unique(output, return_inverse=True)[1] for output in targets.values]
+        by_row = ranks, np.empty_like(ranks), np.empty(ranks.shape)
+        return cls(
+            *means, *by_row, np.empty(targets.n_outputs), np.empty(4 * means.stride), sorting_room(targets.n_rows)
+        )
+
+    add_row = add_residuals
+
+    def most_channels(self) -> int:
+        return 0
+
+    def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
+        node = summarize_means(self, rows, n, values)
+        if node.is_pure:
+            return node
+        loss, half, slack = 0.0, node.weight / 2, node.weight * 4 * EPSILON
+        for output in range(output_count(self.n_outputs)):
+            targets, first = targets_of(rows, output), output * self.stride
+            for row in range(n):
+                self.items[row] = np.int64(self.target_ranks[first + rows.ids[row]]) << POSITION_BITS | row
+            sort(self.items, n, POSITION_BITS)
+
+            # If the weight divides exactly in two, the median is midway between the halves.
+            lower, upper, below = 0, 0, 0.0
+            for place in range(n - 1):
+                below += self.weights[self.items[place] & POSITION_MASK]
+                lower += below < half - slack
+                upper += below <= half + slack
+            median = (targets[self.items[lower] & POSITION_MASK] + targets[self.items[upper] & POSITION_MASK]) / 2
+            values[output] = self.medians[output] = median
+            for place in range(n):
+                row = self.items[place] & POSITION_MASK
+                self.places[first + row], self.deviations[first + place] = place, targets[row] - median
+                loss += self.weights[row] * abs(targets[row] - median)
+        return Summary(n, node.weight, loss, node.is_pure, loss, node.n_channels)
+
+    def prefers_sweep(self, node: Summary, is_small: bool) -> bool:
+        return True
+
+    def start_sweep(self, node: Summary) -> None:
+        for cell in range(2 << bit_length(node.n)):
+            self.fenwick[cell] = 0.0
+
+    def sweep_row(self, node: Summary, output: int, row: int, state: float) -> float:
+        """The state is the side's sum of weighted deviations."""
+        index, weight = np.int64(self.places[output * self.stride + row]) + 1, self.weights[row]
+        deviation = weight * self.deviations[output * self.stride + index - 1]
+        # A fixed number of steps, with the surplus ones sent to the unused index 0, avoids a mispredicted exit.
+        depth = bit_length(node.n)
+        for _ in range(depth):
+            pair = onward(self.fenwick, 2 * index)
+            pair[0], pair[1] = pair[0] + weight, pair[1] + deviation
+            index = (index + (index & -index)) & ((1 << depth) - 1)
+        return float(state + deviation)
+
+    def swept_side(self, node: Summary, output: int, state: float, weight: float) -> tuple[float, float]:
+        place, weight_below, sum_below = 0, 0.0, 0.0
+        for bit in range(bit_length(node.n) - 1, -1, -1):
+            pair = onward(self.fenwick, 2 * (place + (1 << bit)))
+            is_below = weight_below + pair[0] < weight / 2
+            place += is_below << bit
+            weight_below += select(is_below, pair[0], 0.0)
+            sum_below += select(is_below, pair[1], 0.0)
+        median = self.deviations[output * self.stride + min(place, node.n - 1)]
+        return (state - 2 * sum_below) - median * (weight - 2 * weight_below), self.medians[output] + median

@@ -1,0 +1,38 @@
+"""The impurities of class shares p. Below, c is a class's weight and w the side's, so that p = c / w."""
+
+from forestkit.compiled.logarithm import log
+from forestkit.compiled.vectors import Vector
+from forestkit.tree.criteria.shares import Shares
+
+
+class Gini(Shares):
+    """1 - sum p^2, so the loss is w - sum c^2 / w."""
+
+    def fold(self, folded: Vector, class_weight: Vector) -> Vector:
+        return folded + class_weight * class_weight
+
+    def side_loss(self, folded: Vector, weight: Vector) -> Vector:
+        return weight - folded / weight
+
+
+class Entropy(Shares):
+    """-sum p log p, so the loss is w log w - sum c log c."""
+
+    def fold(self, folded: Vector, class_weight: Vector) -> Vector:
+        return folded + class_weight * log(max(class_weight, 1e-300))
+
+    def side_loss(self, folded: Vector, weight: Vector) -> Vector:
+        return weight * log(weight) - folded
+
+
+class Misclassification(Shares):
+    """1 - max p, so the loss is w - max c."""
+
+    def fold(self, folded: Vector, class_weight: Vector) -> Vector:
+        return max(folded, class_weight)
+
+    def refold(self, folded: float, old_weight: float, new_weight: float) -> float:
+        return max(folded, new_weight)
+
+    def side_loss(self, folded: Vector, weight: Vector) -> Vector:
+        return weight - folded

@@ -1,0 +1,140 @@
+"""Criteria whose nodes predict a mean. Their channels are the weight and each output's residuals.
+
+Residuals are taken from the node's own mean, which keeps their precision at any offset of the targets.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, onward
+from forestkit.compiled.jit import generic, helper
+from forestkit.compiled.vectors import LANES, Vector, highest, lanes_below, load, lowest, select, splat, store, total
+from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
+from forestkit.tree.rows import Rows, output_count, padded, targets_of
+from forestkit.tree.targets import Targets
+
+WEIGHT, FIRST_RESIDUAL = FIRST_CHANNEL, FIRST_CHANNEL + 1
+
+
+@generic
+def mean_gains(criterion: Criterion, node: Summary, output: int, weight: Vector, residual: Vector) -> Vector:
+    """The gains of cuts with this weight and this sum of residuals on the left. It must be convex in the two."""
+    raise NotImplementedError
+
+
+@helper
+def summarize_means(self: Criterion, rows: Rows, n: int, values: Floats) -> Summary:
+    """The summary under squared error."""
+    weight, loss, is_pure = 0.0, 0.0, True
+    for output in range(output_count(self.n_outputs)):
+        targets, residuals = targets_of(rows, output), onward(self.residuals, output * self.stride)
+        origin = targets[0]
+        weights, offsets, low, high = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+        for start in range(0, n, LANES):
+            inside = lanes_below(start, n)
+            row_weights = select(inside, load(rows.weights, start), 0.0)
+            offset = select(inside, load(targets, start) - origin, 0.0)
+            store(self.weights, start, row_weights)
+            weights, offsets = weights + row_weights, offsets + row_weights * offset
+            low, high = min(low, offset), max(high, offset)
+        weight, offset_sum, least, most = total(weights), total(offsets), lowest(low), highest(high)
+        is_pure &= least == most
+        # One division of a sum: on whole numbers the result does not depend on the order of the rows.
+        values[output] = select(least == most, origin, (origin * weight + offset_sum) / weight)
+        if is_pure and self.n_outputs is None:
+            break
+
+        shift, squares = offset_sum / weight, splat(0.0)
+        for start in range(0, n, LANES):
+            deviation = select(lanes_below(start, n), load(targets, start) - origin - shift, 0.0)
+            weighted = load(self.weights, start) * deviation
+            store(residuals, start, weighted)
+            squares += weighted * deviation
+        loss += total(squares)
+        residuals[n] = self.weights[n] = 0.0
+        self.means[output], self.lowest[output], self.highest[output] = values[output], least - shift, most - shift
+    self.totals[WEIGHT] = weight
+    return Summary(n, weight, loss, is_pure, loss, FIRST_RESIDUAL + output_count(self.n_outputs))
+
+
+@helper
+def add_residuals(self: Criterion, sums: Sums, column: int, row: int) -> None:
+    sums.cells[WEIGHT * sums.stride + column] += self.weights[row]
+    for output in range(output_count(self.n_outputs)):
+        sums.cells[(FIRST_RESIDUAL + output) * sums.stride + column] += self.residuals[output * self.stride + row]
+
+
+@helper
+def total_gains(self: Criterion, node: Summary, sums: Sums) -> Vector:
+    weight = channel_of(sums, WEIGHT)
+    gains = mean_gains(self, node, 0, weight, channel_of(sums, FIRST_RESIDUAL))
+    for output in range(1, output_count(self.n_outputs)):
+        gains += mean_gains(self, node, output, weight, channel_of(sums, FIRST_RESIDUAL + output))
+    return gains
+
+
+class Means(NamedTuple):
+    weights: Floats
+    totals: Floats
+    residuals: Floats  # Times the weight; one output after another, each `stride` long.
+    means: Floats
+    lowest: Floats  # The extremes of each output's residuals.
+    highest: Floats
+    stride: int
+    n_outputs: int | None
+
+    @classmethod
+    def allocate(cls, targets: Targets) -> Self:
+        n_outputs, stride = targets.n_outputs, padded(targets.n_rows)
+        per_row = np.zeros(stride), np.zeros(FIRST_RESIDUAL + n_outputs), np.zeros(n_outputs * stride)
+        per_output = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_outputs)
+        return cls(*per_row, *per_output, stride, None if n_outputs == 1 else n_outputs)
+
+    summarize = summarize_means
+    add_row = add_residuals
+    cut_gains = total_gains
+
+    def most_channels(self) -> int:
+        return len(self.totals)
+
+    def sum_lanes(self, node: Summary, keys: Ints, cuts: Vector, sums: Sums) -> None:
+        for output in range(output_count(self.n_outputs)):
+            residuals = onward(self.residuals, output * self.stride)
+            # Two rows at a time, in separate sums, so that an addition need not wait for the one before.
+            even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
+            for row in range(0, node.n, 2):
+                even, odd = keys[row] <= cuts, keys[row + 1] <= cuts
+                even_weight = select(even, even_weight + self.weights[row], even_weight)
+                odd_weight = select(odd, odd_weight + self.weights[row + 1], odd_weight)
+                even_residual = select(even, even_residual + residuals[row], even_residual)
+                odd_residual = select(odd, odd_residual + residuals[row + 1], odd_residual)
+            store(sums.cells, WEIGHT * sums.stride, even_weight + odd_weight)
+            store(sums.cells, (FIRST_RESIDUAL + output) * sums.stride, even_residual + odd_residual)
+
+    def gain_bounds(self, node: Summary, before: Sums, after: Sums) -> Vector:
+        """Each row moves the point (weight, residual) along a slope between the lowest and the highest residual.
+
+        So the path from one cut to the next stays in a parallelogram, where a convex gain peaks at a corner.
+        """
+        first_weight, last_weight, bounds = channel_of(before, WEIGHT), channel_of(after, WEIGHT), splat(0.0)
+        for output in range(output_count(self.n_outputs)):
+            first, last = channel_of(before, FIRST_RESIDUAL + output), channel_of(after, FIRST_RESIDUAL + output)
+            low, high = self.lowest[output], self.highest[output]
+            rising = (last - first - low * (last_weight - first_weight)) * (1 / max(high - low, 1e-300))
+            corners = max(
+                mean_gains(self, node, output, first_weight + rising, first + high * rising),
+                mean_gains(self, node, output, max(last_weight - rising, first_weight), last - high * rising),
+            )
+            ends = max(
+                mean_gains(self, node, output, first_weight, first), mean_gains(self, node, output, last_weight, last)
+            )
+            bounds += max(corners, ends)
+        return bounds
+
+    def left_weights(self, node: Summary, sums: Sums) -> Vector:
+        return channel_of(sums, WEIGHT)
+
+    def side_values(self, node: Summary, sums: Sums) -> tuple[Vector, Vector]:
+        weight, residual = channel_of(sums, WEIGHT), channel_of(sums, FIRST_RESIDUAL)
+        return self.means[0] + residual / weight, self.means[0] - residual / weight_beyond(node, weight)

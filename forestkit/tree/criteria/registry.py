@@ -1,0 +1,35 @@
+"""The criteria by the names that users give them."""
+
+import math
+from typing import Any, NamedTuple
+
+from forestkit.tree.criteria.absolute_error import AbsoluteError
+from forestkit.tree.criteria.impurities import Entropy, Gini, Misclassification
+from forestkit.tree.criteria.poisson import Poisson
+from forestkit.tree.criteria.squared_error import SquaredError
+
+
+class Choice(NamedTuple):
+    criterion: Any
+    factor: float = 1.0  # From the criterion's loss to the one that users see.
+    degree: int = 0  # Scaling the targets by s scales the loss by s to this power.
+    averages: bool = True  # A node's value is the weighted mean of its children's.
+
+
+FOR_CLASSES = {
+    "gini": Choice(Gini),
+    "entropy": Choice(Entropy, factor=1 / math.log(2)),
+    "log_loss": Choice(Entropy, factor=1 / math.log(2)),
+    "misclassification": Choice(Misclassification),
+}
+FOR_NUMBERS = {
+    "squared_error": Choice(SquaredError, degree=2),
+    "absolute_error": Choice(AbsoluteError, degree=1, averages=False),
+    "poisson": Choice(Poisson, degree=1),
+}
+
+
+def choose_criterion(name: str, is_binary: bool) -> Choice:
+    if name == "gini" and is_binary:
+        return Choice(SquaredError, factor=2.0)
+    return (FOR_CLASSES | FOR_NUMBERS)[name]

@@ -1,0 +1,167 @@
+"""Criteria whose nodes predict class shares. Each class that is present in the node has a channel for its weight.
+
+A side's loss follows from its weight and one number into which its class weights are folded. With one output the
+rows are in the order of their classes, which a split keeps.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, onward
+from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total
+from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
+from forestkit.tree.rows import Rows, output_count, padded, targets_of
+from forestkit.tree.targets import Targets
+
+MOST_CHANNELS = 64  # Sums cost time for each class and a sweep does not, so beyond this it is faster.
+
+
+@generic
+def fold(criterion: Criterion, folded: Vector, class_weight: Vector) -> Vector:
+    """Take in one more class. Folding starts from 0."""
+    raise NotImplementedError
+
+
+@generic
+def refold(criterion: Criterion, folded: float, old_weight: float, new_weight: float) -> float:
+    """Account for a class that has grown. This default suits a fold that is a sum."""
+    return fold(criterion, folded, new_weight) - fold(criterion, 0.0, old_weight)
+
+
+@generic
+def side_loss(criterion: Criterion, folded: Vector, weight: Vector) -> Vector:
+    raise NotImplementedError
+
+
+@helper
+def _gains(self: Criterion, node: Summary, left: Sums, not_right: Sums) -> Vector:
+    gains = splat(node.loss)
+    for output in range(output_count(self.n_outputs)):
+        left_folded = right_folded = left_weight = other_weight = splat(0.0)
+        for channel in range(self.first_channels[output], self.first_channels[output + 1]):
+            on_left, other = channel_of(left, channel), channel_of(not_right, channel)
+            left_folded = fold(self, left_folded, on_left)
+            right_folded = fold(self, right_folded, self.totals[channel] - other)
+            left_weight, other_weight = left_weight + on_left, other_weight + other
+        right_weight = weight_beyond(node, other_weight)
+        gains -= side_loss(self, left_folded, left_weight) + side_loss(self, right_folded, right_weight)
+    return gains
+
+
+@helper
+def _left_weights(self: Criterion, node: Summary, sums: Sums) -> Vector:
+    weight = splat(0.0)
+    for channel in range(FIRST_CHANNEL, self.first_channels[1]):
+        weight += channel_of(sums, channel)
+    return weight
+
+
+class Shares(NamedTuple):
+    weights: Floats
+    totals: Floats
+    channels: Ints  # Of each row; one output after another, each `stride` long.
+    first_channels: Ints  # Of each output.
+    classes: Ints  # Of each channel.
+    channel_by_class: Ints  # 0 between nodes.
+    counters: Floats  # A vector for each class; 0 between nodes.
+    swept: Floats  # The weight of each channel so far.
+    stride: int
+    n_outputs: int | None
+    channel_limit: int
+
+    @classmethod
+    def allocate(cls, targets: Targets) -> Self:
+        n_outputs, stride, n_channels = targets.n_outputs, padded(targets.n_rows), targets.n_labels + FIRST_CHANNEL + 1
+        return cls(
+            weights=np.zeros(stride),
+            totals=np.zeros(n_channels),
+            channels=np.zeros(n_outputs * stride, np.int32),
+            first_channels=np.full(n_outputs + 1, FIRST_CHANNEL, np.int32),
+            classes=np.zeros(n_channels, np.int32),
+            channel_by_class=np.zeros(n_channels, np.int32),
+            counters=np.zeros(n_channels * LANES),
+            swept=np.zeros(n_channels),
+            stride=stride,
+            n_outputs=None if n_outputs == 1 else n_outputs,
+            channel_limit=MOST_CHANNELS * n_outputs,
+        )
+
+    left_weights = _left_weights
+
+    def most_channels(self) -> int:
+        return min(len(self.totals), self.channel_limit)
+
+    def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
+        """The value is the share of the second class, which is all that two classes need."""
+        n_channels, weight, loss = FIRST_CHANNEL, 0.0, 0.0
+        for output in range(output_count(self.n_outputs)):
+            labels, channels = targets_of(rows, output), onward(self.channels, output * self.stride)
+            first = n_channels
+            for row in range(n):
+                label = as_int(labels[row])
+                if self.channel_by_class[label] == 0:
+                    self.channel_by_class[label], self.classes[n_channels] = n_channels, label
+                    n_channels += 1
+                channels[row], self.weights[row] = self.channel_by_class[label], rows.weights[row]
+                # Neighbouring rows use different counters, so that an addition need not wait for the one before.
+                self.counters[label * LANES + (row & (LANES - 1))] += rows.weights[row]
+            store(channels, n, n_channels - 1)
+            self.first_channels[output + 1] = n_channels
+
+            weight, folded, second = 0.0, 0.0, 0.0
+            for channel in range(first, n_channels):
+                label = as_int(self.classes[channel])
+                class_weight = self.totals[channel] = total(load(self.counters, label * LANES))
+                weight, folded = weight + class_weight, fold(self, folded, class_weight)
+                second += class_weight * (label & 1)
+                store(self.counters, label * LANES, 0.0)
+                self.channel_by_class[label] = 0
+            values[output] = second / weight
+            loss += select(n_channels - first > 1, max(side_loss(self, folded, weight), 0.0), 0.0)
+        store(self.weights, n, 0.0)
+        is_pure = n_channels - FIRST_CHANNEL == output_count(self.n_outputs)
+        return Summary(n, weight, loss, is_pure, weight * output_count(self.n_outputs), n_channels)
+
+    def add_row(self, sums: Sums, column: int, row: int) -> None:
+        for output in range(output_count(self.n_outputs)):
+            sums.cells[self.channels[output * self.stride + row] * sums.stride + column] += self.weights[row]
+
+    def sum_lanes(self, node: Summary, keys: Ints, cuts: Vector, sums: Sums) -> None:
+        """One running sum passes through all the classes. Each takes its value at the class's last row."""
+        running = splat(0.0)
+        for row in range(node.n):
+            running = select(keys[row] <= cuts, running + self.weights[row], running)
+            store(sums.cells, self.channels[row] * sums.stride, running)
+        for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
+            store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))
+
+    def cut_gains(self, node: Summary, sums: Sums) -> Vector:
+        return _gains(self, node, sums, sums)
+
+    def gain_bounds(self, node: Summary, before: Sums, after: Sums) -> Vector:
+        """A row never lowers the loss of the side that it joins, so leave out the rows between the two cuts."""
+        return _gains(self, node, before, after)
+
+    def side_values(self, node: Summary, sums: Sums) -> tuple[Vector, Vector]:
+        second, weight = FIRST_CHANNEL + 1, _left_weights(self, node, sums)
+        left = channel_of(sums, second)
+        return left / weight, (self.totals[second] - left) / weight_beyond(node, weight)
+
+    def prefers_sweep(self, node: Summary, is_small: bool) -> bool:
+        # `sum_lanes` needs the rows in the order of their classes, which several outputs cannot all have.
+        return node.n_channels > self.channel_limit or (is_small and self.n_outputs is not None)
+
+    def start_sweep(self, node: Summary) -> None:
+        for channel in range(node.n_channels):
+            self.swept[channel] = 0.0
+
+    def sweep_row(self, node: Summary, output: int, row: int, state: float) -> float:
+        channel = self.channels[output * self.stride + row]
+        old_weight = self.swept[channel]
+        self.swept[channel] = old_weight + self.weights[row]
+        return refold(self, state, old_weight, old_weight + self.weights[row])
+
+    def swept_side(self, node: Summary, output: int, state: float, weight: float) -> tuple[float, float]:
+        return side_loss(self, state, weight), self.swept[FIRST_CHANNEL + 1] / weight

@@ -1,0 +1,149 @@
+"""Single decision trees."""
+
+import copy
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils import Bunch
+
+from forestkit.data.training import Request, TrainingSet, read_training_set
+from forestkit.inspection.arrays import TreeArrays
+from forestkit.inspection.dot import to_dot
+from forestkit.inspection.pruning_table import PruningTable
+from forestkit.inspection.text import Rules, list_rules, to_text
+from forestkit.inspection.view import Node, TreeView
+from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
+from forestkit.tree.base import Classifier, Model, Regressor, TreeEstimator
+from forestkit.tree.cross_validation import cross_validate_path, make_folds
+from forestkit.tree.grove import Grove
+from forestkit.tree.grower import Grower, Plan
+from forestkit.tree.nodes import Tree
+from forestkit.tree.planning import make_plan
+from forestkit.tree.predict import paths_to
+from forestkit.tree.prune import prune_at, pruning_path
+from forestkit.tree.statistics import node_depths
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@with_parameters(
+    ccp_alpha=Parameter(
+        number() | one_of("cv", "cv_1se"),
+        PARAMETERS["ccp_alpha"].meaning + " 'cv' chooses the price with the lowest cross-validated squared error or "
+        "Brier score, and 'cv_1se' the smallest tree within one standard error of that.",
+    )
+)
+class DecisionTree(TreeEstimator):
+    splitter: str = "best"
+    cv: Any = 5
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table."""
+        data, plan = self._prepare(X, y, sample_weight)
+        grower, seed = Grower(plan), self._seed_for(plan)
+        weights = np.ones(len(data.y)) if data.weights is None else data.weights
+        tree, alpha, attributes = grower.grow(weights, seed), plan.ccp_alpha, {}
+        if isinstance(self.ccp_alpha, str):
+            folds = make_folds(self.cv, X, y, data, 0 if self.random_state is None else seed)
+            table = PruningTable.choosing(self.ccp_alpha, cross_validate_path(tree, grower, data, weights, folds, seed))
+            alpha, attributes = table.alpha[table.chosen], {"pruning_table_": table}
+            tree = prune_at(tree, alpha)
+        model = Model(data.schema, data.outputs, Grove([tree]))
+        self._adopt(model, max_features_=plan.n_tried, ccp_alpha_=float(alpha), **attributes)
+        return self
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[TrainingSet, Plan]:
+        parameters = self._checked_parameters()
+        request = Request(
+            type(self).__name__, is_classifier(self), parameters.get("class_weight"), self.categorical_features
+        )
+        data = read_training_set(X, y, sample_weight, request)
+        return data, make_plan(parameters, data, in_forest=False)
+
+    def _seed_for(self, plan: Plan) -> int:
+        return self._draw_seed() if plan.draws_features or self.random_state is not None else 0
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The `ccp_alphas` at which the tree for this data shrinks, with its `impurities` and `n_leaves` at each."""
+        data, plan = copy.copy(self).set_params(ccp_alpha=0.0)._prepare(X, y, sample_weight)
+        weights = np.ones(len(data.y)) if data.weights is None else data.weights
+        path = pruning_path(Grower(plan).grow(weights, self._seed_for(plan)))
+        return Bunch(ccp_alphas=path.alphas, impurities=path.impurities, n_leaves=path.n_leaves)
+
+    def prune(self, alpha: float | None = None, *, n_leaves: int | None = None) -> Self:
+        """A copy, pruned at `alpha` or to the largest tree on the pruning path with at most `n_leaves`."""
+        if (alpha is None) == (n_leaves is None):
+            raise ValueError("Pass either alpha or n_leaves to prune.")
+        if alpha is None:
+            integer(1).check("n_leaves", n_leaves)
+            path = pruning_path(self._tree)
+            alpha = path.alphas[np.argmax(path.n_leaves <= n_leaves)]
+        number().check("alpha", alpha)
+        tree, alpha = prune_at(self._tree, alpha), max(float(alpha), self.ccp_alpha_)
+        pruned = copy.copy(self).set_params(ccp_alpha=alpha)
+        pruned._adopt(self._model._replace(grove=Grove([tree])), max_features_=self.max_features_, ccp_alpha_=alpha)
+        return pruned
+
+    @property
+    def _tree(self) -> Tree:
+        return self._model.grove.trees[0]
+
+    @property
+    def _view(self) -> TreeView:
+        return self._derive("view", lambda: TreeView(self._tree, self._model.schema, self._model.outputs))
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The index of each row's leaf."""
+        return self._leaves(X)[:, 0]
+
+    def decision_path(self, X: Any) -> sparse.csr_matrix:
+        """Rows by nodes, with 1 for the nodes that a row passes through."""
+        return paths_to(self._tree, self.apply(X))
+
+    def get_depth(self) -> int:
+        """The most splits on the way to any leaf."""
+        return int(node_depths(self._tree).max())
+
+    def get_n_leaves(self) -> int:
+        return len(self._tree.leaf_sizes)
+
+    @property
+    def tree_(self) -> TreeArrays:
+        """The nodes as arrays, with scikit-learn's names and shapes."""
+        return self._derive("arrays", lambda: TreeArrays(self._view))
+
+    @property
+    def root(self) -> Node:
+        """The nodes as linked objects."""
+        return Node(self._view, 0)
+
+    def to_text(self, max_depth: int | None = None) -> str:
+        """The tree as indented lines."""
+        return to_text(self.root, max_depth)
+
+    def rules(self) -> Rules:
+        """One rule for each leaf, from left to right."""
+        return list_rules(self.root)
+
+    def to_dot(self, max_leaves: int | None = 200) -> str:
+        """The tree in Graphviz's language. A larger tree is cut off where that hides the least gain."""
+        return to_dot(self._view, max_leaves)
+
+    def plot(self, ax: "Axes | None" = None, max_leaves: int = 30) -> "Axes":
+        """Draw the tree with matplotlib. A larger tree is cut off where that hides the least gain."""
+        from forestkit.inspection.tree_plot import plot_tree
+
+        return plot_tree(self._view, ax, max_leaves)
+
+
+@with_parameters()
+class DecisionTreeClassifier(Classifier, DecisionTree):
+    """An exact CART tree that predicts classes."""
+
+
+@with_parameters()
+class DecisionTreeRegressor(Regressor, DecisionTree):
+    """An exact CART tree that predicts numbers."""

@@ -1,0 +1,229 @@
+"""Categories. Once its levels are in order, a category splits like any ranked column.
+
+The order is that of the levels' mean targets, which holds CART's best subset for two classes and for squared error
+(Breiman et al., 1984). For more classes or outputs it follows the first principal component of those means
+(Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node. A forest's tree orders them once,
+on its own sample, where it pools the rare ones and shrinks the means so that small levels do not end up at the extremes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward
+from forestkit.compiled.jit import as_int, helper, optional, subroutine
+from forestkit.compiled.sorting import POSITION_BITS, sort, sorting_room
+from forestkit.compiled.vectors import LANES, gather, store
+from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, MOST_LEVELS_UNPOOLED, RARE
+from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, add_row
+from forestkit.tree.keys import Span, span_of
+from forestkit.tree.nodes import ORDERING, PLACEMENT
+
+_PRIOR_WEIGHT = 15.0  # A forest shrinks a level's mean as if this many average rows were added to it.
+_POWER_ITERATIONS = 10
+_COPIES = 4  # Columns for each level while summing, so that an addition need not wait for the one before.
+_GROUP_BITS = 24
+_SCORE_SCALE = 2.0 ** (61 - _GROUP_BITS)
+_WEIGHT = 0  # The channel that the criterion leaves free.
+_ABSENT = -1
+
+
+class Levels(NamedTuple):
+    per_node: bool
+    first_codes: Longs  # Where each feature begins in `positions`.
+    positions: Ints  # Of each code in the current order.
+    ordering_by_feature: Ints  # Once a forest's tree has stored it.
+
+    codes: Ints  # Those in the node, in the order in which they were met, which numbers their slots.
+    slot_by_code: Ints  # _ABSENT between nodes.
+    group_by_slot: Ints  # Pooled levels share a group.
+    sums: Floats
+    scores: Floats
+    direction: Floats
+    items: Longs
+
+    orderings: Records  # What the tree will keep.
+    placements: Records
+    counts: Longs  # Of the codes in the node, the orderings and the placements.
+
+
+N_CODES, N_ORDERINGS, N_PLACEMENTS = range(3)
+
+
+def allocate_levels(columns: np.ndarray, n_rows: int, n_channels: int, per_node: bool) -> Levels | None:
+    n_codes = np.where(columns["is_categorical"], columns["n_ranks"], 0).astype(np.int64)
+    most, n_all = int(n_codes.max()) + 2, int(n_codes.sum())
+    if n_all == 0:
+        return None
+    return Levels(
+        per_node=per_node,
+        first_codes=np.cumsum(n_codes) - n_codes,
+        positions=np.empty(n_all, np.int32),
+        ordering_by_feature=np.empty(len(columns), np.int32),
+        codes=np.empty(most, np.int32),
+        slot_by_code=np.full(most, _ABSENT, np.int32),
+        group_by_slot=np.empty(most, np.int32),
+        sums=np.empty(n_channels * most * _COPIES),
+        scores=np.empty(most),
+        direction=np.empty(n_channels),
+        items=sorting_room(most),
+        orderings=np.empty(n_rows if per_node else len(columns), ORDERING),
+        placements=np.empty(n_all + most + 4 * n_rows * per_node, PLACEMENT),
+        counts=np.zeros(3, np.int64),
+    )
+
+
+@helper
+def forget_orderings(levels: Levels, n_features: int) -> None:
+    levels.counts[N_ORDERINGS] = levels.counts[N_PLACEMENTS] = 0
+    for feature in range(n_features):
+        levels.ordering_by_feature[feature] = _ABSENT
+
+
+@optional()
+def order_keys(
+    levels: Levels, span: Span, criterion: Criterion, node: Summary, column: Records, feature: int, keys: Ints
+) -> Span:
+    """Replace codes by their positions."""
+    if not column.is_categorical or span.low == span.high:
+        return span
+    if levels.per_node:
+        order_levels(levels, criterion, node, feature, as_int(column.n_ranks), keys)
+    positions = onward(levels.positions, levels.first_codes[feature])
+    # The last vector may reach past the node's rows, where the keys are still codes of this column.
+    for start in range(0, node.n, LANES):
+        store(keys, start, gather(positions, keys, start))
+    return span_of(keys, node.n, _ABSENT)
+
+
+@subroutine
+def order_levels(levels: Levels, criterion: Criterion, node: Summary, feature: int, n_codes: int, keys: Ints) -> None:
+    n_slots = 0
+    for row in range(node.n):
+        if levels.slot_by_code[keys[row]] == _ABSENT:
+            levels.slot_by_code[keys[row]], levels.codes[n_slots] = n_slots, keys[row]
+            n_slots += 1
+    levels.counts[N_CODES] = n_slots
+
+    pools = not levels.per_node and n_codes - FIRST_LEVEL > MOST_LEVELS_UNPOOLED
+    sums = _sum_levels(levels, criterion, node, keys, n_slots)
+    n_groups, pool = _group_levels(levels, node, sums, n_slots, pools)
+    _score_groups(levels, criterion, node, sums, n_groups)
+    _sort_groups(levels, n_groups)
+
+    positions = onward(levels.positions, levels.first_codes[feature])
+    if not levels.per_node:
+        for code in range(n_codes):
+            positions[code] = _ABSENT if pool == _ABSENT or code == MISSING else as_int(levels.scores[pool])
+    for slot in range(n_slots):
+        positions[levels.codes[slot]] = levels.scores[levels.group_by_slot[slot]]
+        levels.slot_by_code[levels.codes[slot]] = _ABSENT
+
+
+@helper
+def _sum_levels(levels: Levels, criterion: Criterion, node: Summary, keys: Ints, n_slots: int) -> Sums:
+    """One column for each slot, and one of zeros."""
+    n_copies = _COPIES if node.n > 8 * _COPIES * n_slots else 1
+    width = n_slots + 1
+    sums = Sums(levels.sums, width * n_copies)
+    for cell in range(node.n_channels * sums.stride):
+        sums.cells[cell] = 0.0
+    for row in range(node.n):
+        column = levels.slot_by_code[keys[row]] + (row & (n_copies - 1)) * width
+        sums.cells[_WEIGHT * sums.stride + column] += criterion.weights[row]
+        add_row(criterion, sums, column, row)
+    for copy in range(1, n_copies):
+        for slot in range(n_slots):
+            _move_column(node, sums, copy * width + slot, slot)
+    return sums
+
+
+@helper
+def _move_column(node: Summary, sums: Sums, source: int, target: int) -> None:
+    for channel in range(node.n_channels):
+        cells = onward(sums.cells, channel * sums.stride)
+        moved, cells[source] = cells[source], 0.0
+        cells[target] += moved
+
+
+@helper
+def _group_levels(levels: Levels, node: Summary, sums: Sums, n_slots: int, pools: bool) -> tuple[int, int]:
+    """Merge the columns of rare levels. Returns the number of groups, and the pool's group if there is one."""
+    n_groups, pool = 0, _ABSENT
+    for slot in range(n_slots):
+        code, group = levels.codes[slot], n_groups
+        if code == RARE or (pools and code != MISSING and sums.cells[slot] < FEWEST_ROWS_UNPOOLED):
+            pool = group = n_groups if pool == _ABSENT else pool
+        if group != slot:
+            _move_column(node, sums, slot, group)
+        levels.group_by_slot[slot] = group
+        n_groups += group == n_groups
+    return n_groups, pool
+
+
+@helper
+def _score_groups(levels: Levels, criterion: Criterion, node: Summary, sums: Sums, n_groups: int) -> None:
+    """Project each group's mean, taken from the node's, on the principal component, found by power iteration."""
+    weights, scores, direction = sums.cells, levels.scores, levels.direction
+    widest, widest_spread = FIRST_CHANNEL, -1.0
+    for channel in range(FIRST_CHANNEL, node.n_channels):
+        cells, mean, spread = onward(sums.cells, channel * sums.stride), criterion.totals[channel] / node.weight, 0.0
+        for group in range(n_groups):
+            cells[group] -= weights[group] * mean
+            spread += cells[group] * cells[group] / weights[group]
+        direction[channel] = 0.0
+        if spread > widest_spread:
+            widest, widest_spread = channel, spread
+
+    # Two channels vary along one line only, so the second is the component.
+    is_line = node.n_channels - FIRST_CHANNEL <= 2
+    direction[node.n_channels - 1 if is_line else widest] = 1.0
+    prior = 0.0 if levels.per_node else _PRIOR_WEIGHT
+    for remaining in range(0 if is_line else _POWER_ITERATIONS, -1, -1):
+        for group in range(n_groups):
+            projection = 0.0
+            for channel in range(FIRST_CHANNEL, node.n_channels):
+                projection += direction[channel] * sums.cells[channel * sums.stride + group]
+            scores[group] = projection / (weights[group] + prior)
+        if remaining > 0 and widest_spread > 0:
+            for channel in range(FIRST_CHANNEL, node.n_channels):
+                loading = 0.0
+                for group in range(n_groups):
+                    loading += scores[group] * sums.cells[channel * sums.stride + group]
+                direction[channel] = loading / widest_spread
+
+
+@helper
+def _sort_groups(levels: Levels, n_groups: int) -> None:
+    """Replace each group's score by its position."""
+    largest = 1e-280
+    for group in range(n_groups):
+        largest = max(largest, abs(levels.scores[group]))
+    for group in range(n_groups):
+        levels.items[group] = as_int((levels.scores[group] / largest + 1) * _SCORE_SCALE) << _GROUP_BITS | group
+    sort(levels.items, n_groups, _GROUP_BITS)
+    for position in range(n_groups):
+        levels.scores[levels.items[position] & ((1 << _GROUP_BITS) - 1)] = position
+
+
+@optional()
+def keep_ordering(levels: Levels, feature: int, column: Records, n_features: int) -> int:
+    """The feature that a split tests. For a category this is its ordering, which is numbered after the columns."""
+    if not column.is_categorical:
+        return feature
+    if levels.per_node or levels.ordering_by_feature[feature] == _ABSENT:
+        n_codes = levels.counts[N_CODES] if levels.per_node else as_int(column.n_ranks)
+        for slot in range(n_codes):
+            levels.items[slot] = as_int(levels.codes[slot] if levels.per_node else slot) << POSITION_BITS
+        sort(levels.items, n_codes, POSITION_BITS)
+
+        ordering = levels.orderings[levels.counts[N_ORDERINGS]]
+        ordering.feature, ordering.start, ordering.size = feature, levels.counts[N_PLACEMENTS], n_codes
+        for slot in range(n_codes):
+            placement, code = levels.placements[ordering.start + slot], levels.items[slot] >> POSITION_BITS
+            position = levels.positions[levels.first_codes[feature] + code]
+            placement.code, placement.position = code, np.nan if position == _ABSENT else position
+        levels.ordering_by_feature[feature] = levels.counts[N_ORDERINGS]
+        levels.counts[N_ORDERINGS] += 1
+        levels.counts[N_PLACEMENTS] += n_codes
+    return n_features + levels.ordering_by_feature[feature]

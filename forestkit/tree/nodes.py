@@ -1,0 +1,89 @@
+"""A fitted tree: plain arrays, with the nodes in depth-first order.
+
+A node's left child is the next node, so a subtree is a contiguous stretch. Rows go left if their value is at most the
+threshold. Only leaves keep statistics; `forestkit.tree.statistics` derives those of the inner nodes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+NODE = np.dtype(
+    [
+        # In a leaf: its value if the tree has one value for each leaf, or else the index of its first entry.
+        ("threshold", "f8"),
+        # Twice the feature, plus one if missing values go left. LEAF in a leaf.
+        ("test", "i4"),
+        # A leaf points to itself, so a walk may take too many steps without harm.
+        ("right", "i4"),
+    ],
+    align=True,
+)
+LEAF = -2
+
+# The non-zero values of a leaf. Leaves of a single class share their entry.
+ENTRY = np.dtype([("value", "f8"), ("column", "i4"), ("is_last", "i4")], align=True)
+
+# A split on a category tests the position of a row's level in an ordering, which is a stretch of placements sorted by
+# code. Ordering i counts as feature `n_features + i`. A level that it does not place is missing.
+ORDERING = np.dtype([("start", "i8"), ("size", "i4"), ("feature", "i4")], align=True)
+PLACEMENT = np.dtype([("code", "i4"), ("position", "f4")], align=True)
+
+NO_ENTRIES, NO_ORDERINGS, NO_PLACEMENTS = np.empty(0, ENTRY), np.empty(0, ORDERING), np.empty(0, PLACEMENT)
+
+
+class Layout(NamedTuple):
+    """What the trees of one fit share."""
+
+    n_features: int
+    n_values: int  # In a leaf. Two classes need one: the share of the second.
+    weight_unit: float  # Stored weights times this are the user's,
+    loss_unit: float  # and stored losses times this, over the stored weight, are impurities.
+
+
+class Tree(NamedTuple):
+    layout: Layout
+    nodes: np.ndarray
+    losses: np.ndarray  # What each split removes and each leaf keeps, so a node's loss is the sum over its subtree.
+    precisions: np.ndarray  # A threshold t divides the training rows in the same way if it is off by t / 2^precision.
+    leaf_weights: np.ndarray
+    leaf_sizes: np.ndarray
+    entries: np.ndarray = NO_ENTRIES
+    orderings: np.ndarray = NO_ORDERINGS
+    placements: np.ndarray = NO_PLACEMENTS
+    node_values: np.ndarray | None = None  # Only if they are not the weighted means of the leaves'.
+
+    @property
+    def is_leaf(self) -> np.ndarray:
+        return np.asarray(self.nodes["test"] == LEAF)
+
+    @property
+    def features(self) -> np.ndarray:
+        """The column that each node tests, and -1 for leaves."""
+        features = (self.nodes["test"] >> 1).astype(np.intp)
+        is_subset = features >= self.layout.n_features
+        features[is_subset] = self.orderings["feature"][features[is_subset] - self.layout.n_features]
+        return features
+
+    def leaf_values(self) -> sparse.csr_array:
+        """Leaves, from left to right, by values."""
+        stored = self.nodes["threshold"][self.is_leaf]
+        if self.layout.n_values == 1:
+            return sparse.csr_array(stored[:, None])
+        firsts, lasts = stored.astype(np.intp), np.flatnonzero(self.entries["is_last"])
+        sizes = lasts[np.searchsorted(lasts, firsts)] + 1 - firsts
+        starts = np.concatenate([[0], np.cumsum(sizes)])
+        entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
+        return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.layout.n_values))
+
+    def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
+        nodes = self.nodes.copy()
+        if self.layout.n_values == 1:
+            nodes["threshold"][self.is_leaf] = values.toarray()[:, 0]
+            return self._replace(nodes=nodes)
+        entries = np.zeros(values.nnz + 1, ENTRY)  # The extra one serves the leaves whose values are all zero.
+        entries["value"][:-1], entries["column"][:-1] = values.data, values.indices
+        entries["is_last"][values.indptr[1:] - 1] = entries["is_last"][-1] = 1
+        nodes["threshold"][self.is_leaf] = np.where(np.diff(values.indptr), values.indptr[:-1], values.nnz)
+        return self._replace(nodes=nodes, entries=entries)

@@ -1,0 +1,103 @@
+"""From an estimator's parameters and its training set to the plan that growers follow."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from forestkit.data.schema import Schema
+from forestkit.data.training import TrainingSet
+from forestkit.parameters import is_integer
+from forestkit.tree.criteria.registry import choose_criterion
+from forestkit.tree.criteria.shares import Shares
+from forestkit.tree.grow import Limits
+from forestkit.tree.grower import Plan
+from forestkit.tree.nodes import Layout
+from forestkit.tree.targets import label_targets, number_targets
+
+
+def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool) -> Plan:
+    outputs, (n_rows, n_features) = data.outputs, data.matrix.shape
+    if parameters["criterion"] == "poisson" and (data.y.min() < 0 or not data.y.any(axis=0).all()):
+        problem = f"is negative in row {_first_row(data, data.y < 0)}" if data.y.min() < 0 else "is all zero"
+        raise ValueError(f"criterion='poisson' needs counts or rates, but y {problem}. Use 'squared_error'.")
+    choice = choose_criterion(parameters["criterion"], outputs.is_binary)
+    if issubclass(choice.criterion, Shares):
+        targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
+    else:
+        targets = number_targets(data.y)
+    loss_unit = math.prod([choice.factor / outputs.n_outputs, *[targets.unit] * choice.degree])
+    return Plan(
+        ranks=data.ranks,
+        targets=targets,
+        choice=choice,
+        layout=Layout(n_features, outputs.n_values, data.weight_unit, loss_unit),
+        limits=_limits(parameters, n_rows, loss_unit),
+        n_tried=_count_features(parameters["max_features"], n_features),
+        in_forest=in_forest,
+        random_thresholds=parameters["splitter"] == "random",
+        directions=_directions(parameters["monotonic_cst"], data),
+        ccp_alpha=0.0 if isinstance(parameters["ccp_alpha"], str) else float(parameters["ccp_alpha"]),
+    )
+
+
+def _first_row(data: TrainingSet, is_bad: np.ndarray) -> int:
+    row = is_bad.any(axis=1).argmax()
+    return int(row if data.rows is None else data.rows[row])
+
+
+def _limits(parameters: Mapping[str, Any], n_rows: int, loss_unit: float) -> Limits:
+    def rows(name: str) -> int:
+        value = parameters[name]
+        return min(int(value), n_rows + 1) if is_integer(value) else math.ceil(value * n_rows)
+
+    def at_most(name: str) -> int:
+        return min(int(parameters[name] or n_rows), n_rows)
+
+    return Limits(
+        max_depth=at_most("max_depth"),
+        max_leaves=at_most("max_leaf_nodes"),
+        best_first=parameters["max_leaf_nodes"] is not None,
+        min_rows_to_split=max(rows("min_samples_split"), 2 * rows("min_samples_leaf")),
+        min_rows_in_leaf=rows("min_samples_leaf"),
+        min_weight_in_leaf=float(parameters["min_weight_fraction_leaf"]),
+        min_gain=float(parameters["min_impurity_decrease"]) / max(loss_unit, math.ulp(0.0)),
+    )
+
+
+def _count_features(max_features: Any, n_features: int) -> int:
+    if max_features is None:
+        return n_features
+    if is_integer(max_features):
+        return min(int(max_features), n_features)
+    if isinstance(max_features, str):
+        return max(1, int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features)))
+    return max(1, int(max_features * n_features))
+
+
+def _directions(monotonic_cst: Any, data: TrainingSet) -> np.ndarray | None:
+    if monotonic_cst is None:
+        return None
+    schema = data.schema
+    directions = _by_position(monotonic_cst, schema) if isinstance(monotonic_cst, Mapping) else list(monotonic_cst)
+    if len(directions) != len(schema.columns) or not all(direction in (-1, 0, 1) for direction in directions):
+        raise ValueError(f"monotonic_cst must give 1, -1 or 0 for each of the {len(schema.columns)} columns of X.")
+    if data.outputs.n_values > 1:
+        raise ValueError(
+            "monotonic_cst is not supported with multiple outputs or with multiclass targets. Leave it None."
+        )
+    for index, (column, direction) in enumerate(zip(schema.columns, directions, strict=True)):
+        if direction and column.n_codes:
+            name = schema.name_of(index)
+            raise ValueError(
+                f"monotonic_cst constrains {name!r}, whose levels have no order. Make it an ordered category."
+            )
+    return np.array(directions, np.int8) if any(directions) else None
+
+
+def _by_position(by_label: Mapping[Any, int], schema: Schema) -> list[int]:
+    labels = schema.labels or range(len(schema.columns))
+    if unknown := set(by_label) - set(labels):
+        raise ValueError(f"monotonic_cst has the key {unknown.pop()!r}, which is not a column of X.")
+    return [by_label.get(label, 0) for label in labels]

@@ -1,0 +1,228 @@
+"""Predictions of one tree or many. Threads divide the rows and never the trees, so every sum has one order."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
+from forestkit.compiled.jit import as_int, generic, helper, kernel
+from forestkit.compiled.vectors import bit_length
+from forestkit.data.blocks import (
+    HAS_INFINITY,
+    HAS_NAN,
+    InfiniteValue,
+    Matrix,
+    Window,
+    read_block,
+    release_block,
+    source_of,
+)
+from forestkit.threads import share
+from forestkit.tree.grove import Grove, entries_of, nodes_of
+from forestkit.tree.nodes import Tree
+from forestkit.tree.statistics import node_depths, node_parents
+from forestkit.tree.walk import (
+    MOST_WALKERS,
+    AnyRoute,
+    Block,
+    GappedRoute,
+    PlainRoute,
+    Walkers,
+    descend,
+    write_orderings,
+)
+
+_CELLS_PER_BLOCK = 1 << 19  # A tree is fetched once for each block, and the block once for each tree.
+_FEWEST_ROWS_PER_TREE = 32  # With fewer, several trees are walked together.
+_WALKS_PER_THREAD = 1 << 14  # Less work than this takes less time than starting a thread.
+_FEWEST_ROWS_PER_CALL = 256
+
+
+@generic
+def wants(sink: Any, tree: int, row: int) -> bool:
+    return True
+
+
+@generic
+def take(sink: Any, handle: Records, tree: int, row: int, leaf: int) -> None:
+    raise NotImplementedError
+
+
+@helper
+def add_leaf(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
+    stored = nodes_of(handle)[leaf].threshold
+    if n_values == 1:
+        totals[0] += stored
+        return
+    entries = onward(entries_of(handle), as_int(stored))
+    totals[entries[0].column] += entries[0].value
+    while not entries[0].is_last:
+        entries = onward(entries, 1)
+        totals[entries[0].column] += entries[0].value
+
+
+class Totals(NamedTuple):
+    """Sums the values of each row's leaves."""
+
+    totals: Floats
+    n_values: int
+
+    def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
+        add_leaf(onward(self.totals, row * self.n_values), self.n_values, handle, leaf)
+
+
+class Leaves(NamedTuple):
+    leaves: Longs
+    n_trees: int
+
+    def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
+        self.leaves[row * self.n_trees + tree] = leaf
+
+
+def mean_values(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
+    """Rows by values: the mean over the trees."""
+    totals = np.zeros((matrix.shape[0], grove.layout.n_values))
+    visit_leaves(grove, matrix, Totals(totals, grove.layout.n_values), n_jobs)
+    totals /= len(grove.trees)
+    return totals
+
+
+def find_leaves(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
+    """Rows by trees."""
+    leaves = np.empty((matrix.shape[0], len(grove.trees)), np.int64)
+    visit_leaves(grove, matrix, Leaves(leaves, len(grove.trees)), n_jobs)
+    return leaves
+
+
+def visit_leaves(grove: Grove, matrix: Matrix, sink: Any, n_jobs: int | None) -> None:
+    """Hand the sink the leaf of each row in each tree that it wants. For one row, the trees come in order."""
+    (n_rows, n_features), n_trees, source = matrix.shape, len(grove.trees), source_of(matrix)
+    if n_rows == 0:
+        return
+    most_threads = n_rows * n_trees // _WALKS_PER_THREAD
+    n_threads = min(effective_n_jobs(n_jobs), most_threads) if most_threads > 1 else 1
+    n_columns = n_features + (grove.most_orderings if grove.most_orderings <= n_features else 0)
+    # Blocks of equal size, in a number that the threads divide.
+    n_blocks = n_threads * -(-n_rows // (n_threads * max(1, _CELLS_PER_BLOCK // n_columns)))
+    block_rows = -(-n_rows // n_blocks)
+    stride = block_rows if block_rows < _FEWEST_ROWS_PER_TREE else (block_rows + 15) // 16 * 16 + 8
+    call_rows = block_rows * -(-min(_FEWEST_ROWS_PER_CALL, n_rows // n_threads or 1) // block_rows)
+
+    def walk_rows(firsts: Iterable[int]) -> None:
+        cells = (np.zeros if sparse.issparse(matrix) else np.empty)((n_columns + 1) * stride)
+        room = np.empty(4 * MOST_WALKERS, np.int32)
+        for first in firsts:
+            stop = min(first + call_rows, n_rows)
+            if _walk(
+                source,
+                grove.handles,
+                n_trees,
+                sink,
+                cells,
+                room,
+                stride,
+                n_columns,
+                n_features,
+                first,
+                stop,
+                block_rows,
+            ):
+                raise InfiniteValue
+
+    share(walk_rows, range(0, n_rows, call_rows), n_threads)
+
+
+@kernel
+def _walk(
+    source: Any,
+    handles: Records,
+    n_trees: int,
+    sink: Any,
+    cells: Floats,
+    room: Ints,
+    stride: int,
+    n_columns: int,
+    n_features: int,
+    first: int,
+    stop: int,
+    block_rows: int,
+) -> bool:
+    """Returns whether it met an infinity."""
+    source, handles, sink, cells, room = as_buffers((source, handles, sink, cells, room))
+    for row in range(stride):
+        cells[row] = np.nan
+    block = Block(cells, stride, n_columns, n_features)
+    for first_row in range(first, stop, block_rows):
+        window = Window(first_row, min(block_rows, stop - first_row), 0, n_features)
+        found = read_block(source, window, onward(cells, stride), stride)
+        if found & HAS_INFINITY:
+            return True
+        if window.n_rows < _FEWEST_ROWS_PER_TREE:
+            _walk_trees_together(handles, n_trees, block, window, room, sink)
+        else:
+            for tree in range(n_trees):
+                _walk_tree(onward(handles, tree), tree, block, window, found & HAS_NAN != 0, room, sink)
+        release_block(source, window, onward(cells, stride), stride)
+    return False
+
+
+@helper
+def _walkers_in(room: Ints) -> Walkers:
+    return Walkers(room, onward(room, MOST_WALKERS), onward(room, 2 * MOST_WALKERS))
+
+
+@helper
+def _walk_tree(handles: Records, tree: int, whole: Block, window: Window, has_nan: bool, room: Ints, sink: Any) -> None:
+    handle, walkers, wanted = handles[0], _walkers_in(room), onward(room, 3 * MOST_WALKERS)
+    for first in range(0, window.n_rows, MOST_WALKERS):
+        block = Block(onward(whole.cells, first), whole.stride, whole.n_columns, whole.n_features)
+        n_rows, first_row, n = min(MOST_WALKERS, window.n_rows - first), window.first_row + first, 0
+        for row in range(n_rows):
+            walkers.ids[n], walkers.places[n], wanted[n] = row, 0, row
+            n += wants(sink, tree, first_row + row)
+        if block.n_features + handle.n_orderings > block.n_columns:
+            descend(AnyRoute(handles, bit_length(MOST_WALKERS)), block, walkers, n)
+        elif write_orderings(block, handle, n_rows) or has_nan:
+            descend(GappedRoute(nodes_of(handle)), block, walkers, n)
+        else:
+            descend(PlainRoute(nodes_of(handle)), block, walkers, n)
+        for i in range(n):
+            take(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
+
+
+@helper
+def _walk_trees_together(handles: Records, n_trees: int, whole: Block, window: Window, room: Ints, sink: Any) -> None:
+    walkers, row_bits = _walkers_in(room), bit_length(window.n_rows - 1)
+    block = Block(whole.cells, whole.stride, whole.n_features, whole.n_features)
+    for first in range(0, n_trees, MOST_WALKERS >> row_bits):
+        trees, n = range(first, min(first + (MOST_WALKERS >> row_bits), n_trees)), 0
+        for tree in trees:
+            for row in range(window.n_rows):
+                walkers.ids[n], walkers.places[n] = (tree - first) << row_bits | row, 0
+                n += 1
+        descend(AnyRoute(onward(handles, first), row_bits), block, walkers, n)
+        for tree in trees:
+            for row in range(window.n_rows):
+                if wants(sink, tree, window.first_row + row):
+                    leaf = as_int(walkers.leaves[(tree - first) << row_bits | row])
+                    take(sink, handles[tree], tree, window.first_row + row, leaf)
+
+
+def paths_to(tree: Tree, leaves: np.ndarray) -> sparse.csr_matrix:
+    """Rows by nodes: 1 on the way to each row's leaf."""
+    starts = np.append(0, np.cumsum(node_depths(tree)[leaves] + 1))
+    visited = np.empty(starts[-1], np.int64)
+    _climb(node_parents(tree), np.array(leaves), len(leaves), starts, visited)
+    return sparse.csr_matrix((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
+
+
+@kernel
+def _climb(parents: Longs, leaves: Longs, n_rows: int, starts: Longs, visited: Longs) -> None:
+    parents, leaves, starts, visited = as_buffers((parents, leaves, starts, visited))
+    for row in range(n_rows):
+        node = leaves[row]
+        for place in range(starts[row + 1] - 1, starts[row] - 1, -1):
+            visited[place], node = node, parents[node]

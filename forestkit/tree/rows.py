@@ -1,0 +1,82 @@
+"""The rows that a tree is grown on. A node is a stretch of them, and splitting it moves them to its children's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, onward
+from forestkit.compiled.jit import dispatch, helper
+from forestkit.compiled.vectors import LANES, select, whole_vectors
+
+
+class Rows(NamedTuple):
+    """Each array has two halves. A node's children lie in the other half, so that a split copies each row once."""
+
+    ids: Ints
+    weights: Floats
+    targets: Floats  # Both halves of one output, then those of the next.
+    half: int
+    n_outputs: int | None  # None for one, which lets the compiler remove the loops over outputs.
+
+
+def padded(n_rows: int) -> int:
+    """The length of a working array for `n_rows`: kernels read and write whole vectors, and one beyond."""
+    return whole_vectors(n_rows) + 3 * LANES
+
+
+def allocate_rows(n_rows: int, n_outputs: int) -> Rows:
+    half = padded(n_rows)
+    # Zeros, because the ids just past a node's end are read too, and must be those of real rows.
+    arrays = np.zeros(2 * half, np.int32), np.zeros(2 * half), np.zeros(2 * half * n_outputs)
+    return Rows(*arrays, half, None if n_outputs == 1 else n_outputs)
+
+
+def output_count(n_outputs: int | None) -> int:
+    return n_outputs or 1
+
+
+dispatch(output_count, lambda kind: (lambda n_outputs: 1) if kind.name == "none" else (lambda n_outputs: n_outputs))
+
+
+@helper
+def rows_from(rows: Rows, start: int) -> Rows:
+    return Rows(
+        onward(rows.ids, start), onward(rows.weights, start), onward(rows.targets, start), rows.half, rows.n_outputs
+    )
+
+
+@helper
+def targets_of(rows: Rows, output: int) -> Floats:
+    return onward(rows.targets, 2 * rows.half * output)
+
+
+@helper
+def other_half(rows: Rows, start: int) -> int:
+    return select(start < rows.half, start + rows.half, start - rows.half)
+
+
+@helper
+def take_rows(rows: Rows, order: Ints, weights: Floats, targets: Floats, n_rows: int) -> int:
+    """Fill the root with the rows that have weight, in the given order. Returns their number."""
+    n = 0
+    for output in range(output_count(rows.n_outputs)):
+        source, taken, n = onward(targets, output * n_rows), targets_of(rows, output), 0
+        for place in range(n_rows):
+            row = order[place]
+            rows.ids[n], rows.weights[n], taken[n] = row, weights[row], source[row]
+            n += weights[row] > 0
+    return n
+
+
+@helper
+def partition(parent: Rows, children: Rows, n: int, keys: Ints, cut: int, n_left: int) -> None:
+    """Rows with a key up to `cut` go first. The order within each side stays, so that reads run forward in memory."""
+    for output in range(output_count(parent.n_outputs)):
+        source, target = targets_of(parent, output), targets_of(children, output)
+        left, right = 0, n_left
+        for i in range(n):
+            goes_left = keys[i] <= cut
+            place = select(goes_left, left, right)
+            children.ids[place], children.weights[place], target[place] = parent.ids[i], parent.weights[i], source[i]
+            left += goes_left
+            right += 1 - goes_left

@@ -1,0 +1,114 @@
+"""The search for large nodes: sum the rows into bins of keys, and score the cuts between the bins.
+
+If a bin holds several keys, the criterion bounds the gain of any cut inside it. Only the rows of the bins that could
+still win are sorted and scanned, so the result is exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import onward
+from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
+from forestkit.compiled.vectors import (
+    LANES,
+    bit_length,
+    highest,
+    lane_numbers,
+    load,
+    select,
+    splat,
+    store,
+    whole_vectors,
+)
+from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, add_row, from_column, gain_bounds
+from forestkit.tree.search.candidate import MOST_COLUMNS, Candidate, first_channel, offer_cuts
+from forestkit.tree.search.leaders import Leaders, with_rounding
+from forestkit.tree.search.scan import accumulate, clear, scan_items
+
+_ROWS_PER_COPY = 32  # A column costs about as much as the waits that it spares this many rows.
+
+
+class Bins(NamedTuple):
+    """An addition waits for the one before it in the same cell, so a crowded bin gets a column for each lane.
+
+    The lowest key, often a crowd of zeros, always has the first LANES columns. Running totals merge the copies.
+    """
+
+    shift: int  # A bin holds 2^shift keys,
+    spread: int  # or has 2^spread columns.
+    n_columns: int
+
+
+@helper
+def choose_bins(candidate: Candidate, most_exact: int, most_coarse: int) -> Bins:
+    """One key to a bin if there are `most_exact` at most, or else `most_coarse` bins at most."""
+    n_keys, shift, spread = candidate.high - candidate.low, 0, 0
+    if n_keys <= min(most_exact, MOST_COLUMNS):
+        spare = bit_length(min(candidate.node.n // _ROWS_PER_COPY, MOST_COLUMNS // 2)) - bit_length(n_keys)
+        spread = min(max(spare, 0), 3)
+    else:
+        shift = bit_length(np.uint32(n_keys - 1) // np.uint32(max(min(most_coarse, MOST_COLUMNS), 1)))
+    return Bins(shift, spread, LANES + whole_vectors((((n_keys - 1) >> shift) + 1) << spread))
+
+
+@optional(needs="cut_gains")
+def search_histogram(criterion: Criterion, leaders: Leaders, candidate: Candidate, bins: Bins) -> Leaders:
+    sums = Sums(candidate.scratch.histogram, bins.n_columns + LANES)
+    _fill(criterion, candidate, bins, sums)
+    copies = (1 << bins.spread) - 1
+    for start in range(0, bins.n_columns, LANES):
+        columns = lane_numbers() + (start - LANES)
+        cuts = (((columns >> bins.spread) + 1) << bins.shift) + candidate.low
+        ends_bin = ((columns & copies) == copies) & (columns >= -1)
+        leaders = offer_cuts(criterion, leaders, candidate, from_column(sums, start), cuts, ends_bin)
+    if bins.shift > 0:
+        leaders = _look_inside_bins(criterion, leaders, candidate, bins, sums)
+    return leaders
+
+
+@helper
+def _fill(criterion: Criterion, candidate: Candidate, bins: Bins, sums: Sums) -> None:
+    """Leave the running totals in the columns, and zeros after them."""
+    node, columns, lanes = candidate.node, candidate.scratch.columns, lane_numbers()
+    clear(candidate, sums, sums.stride)
+    copy = (lanes & ((1 << bins.spread) - 1)) + LANES
+    for start in range(0, node.n, LANES):
+        above = load(candidate.scratch.keys, start) - (candidate.low + 1)
+        store(columns, start, select(above < 0, lanes, ((above >> bins.shift) << bins.spread) + copy))
+    for row in range(node.n):
+        add_row(criterion, sums, columns[row], row)
+    if candidate.limits.apply:
+        for row in range(node.n):
+            sums.cells[ROW_COUNT * sums.stride + columns[row]] += 1
+    for channel in range(first_channel(candidate), node.n_channels):
+        accumulate(onward(sums.cells, channel * sums.stride), bins.n_columns, 0.0)
+
+
+@helper
+def _look_inside_bins(criterion: Criterion, leaders: Leaders, candidate: Candidate, bins: Bins, sums: Sums) -> Leaders:
+    node, scratch = candidate.node, candidate.scratch
+    best, top = highest(leaders.gains), splat(-np.inf)
+    for start in range(LANES, bins.n_columns, LANES):
+        bounds = with_rounding(
+            node, gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
+        )
+        store(scratch.bounds, start, bounds)
+        top = max(top, bounds)
+    if highest(top) < best:
+        return leaders
+
+    store(scratch.bounds, 0, np.nan)  # The lowest key has no cut inside it, and NaN reaches no gain.
+    n_items = 0
+    for row in range(node.n):
+        scratch.items[n_items] = as_int(scratch.keys[row]) << POSITION_BITS | row
+        n_items += scratch.bounds[scratch.columns[row]] >= best
+    sort(scratch.items, n_items, POSITION_BITS)
+
+    previous = bins.n_columns  # A column of zeros.
+    for i in range(n_items):
+        column = scratch.columns[scratch.items[i] & POSITION_MASK]
+        scratch.skipped_from[i], scratch.skipped_to[i] = select(column == previous, column - 1, previous), column - 1
+        previous = column
+    return scan_items(criterion, leaders, candidate, n_items, sums)

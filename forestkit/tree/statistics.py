@@ -1,0 +1,82 @@
+"""What a tree does not store about its nodes, derived from what it does."""
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, read_only
+from forestkit.compiled.jit import kernel
+from forestkit.tree.nodes import LEAF, Tree
+
+
+def sum_over_subtrees(tree: Tree, own: np.ndarray) -> np.ndarray:
+    """For each node, the sum of `own` over it and all below it."""
+    sums = np.array(own, np.float64, order="C")
+    _add_children(read_only(tree.nodes), len(sums), sums.reshape(-1), sums[0].size)
+    return sums
+
+
+@kernel
+def _add_children(nodes: Records, n_nodes: int, sums: Floats, width: int) -> None:
+    nodes, sums = as_buffers((nodes, sums))
+    for index in range(n_nodes - 1, -1, -1):
+        if nodes[index].test != LEAF:
+            own, right = onward(sums, index * width), onward(sums, nodes[index].right * width)
+            for column in range(width):
+                own[column] += own[width + column] + right[column]
+
+
+def sum_over_leaves(tree: Tree, by_leaf: np.ndarray) -> np.ndarray:
+    own = np.zeros((len(tree.nodes), *by_leaf.shape[1:]))
+    own[tree.is_leaf] = by_leaf
+    return sum_over_subtrees(tree, own)
+
+
+def node_weights(tree: Tree) -> np.ndarray:
+    return sum_over_leaves(tree, tree.leaf_weights)
+
+
+def node_sizes(tree: Tree) -> np.ndarray:
+    return sum_over_leaves(tree, tree.leaf_sizes).astype(np.intp)
+
+
+def node_impurities(tree: Tree) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):  # The square of a target may be beyond the range of a float.
+        return sum_over_subtrees(tree, tree.losses) / node_weights(tree) * tree.layout.loss_unit
+
+
+def node_values(tree: Tree) -> np.ndarray:
+    """Nodes by values."""
+    if tree.node_values is not None:
+        return tree.node_values
+    by_leaf = tree.leaf_values().toarray()
+    values = sum_over_leaves(tree, by_leaf * tree.leaf_weights[:, None]) / node_weights(tree)[:, None]
+    values[tree.is_leaf] = by_leaf
+    return values
+
+
+def node_parents(tree: Tree) -> np.ndarray:
+    """The root is its own parent."""
+    parents, splits = np.zeros(len(tree.nodes), np.int64), np.flatnonzero(~tree.is_leaf)
+    parents[splits + 1] = parents[tree.nodes["right"][splits]] = splits
+    return parents
+
+
+def node_depths(tree: Tree) -> np.ndarray:
+    depths = np.zeros(len(tree.nodes), np.int64)
+    _count_ancestors(node_parents(tree), len(depths), depths)
+    return depths
+
+
+@kernel
+def _count_ancestors(parents: Longs, n_nodes: int, depths: Longs) -> None:
+    parents, depths = as_buffers((parents, depths))
+    for index in range(1, n_nodes):
+        depths[index] = depths[parents[index]] + 1
+
+
+def impurity_importances(trees: list[Tree]) -> np.ndarray:
+    """Each feature's share of the loss that a tree removes, averaged over the trees that remove any."""
+    shares = np.zeros(trees[0].layout.n_features)
+    for tree in trees:
+        gains = np.bincount(tree.features + 1, tree.losses, len(shares) + 1)[1:]
+        shares += gains / (gains.sum() or 1)
+    return shares / (shares.sum() or 1)

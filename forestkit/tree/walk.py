@@ -1,0 +1,130 @@
+"""Taking rows to their leaves.
+
+One row's steps depend on each other and its turns cannot be predicted. So many walkers each take a step in turn,
+without a branch, and those that have arrived are dropped every few steps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Records, onward
+from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.vectors import select
+from forestkit.tree.grove import nodes_of, ordering_of, position_in
+from forestkit.tree.nodes import LEAF
+
+MOST_WALKERS = 512
+_STEPS_PER_ROUND = 4  # More waste steps on walkers that have arrived, and fewer waste time on dropping them.
+
+
+class Block(NamedTuple):
+    """Rows to walk. The features follow a column of NaN, which leaves test: it goes right, and so back to the leaf."""
+
+    cells: Floats
+    stride: int
+    n_columns: int  # Features from here on are orderings that must be looked up.
+    n_features: int
+
+
+class Walkers(NamedTuple):
+    ids: Ints  # Of those still walking,
+    places: Ints  # and the nodes where they are.
+    leaves: Ints  # By id.
+
+
+@helper
+def column_of(block: Block, feature: int) -> Floats:
+    return onward(block.cells, (feature + 1) * block.stride)
+
+
+@helper
+def value_of(block: Block, handle: Records, feature: int, row: int) -> float:
+    if feature < block.n_columns:
+        return column_of(block, feature)[row]
+    column, placements, size = ordering_of(handle, feature - block.n_features)
+    return position_in(placements, size, as_int(column_of(block, column)[row]))
+
+
+@helper
+def goes_left(node: Records, value: float) -> bool:
+    return (value <= node.threshold) | ((value != value) & (node.test & 1 == 1))
+
+
+@helper
+def next_node(block: Block, handle: Records, row: int, place: int) -> int:
+    node = nodes_of(handle)[place]
+    return select(goes_left(node, value_of(block, handle, node.test >> 1, row)), place + 1, as_int(node.right))
+
+
+@generic
+def step(route: NamedTuple, block: Block, walker: int, place: int) -> int:
+    raise NotImplementedError
+
+
+@generic
+def has_arrived(route: NamedTuple, walker: int, place: int) -> bool:
+    return route.nodes[place].test == LEAF  # type: ignore[attr-defined]
+
+
+class PlainRoute(NamedTuple):
+    """Each walker is a row, in one tree, with nothing missing and nothing to look up."""
+
+    nodes: Records
+
+    def step(self, block: Block, walker: int, place: int) -> int:
+        node = self.nodes[place]
+        return select(column_of(block, node.test >> 1)[walker] <= node.threshold, place + 1, as_int(node.right))
+
+
+class GappedRoute(NamedTuple):
+    """The same, with missing values."""
+
+    nodes: Records
+
+    def step(self, block: Block, walker: int, place: int) -> int:
+        node = self.nodes[place]
+        return select(goes_left(node, column_of(block, node.test >> 1)[walker]), place + 1, as_int(node.right))
+
+
+class AnyRoute(NamedTuple):
+    """Each walker is a tree and a row: the row is in its low bits."""
+
+    handles: Records
+    row_bits: int
+
+    def step(self, block: Block, walker: int, place: int) -> int:
+        return next_node(block, self.handles[walker >> self.row_bits], walker & ((1 << self.row_bits) - 1), place)
+
+    def has_arrived(self, walker: int, place: int) -> bool:
+        return nodes_of(self.handles[walker >> self.row_bits])[place].test == LEAF
+
+
+@helper
+def descend(route: NamedTuple, block: Block, walkers: Walkers, n: int) -> None:
+    ids, places, leaves = walkers
+    while n > 0:
+        for _ in range(_STEPS_PER_ROUND):
+            for i in range(n):
+                places[i] = step(route, block, as_int(ids[i]), as_int(places[i]))
+        n_walking = 0
+        for i in range(n):
+            walker, place = as_int(ids[i]), as_int(places[i])
+            leaves[walker], ids[n_walking], places[n_walking] = place, walker, place
+            n_walking += not has_arrived(route, walker, place)
+        n = n_walking
+
+
+@helper
+def write_orderings(block: Block, handle: Records, n_rows: int) -> bool:
+    """Give each of the tree's orderings a column after the features. Returns whether any position is missing."""
+    any_missing = False
+    for index in range(handle.n_orderings):
+        column, placements, size = ordering_of(handle, index)
+        codes = column_of(block, column)
+        positions = column_of(block, block.n_features + index)
+        for row in range(n_rows):
+            position = position_in(placements, size, as_int(codes[row]))
+            positions[row] = position
+            any_missing |= np.isnan(position)
+    return any_missing
