@@ -68,6 +68,7 @@ def _define(
 
     @lower_builtin(function, VectorType, VectorType)
     @lower_builtin(function, VectorType, types.Number)
+    @lower_builtin(function, VectorType, types.Boolean)
     @lower_builtin(function, types.Number, VectorType)
     def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
         vector = _common(*call.args)

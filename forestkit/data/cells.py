@@ -210,7 +210,7 @@ def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarra
     """The distinct values, in a category's own order, and each row's code. narwhals has no call for this."""
     native, library = series.to_native(), nw.get_native_namespace(series)
     if series.implementation.is_pyarrow():
-        if native.num_chunks == 0 or library.types.is_null(native.type):
+        if len(native) == 0 or library.types.is_null(native.type):
             return [], np.full(len(native), -1)
         if library.types.is_dictionary(native.type) and native.num_chunks > 1:
             return _code_chunks(native, name)

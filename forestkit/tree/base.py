@@ -142,3 +142,5 @@ class Classifier(ClassifierMixin, TreeEstimator):
 @with_parameters(criterion=Parameter(one_of(*FOR_NUMBERS), "The loss that splits reduce."))
 class Regressor(RegressorMixin, TreeEstimator):
     criterion: str = "squared_error"
+
+    class_weight = None  # No parameter, but scikit-learn's regressors have the attribute.

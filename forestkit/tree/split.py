@@ -95,8 +95,9 @@ def best_cut(searcher: Searcher, index: int, node: Summary, ids: Ints, limits: L
     """Try `n_tried` features, and more until one is not constant."""
     criterion, features, scratch, tuning = searcher
     locate_rows(features.lookup, ids, node.n)
-    # Two rows have only one split, so the first feature that tells them apart will do.
-    n_wanted = 1 if node.n == 2 and features.constraints is None else features.n_tried
+    # Two rows have only one split, so the first feature that tells them apart will do. Random thresholds skip this:
+    # their draws must be the same whether a row is weighted or repeated.
+    n_wanted = 1 if node.n == 2 and features.constraints is None and features.drawn is None else features.n_tried
     most_stored = 0 if prefers_sweep(criterion, node, False) else int(tuning.stored_share * node.n)
     leaders, draw, found = no_leaders(), 0, False
     while draw < n_wanted or (not found and draw < features.n_features):

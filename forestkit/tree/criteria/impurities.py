@@ -24,6 +24,9 @@ class Entropy(Shares):
     def side_loss(self, folded: Vector, weight: Vector) -> Vector:
         return weight * log(weight) - folded
 
+    def steepness(self) -> float:
+        return 32.0  # The logarithm of a rounding error.
+
 
 class Misclassification(Shares):
     """1 - max p, so the loss is w - max c."""

@@ -35,6 +35,12 @@ def side_loss(criterion: Criterion, folded: Vector, weight: Vector) -> Vector:
     raise NotImplementedError
 
 
+@generic
+def steepness(criterion: Criterion) -> float:
+    """How many times larger a rounding error in a class weight can be in the loss."""
+    return 1.0
+
+
 @helper
 def _gains(self: Criterion, node: Summary, left: Sums, not_right: Sums) -> Vector:
     gains = splat(node.loss)
@@ -122,7 +128,7 @@ class Shares(NamedTuple):
             loss += select(n_channels - first > 1, max(side_loss(self, folded, weight), 0.0), 0.0)
         store(self.weights, n, 0.0)
         is_pure = n_channels - FIRST_CHANNEL == output_count(self.n_outputs)
-        return Summary(n, weight, loss, is_pure, weight * output_count(self.n_outputs), n_channels)
+        return Summary(n, weight, loss, is_pure, weight * output_count(self.n_outputs) * steepness(self), n_channels)
 
     def add_row(self, sums: Sums, column: int, row: int) -> None:
         for output in range(output_count(self.n_outputs)):

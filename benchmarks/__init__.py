@@ -1,0 +1,1 @@
+"""Benchmarks. Run them from the root of the repository, as in `python -m benchmarks.race`."""

@@ -1,0 +1,82 @@
+"""The estimators in scikit-learn's own checks and tools."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from samples import smooth_problem
+from sklearn import ensemble, tree
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import RFE
+from sklearn.inspection import partial_dependence, permutation_importance
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import forestkit
+from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
+
+NAMES = [f"{family}{task}" for family in ("DecisionTree", "RandomForest", "ExtraTrees") for task in ("Classifier", "Regressor")]
+X, Y = smooth_problem(0)
+
+
+def expected_failures(estimator):
+    if "RandomForest" not in type(estimator).__name__:
+        return {}
+    reason = "A bootstrap sample of repeated rows is not one of weighted rows."
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(
+    [getattr(forestkit, name)(**({} if "Decision" in name else {"n_estimators": 5})) for name in NAMES],
+    expected_failed_checks=expected_failures,
+    xfail_strict=True,
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_parameter_method_and_attribute_carries_over(name):
+    ours, other = getattr(forestkit, name)(), getattr(tree if "Decision" in name else ensemble, name)()
+    assert other.get_params().items() <= ours.get_params().items()
+    for parameter in ours.get_params():
+        assert f"{parameter} : " in inspect.getdoc(type(ours))
+    ours, other = (model.fit(pd.DataFrame(X, columns=list("abcde")), Y > 0) for model in (ours, other))
+    assert [name for name in dir(other) if not name.startswith("_") and not hasattr(ours, name)] == []
+
+
+def test_pipeline_and_grid_search():
+    pipeline = make_pipeline(StandardScaler(), RandomForestRegressor(10, random_state=0))
+    search = GridSearchCV(pipeline, {"randomforestregressor__max_depth": [1, 6]}, cv=3).fit(X, Y)
+    assert search.best_params_ == {"randomforestregressor__max_depth": 6}
+
+
+def test_calibration():
+    model = CalibratedClassifierCV(RandomForestClassifier(20, random_state=0), cv=3).fit(X[:200], Y[:200] > 0)
+    assert model.score(X[200:], Y[200:] > 0) > 0.75
+
+
+def test_feature_elimination_and_permutation_importance_find_the_signal():
+    forest = RandomForestRegressor(20, random_state=0)
+    assert RFE(forest, n_features_to_select=2).fit(X, Y).get_support(indices=True).tolist() == [0, 1]
+    importances = permutation_importance(forest.fit(X, Y), X, Y, random_state=0).importances_mean
+    assert set(np.argsort(importances)[-2:]) == {0, 1}
+
+
+def test_boosted_stumps_equal_scikit_learns():
+    ours, other = (
+        ensemble.AdaBoostClassifier(kind(max_depth=1), n_estimators=20).fit(X, Y > 0)
+        for kind in (DecisionTreeClassifier, tree.DecisionTreeClassifier)
+    )
+    assert_allclose(ours.decision_function(X), other.decision_function(X))
+
+
+def test_partial_dependence_and_graphviz_equal_scikit_learns():
+    ours, other = (kind(max_depth=3, min_samples_leaf=10).fit(X, Y) for kind in (DecisionTreeRegressor, tree.DecisionTreeRegressor))
+    assert_allclose(partial_dependence(ours, X, [0]).average, partial_dependence(other, X, [0], method="brute").average)
+    assert tree.export_graphviz(ours, filled=True) == tree.export_graphviz(other, filled=True)

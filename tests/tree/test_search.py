@@ -1,0 +1,124 @@
+"""Every search, forced in turn, must make the reference's split at every node."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import reference
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import assert_same_splits, awkward_features, tree_for
+from scipy import sparse
+
+from forestkit.tree import estimators, planning
+from forestkit.tree.criteria import shares
+from forestkit.tree.split import Tuning
+
+NO_LANES = Tuning(always_lanes=0, most_lanes=0)
+SEARCHES = {
+    "default": Tuning(),
+    "lanes": Tuning(always_lanes=10**9),
+    "exact bins": NO_LANES._replace(exact_bins_per_row=1e6),
+    "coarse bins": NO_LANES._replace(exact_bins_per_row=0.0),
+    "one bin": NO_LANES._replace(exact_bins_per_row=0.0, most_coarse_bins=1),
+    "zeros in bulk": Tuning(stored_share=1.0),
+    "sweep": Tuning(),
+}
+# The criterion, the number of classes, and the number of outputs.
+TASKS = [
+    ("squared_error", 0, 1),
+    ("squared_error", 0, 3),
+    ("poisson", 0, 1),
+    ("absolute_error", 0, 1),
+    ("absolute_error", 0, 2),
+    ("gini", 2, 1),
+    ("gini", 5, 1),
+    ("gini", 3, 2),
+    ("entropy", 2, 1),
+    ("entropy", 4, 1),
+    ("misclassification", 3, 1),
+]
+
+
+def applies(search, criterion, n_classes, n_outputs):
+    if criterion == "absolute_error":
+        return search == "default"
+    if search == "sweep":
+        return n_classes > 0 and (criterion, n_classes) != ("gini", 2)
+    return search != "zeros in bulk" or (criterion in ("squared_error", "gini") and n_outputs == 1)
+
+
+def force(monkeypatch, search):
+    def make_plan(*arguments, **keywords):
+        return replace(planning.make_plan(*arguments, **keywords), tuning=SEARCHES[search])
+
+    monkeypatch.setattr(estimators, "make_plan", make_plan)
+    monkeypatch.setattr(shares, "MOST_CHANNELS", 0 if search == "sweep" else 64)
+    return sparse.csr_array if search == "zeros in bulk" else np.asarray
+
+
+def make_case(seed, n_rows, criterion, n_classes, n_outputs):
+    rng = np.random.default_rng(seed)
+    X = awkward_features(rng, n_rows, missing=0.15 * (seed % 2))
+    y = np.nan_to_num(X[:, [0]] + X[:, [3]]) + rng.normal(size=(n_rows, n_outputs))
+    if n_classes:
+        y = np.floor(y * 1.5) % n_classes
+    elif criterion == "poisson" or seed % 3 == 0:
+        y = np.abs(y).round()
+    w = [np.ones(n_rows), rng.integers(1, 4, n_rows).astype(float), rng.lognormal(size=n_rows)][seed % 3]
+    return X, y, w
+
+
+def assert_is_cart(tree, X, y, w):
+    arrays, reaches = tree.tree_, tree.decision_path(X).toarray().astype(bool)
+    limits = tree.min_samples_leaf, tree.min_weight_fraction_leaf * w.sum() * (1 - 1e-12)
+    for node, rows in enumerate(reaches.T):
+        assert arrays.n_node_samples[node] == rows.sum()
+        assert_allclose(arrays.impurity[node], reference.loss(tree.criterion, y[rows], w[rows]) / w[rows].sum(), atol=1e-10)
+        best = None if (y[rows] == y[rows][0]).all() else reference.best_split(tree.criterion, X[rows], y[rows], w[rows], *limits)
+        assert (best is None) == (arrays.children_left[node] < 0)
+        if best is not None:
+            assert arrays.feature[node] == best[1]
+            assert_array_equal(reaches[rows, arrays.children_left[node]], best[2])
+
+
+@pytest.mark.parametrize("task", TASKS, ids=str)
+@pytest.mark.parametrize("seed", range(6))
+def test_every_search_makes_the_reference_split(monkeypatch, task, seed):
+    X, y, w = make_case(seed, 40, *task)
+    limits = [{}, {}, {"min_samples_leaf": 3}, {"min_weight_fraction_leaf": 0.06}, {}, {}][seed]
+    first = tree_for(task[0], **limits).fit(X, y, w)
+    assert_is_cart(first, X, y, w)
+    for search in SEARCHES:
+        if applies(search, *task):
+            hold = force(monkeypatch, search)
+            assert_same_splits(tree_for(task[0], **limits).fit(hold(X), y, w), first)
+
+
+@pytest.mark.parametrize("task", [task for task in TASKS if task[0] != "absolute_error"], ids=str)
+@pytest.mark.parametrize("seed", range(6))
+def test_the_searches_agree_on_large_nodes(monkeypatch, task, seed):
+    X, y, w = make_case(seed, 1500, *task)
+    limits = [{}, {}, {"min_samples_leaf": 20}, {"min_weight_fraction_leaf": 0.01}, {}, {}][seed]
+    trees = []
+    for search in SEARCHES:
+        if applies(search, *task):
+            hold = force(monkeypatch, search)
+            trees.append(tree_for(task[0], max_depth=12, **limits).fit(hold(X), y, w))
+    for tree in trees[1:]:
+        assert_same_splits(tree, trees[0])
+
+
+@pytest.mark.parametrize("task", [("absolute_error", 0, 1), ("gini", 100, 1), ("squared_error", 0, 1)], ids=str)
+def test_a_root_of_hundreds_of_rows_has_the_reference_split(task):
+    X, y, w = make_case(5, 200, *task)
+    y = np.arange(200)[:, None] // 2 if task[1] else y
+    tree = tree_for(task[0], max_depth=1).fit(X, y, w)
+    assert_array_equal(tree.apply(X) == 1, reference.best_split(task[0], X, y, w)[2])
+
+
+@pytest.mark.parametrize("n_values", [256, 257, 65_536, 65_537])
+def test_every_width_of_rank_keeps_its_values_apart(n_values):
+    x = np.random.default_rng(0).permutation(n_values) / 4
+    tree = tree_for("gini").fit(x[:, None], x == x.max())
+    assert tree.tree_.threshold[0] == x.max() - 1 / 8
+    assert tree.get_n_leaves() == 2
