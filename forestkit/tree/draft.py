@@ -7,7 +7,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
 from forestkit.compiled.heap import HEAP_ENTRY
 from forestkit.compiled.jit import as_int, helper, kernel
-from forestkit.compiled.vectors import select
+from forestkit.compiled.vectors import reinterpret, select
 from forestkit.tree.nodes import ENTRY, LEAF, NO_ENTRIES, NODE, Layout, Tree
 from forestkit.tree.rows import Rows, output_count, rows_from, targets_of
 from forestkit.tree.targets import Targets
@@ -18,6 +18,8 @@ DRAFT_NODE = np.dtype(
         ("weight", "f8"),
         ("loss", "f8"),
         ("gain", "f8"),
+        ("lower", "i8"),  # These two and the threshold are as in a `Split`.
+        ("upper", "i8"),
         ("start", "i4"),  # Of its stretch of rows.
         ("n_rows", "i4"),
         ("n_left", "i4"),
@@ -25,7 +27,6 @@ DRAFT_NODE = np.dtype(
         ("left", "i4"),  # The right child follows it. 0 until the node has children.
         ("test", "i4"),
         ("place", "i4"),  # In depth-first order.
-        ("precision", "i1"),
         ("saw_missing", "?"),
         ("is_pure", "?"),
     ],
@@ -56,6 +57,7 @@ def add_node(draft: Draft, start: int, n_rows: int, depth: int) -> None:
     progress = draft.progress[0]
     node = draft.nodes[progress.n_nodes]
     node.start, node.n_rows, node.depth, node.left = start, n_rows, depth, 0
+    node.lower = node.upper = 0
     progress.n_nodes += 1
 
 
@@ -67,11 +69,11 @@ class Finisher:
         n_entries = targets.n_rows * targets.n_outputs + layout.n_values if layout.n_values > 1 else 0
         self._entries, self._tally = np.empty(n_entries, ENTRY), np.zeros(layout.n_values)
 
-    def finish(self, draft: Draft, rows: Rows, n_nodes: int) -> Tree:
+    def finish(self, draft: Draft, rows: Rows, values: Floats, n_nodes: int) -> Tree:
         n_leaves, n_values, unit = (n_nodes + 1) // 2, self._layout.n_values, self._targets.unit
         nodes, origins = np.empty(n_nodes, NODE), np.empty(n_nodes, np.int32)
         arrays = nodes, np.empty(n_nodes), np.empty(n_nodes, np.int8), np.empty(n_leaves), np.empty(n_leaves, np.int32)
-        _lay_out(draft, n_nodes, self._targets.n_outputs, unit, origins, arrays)
+        _lay_out(draft, values, n_nodes, self._targets.n_outputs, unit, origins, arrays)
         n_entries = 0
         if n_values > self._targets.n_outputs:
             n_entries = _write_shares(draft, rows, n_nodes, nodes, self._entries, self._tally, n_values)
@@ -83,9 +85,9 @@ class Finisher:
 
 
 @kernel
-def _lay_out(draft: Draft, n: int, n_outputs: int, unit: float, origins: Ints, arrays: tuple[Records, ...]) -> None:
+def _lay_out(draft: Draft, values: Floats, n: int, n_outputs: int, unit: float, origins: Ints, arrays: tuple[Records, ...]) -> None:
     """Put the nodes in depth-first order. Leaves and splits come in no pattern, so nothing here branches on them."""
-    draft, origins, (nodes, losses, precisions, weights, sizes) = as_buffers((draft, origins, arrays))
+    draft, values, origins, (nodes, losses, precisions, weights, sizes) = as_buffers((draft, values, origins, arrays))
     subtree_sizes = origins
     for index in range(n - 1, -1, -1):
         left = draft.nodes[index].left
@@ -101,10 +103,11 @@ def _lay_out(draft: Draft, n: int, n_outputs: int, unit: float, origins: Ints, a
         # A split that met no missing value sends them to the heavier child.
         test = node.test | ((left.weight > right.weight) & (not node.saw_missing))
         fitted.test, fitted.right = select(is_leaf, LEAF, test), select(is_leaf, node.place, right.place)
-        fitted.threshold = select(is_leaf, draft.values[index * n_outputs] * unit, node.threshold)
+        threshold, precision = _threshold_between(values[node.lower], values[node.upper], node.threshold)
+        fitted.threshold = select(is_leaf, draft.values[index * n_outputs] * unit, threshold)
         losses[node.place], precisions[node.place] = (
             select(is_leaf, node.loss, node.gain),
-            select(is_leaf, 0, node.precision),
+            select(is_leaf, 0, precision),
         )
 
     for index in range(n):
@@ -114,6 +117,19 @@ def _lay_out(draft: Draft, n: int, n_outputs: int, unit: float, origins: Ints, a
         node = draft.nodes[origins[place]]
         weights[n_leaves], sizes[n_leaves] = node.weight, node.n_rows
         n_leaves += node.left == 0
+
+
+@helper
+def _threshold_between(lower: float, upper: float, given: float) -> tuple[float, int]:
+    """The threshold and its precision. Unless one is given it is the midpoint, or `lower` if no float lies between.
+
+    This waits until the tree is grown, when the cache misses on the values can overlap.
+    """
+    middle = lower / 2 + upper / 2
+    threshold = select(np.isnan(given), select((lower <= middle) & (middle < upper), middle, lower), given)
+    margin = min(threshold - lower, upper - threshold)
+    precision = (reinterpret(abs(threshold), np.int64) >> 52) - (reinterpret(abs(margin), np.int64) >> 52) + 1
+    return threshold, min(max(precision, 0), 100)
 
 
 @helper

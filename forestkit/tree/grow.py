@@ -95,7 +95,7 @@ def _visit(growth: Growth, index: int) -> None:
     children = rows_from(growth.rows, other_half(growth.rows, record.start))
     partition(rows, children, node.n, searcher.scratch.keys, split.cut, split.n_left)
     record.test, record.threshold, record.saw_missing = split.test, split.threshold, split.saw_missing
-    record.precision = split.precision
+    record.lower, record.upper = split.lower, split.upper
     record.n_left, record.gain = split.n_left, choice.gain if choice.gain > with_rounding(node, 0.0) else 0.0
     _push(draft, limits.best_first, index)
 

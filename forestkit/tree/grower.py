@@ -65,10 +65,10 @@ class Grower:
         targets, (searcher, rows, draft, _) = self.plan.targets, self._growth
         searcher.features.order[:], searcher.features.random_state[0] = self._all_features, seed
         plant(rows, draft, read_only(targets.order), read_only(weights), read_only(targets.values), targets.n_rows)
-        while not (n_nodes := grow(self._growth, self._make_room())):
+        while not (n_nodes := self._grow_some()):
             if is_cancelled():
                 raise Cancelled
-        tree = self._finisher.finish(draft, rows, n_nodes)
+        tree = self._finisher.finish(draft, rows, searcher.features.ranks.values, n_nodes)
         if levels := self._growth.searcher.features.levels:
             orderings, placements = (
                 levels.orderings[: levels.counts[N_ORDERINGS]],
@@ -77,17 +77,17 @@ class Grower:
             tree = tree._replace(orderings=orderings.copy(), placements=placements.copy())
         return prune_at(tree, self.plan.ccp_alpha)
 
-    def _make_room(self) -> int:
-        """The number of placements up to which one more ordering is sure to fit, after making room for one."""
+    def _grow_some(self) -> int:
         searcher = self._growth.searcher
         levels = searcher.features.levels
         if levels is None:
-            return 0
+            return grow(self._growth, 0)
+        # The kernel stops unless one more ordering is sure to fit.
         if levels.counts[N_PLACEMENTS] > len(levels.placements) - len(levels.codes):
             levels = levels._replace(placements=np.tile(levels.placements, 2))
             features = searcher.features._replace(levels=levels)
             self._growth = self._growth._replace(searcher=searcher._replace(features=features))
-        return len(levels.placements) - len(levels.codes)
+        return grow(self._growth, len(levels.placements) - len(levels.codes))
 
 
 def _allocate_features(plan: Plan, most_leaves: int, n_channels: int) -> Features:

@@ -36,11 +36,11 @@ from forestkit.tree.search.zeros import search_around_zeros
 class Tuning(NamedTuple):
     """Which search a node gets. These trade speed only: every search finds the same split."""
 
-    always_lanes: int = 16  # Rows up to which lanes are fastest,
-    most_lanes: int = 64  # and up to which they are if the keys lie far apart.
+    always_lanes: int = 32  # Rows up to which lanes are fastest,
+    most_lanes: int = 96  # and up to which they are if the keys lie far apart.
     exact_bins_per_row: float = 1.5  # An empty bin costs less than bounding and sorting, up to this many.
-    coarse_bins_per_row: float = 0.25
-    most_coarse_bins: int = 512
+    coarse_bins_per_row: float = 0.6
+    most_coarse_bins: int = 1024
     stored_share: float = 0.25  # Of a node's rows, up to which a sparse column's zeros are handled in bulk.
 
 
@@ -85,8 +85,9 @@ class Split(NamedTuple):
     cut: int
     n_left: int
     test: int
-    threshold: float
-    precision: int
+    lower: int  # Where the nearest value on each side is, in the values of the ranks.
+    upper: int
+    threshold: float  # NaN for their midpoint.
     saw_missing: bool
 
 
@@ -190,16 +191,16 @@ def settle(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> Spli
     cut = _drawn_cut(features.drawn, choice.cut, choice.draw, present, values)
     n_left, lower, upper = around_cut(keys, node.n, cut)
 
-    precision = 0
     if upper > present.high:
-        threshold = np.inf  # Only missing values go right,
+        threshold, upper = np.inf, lower  # Only missing values go right,
     elif lower < present.low:
-        threshold = -np.inf  # or left.
+        threshold, lower = -np.inf, upper  # or left.
     else:
-        threshold = _drawn_threshold(features.drawn, _between(values[lower], values[upper]), choice.draw)
-        precision = _exponent(threshold) - _exponent(min(threshold - values[lower], values[upper] - threshold)) + 1
+        threshold = _drawn_threshold(features.drawn, np.nan, choice.draw)
+    first_value = features.ranks.columns[feature].first_value
     tested = keep_ordering(features.levels, feature, features.ranks.columns[feature], features.n_features)
-    return Split(cut, n_left, 2 * tested + choice.missing_left, threshold, min(max(precision, 0), 100), has_missing)
+    test = 2 * tested + choice.missing_left
+    return Split(cut, n_left, test, first_value + lower, first_value + upper, threshold, has_missing)
 
 
 @optional()
@@ -214,15 +215,3 @@ def _drawn_cut(drawn: Drawn, cut: int, draw: int, present: Span, values: Floats)
 @optional()
 def _drawn_threshold(drawn: Drawn, otherwise: float, draw: int) -> float:
     return drawn.thresholds[draw]
-
-
-@helper
-def _exponent(value: float) -> int:
-    return reinterpret(abs(value), np.int64) >> 52
-
-
-@helper
-def _between(lower: float, upper: float) -> float:
-    """The midpoint, without overflow, unless rounding would take it out of [lower, upper)."""
-    middle = lower / 2 + upper / 2
-    return select((lower <= middle) & (middle < upper), middle, lower)

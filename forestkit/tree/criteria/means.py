@@ -105,10 +105,10 @@ class Means(NamedTuple):
             even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
             for row in range(0, node.n, 2):
                 even, odd = keys[row] <= cuts, keys[row + 1] <= cuts
-                even_weight = select(even, even_weight + self.weights[row], even_weight)
-                odd_weight = select(odd, odd_weight + self.weights[row + 1], odd_weight)
-                even_residual = select(even, even_residual + residuals[row], even_residual)
-                odd_residual = select(odd, odd_residual + residuals[row + 1], odd_residual)
+                even_weight += select(even, self.weights[row], 0.0)
+                odd_weight += select(odd, self.weights[row + 1], 0.0)
+                even_residual += select(even, residuals[row], 0.0)
+                odd_residual += select(odd, residuals[row + 1], 0.0)
             store(sums.cells, WEIGHT * sums.stride, even_weight + odd_weight)
             store(sums.cells, (FIRST_RESIDUAL + output) * sums.stride, even_residual + odd_residual)
 

@@ -138,7 +138,7 @@ class Shares(NamedTuple):
         """One running sum passes through all the classes. Each takes its value at the class's last row."""
         running = splat(0.0)
         for row in range(node.n):
-            running = select(keys[row] <= cuts, running + self.weights[row], running)
+            running += select(keys[row] <= cuts, self.weights[row], 0.0)
             store(sums.cells, self.channels[row] * sums.stride, running)
         for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
             store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))

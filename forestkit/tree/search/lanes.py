@@ -15,7 +15,7 @@ def search_lanes(criterion: Criterion, leaders: Leaders, candidate: Candidate) -
         if candidate.limits.apply:
             n_left = splat(0.0)
             for row in range(node.n):
-                n_left = select(keys[row] <= cuts, n_left + 1, n_left)
+                n_left += select(keys[row] <= cuts, 1.0, 0.0)
             store(sums.cells, ROW_COUNT * LANES, n_left)
         sum_lanes(criterion, node, keys, cuts, sums)
         leaders = offer_cuts(criterion, leaders, candidate, sums, cuts, lanes_below(start, node.n))

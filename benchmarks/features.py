@@ -1,0 +1,132 @@
+"""Time each feature and interface beside its yardstick, in one process. A ratio above 1 is in forestkit's favour."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from scipy import sparse
+from sklearn import ensemble, tree
+
+import forestkit
+from benchmarks.tables import Unavailable, as_numbers, gaussian, is_text, load_arrays, load_frame, parser
+from benchmarks.timing import best_time, print_header, print_row
+
+
+class Case(NamedTuple):
+    work: str
+    ours: Callable[[], object]
+    yardstick: str
+    theirs: Callable[[], object]
+
+
+def fit_case(work: str, name: str, data: tuple[Any, ...], **parameters: Any) -> Case:
+    ours, theirs = getattr(forestkit, name), getattr(tree if "Decision" in name else ensemble, name)
+    fits = [partial(kind(random_state=0, **parameters).fit, *data) for kind in (ours, theirs)]
+    return Case(work, fits[0], "scikit-learn", fits[1])
+
+
+def task_of(y: Any) -> str:
+    return "Classifier" if (y.dtype.kind == "i" if isinstance(y, np.ndarray) else is_text(y)) else "Regressor"
+
+
+def single_trees(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name in ("diamonds", "wages", "churn", "gauss-200k"):
+        X, y = load_arrays(name, folder)
+        yield fit_case(f"one tree, {name}", "DecisionTree" + task_of(y), (X, y))
+
+
+def pruning(folder: Path | None, threads: int) -> Iterator[Case]:
+    X, y = load_arrays("diamonds", folder)
+    paths = [partial(library.DecisionTreeRegressor().cost_complexity_pruning_path, X, y) for library in (forestkit, tree)]
+    yield Case("pruning path, diamonds", paths[0], "scikit-learn", paths[1])
+    for name in ("diamonds", "hpc", "churn", "gauss-200k"):
+        X, y = load_arrays(name, folder)
+        kind = getattr(forestkit, "DecisionTree" + task_of(y))
+        yield Case(f'ccp_alpha="cv", {name}', partial(kind(ccp_alpha="cv").fit, X, y), "one plain fit", partial(kind().fit, X, y))
+
+
+def options(folder: Path | None, threads: int) -> Iterator[Case]:
+    forest = {"n_estimators": 10, "n_jobs": threads}
+    for name, (X, y) in {"Gaussian": gaussian(20_000, 12, 0), "diamonds": load_arrays("diamonds", folder)}.items():
+        rng, y = np.random.default_rng(0), y - y.min()
+        noisy = y[:, None] + y.std() * rng.normal(size=(len(y), 10))
+        classes = np.digitize(noisy[:, :3], np.quantile(y, [0.25, 0.5, 0.75]))
+        regression = {
+            "max_leaf_nodes=100": ((X, y), {"max_leaf_nodes": 100}),
+            "poisson": ((X, y), {"criterion": "poisson"}),
+            "absolute_error": ((X, y), {"criterion": "absolute_error", "n_estimators": threads}),
+            "monotonic_cst": ((X, y), {"monotonic_cst": [1] + [0] * (X.shape[1] - 1)}),
+            "10 outputs": ((X, noisy), {}),
+            "max_depth=6": ((X, y), {"max_depth": 6}),
+            "min_samples_leaf=50": ((X, y), {"min_samples_leaf": 50}),
+            "half NaN": ((np.where(rng.random(X.shape) < 0.5, np.nan, X), y), {}),
+            "weights": ((X, y, rng.lognormal(size=len(y))), {}),
+        }
+        classification = {
+            "entropy": ((X, classes[:, 0]), {"criterion": "entropy"}),
+            "3 outputs of 4 classes": ((X, classes), {}),
+            "10 labels": ((X, noisy > y.mean()), {}),
+            "balanced_subsample": ((X, classes[:, 0]), {"class_weight": "balanced_subsample"}),
+            "callable oob_score": ((X, classes[:, 0]), {"oob_score": lambda a, b: np.mean(a == b), "n_estimators": 40}),
+        }
+        for task, cases in (("Regressor", regression), ("Classifier", classification)):
+            for label, (data, parameters) in cases.items():
+                yield fit_case(f"{label}, {name}", f"RandomForest{task}", data, **forest | parameters)
+        yield fit_case(f'splitter="random", {name}', "DecisionTreeRegressor", (X, y), splitter="random")
+        yield fit_case(f"ExtraTreesRegressor, {name}", "ExtraTreesRegressor", (X, y), **forest)
+        yield fit_case(f"ExtraTreesClassifier, {name}", "ExtraTreesClassifier", (X, classes[:, 0]), **forest)
+
+
+def shapes(folder: Path | None, threads: int) -> Iterator[Case]:
+    for n_rows in (150, 1000):
+        yield fit_case(f"{n_rows:,} rows, classes", "RandomForestClassifier", gaussian(n_rows, 8, 3), n_jobs=threads)
+        yield fit_case(f"{n_rows:,} rows, numbers", "RandomForestRegressor", gaussian(n_rows, 8, 0), n_jobs=threads)
+    yield fit_case("200 x 20,000", "RandomForestClassifier", gaussian(200, 20_000, 2), n_jobs=threads)
+    yield fit_case("1,000 classes", "RandomForestClassifier", gaussian(10_000, 12, 1000), n_estimators=10, n_jobs=threads)
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((20_000, 100_000), density=0.001, format="csr", rng=rng)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    data = X, X @ rng.normal(size=100_000) > 0
+    yield fit_case("sparse 20,000 x 100,000", "RandomForestClassifier", data, n_estimators=10, n_jobs=threads)
+
+
+def frames(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name, n_trees in (("diamonds", 100), ("flights", 20), ("hotel", 100), ("adult", 100)):
+        frame, y = load_frame(name, folder)
+        X, make = as_numbers(frame), partial(getattr(forestkit, "RandomForest" + task_of(y)), n_trees, n_jobs=threads)
+        on_array, on_frame = make().fit(X, y), make().fit(frame, y)
+        yield Case(f"fit, {name}, pandas", partial(on_frame.fit, frame, y), "its array", partial(on_array.fit, X, y))
+        for library, hold in (("pandas", lambda table: table), ("polars", pl.from_pandas), ("Arrow", pa.table)):
+            yield Case(f"predict, {name}, {library}", partial(on_frame.predict, hold(frame)), "its array", partial(on_array.predict, X))
+
+
+def scaling(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name, n_trees in (("diamonds", 200), ("flights", 20), ("gauss-200k", 60)):
+        X, y = load_arrays(name, folder)
+        fits = [partial(getattr(forestkit, "RandomForest" + task_of(y))(n_trees, n_jobs=n).fit, X, y) for n in (threads, 1)]
+        yield Case(f"{threads} threads, {name}", fits[0], "one thread", fits[1])
+
+
+GROUPS = {group.__name__: group for group in (single_trees, pruning, options, shapes, frames, scaling)}
+
+
+def main() -> None:
+    arguments = parser(f"{__doc__} The groups are {', '.join(GROUPS)}.").parse_args()
+    print_header("work", "forestkit, ms", "yardstick", "its ms", "ratio")
+    for group in arguments.names or GROUPS:
+        try:
+            for case in GROUPS[group](arguments.data, arguments.threads):
+                case.ours()
+                rounds = [[best_time(action, seconds=0.3) for action in (case.ours, case.theirs)] for _ in range(2)]
+                ours, theirs = np.min(rounds, axis=0).tolist()
+                print_row(case.work, 1000 * ours, case.yardstick, 1000 * theirs, theirs / ours)
+        except Unavailable as reason:
+            print_row(group, f"cut short: {reason}")
+
+
+if __name__ == "__main__":
+    main()
