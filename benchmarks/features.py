@@ -41,12 +41,19 @@ def single_trees(folder: Path | None, threads: int) -> Iterator[Case]:
 
 def pruning(folder: Path | None, threads: int) -> Iterator[Case]:
     X, y = load_arrays("diamonds", folder)
-    paths = [partial(library.DecisionTreeRegressor().cost_complexity_pruning_path, X, y) for library in (forestkit, tree)]
+    paths = [
+        partial(library.DecisionTreeRegressor().cost_complexity_pruning_path, X, y) for library in (forestkit, tree)
+    ]
     yield Case("pruning path, diamonds", paths[0], "scikit-learn", paths[1])
     for name in ("diamonds", "hpc", "churn", "gauss-200k"):
         X, y = load_arrays(name, folder)
         kind = getattr(forestkit, "DecisionTree" + task_of(y))
-        yield Case(f'ccp_alpha="cv", {name}', partial(kind(ccp_alpha="cv").fit, X, y), "one plain fit", partial(kind().fit, X, y))
+        yield Case(
+            f'ccp_alpha="cv", {name}',
+            partial(kind(ccp_alpha="cv").fit, X, y),
+            "one plain fit",
+            partial(kind().fit, X, y),
+        )
 
 
 def options(folder: Path | None, threads: int) -> Iterator[Case]:
@@ -86,7 +93,9 @@ def shapes(folder: Path | None, threads: int) -> Iterator[Case]:
         yield fit_case(f"{n_rows:,} rows, classes", "RandomForestClassifier", gaussian(n_rows, 8, 3), n_jobs=threads)
         yield fit_case(f"{n_rows:,} rows, numbers", "RandomForestRegressor", gaussian(n_rows, 8, 0), n_jobs=threads)
     yield fit_case("200 x 20,000", "RandomForestClassifier", gaussian(200, 20_000, 2), n_jobs=threads)
-    yield fit_case("1,000 classes", "RandomForestClassifier", gaussian(10_000, 12, 1000), n_estimators=10, n_jobs=threads)
+    yield fit_case(
+        "1,000 classes", "RandomForestClassifier", gaussian(10_000, 12, 1000), n_estimators=10, n_jobs=threads
+    )
     rng = np.random.default_rng(0)
     X = sparse.random_array((20_000, 100_000), density=0.001, format="csr", rng=rng)
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
@@ -101,13 +110,20 @@ def frames(folder: Path | None, threads: int) -> Iterator[Case]:
         on_array, on_frame = make().fit(X, y), make().fit(frame, y)
         yield Case(f"fit, {name}, pandas", partial(on_frame.fit, frame, y), "its array", partial(on_array.fit, X, y))
         for library, hold in (("pandas", lambda table: table), ("polars", pl.from_pandas), ("Arrow", pa.table)):
-            yield Case(f"predict, {name}, {library}", partial(on_frame.predict, hold(frame)), "its array", partial(on_array.predict, X))
+            yield Case(
+                f"predict, {name}, {library}",
+                partial(on_frame.predict, hold(frame)),
+                "its array",
+                partial(on_array.predict, X),
+            )
 
 
 def scaling(folder: Path | None, threads: int) -> Iterator[Case]:
     for name, n_trees in (("diamonds", 200), ("flights", 20), ("gauss-200k", 60)):
         X, y = load_arrays(name, folder)
-        fits = [partial(getattr(forestkit, "RandomForest" + task_of(y))(n_trees, n_jobs=n).fit, X, y) for n in (threads, 1)]
+        fits = [
+            partial(getattr(forestkit, "RandomForest" + task_of(y))(n_trees, n_jobs=n).fit, X, y) for n in (threads, 1)
+        ]
         yield Case(f"{threads} threads, {name}", fits[0], "one thread", fits[1])
 
 

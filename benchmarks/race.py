@@ -65,13 +65,17 @@ class Ydf:
         values = self.model.predict({"x": X}, num_threads=self.n_threads)
         if not self.classifies:
             return values
-        return np.array(self.model.label_classes(), int)[values.argmax(axis=1) if values.ndim == 2 else (values > 0.5) * 1]
+        return np.array(self.model.label_classes(), int)[
+            values.argmax(axis=1) if values.ndim == 2 else (values > 0.5) * 1
+        ]
 
 
 def make_forest(library: str, classifies: bool, n_trees: int, n_threads: int) -> Any:
     if library == "YDF":
         return Ydf(classifies, n_trees, n_threads)
-    kind = getattr(importlib.import_module(MODULES[library]), "RandomForestClassifier" if classifies else "RandomForestRegressor")
+    kind = getattr(
+        importlib.import_module(MODULES[library]), "RandomForestClassifier" if classifies else "RandomForestRegressor"
+    )
     return kind(n_estimators=n_trees, n_jobs=n_threads, random_state=0)
 
 
@@ -109,7 +113,9 @@ def main() -> None:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                     result = process.submit(run, library, name, arguments.data, arguments.threads).result()
                 results.setdefault(name, {})[library] = result
-                print_row(name, library, result.fit, 1000 * result.predict, f"{result.score:.4f}", round(result.megabytes))
+                print_row(
+                    name, library, result.fit, 1000 * result.predict, f"{result.score:.4f}", round(result.megabytes)
+                )
         except Unavailable as reason:
             print_row(name, f"skipped: {reason}")
 
@@ -117,7 +123,8 @@ def main() -> None:
     if results and peers and "forestkit" in arguments.libraries:
         print_header("times as fast as", *(f"{peer}, {step}" for step in ("fit", "predict") for peer in peers))
         ratios = {
-            name: [by[peer][step] / by["forestkit"][step] for step in (0, 1) for peer in peers] for name, by in results.items()
+            name: [by[peer][step] / by["forestkit"][step] for step in (0, 1) for peer in peers]
+            for name, by in results.items()
         }
         for name, row in ratios.items():
             print_row(name, *row)

@@ -39,7 +39,9 @@ class Unavailable(Exception):
 def parser(description: str | None) -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(description=description)
     result.add_argument("names", nargs="*", help="what to run (default: everything)")
-    result.add_argument("--data", type=Path, help="a folder of NAME.parquet tables, which go before the public packages")
+    result.add_argument(
+        "--data", type=Path, help="a folder of NAME.parquet tables, which go before the public packages"
+    )
     result.add_argument("--threads", type=int, default=2)
     return result
 
@@ -74,7 +76,11 @@ def is_text(series: pd.Series) -> bool:
 def as_numbers(frame: pd.DataFrame) -> np.ndarray:
     """Text becomes alphabetical codes, with -1 for missing. Missing numbers stay NaN."""
     columns = [
-        pd.factorize(column, sort=True)[0] if is_text(column) else column.astype("int64") if column.dtype.kind == "M" else column
+        pd.factorize(column, sort=True)[0]
+        if is_text(column)
+        else column.astype("int64")
+        if column.dtype.kind == "M"
+        else column
         for _, column in frame.items()
     ]
     return np.column_stack(columns).astype(np.float64, order="C")
@@ -87,11 +93,16 @@ def load_arrays(name: str, folder: Path | None) -> tuple[np.ndarray, np.ndarray]
     if name == "fashion-mnist":
         if not FASHION_MNIST.exists():
             raise Unavailable("install Debian's dataset-fashion-mnist")
-        images, labels = (gzip.decompress((FASHION_MNIST / f"train-{part}-ubyte.gz").read_bytes()) for part in ("images-idx3", "labels-idx1"))
+        images, labels = (
+            gzip.decompress((FASHION_MNIST / f"train-{part}-ubyte.gz").read_bytes())
+            for part in ("images-idx3", "labels-idx1")
+        )
         X = np.frombuffer(images, np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
         return X, np.frombuffer(labels, np.uint8, offset=8).astype(np.int64)
     frame, y = load_frame(name, folder)
-    return np.nan_to_num(as_numbers(frame), nan=-1), pd.factorize(y, sort=True)[0] if is_text(y) else y.to_numpy(np.float64)
+    return np.nan_to_num(as_numbers(frame), nan=-1), pd.factorize(y, sort=True)[0] if is_text(y) else y.to_numpy(
+        np.float64
+    )
 
 
 def split_rows(n_rows: int) -> list[np.ndarray]:

@@ -15,7 +15,7 @@ Class = TypeVar("Class", bound=type)
 
 class Allowed(NamedTuple):
     description: str
-    holds: Callable[[Any], bool]
+    holds: Callable[[Any], Any]
 
     def __or__(self, other: "Allowed") -> "Allowed":
         return Allowed(

@@ -30,7 +30,7 @@ def gain(criterion, y, w, left):
 
 
 def cuts(column):
-    """Every way to cut a column, in the order in which ties are decided: with missing on the right, then on the left."""
+    """Every way to cut a column, in the order that decides ties: with missing on the right, then on the left."""
     missing, values = np.isnan(column), np.unique(column[~np.isnan(column)])
     if not missing.any():
         return [column <= value for value in values[:-1]]

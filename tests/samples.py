@@ -12,7 +12,9 @@ def awkward_features(rng, n_rows, missing=0.0):
     """Continuous, tied, binary, mostly zero, mirrored and constant columns."""
     smooth = rng.normal(size=n_rows)
     mostly_zero = rng.normal(size=n_rows) * (rng.random(n_rows) < 0.2)
-    X = np.column_stack([smooth, rng.integers(0, 6, n_rows), rng.integers(0, 2, n_rows), mostly_zero, -smooth, np.ones(n_rows)])
+    X = np.column_stack(
+        [smooth, rng.integers(0, 6, n_rows), rng.integers(0, 2, n_rows), mostly_zero, -smooth, np.ones(n_rows)]
+    )
     X[:, :4][rng.random((n_rows, 4)) < missing] = np.nan
     return X
 

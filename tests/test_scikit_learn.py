@@ -19,7 +19,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import forestkit
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 
-NAMES = [f"{family}{task}" for family in ("DecisionTree", "RandomForest", "ExtraTrees") for task in ("Classifier", "Regressor")]
+NAMES = [
+    f"{family}{task}"
+    for family in ("DecisionTree", "RandomForest", "ExtraTrees")
+    for task in ("Classifier", "Regressor")
+]
 X, Y = smooth_problem(0)
 
 
@@ -77,6 +81,8 @@ def test_boosted_stumps_equal_scikit_learns():
 
 
 def test_partial_dependence_and_graphviz_equal_scikit_learns():
-    ours, other = (kind(max_depth=3, min_samples_leaf=10).fit(X, Y) for kind in (DecisionTreeRegressor, tree.DecisionTreeRegressor))
+    ours, other = (
+        kind(max_depth=3, min_samples_leaf=10).fit(X, Y) for kind in (DecisionTreeRegressor, tree.DecisionTreeRegressor)
+    )
     assert_allclose(partial_dependence(ours, X, [0]).average, partial_dependence(other, X, [0], method="brute").average)
     assert tree.export_graphviz(ours, filled=True) == tree.export_graphviz(other, filled=True)

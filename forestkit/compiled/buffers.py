@@ -117,6 +117,22 @@ def onward(_typing: Any, buffer: Any, start: Any) -> Any:
     return buffer(buffer, types.int64), build
 
 
+@intrinsic
+def prefetch(_typing: Any, buffer: Any, index: Any) -> Any:
+    """Start to fetch an item into the cache. It need not exist."""
+
+    def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> None:
+        address = builder.bitcast(
+            builder.gep(builder.extract_value(arguments[0], 0), [arguments[1]]), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        for_reading, to_every_level, as_data = map(cgutils.int32_t, (0, 3, 1))
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, to_every_level, as_data])
+
+    return types.none(buffer, types.int64), build
+
+
 def buffer_reader(dtype: Any) -> Any:
     """A compiled function from an address and a length to a buffer of `dtype`. The caller keeps the array alive."""
     buffer = BufferType(from_dtype(np.dtype(dtype)))

@@ -19,6 +19,7 @@ from numba.core.compiler import Compiler
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 
@@ -95,13 +96,13 @@ def generic(stub: Function) -> Function:
     return dispatch(stub, lambda first, *_: getattr(getattr(first, "instance_class", None), stub.__name__, stub))
 
 
-def optional(needs: str = "_fields") -> Callable[[Function], Function]:
+def optional(needs: str = "_fields") -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """A helper that is compiled only if its first argument is a NamedTuple (with the method `needs`, if given).
 
     Otherwise it returns its second argument as it is, so a feature that is not used costs nothing to compile.
     """
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         names = ", ".join(inspect.signature(function).parameters)
         skipped = eval(f"lambda {names}: {names.split(', ')[1]}", function.__globals__)  # numba cannot match *args.
         return dispatch(

@@ -286,6 +286,11 @@ def bits_of(_typing: Any, mask: Any) -> Any:
 
 
 @helper
+def add_where(mask: Vector, totals: Vector, amount: float) -> Vector:
+    return totals + select(mask, amount, -0.0)  # Only minus zero changes no float, so only it becomes one masked add.
+
+
+@helper
 def whole_vectors(n: int) -> int:
     """`n` rounded up to a multiple of LANES."""
     return (n + LANES - 1) & -LANES

@@ -6,7 +6,7 @@ In a column with missing values they have rank 0. The rank of a category is its 
 import threading
 import zlib
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,7 @@ from scipy import sparse
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, onward, viewed_as
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import select
-from forestkit.data.blocks import HAS_INFINITY, DenseSource, InfiniteValue, Matrix, Window, read_block, source_of
+from forestkit.data.blocks import HAS_INFINITY, InfiniteValue, Matrix, Window, read_block, source_of
 from forestkit.threads import share
 
 COLUMN = np.dtype(
@@ -111,7 +111,7 @@ def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int) -> Dens
 
 
 @kernel
-def _read(source: DenseSource, window: Window, cells: Floats, stride: int) -> int:
+def _read(source: Any, window: Window, cells: Floats, stride: int) -> int:
     return read_block(as_buffers(source), window, as_buffers(cells), stride)
 
 

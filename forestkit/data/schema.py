@@ -199,7 +199,7 @@ def _learn_column(cells: Cells, name: str, is_marked: bool) -> Column:
     counts = _count_rows(distinct, codes)
     fewest = FEWEST_ROWS_UNPOOLED if np.count_nonzero(counts) > MOST_LEVELS_UNPOOLED else 1
     levels = tuple(sorted(distinct[counts >= fewest].tolist()))
-    return Column(cells.kind, levels, is_pooled=len(levels) < np.count_nonzero(counts), zone=cells.zone)
+    return Column(cells.kind, levels, is_pooled=len(levels) < int(np.count_nonzero(counts)), zone=cells.zone)
 
 
 def _count_rows(distinct: np.ndarray, codes: np.ndarray) -> np.ndarray:
@@ -215,7 +215,7 @@ def _tick_of(times: np.ndarray) -> int:
 
 
 def _refuse_numbers_read_as_text(distinct: np.ndarray, codes: np.ndarray, name: str) -> None:
-    """One marker such as "n/a" makes a CSV reader take a column of measurements for text, which would lose their order."""
+    """One marker such as "n/a" makes a CSV reader take measurements for text, which would lose their order."""
     markers, n_numbers, has_fractions = [], 0, False
     for code, level in enumerate(distinct):
         if _NUMBER.fullmatch(level):
@@ -227,8 +227,8 @@ def _refuse_numbers_read_as_text(distinct: np.ndarray, codes: np.ndarray, name: 
     if markers and (n_numbers > MOST_LEVELS_UNPOOLED or (has_fractions and n_numbers > 1)):
         row = np.argmax(np.isin(codes, markers))
         raise TypeError(
-            f"{name} mixes numbers with text ({distinct[codes[row]]!r}, first in row {row}). Convert it to numbers with "
-            "None or NaN for missing values or, if it holds codes, name it in categorical_features."
+            f"{name} mixes numbers with text ({distinct[codes[row]]!r}, first in row {row}). Convert it to numbers "
+            "with None or NaN for missing values or, if it holds codes, name it in categorical_features."
         )
 
 

@@ -74,7 +74,7 @@ def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> s
     if len(levels) == 1:
         return f"{name} = {levels[0]}"
     if most_levels is not None and len(levels) > most_levels + 1:
-        levels = [*levels[:most_levels], f"+{len(levels) - most_levels} more"]
+        levels = [*levels[:most_levels], f"+{len(levels) - most_levels}\N{NO-BREAK SPACE}more"]
     return f"{name} in {{{', '.join(levels)}}}"
 
 
@@ -82,7 +82,7 @@ def condition_of(tree: Tree, split: int, is_left: bool) -> Condition:
     threshold, test, _ = tree.nodes[split].tolist()
     feature, takes_missing = test >> 1, bool(test & 1) == is_left
     if feature < tree.layout.n_features:
-        bound = Bound(threshold, int(tree.precisions[split]))
+        bound = Bound(threshold, int(tree.precisions[split]) if math.isfinite(threshold) else 0)
         return (
             Condition(feature, takes_missing, up_to=bound)
             if is_left

@@ -8,10 +8,6 @@ from forestkit.inspection.view import Node
 _DEEPEST_INDENT = 40  # Deeper lines give their depth as a number, so that the text grows with the nodes alone.
 
 
-def _outcome(node: Node) -> str:
-    return f"{node.view.describe_value(node.index)}, {node.view.describe_size(node.index)}"
-
-
 def to_text(root: Node, max_depth: int | None) -> str:
     lines, continues = [], [""] * (_DEEPEST_INDENT + 1)
     for node in root:
@@ -23,7 +19,7 @@ def to_text(root: Node, max_depth: int | None) -> str:
         branch = "".join(continues[1:level]) + ("|-- " if is_left else "`-- ") * (depth > 0)
         deep = f"[depth {depth}] " * (depth >= _DEEPEST_INDENT)
         cut_off = f" ... {node.view.n_leaves[node.index]:,} leaves" * (depth == max_depth and not node.is_leaf)
-        lines.append(f"{branch}{deep}{node.condition}{' ->' if node.is_leaf else ':'} {_outcome(node)}{cut_off}")
+        lines.append(f"{branch}{deep}{node.condition}{' ->' if node.is_leaf else ':'} {node.outcome}{cut_off}")
     return "\n".join(lines)
 
 
@@ -37,7 +33,7 @@ class Rule:
     node: Node = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.condition} -> {_outcome(self.node)}"
+        return f"{self.condition} -> {self.node.outcome}"
 
 
 class Rules(list[Rule]):

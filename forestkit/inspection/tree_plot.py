@@ -36,7 +36,7 @@ class _Drawing:
         view = self.view
         root_label = f"{view.describe_size(0)}\n{outcome_label(view, 0)}" if self.is_open[0] else "all rows"
         labels = {index: branch_label(view, index) if index else root_label for index in self.is_open}
-        heights, starts, stops = self._stack(labels), {}, {}
+        heights, starts, stops = self._stack(labels), {0: 0.0}, {0: 0.0}
         for index, label in labels.items():
             artist, width = self.write(label, va="bottom", linespacing=1.1)
             starts[index] = stops[view.parents[index]] if index else 0.0
@@ -56,7 +56,8 @@ class _Drawing:
 
     def _stack(self, labels: dict[int, str]) -> dict[int, float]:
         """Each node's height. An end has room above it for the tallest label on the way to it."""
-        n_lines, heights = {}, {}
+        n_lines: dict[int, int] = {}
+        heights: dict[int, float] = {}
         for index, label in labels.items():
             is_first_child = index > 0 and self.view.parents[index] == index - 1
             n_lines[index] = max(label.count("\n") + 1, n_lines[index - 1] if is_first_child else 1)
@@ -129,8 +130,9 @@ def plot_tree(view: TreeView, ax: Axes | None, max_leaves: int) -> Axes:
     if figure is not None:
         figure.set_size_inches(width / 72, height / 72)
     else:
-        room = ax.get_window_extent().size * 72 / ax.figure.dpi
-        scale = min(room[0] / width, room[1] / height, 1.5) * 0.95  # Small letters are hinted a little wider.
+        room = ax.get_window_extent()
+        scale = min(room.width / width, room.height / height) * 72 / ax.figure.dpi
+        scale = min(scale, 1.5) * 0.95  # Small letters are hinted a little wider.
         for text in drawing.texts:
             text.set_fontsize(_FONT * scale)
         for line in ax.lines:

@@ -52,7 +52,7 @@ class TreeView:
         return Condition(own.feature, merged.allows_missing, own.above, own.up_to)
 
     def top(self, max_leaves: int | None) -> dict[int, bool]:
-        """The nodes of a cut-off tree, in order, and whether each shows its children. What gains most is opened first."""
+        """The nodes of a cut-off tree, in order, and whether each is open. What gains most is opened first."""
         gains = statistics.sum_over_subtrees(self.tree, np.where(self.is_leaf, 0, self.tree.losses))
         is_open, closed = {0: False}, [] if self.is_leaf[0] else [(0.0, 0)]
         while closed and (max_leaves is None or len(is_open) < 2 * max_leaves - 1):
@@ -152,6 +152,11 @@ class Node:
     def prediction(self) -> Any:
         return self.view.outputs.predictions(self.view.values[[self.index]])[0]
 
+    @property
+    def outcome(self) -> str:
+        """The prediction and the number of rows, as text."""
+        return f"{self.view.describe_value(self.index)}, {self.view.describe_size(self.index)}"
+
     def __iter__(self) -> Iterator["Node"]:
         stop = self.index + 2 * self.view.n_leaves[self.index] - 1
         return (Node(self.view, index) for index in range(self.index, stop))
@@ -160,4 +165,4 @@ class Node:
         return (node for node in self if node.is_leaf)
 
     def __repr__(self) -> str:
-        return f"Node({self.index}, {self.rule}: {self.view.describe_value(self.index)}, {self.view.describe_size(self.index)})"
+        return f"Node({self.index}, {self.rule}: {self.outcome})"

@@ -107,8 +107,8 @@ def _path_losses(
     # A node is a leaf from the step at which it collapses until the step at which its parent does.
     begins = first_step_collapsed(tree, alphas)
     ends = np.append(len(alphas), begins[parents[1:]])
-    is_ever_leaf, n_steps = begins < ends, len(alphas) + 1
-    begins, ends, by_node = begins[is_ever_leaf], ends[is_ever_leaf], by_node[is_ever_leaf]
+    ever_leaves, n_steps = np.flatnonzero(begins < ends), len(alphas) + 1
+    begins, ends, by_node = begins[ever_leaves], ends[ever_leaves], by_node[ever_leaves]
     changes = [np.bincount(begins, sums, n_steps) - np.bincount(ends, sums, n_steps) for sums in by_node.T]
     return np.cumsum(changes, axis=1)[:, :-1]
 

@@ -85,7 +85,9 @@ class Finisher:
 
 
 @kernel
-def _lay_out(draft: Draft, values: Floats, n: int, n_outputs: int, unit: float, origins: Ints, arrays: tuple[Records, ...]) -> None:
+def _lay_out(
+    draft: Draft, values: Floats, n: int, n_outputs: int, unit: float, origins: Ints, arrays: tuple[Records, ...]
+) -> None:
     """Put the nodes in depth-first order. Leaves and splits come in no pattern, so nothing here branches on them."""
     draft, values, origins, (nodes, losses, precisions, weights, sizes) = as_buffers((draft, values, origins, arrays))
     subtree_sizes = origins

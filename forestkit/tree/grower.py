@@ -20,6 +20,8 @@ from forestkit.tree.search.candidate import allocate_scratch
 from forestkit.tree.split import Drawn, Features, Searcher, Tuning
 from forestkit.tree.targets import Targets
 
+_CACHE_BYTES = 1 << 22  # Smaller ranks are at hand anyway, and prefetching them only costs time.
+
 
 class Cancelled(Exception):
     """The fit has failed or been interrupted on another thread."""
@@ -107,6 +109,7 @@ def _allocate_features(plan: Plan, most_leaves: int, n_channels: int) -> Feature
         n_features=n_features,
         n_tried=plan.n_tried,
         shuffles=plan.draws_features,
+        exceeds_cache=plan.ranks.ranks.nbytes > _CACHE_BYTES,
         order=np.arange(n_features, dtype=np.int32),
         drawn=Drawn(np.empty(n_features)) if plan.random_thresholds else None,
         random_state=np.zeros(1, np.uint64),

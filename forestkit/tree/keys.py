@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward, prefetch
 from forestkit.compiled.jit import as_int, dispatch, helper, optional
 from forestkit.compiled.random import random_fraction
 from forestkit.compiled.sorting import first_not_below
@@ -26,6 +26,7 @@ from forestkit.compiled.vectors import (
 from forestkit.data.ranks import DenseRanks, Ranks, SparseRanks
 
 _NO_KEY = np.int32(np.iinfo(np.int32).max)
+_MOST_PREFETCHED = 128  # About as many reads as a core keeps in flight.
 MISSING_KEY = 0
 LEFT_KEY = 1  # After `cut_at_random`, the key of the values that go left. The others have the next one.
 
@@ -54,6 +55,24 @@ def read_keys(ranks: Ranks, lookup: Any, column: Records, ids: Ints, n: int, key
 
 
 dispatch(read_keys, lambda ranks, *_: _read_dense if ranks.instance_class is DenseRanks else _read_sparse)
+
+
+def prefetch_keys(ranks: Ranks, column: Records, ids: Ints, n: int) -> None:
+    """Start to fetch what `read_keys` will read."""
+
+
+dispatch(prefetch_keys, lambda ranks, *_: _prefetch_dense if ranks.instance_class is DenseRanks else _prefetch_sparse)
+
+
+def _prefetch_dense(ranks: DenseRanks, column: Records, ids: Ints, n: int) -> None:
+    for row in range(min(n, _MOST_PREFETCHED)):
+        prefetch(ranks.ranks, column.start + ids[row] * column.width)
+
+
+def _prefetch_sparse(ranks: SparseRanks, column: Records, ids: Ints, n: int) -> None:
+    for entry in (column.start, column.start + column.n_entries - 1):
+        prefetch(ranks.rows, entry)
+        prefetch(ranks.ranks, entry)
 
 
 def _read_dense(ranks: DenseRanks, lookup: None, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> Span:
@@ -128,6 +147,15 @@ def cut_at_random(keys: Ints, present: Span, values: Floats, random_state: Longs
         sides = convert(select(gather(values, keys, start) <= threshold, LEFT_KEY, LEFT_KEY + 1), np.int32)
         store(keys, start, select(load(keys, start) < present.low, MISSING_KEY, sides))
     return Span(present.n_keys, LEFT_KEY, LEFT_KEY + (present.low < present.high)), threshold
+
+
+@helper
+def highest_key_up_to(keys: Ints, n: int, values: Floats, threshold: float) -> int:
+    found = splat(np.int32(0))
+    for start in range(0, n, LANES):
+        counts = lanes_below(start, n) & (gather(values, keys, start) <= threshold)
+        found = select(counts, max(found, load(keys, start)), found)
+    return as_int(highest(found))
 
 
 @helper

@@ -3,7 +3,7 @@
 The order is that of the levels' mean targets, which holds CART's best subset for two classes and for squared error
 (Breiman et al., 1984). For more classes or outputs it follows the first principal component of those means
 (Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node. A forest's tree orders them once,
-on its own sample, where it pools the rare ones and shrinks the means so that small levels do not end up at the extremes.
+on its own sample, where it pools the rare ones and shrinks the means so that small levels avoid the extremes.
 """
 
 from typing import NamedTuple

@@ -59,6 +59,11 @@ class Tree(NamedTuple):
         return np.asarray(self.nodes["test"] == LEAF)
 
     @property
+    def leaves(self) -> np.ndarray:
+        """Their indices, which index an array several times faster than the mask does."""
+        return np.flatnonzero(self.is_leaf)
+
+    @property
     def features(self) -> np.ndarray:
         """The column that each node tests, and -1 for leaves."""
         features = (self.nodes["test"] >> 1).astype(np.intp)
@@ -68,7 +73,7 @@ class Tree(NamedTuple):
 
     def leaf_values(self) -> sparse.csr_array:
         """Leaves, from left to right, by values."""
-        stored = self.nodes["threshold"][self.is_leaf]
+        stored = self.nodes["threshold"][self.leaves]
         if self.layout.n_values == 1:
             return sparse.csr_array(stored[:, None])
         firsts, lasts = stored.astype(np.intp), np.flatnonzero(self.entries["is_last"])
@@ -77,13 +82,16 @@ class Tree(NamedTuple):
         entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.layout.n_values))
 
+    def dense_leaf_values(self) -> np.ndarray:
+        return self.nodes["threshold"][self.leaves, None] if self.layout.n_values == 1 else self.leaf_values().toarray()
+
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
         nodes = self.nodes.copy()
         if self.layout.n_values == 1:
-            nodes["threshold"][self.is_leaf] = values.toarray()[:, 0]
+            nodes["threshold"][self.leaves] = values.toarray()[:, 0]
             return self._replace(nodes=nodes)
         entries = np.zeros(values.nnz + 1, ENTRY)  # The extra one serves the leaves whose values are all zero.
         entries["value"][:-1], entries["column"][:-1] = values.data, values.indices
         entries["is_last"][values.indptr[1:] - 1] = entries["is_last"][-1] = 1
-        nodes["threshold"][self.is_leaf] = np.where(np.diff(values.indptr), values.indptr[:-1], values.nnz)
+        nodes["threshold"][self.leaves] = np.where(np.diff(values.indptr), values.indptr[:-1], values.nnz)
         return self._replace(nodes=nodes, entries=entries)

@@ -33,10 +33,10 @@ def _loss_to_impurity(tree: Tree) -> float:
 
 
 def collapse_alphas(tree: Tree) -> np.ndarray:
-    """For each node, the alpha from which it is a leaf or is gone. Leaves have -inf."""
+    """For each node, the alpha from which it is a leaf or is gone. It means nothing for a leaf."""
     alphas = np.empty(len(tree.nodes))
     _find_alphas(read_only(tree.nodes), read_only(tree.losses), len(alphas), np.empty(len(alphas), _BLOCK), alphas)
-    return np.where(tree.is_leaf, -np.inf, alphas * _loss_to_impurity(tree))
+    return alphas * _loss_to_impurity(tree)
 
 
 @kernel
@@ -96,7 +96,11 @@ def pruning_path(tree: Tree) -> PruningPath:
 
 def first_step_collapsed(tree: Tree, alphas: np.ndarray) -> np.ndarray:
     """For each node, the first of these ascending alphas at which it is a leaf or is gone. Alpha 0 prunes nothing."""
-    return np.searchsorted(np.where(alphas > 0, alphas * _SAME_ALPHA, -np.inf), collapse_alphas(tree))
+    steps, splits = np.zeros(len(tree.nodes), np.intp), np.flatnonzero(~tree.is_leaf)
+    own = collapse_alphas(tree)[splits]
+    order = own.argsort()  # Searching in order is several times faster.
+    steps[splits[order]] = np.searchsorted(np.where(alphas > 0, alphas * _SAME_ALPHA, -np.inf), own[order])
+    return steps
 
 
 def prune_at(tree: Tree, alpha: float) -> Tree:

@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, onward
+from forestkit.compiled.buffers import Floats, Ints, Longs, onward, prefetch
 from forestkit.compiled.jit import as_int, helper, optional
 from forestkit.compiled.random import random_below
-from forestkit.compiled.sorting import POSITION_MASK, first_not_below
-from forestkit.compiled.vectors import reinterpret, select
+from forestkit.compiled.sorting import POSITION_MASK
 from forestkit.data.ranks import Ranks
-from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep
+from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep, sums_in_lanes
 from forestkit.tree.keys import (
     LEFT_KEY,
     MISSING_KEY,
@@ -18,8 +17,10 @@ from forestkit.tree.keys import (
     SparseLookup,
     around_cut,
     cut_at_random,
+    highest_key_up_to,
     locate_rows,
     move_missing,
+    prefetch_keys,
     read_keys,
     span_of,
 )
@@ -32,12 +33,15 @@ from forestkit.tree.search.leaders import Leaders, no_leaders, winner
 from forestkit.tree.search.sweep import search_sweep
 from forestkit.tree.search.zeros import search_around_zeros
 
+_DRAWS_AHEAD = 8
+
 
 class Tuning(NamedTuple):
     """Which search a node gets. These trade speed only: every search finds the same split."""
 
     always_lanes: int = 32  # Rows up to which lanes are fastest,
     most_lanes: int = 96  # and up to which they are if the keys lie far apart.
+    lane_keys: int = 8  # Keys up to which they are for any number of rows.
     exact_bins_per_row: float = 1.5  # An empty bin costs less than bounding and sorting, up to this many.
     coarse_bins_per_row: float = 0.6
     most_coarse_bins: int = 1024
@@ -60,6 +64,7 @@ class Features(NamedTuple):
     n_features: int
     n_tried: int
     shuffles: bool
+    exceeds_cache: bool
     order: Ints  # The node's features so far come first.
     drawn: Drawn | None
     random_state: Longs
@@ -100,9 +105,17 @@ def best_cut(searcher: Searcher, index: int, node: Summary, ids: Ints, limits: L
     # their draws must be the same whether a row is weighted or repeated.
     n_wanted = 1 if node.n == 2 and features.constraints is None and features.drawn is None else features.n_tried
     most_stored = 0 if prefers_sweep(criterion, node, False) else int(tuning.stored_share * node.n)
-    leaders, draw, found = no_leaders(), 0, False
+    leaders, draw, n_drawn, found = no_leaders(), 0, 0, False
     while draw < n_wanted or (not found and draw < features.n_features):
-        feature = _draw_feature(features, draw)
+        # Drawing ahead lets the next features' keys arrive from memory while this one is searched.
+        while n_drawn <= draw or n_drawn < min(n_wanted, draw + _DRAWS_AHEAD):
+            _draw_feature(features, n_drawn)
+            n_drawn += 1
+        if features.exceeds_cache:
+            prefetch_keys(
+                features.ranks, features.ranks.columns[features.order[min(draw + 2, n_drawn - 1)]], ids, node.n
+            )
+        feature = as_int(features.order[draw])
         span, has_missing = _keys_of(searcher, node, feature, ids, most_stored)
         if span.low < span.high or has_missing:
             found = True
@@ -121,12 +134,12 @@ def best_cut(searcher: Searcher, index: int, node: Summary, ids: Ints, limits: L
 
 
 @helper
-def _draw_feature(features: Features, draw: int) -> int:
+def _draw_feature(features: Features, draw: int) -> None:
     order = features.order
     if features.shuffles:
         other = draw + random_below(features.random_state, features.n_features - draw)
         order[draw], order[other] = order[other], order[draw]
-    return as_int(order[draw])
+    prefetch(features.ranks.columns, order[draw])
 
 
 @helper
@@ -166,12 +179,9 @@ def _search(searcher: Searcher, leaders: Leaders, candidate: Candidate, n_keys: 
     criterion, tuning, n = searcher.criterion, searcher.tuning, candidate.node.n
     if n_keys < n:
         return _search_sparse(searcher.features.lookup, leaders, criterion, candidate, n_keys)
-    is_small = n <= tuning.always_lanes or (
-        n <= tuning.most_lanes and n * n < 24 * (candidate.high - candidate.low + 20)
-    )
-    if prefers_sweep(criterion, candidate.node, is_small):
+    if prefers_sweep(criterion, candidate.node, n <= tuning.always_lanes):
         return search_sweep(criterion, leaders, candidate)
-    if is_small:
+    if sums_in_lanes(criterion) and _lanes_are_cheaper(tuning, n, candidate.high - candidate.low):
         return search_lanes(criterion, leaders, candidate)
     most_coarse = min(int(tuning.coarse_bins_per_row * n), tuning.most_coarse_bins)
     return search_histogram(
@@ -180,15 +190,22 @@ def _search(searcher: Searcher, leaders: Leaders, candidate: Candidate, n_keys: 
 
 
 @helper
+def _lanes_are_cheaper(tuning: Tuning, n: int, n_keys: int) -> bool:
+    """Lanes cost a step for each row and vector of cuts, and a histogram a few for each row and for each key."""
+    if n <= tuning.always_lanes or n_keys <= tuning.lane_keys:
+        return True
+    return n <= tuning.most_lanes and n * min(n, n_keys) < 24 * (n_keys + 20)
+
+
+@helper
 def settle(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> Split:
     """Read the chosen feature's keys again, and find the threshold."""
     features, keys = searcher.features, searcher.scratch.keys
     feature = as_int(features.order[choice.draw])
     present, has_missing = _keys_of(searcher, node, feature, ids, 0)
+    cut = _drawn_cut(features.drawn, choice.cut, choice.draw, keys, present, _values_of(features, feature))
     if has_missing:
         move_missing(keys, present, MISSING_KEY, choice.missing_left)
-    values = _values_of(features, feature)
-    cut = _drawn_cut(features.drawn, choice.cut, choice.draw, present, values)
     n_left, lower, upper = around_cut(keys, node.n, cut)
 
     if upper > present.high:
@@ -204,12 +221,11 @@ def settle(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> Spli
 
 
 @optional()
-def _drawn_cut(drawn: Drawn, cut: int, draw: int, present: Span, values: Floats) -> int:
+def _drawn_cut(drawn: Drawn, cut: int, draw: int, keys: Ints, present: Span, values: Floats) -> int:
     """The cut among the feature's own keys, which `cut_at_random` had replaced."""
     if cut != LEFT_KEY:
         return present.low - 1 if cut < LEFT_KEY else present.high
-    above = first_not_below(values, present.low, present.high, drawn.thresholds[draw])
-    return above - (values[above] > drawn.thresholds[draw])
+    return highest_key_up_to(keys, present.n_keys, values, drawn.thresholds[draw])
 
 
 @optional()

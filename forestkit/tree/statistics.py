@@ -26,7 +26,7 @@ def _add_children(nodes: Records, n_nodes: int, sums: Floats, width: int) -> Non
 
 def sum_over_leaves(tree: Tree, by_leaf: np.ndarray) -> np.ndarray:
     own = np.zeros((len(tree.nodes), *by_leaf.shape[1:]))
-    own[tree.is_leaf] = by_leaf
+    own[tree.leaves] = by_leaf
     return sum_over_subtrees(tree, own)
 
 
@@ -47,9 +47,9 @@ def node_values(tree: Tree) -> np.ndarray:
     """Nodes by values."""
     if tree.node_values is not None:
         return tree.node_values
-    by_leaf = tree.leaf_values().toarray()
+    by_leaf = tree.dense_leaf_values()
     values = sum_over_leaves(tree, by_leaf * tree.leaf_weights[:, None]) / node_weights(tree)[:, None]
-    values[tree.is_leaf] = by_leaf
+    values[tree.leaves] = by_leaf
     return values
 
 

@@ -32,7 +32,9 @@ def test_a_row_goes_where_the_stored_threshold_says(classifier):
     assert trees_of(model)[0].decision_path([[0.1]]).toarray().tolist() == [[1, 1, 0]]
 
 
-@pytest.mark.parametrize("change", [lambda y: y + 1e9, lambda y: y * 1e-12, lambda y: y * 1e30, lambda y: y * 1e-250, lambda y: y * 1e250])
+@pytest.mark.parametrize(
+    "change", [lambda y: y + 1e9, lambda y: y * 1e-12, lambda y: y * 1e30, lambda y: y * 1e-250, lambda y: y * 1e250]
+)
 def test_the_offset_and_scale_of_y_change_no_split(regressor, change):
     X, y = smooth_problem(0)
     y = np.round(y * 16)
@@ -63,7 +65,9 @@ def test_rows_of_zero_weight_are_absent():
     w = np.random.default_rng(0).integers(0, 3, len(y))
     labels = np.where(w > 0, y > 0, 2)
     weighted, without = (
-        RandomForestClassifier(40, oob_score=True, min_samples_leaf=0.02, random_state=0).fit(X[rows], labels[rows], w[rows])
+        RandomForestClassifier(40, oob_score=True, min_samples_leaf=0.02, random_state=0).fit(
+            X[rows], labels[rows], w[rows]
+        )
         for rows in (slice(None), w > 0)
     )
     assert_same_splits(weighted, without)
@@ -73,7 +77,9 @@ def test_rows_of_zero_weight_are_absent():
     assert (w[weighted.estimators_samples_[0]] > 0).all()
 
 
-@pytest.mark.parametrize(("criterion", "n_values"), [("gini", 2), ("gini", 4), ("entropy", 3), ("squared_error", 9), ("absolute_error", 9)])
+@pytest.mark.parametrize(
+    ("criterion", "n_values"), [("gini", 2), ("gini", 4), ("entropy", 3), ("squared_error", 9), ("absolute_error", 9)]
+)
 def test_a_default_tree_depends_only_on_the_weighted_set_of_rows(criterion, n_values):
     rng = np.random.default_rng(0)
     X, y, w = awkward_features(rng, 600, 0.1).round(1), rng.integers(0, n_values, 600), rng.integers(1, 4, 600)
@@ -90,7 +96,13 @@ def test_a_split_without_gain_is_allowed(classifier):
 
 @pytest.mark.parametrize(
     ("X", "y", "parameters"),
-    [([[1.0]], [1], {}), (X4, [1] * 4, {}), (X4 * 0, Y4, {}), (X4 * np.nan, Y4, {}), (X4, Y4, {"min_samples_split": 10**30})],
+    [
+        ([[1.0]], [1], {}),
+        (X4, [1] * 4, {}),
+        (X4 * 0, Y4, {}),
+        (X4 * np.nan, Y4, {}),
+        (X4, Y4, {"min_samples_split": 10**30}),
+    ],
 )
 def test_nothing_to_split_gives_one_leaf(classifier, X, y, parameters):
     model = classifier(**parameters).fit(X, y)

@@ -95,7 +95,13 @@ def test_levels_are_matched_by_value(regressor):
         pl.DataFrame({"c": levels}, {"c": pl.Enum(["b", "01", "1"])}),
         pl.DataFrame({"c": levels}, {"c": pl.Categorical}),
         pa.table({"c": with_null_level}),
-        pa.table({"c": pa.chunked_array([with_null_level[:2], pa.array(levels[2:]).dictionary_encode().cast(with_null_level.type)])}),
+        pa.table(
+            {
+                "c": pa.chunked_array(
+                    [with_null_level[:2], pa.array(levels[2:]).dictionary_encode().cast(with_null_level.type)]
+                )
+            }
+        ),
         pa.table({"c": pa.array(levels, pa.string_view())}),
     ):
         assert_array_equal(model.predict(held), y)
@@ -163,7 +169,9 @@ def test_an_ambiguous_column_is_refused(regressor, values, message):
 def test_an_empty_column_is_missing_whatever_its_type(regressor):
     model = regressor().fit(pd.DataFrame({"text": ["a", None, "a"], "number": [1, 1, np.nan]}), [0, 1, 2])
     assert model.predict(pd.DataFrame({"text": [np.nan], "number": [1]})) == [1]
-    assert model.predict(pl.DataFrame({"text": ["a"], "number": [None]}, {"text": pl.String, "number": pl.String})) == [2]
+    assert model.predict(pl.DataFrame({"text": ["a"], "number": [None]}, {"text": pl.String, "number": pl.String})) == [
+        2
+    ]
 
 
 def test_an_unseen_level_is_missing_with_one_warning(regressor):
@@ -188,7 +196,12 @@ def test_levels_of_absent_rows_are_unseen(regressor):
 def test_times_are_matched_in_any_unit_and_zone(regressor):
     moments = pd.Series(pd.date_range("2021-03-28", periods=4, freq="h", tz="Europe/London"))
     model = regressor().fit(moments.to_frame("t"), [0, 1, 2, 3])
-    for held in (moments.dt.tz_convert("Asia/Tokyo"), moments.dt.as_unit("s"), moments.dt.as_unit("ns"), moments.astype(object)):
+    for held in (
+        moments.dt.tz_convert("Asia/Tokyo"),
+        moments.dt.as_unit("s"),
+        moments.dt.as_unit("ns"),
+        moments.astype(object),
+    ):
         assert_array_equal(model.predict(held.to_frame("t")), [0, 1, 2, 3])
     days = np.array(["0001-01-01", "2021-01-01", "2021-01-02", "9999-12-31"], "M8[D]")[:, None]
     assert_array_equal(regressor().fit(days, [0, 1, 2, 3]).predict(days.tolist()), [0, 1, 2, 3])
@@ -218,7 +231,10 @@ def test_labels_come_back_as_given(classifier, y):
     assert model.classes_.tolist() == sorted(set(given))
 
 
-@pytest.mark.parametrize("y", [pd.Series(["a", None, "b", "b"]), pl.Series([1, None, 2, 2]), pa.array(["a", None, "b", "b"]).dictionary_encode()])
+@pytest.mark.parametrize(
+    "y",
+    [pd.Series(["a", None, "b", "b"]), pl.Series([1, None, 2, 2]), pa.array(["a", None, "b", "b"]).dictionary_encode()],
+)
 def test_a_null_label_is_refused(classifier, y):
     with pytest.raises(ValueError, match="row 1"):
         classifier().fit(X4, y)
@@ -227,14 +243,22 @@ def test_a_null_label_is_refused(classifier, y):
 def with_duplicates_and_zeros(X):
     rows, columns = np.indices(X.shape).reshape(2, -1)
     order = np.argsort(np.tile(rows, 2), kind="stable")
-    parts = np.tile(X.ravel() / 2, 2)[order].astype(np.float32), np.tile(columns, 2)[order], np.arange(len(X) + 1) * 2 * X.shape[1]
+    parts = (
+        np.tile(X.ravel() / 2, 2)[order].astype(np.float32),
+        np.tile(columns, 2)[order],
+        np.arange(len(X) + 1) * 2 * X.shape[1],
+    )
     return sparse.csr_array(parts, X.shape)
 
 
-@pytest.mark.parametrize("hold", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_array, with_duplicates_and_zeros])
+@pytest.mark.parametrize(
+    "hold", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, sparse.lil_array, with_duplicates_and_zeros]
+)
 def test_a_sparse_matrix_gives_the_dense_model(hold):
     rng = np.random.default_rng(0)
-    X = (awkward_features(rng, 400, 0.05) * (rng.random((400, 6)) < [0.02, 0.1, 0.3, 1, 0.9, 0.1]) + 0.0).astype(np.float32)
+    X = (awkward_features(rng, 400, 0.05) * (rng.random((400, 6)) < [0.02, 0.1, 0.3, 1, 0.9, 0.1]) + 0.0).astype(
+        np.float32
+    )
     y, held = rng.normal(size=400), hold(X)
     n_stored = held.nnz
     dense, stored = (RandomForestRegressor(4, max_features=3, random_state=0).fit(matrix, y) for matrix in (X, held))

@@ -9,12 +9,17 @@ import forestkit
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 
 
-@pytest.mark.parametrize("name", ["RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor"])
+@pytest.mark.parametrize(
+    "name", ["RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor"]
+)
 def test_scores_agree_with_scikit_learns(name):
     X, y = smooth_problem(0, 3000)
     y = np.digitize(y, [-1, 0, 1]) if "Classifier" in name else y
     ours, other = (
-        [getattr(library, name)(30, random_state=seed).fit(X[:600], y[:600]).score(X[600:], y[600:]) for seed in range(5)]
+        [
+            getattr(library, name)(30, random_state=seed).fit(X[:600], y[:600]).score(X[600:], y[600:])
+            for seed in range(25)
+        ]
         for library in (forestkit, theirs)
     )
     assert np.mean(ours) == pytest.approx(np.mean(other), abs=0.01)
@@ -47,10 +52,14 @@ def test_hard_voting_is_by_output():
     labels = np.column_stack([np.digitize(y, [-1, 0, 1]), X[:, 2] + y > 0])
     forest = RandomForestClassifier(5, min_samples_leaf=4, voting="hard", random_state=0).fit(X, labels)
     for output, shares in enumerate(forest.predict_proba(X)):
-        assert_allclose(shares, np.mean([tree.predict(X)[:, [output]] == forest.classes_[output] for tree in forest], axis=0))
+        assert_allclose(
+            shares, np.mean([tree.predict(X)[:, [output]] == forest.classes_[output] for tree in forest], axis=0)
+        )
 
 
-@pytest.mark.parametrize(("bootstrap", "max_samples", "n_drawn"), [(True, None, 50), (True, 0.5, 25), (True, 80, 80), (False, 0.3, 15)])
+@pytest.mark.parametrize(
+    ("bootstrap", "max_samples", "n_drawn"), [(True, None, 50), (True, 0.5, 25), (True, 80, 80), (False, 0.3, 15)]
+)
 def test_samples_have_the_size_asked_for_and_cover_the_rows_evenly(bootstrap, max_samples, n_drawn):
     forest = RandomForestRegressor(400, max_depth=1, bootstrap=bootstrap, max_samples=max_samples, random_state=0)
     samples = np.array(forest.fit(*smooth_problem(0, 50)).estimators_samples_)
@@ -63,7 +72,9 @@ def test_a_weighted_sample_gives_each_row_its_weight_on_average():
     w = np.repeat([0.1, 0.6, 2.3], 100)
     X = np.repeat([0, 1, 2], 100)[:, None]
     forest = RandomForestRegressor(300, random_state=0).fit(X, X[:, 0], w * 7)
-    assert_allclose(np.mean([[leaf.weight for leaf in tree.root.leaves()] for tree in forest], axis=0), [70, 420, 1610], rtol=0.03)
+    assert_allclose(
+        np.mean([[leaf.weight for leaf in tree.root.leaves()] for tree in forest], axis=0), [70, 420, 1610], rtol=0.03
+    )
     assert_allclose(np.bincount(np.concatenate(forest.estimators_samples_) // 100) / 30_000, [0.25, 0.6, 1], rtol=0.03)
 
 
@@ -78,14 +89,18 @@ def test_out_of_bag_predictions_use_the_trees_that_did_not_draw_the_row(sampling
     X, y = smooth_problem(0, n_rows)
     w = np.random.default_rng(0).uniform(1, 3, n_rows)
     regressor = RandomForestRegressor(40, oob_score=True, random_state=0, **sampling).fit(X, y, w)
-    classifier = RandomForestClassifier(40, oob_score=True, random_state=0, **sampling).fit(X, np.digitize(y, [-0.5, 0.5]), w)
+    classifier = RandomForestClassifier(40, oob_score=True, random_state=0, **sampling).fit(
+        X, np.digitize(y, [-0.5, 0.5]), w
+    )
     is_out = np.array([~np.isin(np.arange(n_rows), rows) for rows in regressor.estimators_samples_])
     expected = np.average([tree.predict(X) for tree in regressor], weights=is_out, axis=0)
     assert_allclose(regressor.oob_prediction_, expected)
     assert regressor.oob_score_ == pytest.approx(r2_score(y, expected, sample_weight=w))
     shares = np.average([tree.predict_proba(X) for tree in classifier], weights=is_out[:, :, None] * np.ones(3), axis=0)
     assert_allclose(classifier.oob_decision_function_, shares)
-    assert classifier.oob_score_ == pytest.approx(np.average(shares.argmax(axis=1) == np.digitize(y, [-0.5, 0.5]), weights=w))
+    assert classifier.oob_score_ == pytest.approx(
+        np.average(shares.argmax(axis=1) == np.digitize(y, [-0.5, 0.5]), weights=w)
+    )
 
 
 def test_a_scorer_gets_probabilities_and_a_function_gets_labels():
@@ -101,7 +116,10 @@ def test_a_scorer_gets_probabilities_and_a_function_gets_labels():
 def test_out_of_bag_results_for_several_outputs_have_scikit_learns_shapes():
     X, y = smooth_problem(0)
     labels = np.column_stack([y > 0, X[:, 2] > 0, X[:, 3] > 0])
-    ours, other = (library.RandomForestClassifier(40, oob_score=True, random_state=0).fit(X, labels) for library in (forestkit, theirs))
+    ours, other = (
+        library.RandomForestClassifier(40, oob_score=True, random_state=0).fit(X, labels)
+        for library in (forestkit, theirs)
+    )
     assert ours.oob_decision_function_.shape == other.oob_decision_function_.shape
     assert ours.oob_score_ == pytest.approx(other.oob_score_, abs=0.06)
 
@@ -131,7 +149,9 @@ def test_class_weights_go_by_label(classifier):
 
 def test_balanced_subsample_balances_each_tree():
     X, y = smooth_problem(0)
-    forest = RandomForestClassifier(5, class_weight="balanced_subsample", random_state=0).fit(X, np.digitize(y, [1, 1.5]))
+    forest = RandomForestClassifier(5, class_weight="balanced_subsample", random_state=0).fit(
+        X, np.digitize(y, [1, 1.5])
+    )
     assert_allclose([tree.root.value for tree in forest], 1 / 3)
 
 

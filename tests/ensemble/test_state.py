@@ -42,7 +42,9 @@ def test_trees_grow_on_as_many_threads_as_joblib_is_told(monkeypatch):
         assert len(forest(3).fit(X4, Y4)) == 3
 
 
-@pytest.mark.parametrize("random_state", [lambda: 0, lambda: np.random.RandomState(0), lambda: np.random.default_rng(0)])
+@pytest.mark.parametrize(
+    "random_state", [lambda: 0, lambda: np.random.RandomState(0), lambda: np.random.default_rng(0)]
+)
 def test_warm_start_gives_the_same_bits(random_state):
     whole = forest(40, oob_score=True, random_state=random_state()).fit(X, Y)
     parts = forest(5, warm_start=True, random_state=random_state()).fit(X, Y)
@@ -80,7 +82,9 @@ def test_a_failed_fit_leaves_the_earlier_model_or_none(classifier):
     assert model.n_features_in_ == 1
 
 
-@pytest.mark.parametrize("model", [DecisionTreeRegressor(), RandomForestRegressor(4, bootstrap=False, n_jobs=2)], ids=repr)
+@pytest.mark.parametrize(
+    "model", [DecisionTreeRegressor(), RandomForestRegressor(4, bootstrap=False, n_jobs=2)], ids=repr
+)
 def test_an_interrupt_stops_every_worker_in_the_middle_of_a_tree(monkeypatch, model):
     model.fit(X4, Y4)
     grow, results = grower.grow, []

@@ -23,14 +23,18 @@ def test_a_single_tree_finds_the_best_subset_at_every_node(criterion, seed):
         if node.is_leaf:
             assert best is None or len(set(y[rows])) == 1
         else:
-            assert_allclose(reference.gain(criterion, y[rows], w[rows], reaches[rows, node.left.index]), best[0], atol=1e-10)
+            assert_allclose(
+                reference.gain(criterion, y[rows], w[rows], reaches[rows, node.left.index]), best[0], atol=1e-10
+            )
 
 
 @pytest.mark.parametrize("n_outputs", [1, 2])
 def test_many_classes_or_outputs_are_ordered_along_their_main_contrast(n_outputs):
     levels = np.tile(np.arange(8), 30)
     odd, noise = levels % 2, np.random.default_rng(0).integers(0, 2, 240)
-    tree, y = (DecisionTreeClassifier, 2 * odd + noise) if n_outputs == 1 else (DecisionTreeRegressor, np.c_[noise, 5 * odd])
+    tree, y = (
+        (DecisionTreeClassifier, 2 * odd + noise) if n_outputs == 1 else (DecisionTreeRegressor, np.c_[noise, 5 * odd])
+    )
     leaves = tree(max_depth=1, categorical_features=[0]).fit(levels[:, None], y).apply(levels[:, None])
     assert len(set(zip(leaves, odd, strict=True))) == 2
 

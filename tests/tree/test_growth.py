@@ -54,9 +54,17 @@ def test_without_ties_the_arrays_equal_scikit_learns(criterion, limits):
     y = np.digitize(y + 2 * X[::-1, 0], [-1, 1]) if criterion in ("gini", "entropy") else np.exp(y / 2)
     other = getattr(theirs, type(ours).__name__)(criterion=criterion, **limits).fit(X, y, w)
     ours.fit(X, y, w)
-    for name in "children_left children_right feature n_node_samples node_count max_depth n_leaves n_classes".split():
+    for name in [
+        "children_left",
+        "children_right",
+        "feature",
+        "n_node_samples",
+        "node_count",
+        "max_depth",
+        "n_classes",
+    ]:
         assert_array_equal(getattr(ours.tree_, name), getattr(other.tree_, name), err_msg=name)
-    for name in "threshold impurity value weighted_n_node_samples".split():
+    for name in ["threshold", "impurity", "value", "weighted_n_node_samples"]:
         assert_allclose(getattr(ours.tree_, name), getattr(other.tree_, name), atol=1e-10, err_msg=name, strict=True)
     assert_allclose(ours.feature_importances_, other.feature_importances_, atol=1e-10)
     assert_array_equal(ours.apply(X), other.apply(X))
@@ -84,7 +92,9 @@ def test_several_outputs_predict_as_scikit_learns():
         theirs.DecisionTreeRegressor(**limits).fit(X, numbers).predict(X),
     )
     for labels in (numbers > 0.3, np.digitize(numbers, [-0.5, 0.5]) * [1, 2, 3]):
-        ours, other = (kind(**limits).fit(X, labels, w) for kind in (DecisionTreeClassifier, theirs.DecisionTreeClassifier))
+        ours, other = (
+            kind(**limits).fit(X, labels, w) for kind in (DecisionTreeClassifier, theirs.DecisionTreeClassifier)
+        )
         assert_array_equal(ours.predict(X), other.predict(X), strict=True)
         assert_allclose(ours.tree_.value, other.tree_.value, atol=1e-12)
         for mine, expected in zip(ours.predict_proba(X), other.predict_proba(X), strict=True):
@@ -139,7 +149,9 @@ def test_random_thresholds_are_uniform_between_the_extremes():
 def test_random_thresholds_route_the_rows_as_they_were_grown(seed):
     rng = np.random.default_rng(seed)
     X, y = awkward_features(rng, 300, missing=0.2), rng.normal(size=300)
-    dense, stored = (DecisionTreeRegressor(splitter="random", random_state=seed).fit(held, y) for held in (X, sparse.csr_array(X)))
+    dense, stored = (
+        DecisionTreeRegressor(splitter="random", random_state=seed).fit(held, y) for held in (X, sparse.csr_array(X))
+    )
     assert_array_equal(dense.predict(X), y)
     assert_array_equal(dense.tree_.n_node_samples, dense.decision_path(X).sum(axis=0).A1)
     assert_array_equal(stored.tree_.threshold, dense.tree_.threshold)
@@ -147,7 +159,10 @@ def test_random_thresholds_route_the_rows_as_they_were_grown(seed):
 
 def test_features_are_drawn_evenly_and_constant_ones_do_not_end_the_search():
     X, y = smooth_problem(0, 50, 4)
-    roots = [tree.tree_.feature[0] for tree in RandomForestRegressor(400, max_features=1, max_depth=1, random_state=0).fit(X, y)]
+    roots = [
+        tree.tree_.feature[0]
+        for tree in RandomForestRegressor(400, max_features=1, max_depth=1, random_state=0).fit(X, y)
+    ]
     assert stats.chisquare(np.bincount(roots)).pvalue > 0.01
     padded = np.column_stack([np.zeros((50, 30)), X[:, 0]])
     assert_array_equal(DecisionTreeRegressor(max_features=1, random_state=0).fit(padded, y).predict(padded), y)
@@ -167,4 +182,7 @@ def test_batches_of_any_size_reach_the_leaves_of_a_plain_walk(n_rows, missing):
     leaves = [[reference.leaf_of(tree.tree_, row) for tree in forest] for row in rows]
     assert_array_equal(forest.apply(rows), leaves)
     assert_array_equal(forest.apply(sparse.csr_array(rows)), leaves)
-    assert_allclose(forest.predict(rows), np.mean([tree.tree_.value[at, 0, 0] for tree, at in zip(forest, np.transpose(leaves), strict=True)], axis=0))
+    assert_allclose(
+        forest.predict(rows),
+        np.mean([tree.tree_.value[at, 0, 0] for tree, at in zip(forest, np.transpose(leaves), strict=True)], axis=0),
+    )

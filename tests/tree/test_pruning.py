@@ -29,7 +29,9 @@ def test_pruning_gives_the_smallest_subtree_of_least_cost(criterion, seed):
 
 def test_without_ties_the_path_equals_scikit_learns():
     X, y = smooth_problem(0, 500)
-    ours, other = (kind().cost_complexity_pruning_path(X, y) for kind in (DecisionTreeRegressor, theirs.DecisionTreeRegressor))
+    ours, other = (
+        kind().cost_complexity_pruning_path(X, y) for kind in (DecisionTreeRegressor, theirs.DecisionTreeRegressor)
+    )
     assert_allclose(ours.ccp_alphas, other.ccp_alphas, atol=1e-12)
     assert_allclose(ours.impurities, other.impurities, atol=1e-12)
 
@@ -54,7 +56,9 @@ def test_prune_equals_a_refit_and_leaves_the_tree_alone(criterion):
     assert (tree.get_n_leaves(), tree.ccp_alpha) == (path.n_leaves[0], 0)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"alpha": 1, "n_leaves": 2}, {"alpha": -1}, {"n_leaves": 0}, {"n_leaves": 2.5}])
+@pytest.mark.parametrize(
+    "arguments", [{}, {"alpha": 1, "n_leaves": 2}, {"alpha": -1}, {"n_leaves": 0}, {"n_leaves": 2.5}]
+)
 def test_prune_needs_one_valid_argument(arguments):
     with pytest.raises(ValueError, match=r"alpha|n_leaves"):
         DecisionTreeRegressor().fit(X4, [0, 1, 2, 3]).prune(**arguments)
@@ -70,18 +74,27 @@ def row_losses(tree, X, y):
 @pytest.mark.parametrize("target", ["number", "two numbers", "two classes", "four classes"])
 def test_the_table_equals_refitting_each_fold_at_each_alpha(target):
     X, y = smooth_problem(2, 90)
-    y = {"number": 1000 * y, "two numbers": X[:, :2] + y[:, None], "two classes": y > 0}.get(target, np.digitize(y, [-1, 0, 1]))
-    make, w = DecisionTreeRegressor if "number" in target else DecisionTreeClassifier, np.random.default_rng(0).uniform(1, 3, 90)
+    y = {"number": 1000 * y, "two numbers": X[:, :2] + y[:, None], "two classes": y > 0}.get(
+        target, np.digitize(y, [-1, 0, 1])
+    )
+    make, w = (
+        DecisionTreeRegressor if "number" in target else DecisionTreeClassifier,
+        np.random.default_rng(0).uniform(1, 3, 90),
+    )
     folds = list(KFold(3, shuffle=True, random_state=0).split(X))
     tree = make(ccp_alpha="cv_1se", cv=folds, min_samples_leaf=2).fit(X, y, w)
     table = tree.pruning_table_
     for row, middle in enumerate([*np.sqrt(table.alpha[:-1] * table.alpha[1:]), 1e30]):
         losses = np.empty(90)
         for train, test in folds:
-            losses[test] = row_losses(make(ccp_alpha=middle, min_samples_leaf=2).fit(X[train], y[train], w[train]), X[test], y[test])
+            losses[test] = row_losses(
+                make(ccp_alpha=middle, min_samples_leaf=2).fit(X[train], y[train], w[train]), X[test], y[test]
+            )
         mean = np.average(losses, weights=w)
         assert_allclose(table.cv_loss[row], mean)
-        assert_allclose(table.standard_error[row] ** 2, np.average((losses - mean) ** 2, weights=w) / (w.sum() ** 2 / (w @ w) - 1))
+        assert_allclose(
+            table.standard_error[row] ** 2, np.average((losses - mean) ** 2, weights=w) / (w.sum() ** 2 / (w @ w) - 1)
+        )
         whole = make(ccp_alpha=table.alpha[row], min_samples_leaf=2).fit(X, y, w)
         assert table.n_leaves[row] == whole.get_n_leaves()
         assert_allclose(table.train_loss[row], np.average(row_losses(whole, X, y), weights=w))

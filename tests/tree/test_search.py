@@ -13,7 +13,7 @@ from forestkit.tree import estimators, planning
 from forestkit.tree.criteria import shares
 from forestkit.tree.split import Tuning
 
-NO_LANES = Tuning(always_lanes=0, most_lanes=0)
+NO_LANES = Tuning(always_lanes=0, most_lanes=0, lane_keys=0)
 SEARCHES = {
     "default": Tuning(),
     "lanes": Tuning(always_lanes=10**9),
@@ -73,8 +73,14 @@ def assert_is_cart(tree, X, y, w):
     limits = tree.min_samples_leaf, tree.min_weight_fraction_leaf * w.sum() * (1 - 1e-12)
     for node, rows in enumerate(reaches.T):
         assert arrays.n_node_samples[node] == rows.sum()
-        assert_allclose(arrays.impurity[node], reference.loss(tree.criterion, y[rows], w[rows]) / w[rows].sum(), atol=1e-10)
-        best = None if (y[rows] == y[rows][0]).all() else reference.best_split(tree.criterion, X[rows], y[rows], w[rows], *limits)
+        assert_allclose(
+            arrays.impurity[node], reference.loss(tree.criterion, y[rows], w[rows]) / w[rows].sum(), atol=1e-10
+        )
+        best = (
+            None
+            if (y[rows] == y[rows][0]).all()
+            else reference.best_split(tree.criterion, X[rows], y[rows], w[rows], *limits)
+        )
         assert (best is None) == (arrays.children_left[node] < 0)
         if best is not None:
             assert arrays.feature[node] == best[1]

@@ -11,7 +11,7 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, onward
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort, sorting_room
 from forestkit.compiled.vectors import bit_length, select
 from forestkit.tree.criteria.means import Means, add_residuals, summarize_means
-from forestkit.tree.criteria.protocol import EPSILON, Summary
+from forestkit.tree.criteria.protocol import EPSILON, Summary, Sums
 from forestkit.tree.rows import Rows, output_count, targets_of
 from forestkit.tree.targets import Targets
 
@@ -46,7 +46,8 @@ class AbsoluteError(NamedTuple):
             *means, *by_row, np.empty(targets.n_outputs), np.empty(4 * means.stride), sorting_room(targets.n_rows)
         )
 
-    add_row = add_residuals
+    def add_row(self, sums: Sums, column: int, row: int) -> None:
+        add_residuals(self, sums, column, row)
 
     def most_channels(self) -> int:
         return 0

@@ -9,7 +9,19 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, onward
 from forestkit.compiled.jit import generic, helper
-from forestkit.compiled.vectors import LANES, Vector, highest, lanes_below, load, lowest, select, splat, store, total
+from forestkit.compiled.vectors import (
+    LANES,
+    Vector,
+    add_where,
+    highest,
+    lanes_below,
+    load,
+    lowest,
+    select,
+    splat,
+    store,
+    total,
+)
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
@@ -91,24 +103,29 @@ class Means(NamedTuple):
         per_output = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_outputs)
         return cls(*per_row, *per_output, stride, None if n_outputs == 1 else n_outputs)
 
-    summarize = summarize_means
-    add_row = add_residuals
-    cut_gains = total_gains
+    def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
+        return summarize_means(self, rows, n, values)
+
+    def add_row(self, sums: Sums, column: int, row: int) -> None:
+        add_residuals(self, sums, column, row)
+
+    def cut_gains(self, node: Summary, sums: Sums) -> Vector:
+        return total_gains(self, node, sums)
 
     def most_channels(self) -> int:
         return len(self.totals)
 
-    def sum_lanes(self, node: Summary, keys: Ints, cuts: Vector, sums: Sums) -> None:
+    def sum_lanes(self, node: Summary, keys: Ints, ends: Vector, sums: Sums) -> None:
         for output in range(output_count(self.n_outputs)):
             residuals = onward(self.residuals, output * self.stride)
             # Two rows at a time, in separate sums, so that an addition need not wait for the one before.
             even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
             for row in range(0, node.n, 2):
-                even, odd = keys[row] <= cuts, keys[row + 1] <= cuts
-                even_weight += select(even, self.weights[row], 0.0)
-                odd_weight += select(odd, self.weights[row + 1], 0.0)
-                even_residual += select(even, residuals[row], 0.0)
-                odd_residual += select(odd, residuals[row + 1], 0.0)
+                even, odd = keys[row] < ends, keys[row + 1] < ends
+                even_weight = add_where(even, even_weight, self.weights[row])
+                odd_weight = add_where(odd, odd_weight, self.weights[row + 1])
+                even_residual = add_where(even, even_residual, residuals[row])
+                odd_residual = add_where(odd, odd_residual, residuals[row + 1])
             store(sums.cells, WEIGHT * sums.stride, even_weight + odd_weight)
             store(sums.cells, (FIRST_RESIDUAL + output) * sums.stride, even_residual + odd_residual)
 

@@ -68,8 +68,13 @@ def add_row(criterion: Criterion, sums: Sums, column: int, row: int) -> None:
 
 
 @generic
-def sum_lanes(criterion: Criterion, node: Summary, keys: Ints, cuts: Vector, sums: Sums) -> None:
-    """Set the first columns to the sums over the rows whose key is at most each cut."""
+def sums_in_lanes(criterion: Criterion) -> bool:
+    return True
+
+
+@generic
+def sum_lanes(criterion: Criterion, node: Summary, keys: Ints, ends: Vector, sums: Sums) -> None:
+    """Set the first columns to the sums over the rows whose key is below each end."""
     raise NotImplementedError
 
 

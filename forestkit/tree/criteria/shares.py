@@ -10,7 +10,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, onward
 from forestkit.compiled.jit import as_int, generic, helper
-from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total
+from forestkit.compiled.vectors import LANES, Vector, add_where, load, select, splat, store, total
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
@@ -94,7 +94,8 @@ class Shares(NamedTuple):
             channel_limit=MOST_CHANNELS * n_outputs,
         )
 
-    left_weights = _left_weights
+    def left_weights(self, node: Summary, sums: Sums) -> Vector:
+        return _left_weights(self, node, sums)
 
     def most_channels(self) -> int:
         return min(len(self.totals), self.channel_limit)
@@ -134,11 +135,14 @@ class Shares(NamedTuple):
         for output in range(output_count(self.n_outputs)):
             sums.cells[self.channels[output * self.stride + row] * sums.stride + column] += self.weights[row]
 
-    def sum_lanes(self, node: Summary, keys: Ints, cuts: Vector, sums: Sums) -> None:
+    def sums_in_lanes(self) -> bool:
+        return self.n_outputs is None  # Several outputs cannot all have the rows in the order of their classes.
+
+    def sum_lanes(self, node: Summary, keys: Ints, ends: Vector, sums: Sums) -> None:
         """One running sum passes through all the classes. Each takes its value at the class's last row."""
         running = splat(0.0)
         for row in range(node.n):
-            running += select(keys[row] <= cuts, self.weights[row], 0.0)
+            running = add_where(keys[row] < ends, running, self.weights[row])
             store(sums.cells, self.channels[row] * sums.stride, running)
         for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
             store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))
@@ -156,7 +160,6 @@ class Shares(NamedTuple):
         return left / weight, (self.totals[second] - left) / weight_beyond(node, weight)
 
     def prefers_sweep(self, node: Summary, is_small: bool) -> bool:
-        # `sum_lanes` needs the rows in the order of their classes, which several outputs cannot all have.
         return node.n_channels > self.channel_limit or (is_small and self.n_outputs is not None)
 
     def start_sweep(self, node: Summary) -> None:

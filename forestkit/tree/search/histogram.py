@@ -49,7 +49,7 @@ def choose_bins(candidate: Candidate, most_exact: int, most_coarse: int) -> Bins
         spare = bit_length(min(candidate.node.n // _ROWS_PER_COPY, MOST_COLUMNS // 2)) - bit_length(n_keys)
         spread = min(max(spare, 0), 3)
     else:
-        shift = bit_length(np.uint32(n_keys - 1) // np.uint32(max(min(most_coarse, MOST_COLUMNS), 1)))
+        shift = bit_length(int((n_keys - 1) / max(min(most_coarse, MOST_COLUMNS), 1)))
     return Bins(shift, spread, LANES + whole_vectors((((n_keys - 1) >> shift) + 1) << spread))
 
 

@@ -1,7 +1,7 @@
-"""The search for small nodes: each row's key is a cut, in a lane of its own. It takes n^2 steps but no sort."""
+"""The search for small nodes: every cut sums all the rows, in a lane of its own. It has no sort and no branch."""
 
 from forestkit.compiled.jit import optional
-from forestkit.compiled.vectors import LANES, lanes_below, load, select, splat, store
+from forestkit.compiled.vectors import LANES, add_where, lane_numbers, lanes_below, load, select, splat, store
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, sum_lanes
 from forestkit.tree.search.candidate import Candidate, offer_cuts
 from forestkit.tree.search.leaders import Leaders
@@ -10,13 +10,16 @@ from forestkit.tree.search.leaders import Leaders
 @optional(needs="cut_gains")
 def search_lanes(criterion: Criterion, leaders: Leaders, candidate: Candidate) -> Leaders:
     node, keys, sums = candidate.node, candidate.scratch.keys, Sums(candidate.scratch.scanned, LANES)
-    for start in range(0, node.n, LANES):
-        cuts = load(keys, start)
+    # The cuts are the rows' keys or all the keys in the span, whichever are fewer.
+    n_cuts = min(node.n, candidate.high - candidate.low)
+    for start in range(0, n_cuts, LANES):
+        cuts = select(splat(n_cuts) == node.n, load(keys, start), lane_numbers() + (candidate.low + start))
+        ends = cuts + 1  # LLVM makes one masked addition of `<`, and not of `<=`.
         if candidate.limits.apply:
             n_left = splat(0.0)
             for row in range(node.n):
-                n_left += select(keys[row] <= cuts, 1.0, 0.0)
+                n_left = add_where(keys[row] < ends, n_left, 1.0)
             store(sums.cells, ROW_COUNT * LANES, n_left)
-        sum_lanes(criterion, node, keys, cuts, sums)
-        leaders = offer_cuts(criterion, leaders, candidate, sums, cuts, lanes_below(start, node.n))
+        sum_lanes(criterion, node, keys, ends, sums)
+        leaders = offer_cuts(criterion, leaders, candidate, sums, cuts, lanes_below(start, n_cuts))
     return leaders

@@ -1,6 +1,5 @@
 """The search for a sparse column: scan its stored entries, and let all its zeros enter at once."""
 
-
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, optional
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
