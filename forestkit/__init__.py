@@ -1,7 +1,17 @@
 """Exact CART trees and random forests."""
 
-from forestkit.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+# This comes first: the other packages import the tree core, and importing that runs this package's estimators.
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+# isort: split
+from forestkit.comparison import compare
+from forestkit.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    OOBSearch,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 
 __version__ = "0.1.0"
 __all__ = [
@@ -9,6 +19,8 @@ __all__ = [
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "OOBSearch",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "compare",
 ]

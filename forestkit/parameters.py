@@ -36,7 +36,7 @@ def integer(least: int) -> Allowed:
 
 
 def number(most: float = math.inf) -> Allowed:
-    description = "a number >= 0" if most == math.inf else f"a number in [0, {most}]"
+    description = "a number >= 0" if most >= 1e300 else f"a number in [0, {most}]"
     return Allowed(
         description, lambda value: isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= most
     )
@@ -106,7 +106,15 @@ PARAMETERS = {
         integer(2) | Allowed("a splitter", lambda value: hasattr(value, "get_n_splits")) | sequence("a list of splits"),
         "The folds with which ccp_alpha is chosen. A number of folds is shuffled, and stratified for classes.",
     ),
-    "n_estimators": Parameter(integer(1), "The number of trees."),
+    "n_estimators": Parameter(
+        integer(1) | one_of("auto"),
+        "The number of trees. 'auto' adds trees until more would cut the loss by under 1%, up to 1,000.",
+    ),
+    "shrinkage": Parameter(
+        number(1e300) | one_of("oob"),
+        "Smooths the trees: each step from a parent's value to a child's is divided by 1 + shrinkage / the parent's "
+        "rows. 'oob' picks the value with the lowest out-of-bag loss.",
+    ),
     "bootstrap": Parameter(BOOLEAN, "Draw each tree's rows with replacement."),
     "max_samples": Parameter(
         integer(1) | share(math.inf) | NONE,

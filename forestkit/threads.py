@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 
 class TaskQueue(Generic[Task]):
@@ -44,3 +45,14 @@ def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threa
         queue.serve(work)
     for finished in helpers:
         finished.result()
+
+
+def map_on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int) -> list[Result]:
+    results: list[Any] = [None] * len(tasks)
+
+    def work(indices: Iterable[int]) -> None:
+        for index in indices:
+            results[index] = function(tasks[index])
+
+    share(work, range(len(tasks)), n_threads)
+    return results

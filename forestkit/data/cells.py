@@ -206,6 +206,10 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
     return cells._replace(is_ordered=is_category and nw.is_ordered_categorical(series))
 
 
+def read_column(column: nw.Series[Any] | np.ndarray, name: str) -> Cells:
+    return read_series(column, name) if isinstance(column, nw.Series) else read_array(column, name)
+
+
 def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarray]:
     """The distinct values, in a category's own order, and each row's code. narwhals has no call for this."""
     native, library = series.to_native(), nw.get_native_namespace(series)

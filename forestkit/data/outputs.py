@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.cells import Kind, code_objects, code_series, is_missing, read_array, read_distinct, read_series
+from forestkit.data.cells import Kind, code_objects, code_series, is_missing, read_column, read_distinct
 from forestkit.data.tables import as_array
 
 _LARGEST_TARGET = 1e300  # A forest sums its trees' predictions.
@@ -102,7 +102,7 @@ def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
     """Rows by columns, all finite."""
     columns = []
     for column in split_columns(data, name, n_rows):
-        cells = read_series(column, name) if isinstance(column, nw.Series) else read_array(column, name)
+        cells = read_column(column, name)
         if cells.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY):
             advice = "Convert it to numbers" + ", or use a classifier" * (name == "y")
             raise ValueError(f"{name} must hold numbers, but it holds {cells.kind}. {advice}.")
@@ -115,6 +115,21 @@ def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
             f"{name} contains infinity or a value too large in row {row}. Drop the row, or rescale {name}."
         )
     return numbers
+
+
+def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    """A code for each row."""
+    if groups is None:
+        return None
+    column, *others = split_columns(groups, "groups", n_rows)
+    if others:
+        raise ValueError(f"groups must have one label for each row, but it has {len(others) + 1}.")
+    cells = read_column(column, "groups")
+    distinct, codes = cells.coded()
+    _refuse_missing(codes < 0, "groups")
+    if cells.loses_digits:  # Large identifiers.
+        return np.unique(column.to_numpy() if isinstance(column, nw.Series) else column, return_inverse=True)[1]
+    return np.argsort(np.argsort(distinct))[codes]
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Outputs]:

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, onward, viewed_as
 from forestkit.compiled.jit import as_int, helper, kernel
-from forestkit.compiled.vectors import select
+from forestkit.compiled.vectors import reinterpret, select
 from forestkit.data.blocks import HAS_INFINITY, InfiniteValue, Matrix, Window, read_block, source_of
 from forestkit.threads import share
 
@@ -21,7 +21,7 @@ COLUMN = np.dtype(
     [
         ("start", "i8"),  # Where the column begins in `ranks`.
         ("first_value", "i8"),  # Rank r stands for `values[first_value + r]`.
-        ("checksum", "i8"),  # Dense only.
+        ("checksum", "u8"),
         ("n_ranks", "i4"),
         ("n_entries", "i4"),  # Sparse only.
         ("zero_rank", "i4"),  # Sparse only.
@@ -73,12 +73,9 @@ def rank_columns(matrix: Matrix, n_codes: np.ndarray, n_threads: int) -> Ranks:
     return _rank_sparse(matrix, columns) if sparse.issparse(matrix) else _rank_dense(matrix, columns, n_threads)
 
 
-def checksum_of(ranks: Ranks) -> int:
-    """Tells one table from another."""
-    parts = (
-        [ranks.columns["checksum"].copy()] if isinstance(ranks, DenseRanks) else [ranks.values, ranks.ranks, ranks.rows]
-    )
-    return zlib.crc32(b"".join(part.tobytes() for part in parts))
+def checksum_of(ranks: Ranks, y: np.ndarray) -> int:
+    """Tells one training set from another, whichever way each was held."""
+    return zlib.crc32(np.ascontiguousarray(y + 0.0).data, zlib.crc32(ranks.columns["checksum"].tobytes()))
 
 
 def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int) -> DenseRanks:
@@ -122,7 +119,10 @@ def _rank_by_counting(batch: _Batch, columns: Records, n_columns: int) -> None:
     for index in range(n_columns):
         column, start = columns[index], index * batch.stride
         cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
-        column.checksum = _checksum(viewed_as(cells, np.int64), batch.n_rows)
+        checksum = np.uint64(0)
+        for row in range(batch.n_rows):
+            checksum += _scramble(cells[row], row)
+        column.checksum = checksum
         if column.is_categorical:
             for row in range(batch.n_rows):
                 ranks[row] = cells[row]
@@ -145,12 +145,11 @@ def _rank_by_counting(batch: _Batch, columns: Records, n_columns: int) -> None:
 
 
 @helper
-def _checksum(words: Longs, n: int) -> int:
-    checksum = np.uint64(0)
-    for i in range(n):
-        mixed = (np.uint64(words[i]) ^ np.uint64(words[i]) >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * i)
-        checksum += mixed ^ mixed >> np.uint64(29)
-    return as_int(checksum)
+def _scramble(cell: float, row: int) -> np.uint64:
+    """A cell's term in its column's checksum. That of a zero is zero, so a sparse column has the dense one's sum."""
+    bits = reinterpret(cell + 0.0 if cell == cell else np.inf, np.uint64)
+    mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * row)
+    return mixed ^ mixed >> np.uint64(29)
 
 
 @helper
@@ -236,4 +235,15 @@ def _rank_sparse(matrix: Matrix, columns: np.ndarray) -> SparseRanks:
     columns["start"], columns["n_entries"] = by_column.indptr[:-1], n_entries
     columns["first_value"], columns["n_ranks"] = first_values, np.diff(first_values, append=len(values))
     columns["zero_rank"], columns["has_missing"] = ranks[by_column.nnz :], np.isinf(values[first_values])
-    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], by_column.indices.astype(np.int32))
+    rows = by_column.indices.astype(np.int32)
+    _sum_sparse_checksums(columns, len(columns), by_column.data, rows)
+    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], rows)
+
+
+@kernel
+def _sum_sparse_checksums(columns: Records, n_columns: int, cells: Floats, rows: Ints) -> None:
+    columns, cells, rows = as_buffers((columns, cells, rows))
+    for index in range(n_columns):
+        column = columns[index]
+        for entry in range(column.start, column.start + column.n_entries):
+            column.checksum += _scramble(cells[entry], as_int(rows[entry]))

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.cells import DAY, MINUTE, SECOND, Cells, Kind
 from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, MOST_LEVELS_UNPOOLED, RARE
 from forestkit.data.tables import Table, describe_column
-from forestkit.threads import share
+from forestkit.threads import map_on_threads
 
 _NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 _FEWEST_ROWS_FOR_THREADS = 4096
@@ -145,14 +145,9 @@ class Schema:
 
 
 def _for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
-    results: list[Any] = [None] * shape[1]
-
-    def work(indices: Iterable[int]) -> None:
-        for index in indices:
-            results[index] = function(index)
-
-    share(work, range(shape[1]), effective_n_jobs(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1)
-    return results
+    return map_on_threads(
+        function, range(shape[1]), effective_n_jobs(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1
+    )
 
 
 def learn_schema(

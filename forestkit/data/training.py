@@ -1,5 +1,6 @@
 """From the arguments of `fit` to checked arrays."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.outputs import Outputs, read_labels, read_numbers
-from forestkit.data.ranks import Ranks, rank_columns
+from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers
+from forestkit.data.ranks import Ranks, checksum_of, rank_columns
 from forestkit.data.schema import Schema, learn_schema
 from forestkit.data.tables import MOST_ROWS, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
@@ -41,9 +42,10 @@ class TrainingSet:
     sample_weight: np.ndarray | None  # As given, without the class weights.
     rows: np.ndarray | None  # Where they are in the user's table, unless they are all of it.
     n_given: int
+    groups: np.ndarray | None  # Numbered from 0, without gaps.
 
 
-def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request) -> TrainingSet:
+def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, groups: Any = None) -> TrainingSet:
     table = open_table(X)
     n_rows = table.shape[0]
     for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
@@ -74,6 +76,8 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request) -> T
             sample_weight = None if sample_weight is None else sample_weight[rows]
         weights, unit = normalize(weights, request.mean_one_weights)
 
+    if (groups := read_groups(groups, n_rows)) is not None:
+        groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
     if (schema := request.schema) is None:
         schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
     elif table.shape[1] != len(schema.columns):
@@ -82,10 +86,28 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request) -> T
         )
     else:
         matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
-    with schema.naming_infinity(matrix, rows):
-        ranks = rank_columns(
-            matrix, np.array([column.n_codes for column in schema.columns]), effective_n_jobs(request.n_jobs)
-        )
+    ranks = _rank(schema, matrix, rows, request.n_jobs)
     with_missing = schema.with_missing.union(np.flatnonzero(ranks.columns["has_missing"]).tolist())
     schema = replace(schema, with_missing=with_missing)
-    return TrainingSet(schema, outputs, matrix, ranks, targets, weights, unit, sample_weight, rows, n_rows)
+    return TrainingSet(schema, outputs, matrix, ranks, targets, weights, unit, sample_weight, rows, n_rows, groups)
+
+
+def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None) -> Ranks:
+    with schema.naming_infinity(matrix, rows):
+        return rank_columns(matrix, np.array([column.n_codes for column in schema.columns]), effective_n_jobs(n_jobs))
+
+
+def read_again(
+    X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
+) -> tuple[Matrix, np.ndarray, int]:
+    """The matrix and targets of what should be a model's training set, and their checksum, which is -1 if it cannot be."""
+    table = open_table(X)
+    n_rows, kept = table.shape[0], slice(None) if rows is None else rows
+    targets, found = (read_numbers(y, "y", n_rows), outputs) if outputs.classes is None else read_labels(y, n_rows)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # Those of rows without weight.
+        matrix = schema.encode(table, model_name, n_jobs)
+    if not outputs.matches(found) or n_rows <= (0 if rows is None else rows[-1]):
+        return matrix, targets, -1
+    matrix, targets = matrix[kept], targets[kept]
+    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs), targets)

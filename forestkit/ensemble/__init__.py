@@ -6,5 +6,12 @@ from forestkit.ensemble.estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from forestkit.ensemble.search import OOBSearch
 
-__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor"]
+__all__ = [
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "OOBSearch",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]

@@ -1,36 +1,40 @@
 """Random forests and extremely randomised trees."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer_names
-from tqdm.auto import tqdm
 
-from forestkit.data.ranks import checksum_of
-from forestkit.data.training import Request, TrainingSet, read_training_set
-from forestkit.ensemble.out_of_bag import Bag, out_of_bag_attributes, out_of_bag_values
-from forestkit.ensemble.parallel import Job, grow_trees
-from forestkit.ensemble.sampling import make_sampler, tree_seeds
-from forestkit.ensemble.voting import as_voter
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.data.training import Request, TrainingSet, read_again, read_training_set
+from forestkit.ensemble.fitting import Stand, check_out_of_bag, grow_stand
+from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.ensemble.scoring import out_of_bag_attributes
+from forestkit.ensemble.shrinkage import shrink
+from forestkit.ensemble.sizing import LossTracker
+from forestkit.inspection.curve import OOBCurve
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, one_of, with_parameters
 from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.grove import Grove
-from forestkit.tree.planning import make_plan
+from forestkit.tree.losses import Truth, loss_name, truth_of
+from forestkit.tree.nodes import Tree
 from forestkit.tree.predict import paths_to
 
 
 @with_parameters()
 class Forest(TreeEstimator):
-    n_estimators: int = field(default=100, kw_only=False)
+    n_estimators: int | str = field(default=100, kw_only=False)
     bootstrap: bool = True
     max_samples: int | float | None = None
     oob_score: Any = False
+    shrinkage: float | str = 0.0
     warm_start: bool = False
     n_jobs: int | None = None
     verbose: int = 0
@@ -38,41 +42,39 @@ class Forest(TreeEstimator):
     _splitter: ClassVar[str] = "best"
     _tree_class: ClassVar[type[DecisionTree]]
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the trees on an array, a sparse matrix, or a pandas, polars or Arrow table."""
-        parameters = self._checked_parameters() | {"splitter": self._splitter}
-        if isinstance(self.oob_score, str) and self.oob_score not in get_scorer_names():
-            raise ValueError(f"oob_score is {self.oob_score!r}, which is not among sklearn.metrics.get_scorer_names().")
-        earlier = self._model if self.warm_start and self.__sklearn_is_fitted__() else None
-        data = self._read(X, y, sample_weight, earlier)
-        plan = make_plan(parameters, data, in_forest=True)
-        sampler, table = (
-            make_sampler(len(data.y), self.bootstrap, self.max_samples, data.weights),
-            checksum_of(data.ranks),
-        )
-        trees, bags, seed = (earlier.grove.trees, self._bags, self._seed) if earlier else ([], [], self._draw_seed())
-        self._check_additions(bags, table)
-        if self.oob_score and sampler.n_draws is None:
-            raise ValueError(
-                "oob_score needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
-            )
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Grow the trees on an array, a sparse matrix, or a pandas, polars or Arrow table.
 
-        seeds = tree_seeds(seed, len(trees), self.n_estimators)
-        job = Job(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
-        if self.verbose:
-            with tqdm(total=len(seeds), unit="tree") as bar:
-                trees = trees + grow_trees(job, seeds, self.n_jobs, bar.update)
-        else:
-            trees = trees + grow_trees(job, seeds, self.n_jobs, int)
-        bags = bags + [Bag(sampler, sample_seed, data.rows, table) for sample_seed, _ in seeds]
-        model, attributes = Model(data.schema, data.outputs, Grove(trees)), {}
-        if self.oob_score:
-            values = out_of_bag_values(self._as_it_predicts(model), bags, data, self.n_jobs)
-            attributes = out_of_bag_attributes(self.oob_score, values, data)
-        self._adopt(model, _bags=bags, _seed=seed, _n_tried=plan.n_tried, estimator_=self.estimator, **attributes)
+        With `groups`, a label for each row, trees draw whole groups. That keeps out-of-bag scores honest when one
+        customer or patient has many rows.
+        """
+        parameters = self._checked_parameters()
+        continues = self.warm_start and self.__sklearn_is_fitted__()
+        data = self._read(X, y, sample_weight, groups, self._model if continues else None)
+        self._finish(grow_stand(parameters, data, self._stand if continues else Stand([], [], self._draw_seed())), data)
         return self
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, earlier: Model | None) -> TrainingSet:
+    def _checked_parameters(self) -> dict[str, Any]:
+        if isinstance(self.oob_score, str) and self.oob_score not in get_scorer_names():
+            raise ValueError(f"oob_score is {self.oob_score!r}, which is not among sklearn.metrics.get_scorer_names().")
+        return super()._checked_parameters() | {"splitter": self._splitter}
+
+    def _tunes_itself(self) -> bool:
+        return self.n_estimators == "auto" or self.shrinkage == "oob"
+
+    def _finish(self, stand: Stand, data: TrainingSet) -> None:
+        attributes = {}
+        if self.oob_score:
+            out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, self.n_jobs)
+            values = out_of_bag.values(self._as_it_predicts(stand, data.outputs))
+            attributes = out_of_bag_attributes(self.oob_score, values, data)
+        self._adopt_stand(stand, data.schema, data.outputs, **attributes)
+
+    def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
+        attributes |= {"n_estimators_": len(stand.trees), "shrinkage_": stand.shrinkage, "estimator_": self.estimator}
+        self._adopt(Model(schema, outputs, Grove(stand.trees)), _stand=stand, **attributes)
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Model | None) -> TrainingSet:
         class_weight = getattr(self, "class_weight", None)
         request = Request(
             model_name=type(self).__name__,
@@ -83,25 +85,39 @@ class Forest(TreeEstimator):
             mean_one_weights=True,
             schema=earlier.schema if earlier else None,
         )
-        data = read_training_set(X, y, sample_weight, request)
+        data = read_training_set(X, y, sample_weight, request, groups)
         if earlier and not earlier.outputs.matches(data.outputs):
             raise ValueError(
                 "y has other classes or outputs than in the first fit. Set warm_start=False to start again."
             )
         return data
 
-    def _check_additions(self, bags: list[Bag], table: int) -> None:
-        if self.n_estimators < len(bags):
-            raise ValueError(
-                f"n_estimators={self.n_estimators} must be at least the {len(bags)} trees that warm_start keeps."
-            )
-        if self.oob_score and any(bag.table != table for bag in bags):
-            raise ValueError("With warm_start, oob_score needs the same rows in every fit. Set oob_score=False.")
-        if self.n_estimators == len(bags) and not self.oob_score:
-            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
+    def _as_it_predicts(self, stand: Stand, outputs: Outputs) -> list[Tree]:
+        self._parameters["voting"].allowed.check("voting", voting := getattr(self, "voting", "soft"))
+        return stand.as_it_predicts(voting, outputs, effective_n_jobs(self.n_jobs))
 
-    def _as_it_predicts(self, model: Model) -> Grove:
-        return model.grove
+    def _predicting_grove(self) -> Grove:
+        def make() -> Grove:
+            trees = self._as_it_predicts(self._stand, self._model.outputs)
+            return self._model.grove if trees is self._stand.trees else Grove(trees)
+
+        return self._derive(("voting", getattr(self, "voting", "soft")), make)
+
+    def _out_of_bag(self, user: str, X: Any, y: Any) -> tuple[OutOfBag, Truth]:
+        """The training set is not kept, so methods that need it take it again."""
+        (schema, outputs, _), (*_, bag) = self._model, self._stand.bags
+        matrix, targets, table = read_again(X, y, schema, outputs, bag.rows, type(self).__name__, self.n_jobs)
+        check_out_of_bag(user, self._stand.bags, table)
+        out_of_bag = OutOfBag(self._predicting_grove().trees, self._stand.bags, matrix, self.n_jobs)
+        return out_of_bag, truth_of(targets, bag.sampler.weights, outputs)
+
+    def oob_curve(self, X: Any, y: Any) -> OOBCurve:
+        """The out-of-bag squared error or Brier score against the number of trees. X and y are those of the fit."""
+        out_of_bag, truth = self._out_of_bag("oob_curve", X, y)
+        tracker = LossTracker(truth)
+        tracker.add(out_of_bag)
+        losses = truth.in_users_units(np.array(tracker.curve))
+        return OOBCurve(np.arange(1, len(losses) + 1), losses, loss_name(self._model.outputs))
 
     def apply(self, X: Any) -> np.ndarray:
         """Rows by trees: the index of the row's leaf."""
@@ -131,10 +147,10 @@ class Forest(TreeEstimator):
 
     def _make_estimators(self) -> list[DecisionTree]:
         estimators, parameters = [], self.estimator_.get_params(deep=False)
-        for tree, bag in zip(self._model.grove.trees, self._bags, strict=True):
+        for tree, bag in zip(self._stand.trees, self._stand.bags, strict=True):
             estimator = self._tree_class(**parameters | {"random_state": bag.seed % 2**32})
-            model = self._model._replace(grove=Grove([tree]))
-            estimator._adopt(model, max_features_=self._n_tried, ccp_alpha_=float(parameters["ccp_alpha"]))
+            model = self._model._replace(grove=Grove([shrink(tree, self.shrinkage_, keeps_node_values=True)]))
+            estimator._adopt(model, max_features_=self._stand.n_tried, ccp_alpha_=float(parameters["ccp_alpha"]))
             estimators.append(estimator)
         return estimators
 
@@ -142,7 +158,7 @@ class Forest(TreeEstimator):
     def estimators_samples_(self) -> list[np.ndarray]:
         """For each tree, the indices of its rows, each as often as it was drawn."""
         _ = self._model
-        return [bag.drawn_rows() for bag in self._bags]
+        return [bag.drawn_rows() for bag in self._stand.bags]
 
     def __len__(self) -> int:
         return len(self._model.grove.trees)
@@ -168,15 +184,6 @@ class ForestClassifier(Classifier, Forest):
     voting: str = "soft"
 
     _tree_class = DecisionTreeClassifier
-
-    def _as_it_predicts(self, model: Model) -> Grove:
-        if self.voting == "soft":
-            return model.grove
-        self._parameters["voting"].allowed.check("voting", self.voting)
-        return Grove([as_voter(tree, model.outputs) for tree in model.grove.trees])
-
-    def _predicting_grove(self) -> Grove:
-        return self._derive(("voting", self.voting), lambda: self._as_it_predicts(self._model))
 
 
 @with_parameters()

@@ -1,117 +1,94 @@
-"""Predicting each training row with the trees that did not draw it."""
+"""Taking each training row through the trees that did not draw it."""
 
-import warnings
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer
 
-from forestkit.compiled.buffers import Bytes, Floats, Longs, Records, onward
-from forestkit.data.outputs import Outputs
-from forestkit.data.training import TrainingSet
-from forestkit.ensemble.sampling import Sampler
-from forestkit.threads import share
-from forestkit.tree.grove import Grove
-from forestkit.tree.predict import add_leaf, visit_leaves
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, onward
+from forestkit.compiled.jit import helper
+from forestkit.data.blocks import Matrix
+from forestkit.ensemble.sampling import Bag
+from forestkit.threads import map_on_threads
+from forestkit.tree.grove import Grove, add_leaf
+from forestkit.tree.nodes import Tree
+from forestkit.tree.predict import visit_leaves
 
-
-class Bag(NamedTuple):
-    """All that is needed to draw a tree's sample again."""
-
-    sampler: Sampler
-    seed: int
-    rows: np.ndarray | None  # As in the training set.
-    table: int  # Its checksum.
-
-    def drawn_rows(self) -> np.ndarray:
-        rows = np.arange(self.sampler.n_rows) if self.rows is None else self.rows
-        return np.repeat(rows, self.sampler.counts(self.seed).astype(np.intp))
+_NODE_VALUES_PER_BATCH = 1 << 21  # A batch's trees are expanded to a value for each node and class.
 
 
-class _OutOfBagTotals(NamedTuple):
-    totals: Floats
-    n_values: int
-    n_trees: Longs
+class Membership(NamedTuple):
     bits: Bytes  # Trees by rows: whether the row is out of bag.
     bytes_per_tree: int
 
+
+@helper
+def is_out_of_bag(membership: Membership, tree: int, row: int) -> bool:
+    return (membership.bits[tree * membership.bytes_per_tree + (row >> 3)] >> (row & 7)) & 1 == 1
+
+
+class Sums(NamedTuple):
+    """For each row, over the trees that did not draw it."""
+
+    totals: Floats
+    n_trees: Longs
+
+    def means(self) -> np.ndarray:
+        """NaN for the rows that every tree drew."""
+        return self.totals / np.where(self.n_trees > 0, self.n_trees, np.nan)[:, None]
+
+
+class _SumsSink(NamedTuple):
+    membership: Membership
+    sums: Sums
+    n_values: int
+
     def wants(self, tree: int, row: int) -> bool:
-        return (self.bits[tree * self.bytes_per_tree + (row >> 3)] >> (row & 7)) & 1 == 1
+        return is_out_of_bag(self.membership, tree, row)
 
     def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
-        add_leaf(onward(self.totals, row * self.n_values), self.n_values, handle, leaf)
-        self.n_trees[row] += 1
+        add_leaf(onward(self.sums.totals, row * self.n_values), self.n_values, handle, leaf)
+        self.sums.n_trees[row] += 1
 
 
-def out_of_bag_values(grove: Grove, bags: list[Bag], data: TrainingSet, n_jobs: int | None) -> np.ndarray:
-    """Rows by values, with NaN for the rows that every tree drew."""
-    n_rows = len(data.y)
-    bits = np.empty((len(bags), (n_rows + 7) // 8), np.uint8)
+class _LeavesSink(NamedTuple):
+    membership: Membership
+    leaves: Ints
+    n_rows: int
 
-    def mark(trees: Iterable[int]) -> None:
-        for tree in trees:
-            bits[tree] = np.packbits(bags[tree].sampler.counts(bags[tree].seed) == 0, bitorder="little")
+    def wants(self, tree: int, row: int) -> bool:
+        return is_out_of_bag(self.membership, tree, row)
 
-    share(mark, range(len(bags)), effective_n_jobs(n_jobs))
-    totals, n_trees = np.zeros((n_rows, grove.layout.n_values)), np.zeros(n_rows, np.int64)
-    visit_leaves(grove, data.matrix, _OutOfBagTotals(totals, totals.shape[1], n_trees, bits, bits.shape[1]), n_jobs)
-    return totals / np.where(n_trees > 0, n_trees, np.nan)[:, None]
+    def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
+        self.leaves[tree * self.n_rows + row] = leaf
 
 
-class _Echo(BaseEstimator):
-    """Lets a scorer ask for predictions that are already made: its X is the values."""
+class OutOfBag:
+    """Some trees, and the matrix that they were grown on."""
 
-    def __init__(self, outputs: Outputs) -> None:
-        self.outputs = outputs
+    def __init__(self, trees: list[Tree], bags: list[Bag], matrix: Matrix, n_jobs: int | None) -> None:
+        self.trees, self.matrix, self.n_threads = trees, matrix, effective_n_jobs(n_jobs)
+        marks = map_on_threads(lambda bag: np.packbits(bag.counts() == 0, bitorder="little"), bags, self.n_threads)
+        self.membership = Membership(np.stack(marks), len(marks[0]))
 
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        return self.outputs.predictions(values)
+    def values(self, trees: list[Tree] | None = None) -> np.ndarray:
+        """Rows by values, with NaN for the rows that every tree drew. `trees` may be these with other leaf values."""
+        grove, n_rows = Grove(trees or self.trees), self.matrix.shape[0]
+        sums = Sums(np.zeros((n_rows, grove.layout.n_values)), np.zeros(n_rows, np.int64))
+        visit_leaves(grove, self.matrix, _SumsSink(self.membership, sums, grove.layout.n_values), self.n_threads)
+        return sums.means()
 
-
-class _RegressorEcho(RegressorMixin, _Echo):
-    pass
-
-
-class _ClassifierEcho(ClassifierMixin, _Echo):
-    @property
-    def classes_(self) -> Any:
-        return self.outputs.one_or_all(self.outputs.classes or [])
-
-    def predict_proba(self, values: np.ndarray) -> Any:
-        return self.outputs.one_or_all(self.outputs.probabilities(values))
-
-
-def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
-    """`scoring` is as `oob_score`. Rows count by their sample weights, except in a function, which takes none."""
-    is_scored, outputs = ~np.isnan(values[:, 0]), data.outputs
-    if not is_scored.all():
-        warnings.warn(
-            f"{np.count_nonzero(~is_scored)} of {len(values)} rows were never out of bag. Their out-of-bag predictions "
-            "are NaN and the score leaves them out. Use more trees.",
-            stacklevel=5,
-        )
-    if not is_scored.any():
-        return np.nan
-    y, values = outputs.as_given(data.y[is_scored]), values[is_scored]
-    weights = None if data.sample_weight is None else data.sample_weight[is_scored] / data.sample_weight.max()
-    if callable(scoring):
-        return scoring(y, outputs.predictions(values))
-    echo = (_RegressorEcho if outputs.classes is None else _ClassifierEcho)(outputs)
-    if isinstance(scoring, str):
-        return get_scorer(scoring)(echo, values, y, sample_weight=weights)
-    if outputs.classes is None:
-        return echo.score(values, y, sample_weight=weights)
-    return float(np.average((outputs.predictions(values) == y).reshape(len(y), -1).all(axis=1), weights=weights))
-
-
-def out_of_bag_attributes(scoring: Any, values: np.ndarray, data: TrainingSet) -> dict[str, Any]:
-    outputs, by_given_row = data.outputs, np.full((data.n_given, values.shape[1]), np.nan)
-    by_given_row[slice(None) if data.rows is None else data.rows] = values
-    attributes: dict[str, Any] = {"oob_score_": score_values(scoring, values, data)}
-    if outputs.classes is None:
-        return attributes | {"oob_prediction_": outputs.predictions(by_given_row)}
-    shares = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)
-    return attributes | {"oob_decision_function_": shares[:, :, 0] if outputs.n_outputs == 1 else shares}
+    def leaves(self) -> Iterator[tuple[list[Tree], np.ndarray]]:
+        """A few trees at a time, with their leaves as trees by rows: -1 where the row is in the bag."""
+        n_rows, first_tree = self.matrix.shape[0], self.trees[0]
+        size = max(len(first_tree.nodes) * first_tree.layout.n_values, n_rows)
+        n_at_once = max(2 * self.n_threads, _NODE_VALUES_PER_BATCH // size)
+        for first in range(0, len(self.trees), n_at_once):
+            trees, membership = (
+                self.trees[first : first + n_at_once],
+                self.membership._replace(bits=self.membership.bits[first:]),
+            )
+            leaves = np.full((len(trees), n_rows), -1, np.int32)
+            visit_leaves(Grove(trees), self.matrix, _LeavesSink(membership, leaves, n_rows), self.n_threads)
+            yield trees, leaves

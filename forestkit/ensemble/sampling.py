@@ -8,7 +8,7 @@ weight w between a floor and 1. A kept draw then weighs w / p.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,40 +24,78 @@ _EVERY_DRAW = np.empty(0)
 
 @dataclass(frozen=True)
 class Sampler:
+    """Draws rows or, if there are groups, whole groups by their mean weight."""
+
     n_rows: int
     n_draws: int | None  # None if every tree has every row.
     with_replacement: bool
     weights: np.ndarray | None  # Of mean 1.
+    groups: np.ndarray | None
+
+    @cached_property
+    def _n_units(self) -> int:
+        return self.n_rows if self.groups is None else int(self.groups.max()) + 1
 
     @cached_property
     def _chances(self) -> np.ndarray:
-        return _EVERY_DRAW if self.weights is None else np.clip(self.weights, _LOWEST_CHANCE, 1.0)
+        if self.weights is None:
+            return _EVERY_DRAW
+        means = (
+            self.weights if self.groups is None else np.bincount(self.groups, self.weights) / np.bincount(self.groups)
+        )
+        return np.clip(means, _LOWEST_CHANCE, 1.0)
+
+    def _by_row(self, by_unit: np.ndarray) -> np.ndarray:
+        return by_unit if self.groups is None else by_unit[self.groups]
 
     def counts(self, seed: int) -> np.ndarray:
         if self.n_draws is None:
             return np.ones(self.n_rows)
-        counts, state = np.zeros(self.n_rows), np.array([seed], np.uint64)
-        chances = self._chances
-        while not _draw(counts, self.n_rows, self.n_draws, self.with_replacement, chances, len(chances) > 0, state):
+        counts, state, chances = np.zeros(self._n_units), np.array([seed], np.uint64), self._chances
+        while not _draw(counts, len(counts), self.n_draws, self.with_replacement, chances, len(chances) > 0, state):
             pass
-        return counts
+        return self._by_row(counts)
 
     def row_weights(self, seed: int) -> np.ndarray:
         if self.weights is None:
             return self.counts(seed)
-        return self.weights if self.n_draws is None else self.counts(seed) * (self.weights / self._chances)
+        return (
+            self.weights if self.n_draws is None else self.counts(seed) * (self.weights / self._by_row(self._chances))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Sampler, (self.n_rows, self.n_draws, self.with_replacement, self.weights)
+        return Sampler, (self.n_rows, self.n_draws, self.with_replacement, self.weights, self.groups)
 
 
-def make_sampler(n_rows: int, bootstrap: bool, max_samples: float | None, weights: np.ndarray | None) -> Sampler:
-    if max_samples is None:
-        return Sampler(n_rows, n_rows if bootstrap else None, bool(bootstrap), weights)
-    n_draws = int(max_samples) if is_integer(max_samples) else max(1, math.floor(max_samples * n_rows))
-    if n_draws > (most := MOST_ROWS if bootstrap else n_rows):
-        raise ValueError(f"max_samples asks for {n_draws:,} rows, but with bootstrap={bootstrap} the most is {most:,}.")
-    return Sampler(n_rows, n_draws if bootstrap or n_draws < n_rows else None, bool(bootstrap), weights)
+class Bag(NamedTuple):
+    """All that is needed to draw a tree's sample again."""
+
+    sampler: Sampler
+    seed: int
+    rows: np.ndarray | None  # As in the training set.
+    table: int  # Its checksum.
+
+    def counts(self) -> np.ndarray:
+        return self.sampler.counts(self.seed)
+
+    def drawn_rows(self) -> np.ndarray:
+        return np.repeat(
+            np.arange(self.sampler.n_rows) if self.rows is None else self.rows, self.counts().astype(np.intp)
+        )
+
+
+def make_sampler(
+    n_rows: int, bootstrap: bool, max_samples: float | None, weights: np.ndarray | None, groups: np.ndarray | None
+) -> Sampler:
+    n_units, unit = (n_rows, "rows") if groups is None else (int(groups.max()) + 1, "groups")
+    n_draws = (
+        int(max_samples or n_units) if is_integer(max_samples) else max(1, math.floor((max_samples or 1) * n_units))
+    )
+    if n_draws > (most := MOST_ROWS if bootstrap else n_units):
+        raise ValueError(
+            f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {most:,}."
+        )
+    return Sampler(n_rows, n_draws if bootstrap or n_draws < n_units else None, bool(bootstrap), weights, groups)
 
 
 @kernel

@@ -25,6 +25,13 @@ class Model(NamedTuple):
     grove: Grove
 
 
+def draw_seed(random_state: Any) -> int:
+    if is_integer(random_state):
+        return int(random_state)
+    is_generator = isinstance(random_state, np.random.Generator)
+    return int.from_bytes((random_state if is_generator else check_random_state(random_state)).bytes(8))
+
+
 @with_parameters()
 class TreeEstimator(BaseEstimator):
     max_depth: int | None = None
@@ -64,10 +71,7 @@ class TreeEstimator(BaseEstimator):
         return parameters
 
     def _draw_seed(self) -> int:
-        if is_integer(self.random_state):
-            return int(self.random_state)
-        is_generator = isinstance(self.random_state, np.random.Generator)
-        return int.from_bytes((self.random_state if is_generator else check_random_state(self.random_state)).bytes(8))
+        return draw_seed(self.random_state)
 
     def _adopt(self, model: Model, **attributes: Any) -> None:
         """Replace all fitted state in one step, so that an interrupted fit leaves the earlier model whole."""

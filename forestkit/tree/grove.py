@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.compiled.buffers import Records, buffer_reader
+from forestkit.compiled.buffers import Floats, Records, buffer_reader, onward
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.vectors import select
 from forestkit.tree.nodes import ENTRY, NODE, ORDERING, PLACEMENT, Tree
@@ -40,6 +40,19 @@ def nodes_of(handle: Records) -> Records:
 @helper
 def entries_of(handle: Records) -> Records:
     return _read_entries(handle.entries, handle.n_entries)
+
+
+@helper
+def add_leaf(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
+    stored = nodes_of(handle)[leaf].threshold
+    if n_values == 1:
+        totals[0] += stored
+        return
+    entries = onward(entries_of(handle), as_int(stored))
+    totals[entries[0].column] += entries[0].value
+    while not entries[0].is_last:
+        entries = onward(entries, 1)
+        totals[entries[0].column] += entries[0].value
 
 
 @helper

@@ -82,9 +82,6 @@ class Tree(NamedTuple):
         entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.layout.n_values))
 
-    def dense_leaf_values(self) -> np.ndarray:
-        return self.nodes["threshold"][self.leaves, None] if self.layout.n_values == 1 else self.leaf_values().toarray()
-
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
         nodes = self.nodes.copy()
         if self.layout.n_values == 1:

@@ -21,7 +21,7 @@ from forestkit.data.blocks import (
     source_of,
 )
 from forestkit.threads import share
-from forestkit.tree.grove import Grove, entries_of, nodes_of
+from forestkit.tree.grove import Grove, add_leaf, nodes_of
 from forestkit.tree.nodes import Tree
 from forestkit.tree.statistics import node_depths, node_parents
 from forestkit.tree.walk import (
@@ -49,19 +49,6 @@ def wants(sink: Any, tree: int, row: int) -> bool:
 @generic
 def take(sink: Any, handle: Records, tree: int, row: int, leaf: int) -> None:
     raise NotImplementedError
-
-
-@helper
-def add_leaf(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
-    stored = nodes_of(handle)[leaf].threshold
-    if n_values == 1:
-        totals[0] += stored
-        return
-    entries = onward(entries_of(handle), as_int(stored))
-    totals[entries[0].column] += entries[0].value
-    while not entries[0].is_last:
-        entries = onward(entries, 1)
-        totals[entries[0].column] += entries[0].value
 
 
 class Totals(NamedTuple):

@@ -3,7 +3,8 @@
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, read_only
-from forestkit.compiled.jit import kernel
+from forestkit.compiled.jit import as_int, kernel
+from forestkit.tree.grove import Grove, add_leaf, nodes_of
 from forestkit.tree.nodes import LEAF, Tree
 
 
@@ -46,11 +47,26 @@ def node_impurities(tree: Tree) -> np.ndarray:
 def node_values(tree: Tree) -> np.ndarray:
     """Nodes by values."""
     if tree.node_values is not None:
-        return tree.node_values
-    by_leaf = tree.dense_leaf_values()
-    values = sum_over_leaves(tree, by_leaf * tree.leaf_weights[:, None]) / node_weights(tree)[:, None]
-    values[tree.leaves] = by_leaf
+        return np.array(tree.node_values)
+    values, weights = np.zeros((len(tree.nodes), tree.layout.n_values)), np.empty(len(tree.nodes))
+    _average_leaves(Grove([tree]).handles, read_only(tree.leaf_weights), tree.layout.n_values, values, weights)
     return values
+
+
+@kernel
+def _average_leaves(handles: Records, leaf_weights: Floats, width: int, values: Floats, weights: Floats) -> None:
+    handles, leaf_weights, values, weights = as_buffers((handles, leaf_weights, values, weights))
+    nodes, leaf = nodes_of(handles[0]), handles[0].n_nodes // 2
+    for index in range(handles[0].n_nodes - 1, -1, -1):
+        own, right = onward(values, index * width), as_int(nodes[index].right)
+        if nodes[index].test == LEAF:
+            add_leaf(own, width, handles[0], index)
+            weights[index], leaf = leaf_weights[leaf], leaf - 1
+            continue
+        weights[index] = weights[index + 1] + weights[right]
+        for column in range(width):
+            both = own[width + column] * weights[index + 1] + values[right * width + column] * weights[right]
+            own[column] = both / weights[index]
 
 
 def node_parents(tree: Tree) -> np.ndarray:

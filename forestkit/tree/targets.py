@@ -20,9 +20,13 @@ class Targets(NamedTuple):
         return len(self.order)
 
 
+def unit_of(y: np.ndarray) -> float:
+    """Dividing by this power of two is exact, and brings y near 1, where its squares neither overflow nor vanish."""
+    return 2.0 ** (max(int(np.frexp(np.abs(y).max())[1]), -1000) - 1)
+
+
 def number_targets(y: np.ndarray) -> Targets:
-    """Scaled to about 1 by a power of two, which is exact, so that their squares neither overflow nor vanish."""
-    unit = 2.0 ** (max(int(np.frexp(np.abs(y).max())[1]), -1000) - 1)
+    unit = unit_of(y)
     return Targets(np.ascontiguousarray(y.T) / unit, np.arange(len(y), dtype=np.int32), unit)
 
 

@@ -1,0 +1,46 @@
+"""The scores of one model on one fold."""
+
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+
+from forestkit.comparison.task import CLASSIFICATION, REGRESSION
+
+TITLES = {"accuracy": "accuracy", "auc": "AUC", "brier": "Brier", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+BUILT_IN = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
+DEFAULT = {CLASSIFICATION: "brier", REGRESSION: "rmse"}
+LOSSES = {"brier", "rmse", "mae"}  # Lower is better for these, and higher for all others.
+
+
+def regression_scores(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None) -> dict[str, float]:
+    return {
+        "rmse": metrics.root_mean_squared_error(y, predicted, sample_weight=weights),
+        "mae": metrics.mean_absolute_error(y, predicted, sample_weight=weights),
+        "r2": metrics.r2_score(y, predicted, sample_weight=weights) if len(y) > 1 else np.nan,
+    }
+
+
+def classification_scores(
+    model: Any, X: Any, y: np.ndarray, predicted: np.ndarray, classes: np.ndarray, weights: np.ndarray | None
+) -> dict[str, float]:
+    """A model without probabilities counts as sure of its predictions."""
+    truth, shares = y[:, None] == classes, (predicted[:, None] == classes).astype(np.float64)
+    known = np.searchsorted(classes, model.classes_)  # A fold's training rows may lack a class.
+    if hasattr(model, "predict_proba"):
+        shares[:, known] = model.predict_proba(X)
+    ranking = shares
+    if not hasattr(model, "predict_proba") and hasattr(model, "decision_function") and len(known) == len(classes):
+        margins = model.decision_function(X)
+        ranking = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+    present = truth if weights is None else truth[weights > 0]
+    areas = [
+        metrics.roc_auc_score(truth[:, column], ranking[:, column], sample_weight=weights)
+        for column in np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
+    ]
+    squares = ((shares - truth) ** 2).sum(axis=1) / (2 if len(classes) == 2 else 1)
+    return {
+        "accuracy": float(np.average(predicted == y, weights=weights)),
+        "auc": float(np.mean(areas)) if areas else np.nan,
+        "brier": float(np.average(squares, weights=weights)),
+    }

@@ -1,0 +1,168 @@
+"""The result of a comparison."""
+
+import html
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from forestkit.comparison.metrics import LOSSES, TITLES
+from forestkit.inspection.colours import BLUE, GREY, ORANGE
+from forestkit.inspection.formats import format_number, format_table, one_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Difference(NamedTuple):
+    """A model's score minus the best model's, fold by fold, with a 95% confidence interval."""
+
+    mean: float
+    low: float
+    high: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def corrected_interval(differences: np.ndarray, test_ratio: float) -> Difference:
+    """Folds share training rows, so the variance of their mean has a term in test rows over training rows.
+
+    The correction is that of Nadeau and Bengio (2003).
+    """
+    differences = differences[~np.isnan(differences)]
+    n_folds, mean = len(differences), float(differences.mean())
+    if n_folds < 2:
+        return Difference(mean, -np.inf, np.inf)
+    margin = float(stats.t.ppf(0.975, n_folds - 1) * np.sqrt((1 / n_folds + test_ratio) * differences.var(ddof=1)))
+    return Difference(mean, mean - margin, mean + margin)
+
+
+def _mean(scores: np.ndarray) -> float:
+    """A fold has no AUC if its test rows are of one class."""
+    return float(np.nanmean(scores)) if not np.isnan(scores).all() else np.nan
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison:
+    """`scores[model][metric]`, the times in seconds and `leaves` are arrays over the folds."""
+
+    task: str
+    metric: str  # The one that ranks the models.
+    scores: dict[str, dict[str, np.ndarray]]
+    fit_time: dict[str, np.ndarray]
+    predict_time: dict[str, np.ndarray]
+    leaves: dict[str, np.ndarray]  # NaN for a model that has none.
+    n_rows: int
+    test_ratio: float  # Of a fold's test rows to its training rows.
+
+    @property
+    def ranking(self) -> list[str]:
+        sign = 1 if self.metric in LOSSES else -1
+        return sorted(
+            self.scores, key=lambda model: np.nan_to_num(sign * _mean(self.scores[model][self.metric]), nan=np.inf)
+        )
+
+    @property
+    def best(self) -> str:
+        return self.ranking[0]
+
+    @property
+    def differences(self) -> dict[str, Difference]:
+        best = self.scores[self.best][self.metric]
+        return {
+            model: corrected_interval(own[self.metric] - best, self.test_ratio) for model, own in self.scores.items()
+        }
+
+    @property
+    def verdict(self) -> str:
+        (best, *others), title = self.ranking, TITLES.get(self.metric, self.metric)
+        close = [one_line(model) for model in others if not self.differences[model].is_clear]
+        if close:
+            return f"Best by {title}: {one_line(best)}, but not clearly better than {' or '.join(close)}."
+        return f"Best by {title}: {one_line(best)}" + ", clearly better than every other model" * bool(others) + "."
+
+    def to_dict(self) -> dict[str, list[Any]]:
+        """One entry for each model in each column, for building a frame. Times and leaves are medians."""
+        models, columns = list(self.scores), dict[str, list[Any]](model=list(self.scores))
+        for metric in self.scores[self.best]:
+            folds = [self.scores[model][metric] for model in models]
+            columns[metric] = [_mean(scores) for scores in folds]
+            columns[f"{metric}_std"] = [_spread(scores) for scores in folds]
+        for name in ("fit_time", "predict_time", "leaves"):  # The first fold's time may include compiling.
+            columns[name] = [float(np.median(getattr(self, name)[model])) for model in models]
+        means, lows, highs = map(list, zip(*self.differences.values(), strict=True))
+        return columns | {"difference": means, "difference_low": lows, "difference_high": highs}
+
+    def _cells(self) -> tuple[str, list[str], list[list[str]]]:
+        columns, metrics, rows = self.to_dict(), list(self.scores[self.best]), []
+        for i, (model, (mean, low, high)) in enumerate(self.differences.items()):
+            scores = [
+                _with_spread(columns[metric][i], columns[f"{metric}_std"][i], columns[metric]) for metric in metrics
+            ]
+            times = [f"{format_number(1000 * columns[name][i], 2)} ms" for name in ("fit_time", "predict_time")]
+            leaves = "" if np.isnan(columns["leaves"][i]) else f"{columns['leaves'][i]:,.0f}"
+            behind = "best" if model == self.best else f"{_signed(mean)} [{_signed(low)}, {_signed(high)}]"
+            rows.append([one_line(model), *scores, *times, leaves, behind])
+        titles = [TITLES.get(metric, metric) for metric in metrics]
+        header = ["model", *titles, "fit", "predict", "leaves", f"{TITLES.get(self.metric, self.metric)} - best [95%]"]
+        return (
+            f"Task: {self.task}. {self.n_rows:,} rows, {len(self.fit_time[self.best])} folds, mean ± sd.",
+            header,
+            rows,
+        )
+
+    def __repr__(self) -> str:
+        caption, header, rows = self._cells()
+        return f"{caption}\n{format_table(header, rows, n_left=1)}\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        def line(cells: list[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        caption, header, rows = self._cells()
+        table = f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
+        # The classes keep notebooks from reading dollar signs as formulas.
+        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p>{table}<p>{html.escape(self.verdict)}</p></div>'
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each model's folds and mean. A bar that crosses the line is not clearly behind the best."""
+        from forestkit.inspection.canvas import chart_axes, literal_text
+
+        ax, ranking = chart_axes(ax, height=1.5 + 0.45 * len(self.scores)), self.ranking
+        best = _mean(self.scores[self.best][self.metric])
+        ax.axvline(best, color=ORANGE, linewidth=1)
+        for place, model in enumerate(ranking):
+            folds, difference, is_last = self.scores[model][self.metric], self.differences[model], model == ranking[-1]
+            ax.plot(folds, [place + 0.22] * len(folds), "|", color=GREY, label="folds" * is_last)
+            label = "95% interval of the gap to the best" * is_last
+            ax.plot([best + difference.low, best + difference.high], [place] * 2, color=BLUE, linewidth=2, label=label)
+            ax.plot(_mean(folds), place, "o", color=BLUE if place else ORANGE, markersize=8)
+        ax.set_yticks(range(len(ranking)), [one_line(model) for model in ranking], **literal_text())
+        direction = "lower" if self.metric in LOSSES else "higher"
+        ax.set_xlabel(f"{TITLES.get(self.metric, self.metric)} ({direction} is better)", **literal_text())
+        ax.set_ylim(len(ranking) - 0.4, -0.6)
+        ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        return ax
+
+
+def _spread(scores: np.ndarray) -> float:
+    known = scores[~np.isnan(scores)]
+    return float(known.std(ddof=1)) if len(known) > 1 else np.nan
+
+
+def _with_spread(mean: float, spread: float, column: list[float]) -> str:
+    """A column has the same decimals throughout: enough for three digits of its smallest mean."""
+    smallest = min((abs(value) for value in column if abs(value) > max(map(abs, column)) / 10), default=1.0)
+    decimals = max(0, 2 - int(np.floor(np.log10(smallest))))
+    return (
+        f"{mean:.{decimals}f} ± {spread:.{decimals}f}"
+        if decimals < 9 and smallest < 1e12
+        else f"{mean:.3g} ± {spread:.2g}"
+    )
+
+
+def _signed(value: float) -> str:
+    return "+" * (value >= 0) + format_number(value, 2)

@@ -1,0 +1,227 @@
+"""Cross-validating several models on the same folds."""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils.validation import has_fit_parameter
+from tqdm.auto import tqdm
+
+from forestkit.comparison.metrics import BUILT_IN, DEFAULT, classification_scores, regression_scores
+from forestkit.comparison.result import Comparison
+from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
+from forestkit.data.folds import shuffled_folds
+from forestkit.data.outputs import read_groups, read_labels, read_numbers
+from forestkit.data.tables import open_table
+from forestkit.data.weights import read_weights
+from forestkit.ensemble import RandomForestClassifier, RandomForestRegressor
+from forestkit.ensemble.estimators import Forest
+from forestkit.parameters import NONE, PARAMETERS, is_integer, one_of
+from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from forestkit.tree.base import draw_seed
+
+_INNER_FOLDS = 5
+
+
+class _Data(NamedTuple):
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+
+    def take(self, rows: np.ndarray) -> "_Data":
+        weights, groups = (None if column is None else column[rows] for column in (self.weights, self.groups))
+        return _Data(_safe_indexing(self.X, rows), self.y[rows], weights, groups)
+
+
+def compare(
+    X: Any,
+    y: Any,
+    models: Mapping[str, Any] | None = None,
+    *,
+    task: str | None = None,
+    cv: Any = 5,
+    scoring: Any = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+) -> Comparison:
+    """Cross-validate a constant, a full tree, a pruned tree and a forest, and say which wins and how surely.
+
+    Parameters
+    ----------
+    X, y : a table and one column of targets
+    models : a dict of scikit-learn estimators by name, default=None
+        In place of the four.
+    task : 'classification' or 'regression', default=None
+        None infers it from the models, or else from y. The result reports it.
+    cv : an int, a scikit-learn splitter or a list of splits, default=5
+        A number of folds is shuffled, and stratified for classes.
+    scoring : default=None
+        What ranks the models: 'accuracy', 'auc', 'brier', 'rmse', 'mae', 'r2', or a scikit-learn scorer or its name.
+        None is the Brier score or RMSE.
+    groups : a label for each row, default=None
+        A group stays within one fold, also where the pruned tree chooses its size.
+    sample_weight : a weight for each row, default=None
+        For fitting and for scoring.
+    n_jobs : int, default=None
+        Given to each model whose own n_jobs is None. Models take turns, so that their times can be compared.
+    random_state : default=0
+        Seeds the folds and the default models.
+    verbose : int, default=0
+        Show a progress bar.
+    """
+    for name, value in {"cv": cv, "n_jobs": n_jobs, "random_state": random_state, "verbose": verbose}.items():
+        PARAMETERS[name].allowed.check(name, value)
+    n_rows, seed = open_table(X).shape[0], draw_seed(random_state) % 2**32
+    task = _choose_task(task, models, y, n_rows)
+    metric, scorer = _choose_metric(scoring, task)
+    data = _read(X, y, sample_weight, groups, task, n_rows)
+    classes = np.unique(data.y) if task == CLASSIFICATION else None
+    folds = _make_folds(cv, data, classes is not None, seed)
+
+    results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    with (
+        tqdm(total=len(folds) * len(models or range(4)), unit="fit", disable=not verbose) as bar,
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # A fold's test rows often have some.
+        for train, test in folds:
+            training, testing = data.take(train), data.take(test)
+            for name, model in (models or _default_models(training, classes is not None, seed)).items():
+                for key, value in _evaluate(
+                    name, _with_jobs(model, n_jobs), training, testing, classes, scorer, metric
+                ).items():
+                    results[name][key].append(value)
+                bar.update()
+
+    scores = {name: {key: np.array(values) for key, values in result.items()} for name, result in results.items()}
+    if all(np.isnan(by_metric[metric]).all() for by_metric in scores.values()):
+        raise ValueError(f"No fold has a score for {metric!r}. Use fewer folds, or another scoring.")
+    costs = [{name: by_metric.pop(key) for name, by_metric in scores.items()} for key in ("fit", "predict", "leaves")]
+    test_ratio = float(np.mean([len(test) / len(train) for train, test in folds]))
+    return Comparison(task, metric, scores, costs[0], costs[1], costs[2], n_rows, test_ratio)
+
+
+def _choose_task(task: str | None, models: Mapping[str, Any] | None, y: Any, n_rows: int) -> str:
+    (one_of(CLASSIFICATION, REGRESSION) | NONE).check("task", task)
+    if models is None:
+        return task or infer_task(y, n_rows)
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("models must be a dict of scikit-learn estimators by name.")
+    tasks = {
+        CLASSIFICATION if is_classifier(model) else REGRESSION if is_regressor(model) else task
+        for model in models.values()
+    }
+    if len(tasks := (tasks | {task}) - {None}) > 1:
+        raise ValueError("models must be all classifiers or all regressors, and agree with task.")
+    return tasks.pop() or "" if tasks else infer_task(y, n_rows)
+
+
+def _choose_metric(scoring: Any, task: str) -> tuple[str, Any]:
+    """The name of the ranking metric, and its scorer unless it is built in."""
+    if scoring is None or (isinstance(scoring, str) and scoring in BUILT_IN[task]):
+        return scoring or DEFAULT[task], None
+    if callable(scoring):
+        return "score", scoring
+    if isinstance(scoring, str) and scoring in get_scorer_names():
+        return scoring, get_scorer(scoring)
+    raise ValueError(
+        f"For {task}, scoring must be one of {BUILT_IN[task]} or a scikit-learn scorer, but it is {scoring!r}."
+    )
+
+
+def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: int) -> _Data:
+    if task == CLASSIFICATION:
+        codes, outputs = read_labels(y, n_rows)
+        targets = outputs.as_given(codes).reshape(n_rows, -1)
+    else:
+        targets = read_numbers(y, "y", n_rows)
+    if targets.shape[1] > 1:
+        raise ValueError(f"compare takes one target, but y has {targets.shape[1]} columns. Compare on each in turn.")
+    return _Data(indexable(X)[0], targets[:, 0], read_weights(sample_weight, n_rows), read_groups(groups, n_rows))
+
+
+def _make_folds(cv: Any, data: _Data, classifies: bool, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Without the rows of zero weight."""
+    is_present = np.ones(len(data.y), bool) if data.weights is None else data.weights > 0
+    if is_integer(cv):
+        rows = np.flatnonzero(is_present)
+        labels = np.unique(data.y[rows], return_inverse=True)[1] if classifies else None
+        folds = shuffled_folds(cv, len(rows), labels, None if data.groups is None else data.groups[rows], seed)
+        return [(rows[train], rows[test]) for train, test in folds]
+    folds = []
+    for parts in check_cv(cv).split(data.X, data.y, data.groups):
+        train, test = (rows[is_present[rows]] for rows in (np.arange(len(data.y))[part] for part in parts))
+        if data.groups is not None and np.isin(data.groups[test], data.groups[train]).any():
+            raise ValueError(
+                "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
+            )
+        folds.append((train, test))
+    return folds
+
+
+def _default_models(training: _Data, classifies: bool, seed: int) -> dict[str, Any]:
+    tree = DecisionTreeClassifier if classifies else DecisionTreeRegressor
+    n_units = len(training.y if training.groups is None else np.unique(training.groups))
+    cv: Any = min(_INNER_FOLDS, n_units)
+    if training.groups is not None and cv > 1:
+        cv = shuffled_folds(cv, len(training.y), None, training.groups, seed)
+    return {
+        "baseline": DummyClassifier() if classifies else DummyRegressor(),
+        "tree": tree(),
+        "pruned tree": tree(ccp_alpha="cv", cv=cv, random_state=seed) if n_units > 1 else tree(ccp_alpha=np.inf),
+        "forest": (RandomForestClassifier if classifies else RandomForestRegressor)(random_state=seed),
+    }
+
+
+def _with_jobs(model: Any, n_jobs: int | None) -> Any:
+    unset = [name for name, value in model.get_params().items() if name.split("__")[-1] == "n_jobs" and value is None]
+    return clone(model).set_params(**dict.fromkeys(unset, n_jobs))
+
+
+def _evaluate(
+    name: str, model: Any, training: _Data, testing: _Data, classes: np.ndarray | None, scorer: Any, metric: str
+) -> dict[str, float]:
+    last, prefix = (model[-1], f"{model.steps[-1][0]}__") if isinstance(model, Pipeline) else (model, "")
+    weighted = training.weights is not None
+    if weighted and not has_fit_parameter(last, "sample_weight"):
+        raise ValueError(f"The model {name!r} takes no sample_weight. Leave out the model or the weights.")
+    options = {f"{prefix}sample_weight": training.weights} if weighted else {}
+    if isinstance(last, Forest) and training.groups is not None and last._tunes_itself():
+        options[f"{prefix}groups"] = training.groups
+    start = time.perf_counter()
+    model.fit(training.X, training.y, **options)
+    fitted = time.perf_counter()
+    predicted = np.ravel(model.predict(testing.X))
+    result = {"fit": fitted - start, "predict": time.perf_counter() - fitted, "leaves": _count_leaves(last)}
+    if classes is None:
+        result |= regression_scores(testing.y, predicted, testing.weights)
+    else:
+        result |= classification_scores(model, testing.X, testing.y, predicted, classes, testing.weights)
+    if scorer is not None:
+        result[metric] = scorer(model, testing.X, testing.y, **({"sample_weight": testing.weights} if weighted else {}))
+    return result
+
+
+def _count_leaves(model: Any) -> float:
+    if isinstance(model, DummyClassifier | DummyRegressor):
+        return 1
+    if hasattr(model, "get_n_leaves"):
+        return model.get_n_leaves()
+    if hasattr(model, "best_estimator_"):
+        return _count_leaves(model.best_estimator_)
+    return (
+        sum(map(_count_leaves, model.estimators_)) if isinstance(getattr(model, "estimators_", None), list) else np.nan
+    )

@@ -1,0 +1,114 @@
+"""Growing a forest on a training set: as many trees as asked for or as are needed, and their shrinkage."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from tqdm.auto import tqdm
+
+from forestkit.data.outputs import Outputs
+from forestkit.data.ranks import checksum_of
+from forestkit.data.training import TrainingSet
+from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.ensemble.parallel import Job, grow_trees
+from forestkit.ensemble.sampling import Bag, make_sampler, tree_seeds
+from forestkit.ensemble.shrinkage import best_strength, shrink
+from forestkit.ensemble.sizing import FEWEST_AUTO_TREES, LossTracker
+from forestkit.ensemble.voting import as_voter
+from forestkit.threads import map_on_threads
+from forestkit.tree.losses import truth_of
+from forestkit.tree.nodes import Tree
+from forestkit.tree.planning import make_plan
+
+
+class Stand(NamedTuple):
+    """A forest's trees as they were grown, and how."""
+
+    trees: list[Tree]
+    bags: list[Bag]
+    seed: int
+    n_tried: int = 0
+    shrinkage: float = 0.0
+
+    def as_it_predicts(self, voting: str, outputs: Outputs, n_threads: int) -> list[Tree]:
+        def finish(tree: Tree) -> Tree:
+            shrunk = shrink(tree, self.shrinkage)
+            return as_voter(shrunk, outputs) if voting == "hard" else shrunk
+
+        return map_on_threads(finish, self.trees, n_threads) if self.shrinkage or voting == "hard" else self.trees
+
+
+def grow_stand(
+    parameters: Mapping[str, Any], data: TrainingSet, earlier: Stand, out_of_bag_user: str | None = None
+) -> Stand:
+    """`earlier` with more trees. `out_of_bag_user` names a caller that will need rows out of bag."""
+    plan, table, n_jobs = (
+        make_plan(parameters, data, in_forest=True),
+        checksum_of(data.ranks, data.y),
+        parameters["n_jobs"],
+    )
+    sampler = make_sampler(len(data.y), parameters["bootstrap"], parameters["max_samples"], data.weights, data.groups)
+    if user := out_of_bag_user or _out_of_bag_user(parameters):
+        check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table)
+    job = Job(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
+    trees, bags, truth = list(earlier.trees), list(earlier.bags), truth_of(data.y, data.weights, data.outputs)
+    shrinkage, n_wanted = (
+        0.0 if parameters["shrinkage"] == "oob" else float(parameters["shrinkage"]),
+        parameters["n_estimators"],
+    )
+
+    with _progress(parameters["verbose"], None if n_wanted == "auto" else n_wanted - len(trees)) as report:
+
+        def grow_to(n_trees: int) -> None:
+            seeds = tree_seeds(earlier.seed, len(trees), n_trees)
+            trees.extend(grow_trees(job, seeds, n_jobs, report))
+            bags.extend(Bag(sampler, sample_seed, data.rows, table) for sample_seed, _ in seeds)
+
+        if n_wanted == "auto":
+            tracker, n_wanted = LossTracker(truth), max(FEWEST_AUTO_TREES, len(trees))
+            while (n_tracked := len(tracker.curve)) < n_wanted:
+                grow_to(n_wanted)
+                added = [shrink(tree, shrinkage) for tree in trees[n_tracked:]]
+                tracker.add(OutOfBag(added, bags[n_tracked:], data.matrix, n_jobs))
+                n_wanted = min(tracker.trees_needed(), 2 * len(trees))  # The estimate gets better as trees are added.
+        else:
+            _check_count(n_wanted, len(trees), bool(user))
+            grow_to(n_wanted)
+    if parameters["shrinkage"] == "oob":
+        shrinkage = best_strength(OutOfBag(trees, bags, data.matrix, n_jobs), truth)
+    return Stand(trees, bags, earlier.seed, plan.n_tried, shrinkage)
+
+
+def _out_of_bag_user(parameters: Mapping[str, Any]) -> str | None:
+    if parameters["oob_score"]:
+        return "oob_score"
+    return next(
+        (f"{name}={parameters[name]!r}" for name in ("n_estimators", "shrinkage") if isinstance(parameters[name], str)),
+        None,
+    )
+
+
+def check_out_of_bag(user: str, bags: list[Bag], table: int) -> None:
+    if any(bag.sampler.n_draws is None for bag in bags):
+        raise ValueError(f"{user} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows.")
+    if any(bag.table != table for bag in bags):
+        raise ValueError(
+            f"{user} needs the X and y that every tree was fitted on, with the same rows in the same order."
+        )
+
+
+def _check_count(n_wanted: int, n_kept: int, has_other_work: bool) -> None:
+    if n_wanted < n_kept:
+        raise ValueError(f"n_estimators={n_wanted} must be at least the {n_kept} trees that warm_start keeps.")
+    if n_wanted == n_kept and not has_other_work:
+        warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4)
+
+
+@contextmanager
+def _progress(verbose: int, total: int | None) -> Iterator[Callable[[int], object]]:
+    if not verbose:  # Even a hidden bar starts a thread.
+        yield int
+        return
+    with tqdm(total=total, unit="tree") as bar:
+        yield bar.update

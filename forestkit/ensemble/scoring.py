@@ -1,0 +1,68 @@
+"""Scoring predictions that are already made."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from forestkit.data.outputs import Outputs
+from forestkit.data.training import TrainingSet
+
+
+class _Echo(BaseEstimator):
+    """Lets a scorer ask for the predictions: its X is the values."""
+
+    def __init__(self, outputs: Outputs) -> None:
+        self.outputs = outputs
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        return self.outputs.predictions(values)
+
+
+class _RegressorEcho(RegressorMixin, _Echo):
+    pass
+
+
+class _ClassifierEcho(ClassifierMixin, _Echo):
+    @property
+    def classes_(self) -> Any:
+        return self.outputs.one_or_all(self.outputs.classes or [])
+
+    def predict_proba(self, values: np.ndarray) -> Any:
+        return self.outputs.one_or_all(self.outputs.probabilities(values))
+
+
+def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
+    """By a scorer or its name or, if True, by accuracy or R². Rows count by their sample weights, and NaN rows not."""
+    is_scored, outputs = ~np.isnan(values[:, 0]), data.outputs
+    if not is_scored.any():
+        return np.nan
+    y, values, options = outputs.as_given(data.y[is_scored]), values[is_scored], {}
+    if data.sample_weight is not None:
+        options["sample_weight"] = data.sample_weight[is_scored] / data.sample_weight.max()
+    echo = (_RegressorEcho if outputs.classes is None else _ClassifierEcho)(outputs)
+    if isinstance(scoring, str) or callable(scoring):
+        return get_scorer(scoring)(echo, values, y, **options)
+    if outputs.classes is None:
+        return echo.score(values, y, **options)
+    is_right = (outputs.predictions(values) == y).reshape(len(y), -1).all(axis=1)
+    return float(np.average(is_right, weights=options.get("sample_weight")))
+
+
+def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet) -> dict[str, Any]:
+    if n_unscored := np.count_nonzero(np.isnan(values[:, 0])):
+        warnings.warn(
+            f"{n_unscored} of {len(values)} rows were never out of bag. Their out-of-bag predictions are NaN and the "
+            "score leaves them out. Use more trees.",
+            stacklevel=4,
+        )
+    scoring = (lambda echo, X, y, **_: oob_score(y, echo.predict(X))) if callable(oob_score) else oob_score
+    outputs, by_given_row = data.outputs, np.full((data.n_given, values.shape[1]), np.nan)
+    by_given_row[slice(None) if data.rows is None else data.rows] = values
+    attributes: dict[str, Any] = {"oob_score_": score_values(scoring, values, data)}
+    if outputs.classes is None:
+        return attributes | {"oob_prediction_": outputs.predictions(by_given_row)}
+    shares = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)
+    return attributes | {"oob_decision_function_": shares[:, :, 0] if outputs.n_outputs == 1 else shares}

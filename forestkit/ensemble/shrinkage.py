@@ -1,0 +1,101 @@
+"""Hierarchical shrinkage (Agarwal et al., 2022): each step from a parent to a child is divided by 1 + strength / rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, read_only
+from forestkit.compiled.jit import kernel
+from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.threads import map_on_threads
+from forestkit.tree.losses import Truth
+from forestkit.tree.nodes import Tree
+from forestkit.tree.statistics import node_parents, node_values, sum_over_leaves
+
+STRENGTHS = 0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 150.0, 500.0
+
+_MOST_TOTALS = 1 << 25  # Held at once. Beyond this, the strengths are tried in several passes.
+
+
+class _Steps(NamedTuple):
+    values: Floats
+    sizes: Floats
+    parents: Longs
+    n_nodes: int
+    n_values: int
+
+
+def _steps_of(tree: Tree) -> _Steps:
+    values = node_values(tree)
+    return _Steps(read_only(values), sum_over_leaves(tree, tree.leaf_sizes), node_parents(tree), *values.shape)
+
+
+def _shrunk_values(steps: _Steps, strength: float) -> np.ndarray:
+    if strength == 0:
+        return steps.values
+    shrunk = np.empty(steps.values.shape)
+    _shrink(steps, float(strength), shrunk)
+    return read_only(shrunk)
+
+
+@kernel
+def _shrink(steps: _Steps, strength: float, shrunk: Floats) -> None:
+    steps, shrunk = as_buffers((steps, shrunk))
+    width = steps.n_values
+    for column in range(width):
+        shrunk[column] = steps.values[column]
+    for node in range(1, steps.n_nodes):
+        parent = steps.parents[node]
+        factor, own, above = 1 / (1 + strength / steps.sizes[parent]), node * width, parent * width
+        for column in range(width):
+            step = steps.values[own + column] - steps.values[above + column]
+            shrunk[own + column] = shrunk[above + column] + step * factor
+
+
+def shrink(tree: Tree, strength: float, keeps_node_values: bool = False) -> Tree:
+    if strength == 0:
+        return tree
+    values = _shrunk_values(_steps_of(tree), strength)
+    shrunk = tree.with_leaf_values(sparse.csr_array(values[tree.leaves]))
+    return shrunk._replace(node_values=values if keeps_node_values else None)
+
+
+def shrunk_predictions(out_of_bag: OutOfBag, strengths: Sequence[float]) -> Iterator[np.ndarray]:
+    """The out-of-bag values at each strength, from one walk through the trees."""
+    shape = out_of_bag.matrix.shape[0], out_of_bag.trees[0].layout.n_values
+    n_at_once = max(out_of_bag.n_threads, _MOST_TOTALS // (shape[0] * shape[1]))
+    for first in range(0, len(strengths), n_at_once):
+        yield from _predict_at(out_of_bag, strengths[first : first + n_at_once], shape)
+
+
+def _predict_at(out_of_bag: OutOfBag, strengths: Sequence[float], shape: tuple[int, int]) -> list[np.ndarray]:
+    totals, n_trees = [np.zeros(shape) for _ in strengths], np.zeros(shape[0])
+
+    def prepare(pair: tuple[Tree, np.ndarray]) -> tuple[_Steps, np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(pair[1] >= 0)
+        return _steps_of(pair[0]), rows, pair[1][rows]
+
+    def add_batch(index: int) -> None:
+        for steps, rows, leaves in batch:
+            _add_rows(totals[index], _shrunk_values(steps, strengths[index]), shape[1], rows, leaves, len(rows))
+
+    for trees, by_tree in out_of_bag.leaves():
+        batch = map_on_threads(prepare, list(zip(trees, by_tree, strict=True)), out_of_bag.n_threads)
+        map_on_threads(add_batch, range(len(strengths)), out_of_bag.n_threads)
+        n_trees += (by_tree >= 0).sum(axis=0)
+    return [total / np.where(n_trees > 0, n_trees, np.nan)[:, None] for total in totals]
+
+
+@kernel
+def _add_rows(totals: Floats, values: Floats, width: int, rows: Longs, leaves: Ints, n: int) -> None:
+    totals, values, rows, leaves = as_buffers((totals, values, rows, leaves))
+    for i in range(n):
+        for column in range(width):
+            totals[rows[i] * width + column] += values[leaves[i] * width + column]
+
+
+def best_strength(out_of_bag: OutOfBag, truth: Truth) -> float:
+    losses = [truth.mean_loss(values) for values in shrunk_predictions(out_of_bag, STRENGTHS)]
+    return STRENGTHS[int(np.argmin(losses))]

@@ -1,0 +1,75 @@
+"""How the out-of-bag loss falls as trees are added, and how many are enough."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
+from forestkit.compiled.jit import as_int, kernel
+from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.tree.grove import Grove, add_leaf
+from forestkit.tree.losses import Truth, row_loss
+
+FEWEST_AUTO_TREES, MOST_AUTO_TREES = 50, 1000
+_TOLERANCE = 0.01
+_STEP = 10
+
+
+class _Rows(NamedTuple):
+    totals: Floats
+    n_trees: Floats
+    losses: Floats  # Of the mean so far,
+    single_losses: Floats  # and the sum of those of the trees alone.
+    leaf_values: Floats
+
+
+class LossTracker:
+    def __init__(self, truth: Truth) -> None:
+        n_rows = len(truth.weights)
+        self._truth, self._rows = (
+            truth,
+            _Rows(np.zeros((n_rows, truth.n_values)), *np.zeros((3, n_rows)), np.zeros(truth.n_values)),
+        )
+        self.curve: list[float] = []  # After each tree, over the rows that have been out of bag so far.
+
+    def add(self, out_of_bag: OutOfBag) -> None:
+        for trees, by_tree in out_of_bag.leaves():
+            grove = Grove(trees)
+            for index, leaves in enumerate(by_tree):
+                self.curve.append(_add_tree(grove.handles, index, leaves, len(leaves), self._truth, self._rows))
+
+    def trees_needed(self) -> int:
+        """With t trees the expected loss is L + V / t, where V is the variance between trees. V / t must be under 1% of it."""
+        usable = self._rows.n_trees > 1
+        if not usable.any():
+            return len(self.curve)
+        n_trees, losses, weights = self._rows.n_trees[usable], self._rows.losses[usable], self._truth.weights[usable]
+        # Trees alone lose more than their mean does, by exactly their spread about it.
+        variances = (self._rows.single_losses[usable] / n_trees - losses) * n_trees / (n_trees - 1)
+        variance, limit = (
+            np.average(variances, weights=weights),
+            np.average(losses - variances / n_trees, weights=weights),
+        )
+        if variance <= 1e-24:  # The trees agree, up to rounding.
+            return len(self.curve)
+        needed = variance * (1 - _TOLERANCE) / _TOLERANCE / max(limit, variance / MOST_AUTO_TREES)
+        return min(_STEP * math.ceil(needed / _STEP), MOST_AUTO_TREES)
+
+
+@kernel
+def _add_tree(handles: Records, tree: int, leaves: Ints, n_rows: int, truth: Truth, rows: _Rows) -> float:
+    handles, leaves, truth, rows = as_buffers((handles, leaves, truth, rows))
+    loss, weight = 0.0, 0.0
+    for row in range(n_rows):
+        if leaves[row] >= 0:
+            totals = onward(rows.totals, row * truth.n_values)
+            add_leaf(rows.leaf_values, truth.n_values, handles[tree], as_int(leaves[row]))
+            rows.single_losses[row] += row_loss(truth, row, rows.leaf_values, 1.0)
+            for column in range(truth.n_values):
+                totals[column], rows.leaf_values[column] = totals[column] + rows.leaf_values[column], 0.0
+            rows.n_trees[row] += 1
+            rows.losses[row] = row_loss(truth, row, totals, rows.n_trees[row])
+        loss += truth.weights[row] * rows.losses[row]
+        weight += truth.weights[row] * (rows.n_trees[row] > 0)
+    return loss / weight

@@ -1,0 +1,46 @@
+"""The out-of-bag loss against the number of trees."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from forestkit.inspection.colours import BLUE
+from forestkit.inspection.formats import format_number, format_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_FIRST_PLOTTED = 10  # The steep start would flatten all that follows.
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class OOBCurve:
+    """`loss[i]` is that of the first `n_trees[i]` trees, over the rows that any of them left out."""
+
+    n_trees: np.ndarray
+    loss: np.ndarray
+    loss_name: str
+
+    def to_dict(self) -> dict[str, np.ndarray]:
+        """The columns, for building a frame."""
+        return {"n_trees": self.n_trees, "loss": self.loss}
+
+    def __repr__(self) -> str:
+        rounds = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
+        shown = [*(n for n in rounds if n < len(self.loss)), len(self.loss)]
+        return format_table(
+            ["trees", f"out-of-bag {self.loss_name}"], [[f"{n:,}", format_number(self.loss[n - 1])] for n in shown]
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        from forestkit.inspection.canvas import chart_axes
+
+        ax = chart_axes(ax)
+        ax.plot(self.n_trees, self.loss, color=BLUE)
+        ax.set(xlabel="trees", ylabel=f"out-of-bag {self.loss_name}")
+        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        later = self.loss[_FIRST_PLOTTED - 1 :]
+        if len(later) > 2 * _FIRST_PLOTTED and (spread := np.ptp(later)) > 0:
+            ax.set_ylim(later.min() - spread / 10, later.max() + spread / 10)
+        return ax

@@ -1,0 +1,70 @@
+"""The loss by which trees and forests are tuned: squared error, which on class shares is the Brier score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, as_buffers, onward
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.data.outputs import Outputs
+from forestkit.tree.targets import unit_of
+
+
+class Truth(NamedTuple):
+    """Losses against it are in units of `unit` squared, so that they stay in the range of a float."""
+
+    y: Floats  # Rows by outputs: numbers or, for class shares, the column of the true class.
+    weights: Floats
+    n_outputs: int
+    n_values: int
+    unit: float
+
+    def take(self, rows: np.ndarray | slice) -> "Truth":
+        return self._replace(y=self.y[rows], weights=self.weights[rows])
+
+    def in_users_units(self, loss: np.ndarray) -> np.ndarray:
+        return loss * self.unit * self.unit
+
+    def row_losses(self, values: np.ndarray) -> np.ndarray:
+        losses = np.empty(len(values))
+        _find_losses(self, np.ascontiguousarray(values), len(values), losses)
+        return losses
+
+    def mean_loss(self, values: np.ndarray) -> float:
+        """Over the rows whose values are not NaN."""
+        losses = self.row_losses(values)
+        known = ~np.isnan(losses)
+        return float(np.average(losses[known], weights=self.weights[known])) if known.any() else np.nan
+
+
+def truth_of(y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> Truth:
+    unit = unit_of(y) if outputs.classes is None else 1.0
+    held = y / unit if outputs.n_values == outputs.n_outputs else y + np.cumsum([0, *outputs.n_classes[:-1]])
+    weights = np.ones(len(y)) if weights is None else np.array(weights)
+    return Truth(np.ascontiguousarray(held, np.float64), weights, outputs.n_outputs, outputs.n_values, unit)
+
+
+def loss_name(outputs: Outputs) -> str:
+    return "squared error" if outputs.classes is None else "Brier score"
+
+
+@helper
+def row_loss(truth: Truth, row: int, totals: Floats, n_summed: float) -> float:
+    """The loss of the values `totals / n_summed`, averaged over the outputs. Two classes count one share."""
+    y, scale, loss = onward(truth.y, row * truth.n_outputs), 1 / (n_summed * truth.unit), 0.0
+    if truth.n_values == truth.n_outputs:
+        for output in range(truth.n_outputs):
+            loss += (totals[output] * scale - y[output]) ** 2
+    else:
+        for column in range(truth.n_values):
+            loss += (totals[column] * scale) ** 2
+        for output in range(truth.n_outputs):
+            loss += 1 - 2 * totals[as_int(y[output])] * scale
+    return loss / truth.n_outputs
+
+
+@kernel
+def _find_losses(truth: Truth, values: Floats, n_rows: int, losses: Floats) -> None:
+    truth, values, losses = as_buffers((truth, values, losses))
+    for row in range(n_rows):
+        losses[row] = row_loss(truth, row, onward(values, row * truth.n_values), 1.0)
