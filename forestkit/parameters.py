@@ -63,6 +63,7 @@ def sequence(description: str) -> Allowed:
 
 NONE = instance("None", type(None))
 BOOLEAN = instance("a bool", bool, np.bool_)
+PROBABILITY = Allowed("a float between 0 and 1", lambda value: share().holds(value) and value < 1)
 CLASS_WEIGHTS = instance("a dict or a list of dicts", Mapping, list) | NONE
 
 
@@ -125,6 +126,7 @@ PARAMETERS = {
         "Score each row with the trees that did not draw it: by accuracy or R² if True, by a scikit-learn scorer such "
         "as 'roc_auc', or by a function of y and the predictions.",
     ),
+    "store_targets": Parameter(BOOLEAN, "Keep the targets in each leaf, for predict_quantiles and predict_interval."),
     "voting": Parameter(one_of("soft", "hard"), "Average the trees' probabilities, or give each tree one vote."),
     "warm_start": Parameter(BOOLEAN, "Keep the trees of the last fit, and add to them up to n_estimators."),
     "n_jobs": Parameter(

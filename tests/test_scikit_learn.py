@@ -85,4 +85,7 @@ def test_partial_dependence_and_graphviz_equal_scikit_learns():
         kind(max_depth=3, min_samples_leaf=10).fit(X, Y) for kind in (DecisionTreeRegressor, tree.DecisionTreeRegressor)
     )
     assert_allclose(partial_dependence(ours, X, [0]).average, partial_dependence(other, X, [0], method="brute").average)
+    rows = X.astype(np.float32)
+    assert_allclose(ours.tree_.predict(rows), other.tree_.predict(rows))
+    assert_allclose(ours.tree_.compute_feature_importances(False), other.tree_.compute_feature_importances(False))
     assert tree.export_graphviz(ours, filled=True) == tree.export_graphviz(other, filled=True)

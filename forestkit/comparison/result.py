@@ -9,7 +9,7 @@ from scipy import stats
 
 from forestkit.comparison.metrics import LOSSES, TITLES
 from forestkit.inspection.colours import BLUE, GREY, ORANGE
-from forestkit.inspection.formats import format_number, format_table, one_line
+from forestkit.inspection.formats import format_number, format_signed, format_table, one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -98,13 +98,15 @@ class Comparison:
 
     def _cells(self) -> tuple[str, list[str], list[list[str]]]:
         columns, metrics, rows = self.to_dict(), list(self.scores[self.best]), []
-        for i, (model, (mean, low, high)) in enumerate(self.differences.items()):
+        for i, (model, difference) in enumerate(self.differences.items()):
             scores = [
                 _with_spread(columns[metric][i], columns[f"{metric}_std"][i], columns[metric]) for metric in metrics
             ]
             times = [f"{format_number(1000 * columns[name][i], 2)} ms" for name in ("fit_time", "predict_time")]
             leaves = "" if np.isnan(columns["leaves"][i]) else f"{columns['leaves'][i]:,.0f}"
-            behind = "best" if model == self.best else f"{_signed(mean)} [{_signed(low)}, {_signed(high)}]"
+            behind = (
+                "best" if model == self.best else "{} [{}, {}]".format(*(format_signed(end, 2) for end in difference))
+            )
             rows.append([one_line(model), *scores, *times, leaves, behind])
         titles = [TITLES.get(metric, metric) for metric in metrics]
         header = ["model", *titles, "fit", "predict", "leaves", f"{TITLES.get(self.metric, self.metric)} - best [95%]"]
@@ -162,7 +164,3 @@ def _with_spread(mean: float, spread: float, column: list[float]) -> str:
         if decimals < 9 and smallest < 1e12
         else f"{mean:.3g} ± {spread:.2g}"
     )
-
-
-def _signed(value: float) -> str:
-    return "+" * (value >= 0) + format_number(value, 2)

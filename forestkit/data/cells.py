@@ -76,7 +76,7 @@ def read_array(array: np.ndarray, name: str) -> Cells:
         at_risk = array.itemsize > 8 or (array.dtype.kind in "iu" and reaches_inexact_integers(floats))
         return Cells(kind, floats, loses_digits=at_risk and len(np.unique(floats)) < len(np.unique(array)))
     if array.dtype.kind in "mM":
-        return _read_times(array)
+        return _read_times(array, name)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} is complex. Use its real and imaginary parts as columns.")
     return read_distinct(*code_objects(array.tolist(), name), name)
@@ -86,16 +86,16 @@ def reaches_inexact_integers(floats: np.ndarray) -> bool:
     return floats.size > 0 and max(np.fmax.reduce(floats, None), -np.fmin.reduce(floats, None)) >= _EXACT_INTEGERS
 
 
-def _read_times(array: np.ndarray) -> Cells:
-    family = f"{array.dtype.kind}8"
+def _read_times(array: np.ndarray, name: str) -> Cells:
+    family, unit = f"{array.dtype.kind}8", np.datetime_data(array.dtype)[0]
     whole = array.astype(f"{family}[us]", copy=False)
     floats, loses_digits = whole.view(np.int64).astype(np.float64), False
-    if (
-        np.datetime_data(array.dtype)[0] == "ns"
-        and (rest := np.nan_to_num((array - whole) / np.timedelta64(1, "us"))).any()
-    ):
-        floats += rest
-        loses_digits = len(np.unique(floats)) < len(np.unique(array))
+    if unit in ("ns", "ps", "fs", "as"):
+        if (rest := np.nan_to_num((array - whole) / np.timedelta64(1, "us"))).any():
+            floats += rest
+            loses_digits = len(np.unique(floats)) < len(np.unique(array))
+    elif unit != "us" and (wrapped := (whole.astype(array.dtype) != array) & ~np.isnat(array)).any():
+        raise ValueError(f"{name} holds a time beyond 290,000 years in row {wrapped.argmax()}. Check its unit.")
     floats[np.isnat(array)] = np.nan
     return Cells(Kind.DATETIME if family == "M8" else Kind.DURATION, floats, loses_digits=loses_digits)
 
@@ -122,6 +122,8 @@ def read_distinct(distinct: Sequence[Any], codes: np.ndarray, name: str, is_cate
     if set(map(type, distinct)) == {str}:
         return Cells(Kind.TEXT, np.array(distinct, object), codes, is_category)
     present = [code for code, value in enumerate(distinct) if not is_missing(value)]
+    if is_category and len({isinstance(distinct[code], str) for code in present}) > 1:
+        present = np.intersect1d(present, codes).tolist()  # A level that no row has, such as "n/a", does not count.
     if not present:
         return Cells(Kind.EMPTY, np.empty(0), np.full(len(codes), -1))
     kinds, values = zip(*(_read_object(distinct[code], is_category) for code in present), strict=True)
@@ -146,7 +148,7 @@ def read_distinct(distinct: Sequence[Any], codes: np.ndarray, name: str, is_cate
         codes=lookup[codes],
         is_category=is_category,
         zone=zone and str(zone),
-        loses_digits=kinds[0] == Kind.NUMBER and len(merged) < len(values),
+        loses_digits=kinds[0] == Kind.NUMBER and len(merged) < len({distinct[code] for code in present}),
     )
 
 
@@ -159,10 +161,10 @@ def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:
         case bool() | np.bool_():
             return Kind.BOOLEAN, float(value)
         case np.datetime64() | np.timedelta64():
-            cells = _read_times(np.array([value]))
+            cells = _read_times(np.array([value]), "X")
             return cells.kind, cells.values[0]
         case numbers.Real() | Decimal():
-            return Kind.NUMBER, float(value)
+            return Kind.NUMBER, float(Decimal(value) if isinstance(value, int) else value)  # Too large is infinite.
         case dt.datetime():
             epoch = EPOCH if value.tzinfo is None else EPOCH.replace(tzinfo=dt.UTC)
             whole = dt.datetime.__sub__(value, epoch) // _MICROSECOND
@@ -186,12 +188,15 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
     if series.implementation.is_pandas() and hasattr(native.dtype, "pyarrow_dtype"):
         return read_series(nw.from_native(native.array.__arrow_array__(), series_only=True), name)
     dtype = series.dtype
+    if dtype == nw.Time:  # Python's own times would be slow, and lose nanoseconds.
+        nanoseconds = native.cast("time64[ns]") if series.implementation.is_pyarrow() else native
+        return Cells(Kind.TIME, nw.from_native(nanoseconds, series_only=True).cast(nw.Int64).to_numpy() / 1000)
     if dtype == nw.Boolean:
         return Cells(Kind.BOOLEAN, series.cast(nw.Float64).to_numpy())
     if dtype.is_integer() or dtype.is_float():
         floats = (
             series.to_numpy().astype(np.float64, copy=False)
-            if dtype != nw.Int128
+            if dtype not in (nw.Int128, nw.UInt128)
             else series.cast(nw.Float64).to_numpy()
         )
         at_risk = dtype.is_integer() and reaches_inexact_integers(floats)
@@ -216,6 +221,8 @@ def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarra
     if series.implementation.is_pyarrow():
         if len(native) == 0 or library.types.is_null(native.type):
             return [], np.full(len(native), -1)
+        if isinstance(native.type, library.BaseExtensionType) or library.types.is_run_end_encoded(native.type):
+            return code_objects(native.to_pylist(), name)
         if library.types.is_dictionary(native.type) and native.num_chunks > 1:
             return _code_chunks(native, name)
         coded = native.dictionary_encode().combine_chunks()
@@ -241,5 +248,12 @@ def _code_chunks(chunked: Any, name: str) -> tuple[list[Any], np.ndarray]:
         [level for chunk in chunked.chunks for level in chunk.dictionary.to_pylist()], name
     )
     lookups = np.split(recoded, np.cumsum([len(chunk.dictionary) for chunk in chunked.chunks])[:-1])
+    if chunked.type.ordered:
+        longest = max(lookups, key=len)
+        places = np.full(len(distinct), -1)
+        places[longest] = np.arange(len(longest))
+        if places.min() < 0 or any((np.diff(places[lookup]) < 0).any() for lookup in lookups):
+            raise ValueError(f"{name} is ordered, but its chunks list different levels. Give them one dictionary.")
+        distinct, lookups = [distinct[code] for code in longest], [places[lookup] for lookup in lookups]
     codes = [chunk.indices.cast("int32").fill_null(-1).to_numpy() for chunk in chunked.chunks]
     return distinct, np.concatenate([np.append(lookup, -1)[part] for lookup, part in zip(lookups, codes, strict=True)])

@@ -25,6 +25,10 @@ class Outputs:
         return [len(classes) for classes in self.classes or ()]
 
     @property
+    def holds_text(self) -> list[bool]:
+        return [isinstance(classes[0], str) for classes in self.classes or ()]
+
+    @property
     def is_binary(self) -> bool:
         return self.classes is not None and max(self.n_classes) <= 2
 
@@ -69,6 +73,10 @@ class Outputs:
         if self.classes is None or other.classes is None:
             return self == other
         return [classes.tolist() for classes in self.classes] == [classes.tolist() for classes in other.classes]
+
+
+def accuracy(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(np.average((predicted == y).reshape(len(y), -1).all(axis=1), weights=weights))
 
 
 def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
@@ -162,8 +170,8 @@ def _sort_labels(distinct: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np
     used = np.flatnonzero(np.bincount(codes, minlength=len(distinct)))
     labels = np.fromiter((distinct[code] for code in used), object, len(used))
     if kind in (Kind.NUMBER, Kind.BOOLEAN):
-        labels = np.array(labels.tolist())
-        _refuse_measurements(labels)
+        _refuse_measurements(numbers := np.array(labels.tolist()))
+        labels = numbers if numbers.tolist() == labels.tolist() else labels  # No one type may hold them all.
     try:
         order = np.argsort(labels)
     except TypeError as error:

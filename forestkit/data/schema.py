@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -75,7 +75,7 @@ _NUMBERS = Column(Kind.NUMBER)
 class Schema:
     labels: list[Hashable] | None
     columns: list[Column]
-    with_missing: frozenset[int] = frozenset()  # The columns that had missing values, if not split by subsets.
+    with_missing: frozenset[int] = frozenset()  # The columns that had missing values.
 
     @cached_property
     def holds_only_numbers(self) -> bool:
@@ -99,6 +99,28 @@ class Schema:
         return self._encode_columns(
             lambda i: table.read_column(i if places is None else places[i]), table.shape[0], n_jobs
         )
+
+    def continued_by(self, other: "Schema") -> "Schema":
+        """This schema, for a warm start on a table whose own is `other`."""
+        if len(other.columns) != len(self.columns):
+            raise ValueError(
+                f"warm_start needs the {len(self.columns)} columns of the first fit, but X has {len(other.columns)}."
+            )
+        by_label, columns = dict(zip(other.labels or (), other.columns, strict=False)), []
+        for index, old in enumerate(self.columns):
+            new = by_label.get(self.labels[index], old) if by_label and self.labels else other.columns[index]
+            if new.kind != Kind.EMPTY and (old.kind == Kind.EMPTY or (old.levels is None) != (new.levels is None)):
+                raise ValueError(
+                    f"{describe_column(self.labels, index)} has another type than in the first fit. Set warm_start=False."
+                )
+            columns.append(old if new.kind == Kind.EMPTY else replace(old, tick=min(old.tick, new.tick)))
+        return replace(self, columns=columns)
+
+    def read_levels(self, table: Table) -> dict[int, Cells]:
+        """The columns with levels as the table has them, rare and unseen ones too. `encode` has accepted the table."""
+        places = {label: place for place, label in enumerate(table.labels or ())}
+        wanted = [index for index, column in enumerate(self.columns) if column.levels is not None]
+        return {i: table.read_column(places[self.labels[i]] if places and self.labels else i) for i in wanted}
 
     def _find_columns(self, table: Table, model_name: str) -> list[int] | None:
         """Where each column is in the table, or None if each is in its own place."""
@@ -154,7 +176,8 @@ def learn_schema(
     table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
 ) -> tuple[Schema, Matrix]:
     """The schema and the matrix of the given rows, or of all."""
-    marked = _marked_columns(table, categorical_features)
+    marks = () if categorical_features is None or isinstance(categorical_features, str) else categorical_features
+    marked = find_columns(marks, table.labels, table.shape[1], "categorical_features")
     if table.numbers is not None and not marked:
         return Schema(table.labels, [_NUMBERS] * table.shape[1]), table.numbers if rows is None else table.numbers[rows]
     if sparse.issparse(table.numbers):
@@ -227,22 +250,19 @@ def _refuse_numbers_read_as_text(distinct: np.ndarray, codes: np.ndarray, name: 
         )
 
 
-def _marked_columns(table: Table, categorical_features: Any) -> set[int]:
-    if categorical_features is None or isinstance(categorical_features, str):
-        return set()
-    marks, n_columns = list(categorical_features), table.shape[1]
+def find_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns: int, argument: str) -> set[int]:
+    """The indices of the columns that an argument gives by label, by index or as a mask."""
+    marks = list(wanted)
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):
         if len(marks) != n_columns:
-            raise ValueError(f"categorical_features is a mask of length {len(marks)}, but X has {n_columns} columns.")
+            raise ValueError(f"{argument} is a mask of length {len(marks)}, but X has {n_columns} columns.")
         return set(np.flatnonzero(marks).tolist())
-    places, marked = {label: place for place, label in enumerate(table.labels or ())}, set()
+    places, marked = {label: place for place, label in enumerate(labels or ())}, set()
     for mark in marks:
         is_index = isinstance(mark, int | np.integer) and not isinstance(mark, bool) and 0 <= mark < n_columns
         if is_index and places.get(mark, mark) != mark:
-            raise ValueError(f"In categorical_features, {mark} is one column's label and another's index. Pass a mask.")
+            raise ValueError(f"In {argument}, {mark} is one column's label and another's index. Pass a mask.")
         if not is_index and not (isinstance(mark, Hashable) and mark in places):
-            raise ValueError(
-                f"categorical_features has {mark!r}, which is neither a label nor an index of X's columns."
-            )
+            raise ValueError(f"{argument} has {mark!r}, which is neither a label nor an index of X's columns.")
         marked.add(int(mark) if is_index else places[mark])
     return marked

@@ -49,8 +49,16 @@ def open_table(X: Any) -> Table:
         if isinstance(frame, nw.LazyFrame):
             raise TypeError("X is a lazy table. Load it first, with X.collect() or X.compute().")
         if isinstance(frame, nw.DataFrame):
-            return _open_frame(frame)
+            return _open_frame(_without_stored_index(frame))
     return _open_array(as_array(X, "X"))
+
+
+def _without_stored_index(frame: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+    """Arrow and Parquet keep a pandas index as a column, which is no feature and may give the target away."""
+    if frame.implementation.is_pandas():
+        return frame
+    stored = [label for label in frame.columns if label.startswith("__index_level_")]
+    return frame.drop(stored) if stored else frame
 
 
 def _check_two_dimensions(shape: tuple[int, ...]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from forestkit.data.blocks import Matrix
+from forestkit.data.codes import MISSING
 from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers
 from forestkit.data.ranks import Ranks, checksum_of, rank_columns
 from forestkit.data.schema import Schema, learn_schema
@@ -78,16 +79,13 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
 
     if (groups := read_groups(groups, n_rows)) is not None:
         groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
-    if (schema := request.schema) is None:
-        schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
-    elif table.shape[1] != len(schema.columns):
-        raise ValueError(
-            f"warm_start needs the {len(schema.columns)} columns of the first fit, but X has {table.shape[1]}."
-        )
-    else:
+    schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
+    if request.schema is not None:
+        schema = request.schema.continued_by(schema)
         matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
     ranks = _rank(schema, matrix, rows, request.n_jobs)
-    with_missing = schema.with_missing.union(np.flatnonzero(ranks.columns["has_missing"]).tolist())
+    coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
+    with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
     schema = replace(schema, with_missing=with_missing)
     return TrainingSet(schema, outputs, matrix, ranks, targets, weights, unit, sample_weight, rows, n_rows, groups)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import field
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,22 +11,27 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer_names
 
+from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.data.training import Request, TrainingSet, read_again, read_training_set
-from forestkit.ensemble.fitting import Stand, check_out_of_bag, grow_stand
+from forestkit.ensemble.fitting import NEEDS_OUT_OF_BAG, Stand, check_out_of_bag, grow_stand
+from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, square_trees
 from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.ensemble.permutation import permutation_rises
+from forestkit.ensemble.quantiles import check_quantiles, predict_quantiles
 from forestkit.ensemble.scoring import out_of_bag_attributes
 from forestkit.ensemble.shrinkage import shrink
 from forestkit.ensemble.sizing import LossTracker
 from forestkit.inspection.curve import OOBCurve
-from forestkit.parameters import CLASS_WEIGHTS, Parameter, one_of, with_parameters
+from forestkit.inspection.importance import Importance, group_features
+from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.grove import Grove
 from forestkit.tree.losses import Truth, loss_name, truth_of
 from forestkit.tree.nodes import Tree
-from forestkit.tree.predict import paths_to
+from forestkit.tree.predict import mean_values, paths_to
 
 
 @with_parameters()
@@ -64,10 +70,14 @@ class Forest(TreeEstimator):
 
     def _finish(self, stand: Stand, data: TrainingSet) -> None:
         attributes = {}
-        if self.oob_score:
+        calibrates = stand.targets is not None and all(bag.sampler.n_draws for bag in stand.bags)
+        if self.oob_score or calibrates:
             out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, self.n_jobs)
-            values = out_of_bag.values(self._as_it_predicts(stand, data.outputs))
-            attributes = out_of_bag_attributes(self.oob_score, values, data)
+            predicting = self._as_it_predicts(stand, data.outputs)
+        if self.oob_score:
+            attributes = out_of_bag_attributes(self.oob_score, out_of_bag.values(predicting), data)
+        if calibrates and stand.targets is not None:
+            stand = stand._replace(calibration=calibrate(out_of_bag, predicting, stand.targets, data.y, data.weights))
         self._adopt_stand(stand, data.schema, data.outputs, **attributes)
 
     def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
@@ -118,6 +128,16 @@ class Forest(TreeEstimator):
         tracker.add(out_of_bag)
         losses = truth.in_users_units(np.array(tracker.curve))
         return OOBCurve(np.arange(1, len(losses) + 1), losses, loss_name(self._model.outputs))
+
+    def oob_importance(self, X: Any, y: Any, feature_groups: Any = None) -> Importance:
+        """How much the trees' out-of-bag loss rises when each feature is permuted. X and y are those of the fit.
+
+        `feature_groups` is a list of lists of columns, or a dict of them by name. A group is permuted as one.
+        """
+        names, groups = group_features(feature_groups, self._model.schema)
+        out_of_bag, truth = self._out_of_bag("oob_importance", X, y)
+        means, errors = map(truth.in_users_units, permutation_rises(out_of_bag, truth, groups, self._stand.seed))
+        return Importance(names, means, errors, loss_name(self._model.outputs))
 
     def apply(self, X: Any) -> np.ndarray:
         """Rows by trees: the index of the row's leaf."""
@@ -189,8 +209,46 @@ class ForestClassifier(Classifier, Forest):
 @with_parameters()
 class ForestRegressor(Regressor, Forest):
     max_features: int | float | str | None = 1.0
+    store_targets: bool = False
 
     _tree_class = DecisionTreeRegressor
+
+    def _stored_targets(self, user: str) -> np.ndarray:
+        _ = self._model
+        if self._stand.targets is None:
+            raise ValueError(f"{user} needs the targets in each leaf. Set store_targets=True and fit again.")
+        return self._stand.targets
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
+        """Rows by quantiles of the target, as a quantile regression forest estimates them. They never cross."""
+        walk = partial(
+            predict_quantiles, targets=self._stored_targets("predict_quantiles"), levels=check_quantiles(quantiles)
+        )
+        return self._run(walk, self._model.grove, X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Rows by 2: intervals that hold this share of new targets, and that are wider where the target is noisier."""
+        targets, calibration, grown = (
+            self._stored_targets("predict_interval"),
+            self._stand.calibration,
+            self._model.grove,
+        )
+        PROBABILITY.check("coverage", coverage)
+        if calibration is None:
+            raise ValueError(NEEDS_OUT_OF_BAG.format("predict_interval"))
+        floor, multiple = self._derive(("width", coverage), lambda: choose_width(calibration, coverage))
+        squares = self._derive(
+            "squares", lambda: Grove(square_trees(grown.trees, targets, effective_n_jobs(self.n_jobs)))
+        )
+
+        def walk(predicting: Grove, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+            means = mean_values(grown, matrix, n_jobs)
+            halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
+            return (means if predicting is grown else mean_values(predicting, matrix, n_jobs)) + np.outer(
+                halves, [-1, 1]
+            )
+
+        return self._run(walk, self._predicting_grove(), X)
 
 
 @with_parameters()

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 from tqdm.auto import tqdm
 
 from forestkit.data.outputs import Outputs
 from forestkit.data.ranks import checksum_of
 from forestkit.data.training import TrainingSet
+from forestkit.ensemble.intervals import Calibration
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.ensemble.parallel import Job, grow_trees
 from forestkit.ensemble.sampling import Bag, make_sampler, tree_seeds
@@ -21,6 +23,8 @@ from forestkit.tree.losses import truth_of
 from forestkit.tree.nodes import Tree
 from forestkit.tree.planning import make_plan
 
+NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
+
 
 class Stand(NamedTuple):
     """A forest's trees as they were grown, and how."""
@@ -30,6 +34,8 @@ class Stand(NamedTuple):
     seed: int
     n_tried: int = 0
     shrinkage: float = 0.0
+    targets: np.ndarray | None = None  # Distinct and ascending, if the trees have members.
+    calibration: Calibration | None = None
 
     def as_it_predicts(self, voting: str, outputs: Outputs, n_threads: int) -> list[Tree]:
         def finish(tree: Tree) -> Tree:
@@ -51,6 +57,8 @@ def grow_stand(
     sampler = make_sampler(len(data.y), parameters["bootstrap"], parameters["max_samples"], data.weights, data.groups)
     if user := out_of_bag_user or _out_of_bag_user(parameters):
         check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table)
+    if parameters.get("store_targets") and earlier.bags and (earlier.targets is None or earlier.bags[0].table != table):
+        raise ValueError("With warm_start, store_targets needs to be set in every fit, each with the same X and y.")
     job = Job(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
     trees, bags, truth = list(earlier.trees), list(earlier.bags), truth_of(data.y, data.weights, data.outputs)
     shrinkage, n_wanted = (
@@ -77,7 +85,8 @@ def grow_stand(
             grow_to(n_wanted)
     if parameters["shrinkage"] == "oob":
         shrinkage = best_strength(OutOfBag(trees, bags, data.matrix, n_jobs), truth)
-    return Stand(trees, bags, earlier.seed, plan.n_tried, shrinkage)
+    targets = np.unique(data.y) if parameters.get("store_targets") else None
+    return Stand(trees, bags, earlier.seed, plan.n_tried, shrinkage, targets)
 
 
 def _out_of_bag_user(parameters: Mapping[str, Any]) -> str | None:
@@ -91,7 +100,7 @@ def _out_of_bag_user(parameters: Mapping[str, Any]) -> str | None:
 
 def check_out_of_bag(user: str, bags: list[Bag], table: int) -> None:
     if any(bag.sampler.n_draws is None for bag in bags):
-        raise ValueError(f"{user} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows.")
+        raise ValueError(NEEDS_OUT_OF_BAG.format(user))
     if any(bag.table != table for bag in bags):
         raise ValueError(
             f"{user} needs the X and y that every tree was fitted on, with the same rows in the same order."

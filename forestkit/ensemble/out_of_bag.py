@@ -73,7 +73,7 @@ class OutOfBag:
         self.membership = Membership(np.stack(marks), len(marks[0]))
 
     def values(self, trees: list[Tree] | None = None) -> np.ndarray:
-        """Rows by values, with NaN for the rows that every tree drew. `trees` may be these with other leaf values."""
+        """Rows by values, with NaN for the rows that every tree drew. `trees` may stand in for the first ones."""
         grove, n_rows = Grove(trees or self.trees), self.matrix.shape[0]
         sums = Sums(np.zeros((n_rows, grove.layout.n_values)), np.zeros(n_rows, np.int64))
         visit_leaves(grove, self.matrix, _SumsSink(self.membership, sums, grove.layout.n_values), self.n_threads)

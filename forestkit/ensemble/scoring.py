@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from forestkit.data.outputs import Outputs
+from forestkit.data.outputs import Outputs, accuracy
 from forestkit.data.training import TrainingSet
 
 
@@ -47,8 +47,7 @@ def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
         return get_scorer(scoring)(echo, values, y, **options)
     if outputs.classes is None:
         return echo.score(values, y, **options)
-    is_right = (outputs.predictions(values) == y).reshape(len(y), -1).all(axis=1)
-    return float(np.average(is_right, weights=options.get("sample_weight")))
+    return accuracy(y, outputs.predictions(values), options.get("sample_weight"))
 
 
 def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet) -> dict[str, Any]:

@@ -1,12 +1,17 @@
 """A tree in scikit-learn's arrays."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from forestkit.compiled.buffers import read_only
+from forestkit.data.tables import open_table
 from forestkit.inspection.conditions import condition_of
 from forestkit.inspection.view import TreeView
+from forestkit.tree.grove import Grove
+from forestkit.tree.predict import find_leaves, paths_to
+from forestkit.tree.statistics import feature_gains, impurity_importances
 
 _NO_CHILD, _UNDEFINED = -1, -2
 
@@ -45,12 +50,32 @@ class TreeArrays:
         tree = self._view.tree
         goes_left = (tree.nodes["test"] & 1).astype(np.uint8)
         for split in np.flatnonzero(self._is_subset):
-            goes_left[split] = condition_of(tree, int(split), is_left=True).allows_missing
+            goes_left[split] = condition_of(tree, self._view.schema, int(split), is_left=True).allows_missing
         return read_only(goes_left)
 
     @property
     def _is_subset(self) -> np.ndarray:
         return self._view.tree.nodes["test"] >> 1 >= self.n_features
+
+    def apply(self, X: Any) -> np.ndarray:
+        schema = self._view.schema
+        with schema.naming_infinity(matrix := schema.encode(open_table(X), "the tree")):
+            return find_leaves(Grove([self._view.tree]), matrix)[:, 0]
+
+    def predict(self, X: Any) -> np.ndarray:
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def decision_path(self, X: Any) -> Any:
+        return paths_to(self._view.tree, self.apply(X))
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        tree = self._view.tree
+        return (
+            impurity_importances([tree])
+            if normalize
+            else feature_gains(tree) * tree.layout.loss_unit / tree.leaf_weights.sum()
+        )
 
     def compute_node_depths(self) -> np.ndarray:
         """The root's is 1."""

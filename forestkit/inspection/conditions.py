@@ -28,21 +28,23 @@ class Condition:
     above: Bound = _LOWEST
     up_to: Bound = _HIGHEST
     codes: frozenset[int] | None = None  # For a column that is split by subsets.
-    saw_missing: bool = False  # For the same: missing is one of the levels that reach the split.
+    other_codes: frozenset[int] = frozenset()  # They come here too, though no training row at the split had them.
 
     def __and__(self, deeper: "Condition") -> "Condition":
-        codes = None if self.codes is None or deeper.codes is None else self.codes & deeper.codes
+        codes, others = None, self.other_codes
+        if self.codes is not None and deeper.codes is not None:
+            codes = self.codes & deeper.codes
+            others = ((self.codes | others) & (deeper.codes | deeper.other_codes)) - codes
         above, up_to = max(self.above, deeper.above), min(self.up_to, deeper.up_to)
-        return Condition(
-            self.feature, self.allows_missing and deeper.allows_missing, above, up_to, codes, deeper.saw_missing
-        )
+        return Condition(self.feature, self.allows_missing and deeper.allows_missing, above, up_to, codes, others)
 
     def describe(self, schema: Schema, digits: int = 6, most_levels: int | None = None) -> str:
         """Where missing values go is said only of columns that had any."""
         column, name = schema.columns[self.feature], one_line(schema.name_of(self.feature))
-        or_missing = self.allows_missing and (self.saw_missing or self.feature in schema.with_missing)
+        or_missing = self.allows_missing and self.feature in schema.with_missing
+        or_other = " or other" * bool(self.other_codes - (set() if column.is_pooled else {RARE}))
         if self.above.threshold >= self.up_to.threshold or self.codes == frozenset():
-            return f"{name} is missing"
+            return f"{name} is missing{or_other}"
         if self.codes is None and (self.above, self.up_to) == (_LOWEST, _HIGHEST):
             return f"{name} is not missing"
         if column.levels is not None or column.kind == Kind.BOOLEAN:
@@ -59,7 +61,7 @@ class Condition:
                 if above
                 else f"{name} <= {up_to}"
             )
-        return text + " or missing" * or_missing
+        return text + or_other + " or missing" * or_missing
 
     def _levels(self, column: Column) -> list[str]:
         levels = (0.0, 1.0) if column.levels is None else column.levels
@@ -78,7 +80,7 @@ def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> s
     return f"{name} in {{{', '.join(levels)}}}"
 
 
-def condition_of(tree: Tree, split: int, is_left: bool) -> Condition:
+def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool) -> Condition:
     threshold, test, _ = tree.nodes[split].tolist()
     feature, takes_missing = test >> 1, bool(test & 1) == is_left
     if feature < tree.layout.n_features:
@@ -92,7 +94,7 @@ def condition_of(tree: Tree, split: int, is_left: bool) -> Condition:
     placements = tree.placements[start : start + size]
     placements = placements[~np.isnan(placements["position"])]
     codes = frozenset(placements["code"][(placements["position"] <= threshold) == is_left].tolist())
-    saw_missing = MISSING in placements["code"]
-    return Condition(
-        feature, MISSING in codes if saw_missing else takes_missing, codes=codes - {MISSING}, saw_missing=saw_missing
+    unplaced = frozenset(range(schema.columns[feature].n_codes) if takes_missing else ()).difference(
+        placements["code"].tolist()
     )
+    return Condition(feature, MISSING in codes | unplaced, codes=codes - {MISSING}, other_codes=unplaced - {MISSING})

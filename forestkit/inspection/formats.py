@@ -23,8 +23,17 @@ def one_line(text: Any) -> str:
 def format_number(value: float, digits: int = 4) -> str:
     """Rounded to significant digits, but never within the whole part."""
     if 1 <= abs(value) < 1e15:
-        digits = max(digits, len(str(int(abs(value)))))
+        digits = max(digits, len(str(round(abs(value)))))
     return f"{value:.{digits}g}"
+
+
+def format_signed(value: float, digits: int) -> str:
+    return "+" * int(value >= 0) + format_number(value + 0.0, digits)
+
+
+def shorten(text: Any, length: int = 36) -> str:
+    text = one_line(text)
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def format_share(share: float) -> str:

@@ -37,7 +37,7 @@ class TreeView:
         merged = self._conditions[path.pop()]
         for node in reversed(path):
             parent = int(self.parents[node])
-            own = condition_of(self.tree, parent, node == parent + 1)
+            own = condition_of(self.tree, self.schema, parent, node == parent + 1)
             merged = merged | {own.feature: merged[own.feature] & own if own.feature in merged else own}
             self._conditions[node] = merged
         return merged
@@ -45,7 +45,7 @@ class TreeView:
     def last_condition(self, index: int) -> Condition:
         """That of the split above a node. It lists only the levels that the splits higher up let through."""
         parent = int(self.parents[index])
-        own = condition_of(self.tree, parent, index == parent + 1)
+        own = condition_of(self.tree, self.schema, parent, index == parent + 1)
         merged = self.conditions(index)[own.feature]
         if self.schema.columns[own.feature].levels is not None:
             return merged
@@ -123,7 +123,10 @@ class Node:
         """All the conditions on the way here, merged by column."""
         texts = [condition.describe(self.view.schema) for condition in self.view.conditions(self.index).values()]
         return (
-            " and ".join(f"({text})" if len(texts) > 1 and text.endswith(" or missing") else text for text in texts)
+            " and ".join(
+                f"({text})" if len(texts) > 1 and text.endswith((" or missing", " or other")) else text
+                for text in texts
+            )
             or "all rows"
         )
 

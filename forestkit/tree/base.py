@@ -4,14 +4,18 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.outputs import Outputs
+from forestkit.data.outputs import Outputs, accuracy, read_labels
 from forestkit.data.schema import Schema
 from forestkit.data.tables import open_table
+from forestkit.data.weights import read_weights
+from forestkit.inspection.explanation import Explanation, make_explanation
+from forestkit.inspection.shapley import shapley_values
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
 from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
 from forestkit.tree.grove import Grove
@@ -114,6 +118,16 @@ class TreeEstimator(BaseEstimator):
         """The most probable class, or the predicted number, for each row."""
         return self._model.outputs.predictions(self._values(X))
 
+    def explain(self, X: Any) -> Explanation:
+        """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
+        schema, outputs, _ = self._model
+
+        def walk(grove: Grove, matrix: Matrix, n_jobs: int | None) -> Explanation:
+            values, base = shapley_values(grove.trees, matrix, outputs.classes is not None, effective_n_jobs(n_jobs))
+            return make_explanation(values, base, matrix, schema.read_levels(open_table(X)), schema, outputs)
+
+        return self._run(walk, self._predicting_grove(), X)
+
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity. It favours features with many distinct values."""
@@ -135,6 +149,14 @@ class Classifier(ClassifierMixin, TreeEstimator):
         """Rows by `classes_`, or a list of such arrays for several outputs."""
         outputs = self._model.outputs
         return outputs.one_or_all(outputs.probabilities(self._values(X)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy: the share of the rows whose labels are all right."""
+        predicted = self.predict(X)
+        codes, given = read_labels(y, len(predicted))
+        if given.n_outputs != self.n_outputs_ or given.holds_text != self._model.outputs.holds_text:
+            raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
+        return accuracy(given.as_given(codes), predicted, read_weights(sample_weight, len(predicted)))
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""

@@ -13,7 +13,7 @@ from forestkit.data.folds import Fold, shuffled_folds
 from forestkit.data.training import TrainingSet
 from forestkit.tree.grove import Grove
 from forestkit.tree.grower import Grower
-from forestkit.tree.losses import Truth, loss_name, row_loss, truth_of
+from forestkit.tree.losses import Truth, loss_name, mean_and_error, row_loss, truth_of
 from forestkit.tree.nodes import Tree
 from forestkit.tree.predict import find_leaves
 from forestkit.tree.prune import first_step_collapsed, pruning_path
@@ -45,7 +45,7 @@ def _given_folds(folds: Iterable[Fold], data: TrainingSet) -> list[Fold]:
     places[slice(None) if data.rows is None else data.rows] = np.arange(len(data.y))
     try:
         found = [(places[np.asarray(train)], places[np.asarray(test)]) for train, test in folds]
-    except IndexError as error:
+    except (IndexError, TypeError) as error:
         raise ValueError(f"cv must give pairs of arrays of row indices below {data.n_given}: {error}.") from None
     kept = [(train[train >= 0], test[test >= 0]) for train, test in found]
     if not kept or not all(len(train) and len(test) for train, test in kept):
@@ -66,10 +66,7 @@ def cross_validate_path(
         fold_tree = grower.grow(np.bincount(train, minlength=len(weights)) * weights, seed)
         sums += _path_losses(fold_tree, middles, data.matrix[test], truth.take(test))
         tested += np.bincount(test, minlength=len(weights)) * weights
-    losses, squares = sums / tested.sum()
-    # Weights, and rows that several folds test, make the mean as uncertain as one over this many equal rows.
-    n_effective = tested.sum() ** 2 / np.square(tested).sum()
-    errors = np.sqrt(np.maximum(squares - losses**2, 0) / max(n_effective - 1, 1))
+    losses, errors = mean_and_error(sums, tested.sum(), np.square(tested).sum())
     return PathScores(
         path.alphas,
         path.n_leaves,

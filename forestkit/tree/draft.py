@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward, read_only
 from forestkit.compiled.heap import HEAP_ENTRY
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import reinterpret, select
-from forestkit.tree.nodes import ENTRY, LEAF, NO_ENTRIES, NODE, Layout, Tree
+from forestkit.tree.nodes import ENTRY, LEAF, MEMBER, NO_ENTRIES, NODE, Layout, Tree
 from forestkit.tree.rows import Rows, output_count, rows_from, targets_of
 from forestkit.tree.targets import Targets
 
@@ -81,7 +81,12 @@ class Finisher:
             n_entries = _write_values(draft, n_nodes, n_values, unit, nodes, self._entries)
         node_values = draft.values[origins] * unit if self._keeps_node_values else None
         entries = self._entries[:n_entries].copy() if n_entries else NO_ENTRIES
-        return Tree(self._layout, *arrays, entries, node_values=node_values)
+        tree = Tree(self._layout, *arrays, entries, node_values=node_values)
+        if self._targets.ranks is None:
+            return tree
+        members, starts = np.empty(draft.nodes[0]["n_rows"], MEMBER), np.empty(n_nodes + 1, np.int32)
+        _list_members(draft, rows, origins, n_nodes, read_only(self._targets.ranks), members, starts)
+        return tree._replace(members=members, member_starts=starts)
 
 
 @kernel
@@ -132,6 +137,20 @@ def _threshold_between(lower: float, upper: float, given: float) -> tuple[float,
     margin = min(threshold - lower, upper - threshold)
     precision = (reinterpret(abs(threshold), np.int64) >> 52) - (reinterpret(abs(margin), np.int64) >> 52) + 1
     return threshold, min(max(precision, 0), 100)
+
+
+@kernel
+def _list_members(
+    draft: Draft, rows: Rows, origins: Ints, n_nodes: int, ranks: Ints, members: Records, starts: Ints
+) -> None:
+    draft, rows, origins, ranks, members, starts = as_buffers((draft, rows, origins, ranks, members, starts))
+    n_members = 0
+    for place in range(n_nodes):
+        node, starts[place] = draft.nodes[origins[place]], n_members
+        for row in range(node.start, node.start + node.n_rows * (node.left == 0)):
+            members[n_members].weight, members[n_members].rank = rows.weights[row], ranks[rows.ids[row]]
+            n_members += 1
+    starts[n_nodes] = n_members
 
 
 @helper

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
+from sklearn.utils.metadata_routing import UNUSED
 
 from forestkit.data.training import Request, TrainingSet, read_training_set
 from forestkit.inspection.arrays import TreeArrays
@@ -28,6 +29,8 @@ from forestkit.tree.statistics import node_depths
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_NOT_METADATA = {"check_input": UNUSED}
+
 
 @with_parameters(
     ccp_alpha=Parameter(
@@ -40,7 +43,10 @@ class DecisionTree(TreeEstimator):
     splitter: str = "best"
     cv: Any = 5
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    # scikit-learn's trees take `check_input`, and its ensembles pass it. Kernels trust their input, so it is always checked.
+    __metadata_request__fit = __metadata_request__predict = __metadata_request__predict_proba = _NOT_METADATA
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table."""
         data, plan = self._prepare(X, y, sample_weight)
         grower, seed = Grower(plan), self._seed_for(plan)
@@ -95,11 +101,15 @@ class DecisionTree(TreeEstimator):
     def _view(self) -> TreeView:
         return self._derive("view", lambda: TreeView(self._tree, self._model.schema, self._model.outputs))
 
-    def apply(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """The most probable class, or the predicted number, for each row."""
+        return super().predict(X)
+
+    def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
         """The index of each row's leaf."""
         return self._leaves(X)[:, 0]
 
-    def decision_path(self, X: Any) -> sparse.csr_matrix:
+    def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """Rows by nodes, with 1 for the nodes that a row passes through."""
         return paths_to(self._tree, self.apply(X))
 
@@ -142,6 +152,10 @@ class DecisionTree(TreeEstimator):
 @with_parameters()
 class DecisionTreeClassifier(Classifier, DecisionTree):
     """An exact CART tree that predicts classes."""
+
+    def predict_proba(self, X: Any, check_input: bool = True) -> Any:
+        """Rows by `classes_`, or a list of such arrays for several outputs."""
+        return super().predict_proba(X)
 
 
 @with_parameters()

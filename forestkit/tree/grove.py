@@ -8,13 +8,14 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Records, buffer_reader, onward
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.vectors import select
-from forestkit.tree.nodes import ENTRY, NODE, ORDERING, PLACEMENT, Tree
+from forestkit.tree.nodes import ENTRY, MEMBER, NODE, ORDERING, PLACEMENT, Tree
 
-_PARTS = "nodes", "entries", "orderings", "placements"
+_PARTS = "nodes", "entries", "orderings", "placements", "members", "member_starts"
 HANDLE = np.dtype([(f"{prefix}{part}", "i8") for part in _PARTS for prefix in ("", "n_")], align=True)
 
 _PLACEMENT_BYTES = PLACEMENT.itemsize
 _read_nodes, _read_entries, _read_orderings, _read_placements = map(buffer_reader, (NODE, ENTRY, ORDERING, PLACEMENT))
+_read_members, _read_starts = buffer_reader(MEMBER), buffer_reader(np.int32)
 
 
 class Grove:
@@ -53,6 +54,12 @@ def add_leaf(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
     while not entries[0].is_last:
         entries = onward(entries, 1)
         totals[entries[0].column] += entries[0].value
+
+
+@helper
+def members_of(handle: Records, leaf: int) -> tuple[Records, int]:
+    starts = _read_starts(handle.member_starts, handle.n_member_starts)
+    return onward(_read_members(handle.members, handle.n_members), starts[leaf]), starts[leaf + 1] - starts[leaf]
 
 
 @helper

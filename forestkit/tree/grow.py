@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from forestkit.compiled import heap
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel, optional
+from forestkit.compiled.vectors import reinterpret
 from forestkit.tree.criteria.protocol import EPSILON, Summary, summarize
 from forestkit.tree.draft import Draft, add_node
 from forestkit.tree.keys import read_keys
@@ -17,6 +20,7 @@ from forestkit.tree.split import Searcher, best_cut, settle
 
 _WORK_PER_CALL = 1 << 23  # Rows times features. A kernel cannot see Ctrl-C, so it returns after this many.
 _WORK_PER_FEATURE = 16
+_NOISY_BITS = 22  # Of a gain. Without them, equal gains are tied whatever the order of the rows.
 
 
 class Limits(NamedTuple):
@@ -115,7 +119,8 @@ def _push(draft: Draft, best_first: bool, index: int) -> None:
     """A stack keeps the next node's rows in the cache. A heap lets the best split go first."""
     progress = draft.progress[0]
     if best_first:
-        heap.push(draft.pending, progress.n_pending, draft.nodes[index].gain, index)
+        rounded = (reinterpret(draft.nodes[index].gain, np.int64) + (1 << _NOISY_BITS - 1)) >> _NOISY_BITS
+        heap.push(draft.pending, progress.n_pending, np.float64(rounded), index)
     else:
         draft.pending[progress.n_pending].item = index
     progress.n_pending += 1

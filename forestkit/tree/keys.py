@@ -152,6 +152,7 @@ def cut_at_random(keys: Ints, present: Span, values: Floats, random_state: Longs
 @helper
 def highest_key_up_to(keys: Ints, n: int, values: Floats, threshold: float) -> int:
     found = splat(np.int32(0))
+    store(keys, n, keys[0])  # The lanes past the last row are looked up too.
     for start in range(0, n, LANES):
         counts = lanes_below(start, n) & (gather(values, keys, start) <= threshold)
         found = select(counts, max(found, load(keys, start)), found)

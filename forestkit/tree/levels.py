@@ -3,7 +3,7 @@
 The order is that of the levels' mean targets, which holds CART's best subset for two classes and for squared error
 (Breiman et al., 1984). For more classes or outputs it follows the first principal component of those means
 (Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node. A forest's tree orders them once,
-on its own sample, where it pools the rare ones and shrinks the means so that small levels avoid the extremes.
+on its own sample, and shrinks the means so that small levels avoid the extremes. The schema has pooled the rare ones.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward
 from forestkit.compiled.jit import as_int, helper, optional, subroutine
 from forestkit.compiled.sorting import POSITION_BITS, sort, sorting_room
 from forestkit.compiled.vectors import LANES, gather, store
-from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, MOST_LEVELS_UNPOOLED, RARE
+from forestkit.data.codes import MISSING, RARE
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, add_row
 from forestkit.tree.keys import Span, span_of
 from forestkit.tree.nodes import ORDERING, PLACEMENT
@@ -22,8 +22,8 @@ from forestkit.tree.nodes import ORDERING, PLACEMENT
 _PRIOR_WEIGHT = 15.0  # A forest shrinks a level's mean as if this many average rows were added to it.
 _POWER_ITERATIONS = 10
 _COPIES = 4  # Columns for each level while summing, so that an addition need not wait for the one before.
-_GROUP_BITS = 24
-_SCORE_SCALE = 2.0 ** (61 - _GROUP_BITS)
+_SLOT_BITS = 24
+_SCORE_SCALE = 2.0 ** (61 - _SLOT_BITS)
 _WEIGHT = 0  # The channel that the criterion leaves free.
 _ABSENT = -1
 
@@ -36,7 +36,6 @@ class Levels(NamedTuple):
 
     codes: Ints  # Those in the node, in the order in which they were met, which numbers their slots.
     slot_by_code: Ints  # _ABSENT between nodes.
-    group_by_slot: Ints  # Pooled levels share a group.
     sums: Floats
     scores: Floats
     direction: Floats
@@ -62,7 +61,6 @@ def allocate_levels(columns: np.ndarray, n_rows: int, n_channels: int, per_node:
         ordering_by_feature=np.empty(len(columns), np.int32),
         codes=np.empty(most, np.int32),
         slot_by_code=np.full(most, _ABSENT, np.int32),
-        group_by_slot=np.empty(most, np.int32),
         sums=np.empty(n_channels * most * _COPIES),
         scores=np.empty(most),
         direction=np.empty(n_channels),
@@ -105,72 +103,47 @@ def order_levels(levels: Levels, criterion: Criterion, node: Summary, feature: i
             n_slots += 1
     levels.counts[N_CODES] = n_slots
 
-    pools = not levels.per_node and n_codes - FIRST_LEVEL > MOST_LEVELS_UNPOOLED
-    sums = _sum_levels(levels, criterion, node, keys, n_slots)
-    n_groups, pool = _group_levels(levels, node, sums, n_slots, pools)
-    _score_groups(levels, criterion, node, sums, n_groups)
-    _sort_groups(levels, n_groups)
+    _score_levels(levels, criterion, node, _sum_levels(levels, criterion, node, keys, n_slots), n_slots)
+    _sort_levels(levels, n_slots)
 
     positions = onward(levels.positions, levels.first_codes[feature])
-    if not levels.per_node:
+    if not levels.per_node:  # A level that is not in the tree's sample goes with the rare ones.
+        rare = levels.slot_by_code[RARE]
         for code in range(n_codes):
-            positions[code] = _ABSENT if pool == _ABSENT or code == MISSING else as_int(levels.scores[pool])
+            positions[code] = _ABSENT if rare == _ABSENT or code == MISSING else as_int(levels.scores[rare])
     for slot in range(n_slots):
-        positions[levels.codes[slot]] = levels.scores[levels.group_by_slot[slot]]
-        levels.slot_by_code[levels.codes[slot]] = _ABSENT
+        positions[levels.codes[slot]], levels.slot_by_code[levels.codes[slot]] = levels.scores[slot], _ABSENT
 
 
 @helper
 def _sum_levels(levels: Levels, criterion: Criterion, node: Summary, keys: Ints, n_slots: int) -> Sums:
-    """One column for each slot, and one of zeros."""
+    """One column for each slot."""
     n_copies = _COPIES if node.n > 8 * _COPIES * n_slots else 1
-    width = n_slots + 1
-    sums = Sums(levels.sums, width * n_copies)
+    sums = Sums(levels.sums, n_slots * n_copies)
     for cell in range(node.n_channels * sums.stride):
         sums.cells[cell] = 0.0
     for row in range(node.n):
-        column = levels.slot_by_code[keys[row]] + (row & (n_copies - 1)) * width
+        column = levels.slot_by_code[keys[row]] + (row & (n_copies - 1)) * n_slots
         sums.cells[_WEIGHT * sums.stride + column] += criterion.weights[row]
         add_row(criterion, sums, column, row)
     for copy in range(1, n_copies):
-        for slot in range(n_slots):
-            _move_column(node, sums, copy * width + slot, slot)
+        for channel in range(node.n_channels):
+            cells = onward(sums.cells, channel * sums.stride)
+            for slot in range(n_slots):
+                cells[slot] += cells[copy * n_slots + slot]
     return sums
 
 
 @helper
-def _move_column(node: Summary, sums: Sums, source: int, target: int) -> None:
-    for channel in range(node.n_channels):
-        cells = onward(sums.cells, channel * sums.stride)
-        moved, cells[source] = cells[source], 0.0
-        cells[target] += moved
-
-
-@helper
-def _group_levels(levels: Levels, node: Summary, sums: Sums, n_slots: int, pools: bool) -> tuple[int, int]:
-    """Merge the columns of rare levels. Returns the number of groups, and the pool's group if there is one."""
-    n_groups, pool = 0, _ABSENT
-    for slot in range(n_slots):
-        code, group = levels.codes[slot], n_groups
-        if code == RARE or (pools and code != MISSING and sums.cells[slot] < FEWEST_ROWS_UNPOOLED):
-            pool = group = n_groups if pool == _ABSENT else pool
-        if group != slot:
-            _move_column(node, sums, slot, group)
-        levels.group_by_slot[slot] = group
-        n_groups += group == n_groups
-    return n_groups, pool
-
-
-@helper
-def _score_groups(levels: Levels, criterion: Criterion, node: Summary, sums: Sums, n_groups: int) -> None:
-    """Project each group's mean, taken from the node's, on the principal component, found by power iteration."""
+def _score_levels(levels: Levels, criterion: Criterion, node: Summary, sums: Sums, n_slots: int) -> None:
+    """Project each level's mean, taken from the node's, on the principal component, found by power iteration."""
     weights, scores, direction = sums.cells, levels.scores, levels.direction
     widest, widest_spread = FIRST_CHANNEL, -1.0
     for channel in range(FIRST_CHANNEL, node.n_channels):
         cells, mean, spread = onward(sums.cells, channel * sums.stride), criterion.totals[channel] / node.weight, 0.0
-        for group in range(n_groups):
-            cells[group] -= weights[group] * mean
-            spread += cells[group] * cells[group] / weights[group]
+        for slot in range(n_slots):
+            cells[slot] -= weights[slot] * mean
+            spread += cells[slot] * cells[slot] / weights[slot]
         direction[channel] = 0.0
         if spread > widest_spread:
             widest, widest_spread = channel, spread
@@ -180,30 +153,30 @@ def _score_groups(levels: Levels, criterion: Criterion, node: Summary, sums: Sum
     direction[node.n_channels - 1 if is_line else widest] = 1.0
     prior = 0.0 if levels.per_node else _PRIOR_WEIGHT
     for remaining in range(0 if is_line else _POWER_ITERATIONS, -1, -1):
-        for group in range(n_groups):
+        for slot in range(n_slots):
             projection = 0.0
             for channel in range(FIRST_CHANNEL, node.n_channels):
-                projection += direction[channel] * sums.cells[channel * sums.stride + group]
-            scores[group] = projection / (weights[group] + prior)
+                projection += direction[channel] * sums.cells[channel * sums.stride + slot]
+            scores[slot] = projection / (weights[slot] + prior)
         if remaining > 0 and widest_spread > 0:
             for channel in range(FIRST_CHANNEL, node.n_channels):
                 loading = 0.0
-                for group in range(n_groups):
-                    loading += scores[group] * sums.cells[channel * sums.stride + group]
+                for slot in range(n_slots):
+                    loading += scores[slot] * sums.cells[channel * sums.stride + slot]
                 direction[channel] = loading / widest_spread
 
 
 @helper
-def _sort_groups(levels: Levels, n_groups: int) -> None:
-    """Replace each group's score by its position."""
+def _sort_levels(levels: Levels, n_slots: int) -> None:
+    """Replace each level's score by its position."""
     largest = 1e-280
-    for group in range(n_groups):
-        largest = max(largest, abs(levels.scores[group]))
-    for group in range(n_groups):
-        levels.items[group] = as_int((levels.scores[group] / largest + 1) * _SCORE_SCALE) << _GROUP_BITS | group
-    sort(levels.items, n_groups, _GROUP_BITS)
-    for position in range(n_groups):
-        levels.scores[levels.items[position] & ((1 << _GROUP_BITS) - 1)] = position
+    for slot in range(n_slots):
+        largest = max(largest, abs(levels.scores[slot]))
+    for slot in range(n_slots):
+        levels.items[slot] = as_int((levels.scores[slot] / largest + 1) * _SCORE_SCALE) << _SLOT_BITS | slot
+    sort(levels.items, n_slots, _SLOT_BITS)
+    for position in range(n_slots):
+        levels.scores[levels.items[position] & ((1 << _SLOT_BITS) - 1)] = position
 
 
 @optional()

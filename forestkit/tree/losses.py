@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, as_buffers, onward
+from forestkit.compiled.buffers import Floats, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.data.outputs import Outputs
+from forestkit.tree.grove import add_leaf, nodes_of
 from forestkit.tree.targets import unit_of
 
 
@@ -44,6 +45,13 @@ def truth_of(y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> Tru
     return Truth(np.ascontiguousarray(held, np.float64), weights, outputs.n_outputs, outputs.n_values, unit)
 
 
+def mean_and_error(sums: np.ndarray, weight: float, squared_weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """A weighted mean and its standard error, from the weighted sums of the terms and of their squares."""
+    means, squares = sums / weight
+    n_effective = weight**2 / squared_weight  # So many equal rows would leave the mean as uncertain.
+    return means, np.sqrt(np.maximum(squares - means**2, 0) / max(n_effective - 1, 1))
+
+
 def loss_name(outputs: Outputs) -> str:
     return "squared error" if outputs.classes is None else "Brier score"
 
@@ -61,6 +69,18 @@ def row_loss(truth: Truth, row: int, totals: Floats, n_summed: float) -> float:
         for output in range(truth.n_outputs):
             loss += 1 - 2 * totals[as_int(y[output])] * scale
     return loss / truth.n_outputs
+
+
+@helper
+def leaf_loss(truth: Truth, row: int, handle: Records, leaf: int, zeros: Floats) -> float:
+    """`zeros` has room for a leaf's values, and is left as it was."""
+    if truth.n_values == 1:
+        return (nodes_of(handle)[leaf].threshold * (1 / truth.unit) - truth.y[row]) ** 2
+    add_leaf(zeros, truth.n_values, handle, leaf)
+    loss = row_loss(truth, row, zeros, 1.0)
+    for column in range(truth.n_values):
+        zeros[column] = 0.0
+    return loss
 
 
 @kernel

@@ -30,6 +30,10 @@ ENTRY = np.dtype([("value", "f8"), ("column", "i4"), ("is_last", "i4")], align=T
 ORDERING = np.dtype([("start", "i8"), ("size", "i4"), ("feature", "i4")], align=True)
 PLACEMENT = np.dtype([("code", "i4"), ("position", "f4")], align=True)
 
+# A row of the tree's sample: its weight, and the rank of its target. Each node's members are a stretch of them.
+MEMBER = np.dtype([("weight", "f8"), ("rank", "i4")])
+
+NO_MEMBERS, NO_STARTS = np.empty(0, MEMBER), np.empty(0, np.int32)
 NO_ENTRIES, NO_ORDERINGS, NO_PLACEMENTS = np.empty(0, ENTRY), np.empty(0, ORDERING), np.empty(0, PLACEMENT)
 
 
@@ -52,6 +56,8 @@ class Tree(NamedTuple):
     entries: np.ndarray = NO_ENTRIES
     orderings: np.ndarray = NO_ORDERINGS
     placements: np.ndarray = NO_PLACEMENTS
+    members: np.ndarray = NO_MEMBERS  # Only for quantiles.
+    member_starts: np.ndarray = NO_STARTS  # By node, and then their number.
     node_values: np.ndarray | None = None  # Only if they are not the weighted means of the leaves'.
 
     @property

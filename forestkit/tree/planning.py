@@ -27,6 +27,10 @@ def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool)
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
         targets = number_targets(data.y)
+    if parameters.get("store_targets"):
+        if outputs.n_outputs > 1:
+            raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
+        targets = targets._replace(ranks=np.unique(data.y[:, 0], return_inverse=True)[1].astype(np.int32))
     loss_unit = math.prod([choice.factor / outputs.n_outputs, *[targets.unit] * choice.degree])
     return Plan(
         ranks=data.ranks,
@@ -80,6 +84,8 @@ def _directions(monotonic_cst: Any, data: TrainingSet) -> np.ndarray | None:
     if monotonic_cst is None:
         return None
     schema = data.schema
+    if hasattr(monotonic_cst, "to_dict") and list(monotonic_cst.keys()) != list(range(len(monotonic_cst))):
+        monotonic_cst = monotonic_cst.to_dict()  # A pandas series with labels.
     directions = _by_position(monotonic_cst, schema) if isinstance(monotonic_cst, Mapping) else list(monotonic_cst)
     if len(directions) != len(schema.columns) or not all(direction in (-1, 0, 1) for direction in directions):
         raise ValueError(f"monotonic_cst must give 1, -1 or 0 for each of the {len(schema.columns)} columns of X.")

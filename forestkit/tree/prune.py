@@ -29,6 +29,8 @@ class PruningPath(NamedTuple):
 
 
 def _loss_to_impurity(tree: Tree) -> float:
+    if not 1e-280 < tree.layout.loss_unit < 1e300:
+        raise ValueError("The impurities of this y are beyond the range of a float, so it cannot be pruned. Rescale y.")
     return tree.layout.loss_unit / float(tree.leaf_weights.sum())
 
 
@@ -119,6 +121,7 @@ def collapse(tree: Tree, stops: np.ndarray) -> Tree:
         nodes=nodes,
         losses=np.where(stops, sum_over_subtrees(tree, tree.losses), tree.losses)[kept],
         precisions=tree.precisions[kept],
+        member_starts=tree.member_starts[np.append(kept, True)] if len(tree.members) else tree.member_starts,
         leaf_weights=weights,
         leaf_sizes=sum_over_leaves(tree, tree.leaf_sizes)[kept & stops].astype(np.int32),
     )

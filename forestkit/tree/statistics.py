@@ -89,10 +89,14 @@ def _count_ancestors(parents: Longs, n_nodes: int, depths: Longs) -> None:
         depths[index] = depths[parents[index]] + 1
 
 
+def feature_gains(tree: Tree) -> np.ndarray:
+    return np.bincount(tree.features + 1, tree.losses, tree.layout.n_features + 1)[1:]
+
+
 def impurity_importances(trees: list[Tree]) -> np.ndarray:
     """Each feature's share of the loss that a tree removes, averaged over the trees that remove any."""
     shares = np.zeros(trees[0].layout.n_features)
     for tree in trees:
-        gains = np.bincount(tree.features + 1, tree.losses, len(shares) + 1)[1:]
+        gains = feature_gains(tree)
         shares += gains / (gains.sum() or 1)
     return shares / (shares.sum() or 1)

@@ -10,6 +10,7 @@ class Targets(NamedTuple):
     order: np.ndarray  # In which the rows enter the root.
     unit: float = 1.0  # A value times this is the user's.
     n_labels: int = 0  # If the values are class labels, which are numbered on through the outputs.
+    ranks: np.ndarray | None = None  # Among the distinct targets, if trees are to keep their rows' for quantiles.
 
     @property
     def n_outputs(self) -> int:

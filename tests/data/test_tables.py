@@ -278,3 +278,58 @@ def test_a_damaged_sparse_matrix_is_refused(regressor):
     X.indices[0] = 7
     with pytest.raises(ValueError, match="damaged"):
         regressor().fit(X4, Y4).predict(X)
+
+
+def test_ordered_chunks_keep_their_order():
+    def table(*dictionaries):
+        chunks = [pa.DictionaryArray.from_arrays(range(len(levels)), levels, ordered=True) for levels in dictionaries]
+        return pa.table({"c": pa.chunked_array(chunks)})
+
+    tree = DecisionTreeRegressor().fit(table(["lo", "hi"], ["lo", "mid", "hi"]), [0, 1, 0, 0, 1])
+    assert tree.root.left.rule == "c in {lo, mid}"
+    with pytest.raises(ValueError, match="chunks list different levels"):
+        tree.fit(table(["lo", "hi"], ["hi", "lo"]), Y4)
+
+
+def test_a_stored_pandas_index_is_no_feature():
+    frame = pd.DataFrame({"a": [0, 0, 0, 0]}, index=[1, 2, 7, 9])
+    for held in (pa.table(frame), pl.from_arrow(pa.table(frame))):
+        assert DecisionTreeRegressor().fit(held, Y4).get_n_leaves() == 1
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pl.DataFrame({"c": pl.Series([1, 2, 3, 4]).cast(pl.Time)}),
+        pl.DataFrame({"c": pl.Series([1, 2, 3, 4], dtype=pl.UInt128)}),
+        np.arange(4).astype("m8[ps]")[:, None],
+        pd.DataFrame({"c": pd.Categorical([1, 2, 3, None], [1, 2, 3, "n/a"])}),
+        pa.table({"c": pa.DictionaryArray.from_arrays([2, 1, 3, None], [1, 2, 1, 3])}),
+        pa.table({"c": pa.RunEndEncodedArray.from_arrays([1, 2, 3, 4], [5, 6, 7, 8])}),
+    ],
+    ids=range(6),
+)
+def test_unusual_columns_keep_their_values_apart(X):
+    assert_array_equal(DecisionTreeRegressor().fit(X, range(4)).predict(X), range(4))
+
+
+@pytest.mark.parametrize("X", [np.array([[0], [1.7e15]]).astype("M8[s]"), [[0], [10**400]]])
+def test_values_out_of_range_are_refused(X):
+    with pytest.raises(ValueError, match=r"Column 0 .* row 1"):
+        DecisionTreeRegressor().fit(X, [0, 1])
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        pd.Series(pd.to_datetime(Y4, unit="D")),
+        pd.Series(pd.cut(Y4, 2)),
+        Y4.astype(object),
+        [2**63 + 1, 2**63 + 2, -1, -1],
+    ],
+    ids=range(4),
+)
+def test_any_labels_that_fit_can_be_scored(classifier, y):
+    model = classifier().fit(X4, y)
+    assert len(model.classes_) == len(set(y))
+    assert model.score(X4[[0, 1, 2, 0]], y, [1, 1, 1, 2]) == 0.6

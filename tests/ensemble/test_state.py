@@ -157,3 +157,11 @@ def test_the_callers_arrays_are_neither_changed_nor_kept(regressor):
 def test_a_node_takes_about_32_bytes():
     model = forest().fit(NUMBERS, Y)
     assert len(pickle.dumps(model)) < 32 * sum(tree.tree_.node_count for tree in model)
+
+
+def test_warm_start_keeps_up_with_the_columns():
+    days, hours = (pd.DataFrame({"t": pd.date_range("2020-01-01", periods=2, freq=step)}) for step in "Dh")
+    model = RandomForestRegressor(1, bootstrap=False, warm_start=True).fit(days, [0, 1])
+    assert model.set_params(n_estimators=2).fit(hours, [0, 1])[1].root.left.rule == "t <= 2020-01-01 00:30"
+    with pytest.raises(ValueError, match="'t' of X has another type"):
+        model.set_params(n_estimators=3, categorical_features=["t"]).fit(hours, [0, 1])

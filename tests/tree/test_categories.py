@@ -97,3 +97,25 @@ def test_thresholds_are_refused_where_a_split_is_a_subset():
     tree = DecisionTreeRegressor().fit(pd.DataFrame({"c": list("abc")}), [1, 5, 2])
     with pytest.raises(ValueError, match=r"tree\.root"):
         _ = tree.tree_.threshold
+
+
+@pytest.mark.parametrize(("parameters", "heaviest"), [({"max_samples": 0.05}, 1), ({}, 1e5)])
+def test_small_samples_and_uneven_weights_do_not_pool_common_levels(parameters, heaviest):
+    levels = np.arange(4000)[:, None] % 40
+    forest = RandomForestRegressor(30, categorical_features=[0], random_state=0, **parameters)
+    assert forest.fit(levels, levels[:, 0] % 2, [heaviest] + [1] * 3999).score(levels, levels[:, 0] % 2) > 0.98
+
+
+def test_random_thresholds_work_on_levels_that_a_sample_lacks():
+    X, y = pd.DataFrame({"a": list("abcdefghij") * 2}), np.arange(20) % 2
+    assert ExtraTreesRegressor(bootstrap=True, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
+def test_rules_say_where_the_levels_go_that_did_not_reach_a_split():
+    X = pd.DataFrame({"k": [0, 0, 0, 1, 1], "c": list("abbzz")})
+    tree = DecisionTreeRegressor().fit(X, [0, 5, 5, 100, 100])
+    assert [rule.condition for rule in tree.rules()] == [
+        "k <= 0.5 and c = a",
+        "k <= 0.5 and (c = b or other)",
+        "k > 0.5",
+    ]

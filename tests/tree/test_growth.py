@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import awkward_features, smooth_problem, tree_for
+from samples import assert_same_splits, awkward_features, smooth_problem, tree_for
 from scipy import sparse, stats
 from sklearn import tree as theirs
 
@@ -185,4 +186,18 @@ def test_batches_of_any_size_reach_the_leaves_of_a_plain_walk(n_rows, missing):
     assert_allclose(
         forest.predict(rows),
         np.mean([tree.tree_.value[at, 0, 0] for tree, at in zip(forest, np.transpose(leaves), strict=True)], axis=0),
+    )
+
+
+def test_constraints_in_a_series_go_by_label():
+    X = pd.DataFrame({"a": [0, 1, 2, 3], "b": 0})
+    assert DecisionTreeRegressor(monotonic_cst=pd.Series({"b": -1, "a": 1})).fit(X, X.a).get_n_leaves() == 4
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_equal_gains_are_split_in_the_same_order_however_the_rows_come(seed):
+    rng = np.random.default_rng(seed)
+    X, y, order = rng.integers(0, 6, (200, 4)), rng.integers(0, 3, 200) / 10, rng.permutation(200)
+    assert_same_splits(
+        *(DecisionTreeRegressor(max_leaf_nodes=60).fit(X[rows], y[rows]) for rows in (order, slice(None)))
     )

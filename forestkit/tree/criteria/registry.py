@@ -24,6 +24,7 @@ FOR_CLASSES = {
 }
 FOR_NUMBERS = {
     "squared_error": Choice(SquaredError, degree=2),
+    "friedman_mse": Choice(SquaredError, degree=2),  # It has always chosen the same splits.
     "absolute_error": Choice(AbsoluteError, degree=1, averages=False),
     "poisson": Choice(Poisson, degree=1),
 }

@@ -1,0 +1,110 @@
+"""Prediction intervals: the prediction, plus and minus a multiple of the local spread.
+
+The spread is the standard deviation of the targets that share a row's leaves. The multiple is the one that covers the
+asked-for share of the training rows when each is predicted out of bag, as in conformal prediction.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Records, as_buffers
+from forestkit.compiled.jit import kernel
+from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.threads import map_on_threads
+from forestkit.tree.grove import Grove, members_of
+from forestkit.tree.nodes import LEAF, Tree
+from forestkit.tree.targets import unit_of
+
+# The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
+_FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
+_FEWEST_TREES_TO_HALVE = 16  # Out of bag, for the average row.
+
+
+class Calibration(NamedTuple):
+    """By training row that was out of bag."""
+
+    errors: np.ndarray
+    spreads: np.ndarray
+    weights: np.ndarray
+    halved: np.ndarray  # The errors and spreads from half of the trees, if there are enough. Otherwise the same again.
+    in_bag_share: float
+
+
+def _standardise(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    centre = targets[len(targets) // 2]
+    return (values - centre) / unit_of(targets[[0, -1]] - centre)
+
+
+def square_trees(trees: list[Tree], targets: np.ndarray, n_threads: int) -> list[Tree]:
+    """Trees whose leaves hold the mean square of their standardised targets, taken about the leaf's own value."""
+    standard = _standardise(targets, targets)
+
+    def square(tree: Tree) -> Tree:
+        nodes = tree.nodes.copy()
+        _write_squares(Grove([tree]).handles, standard, _standardise(nodes["threshold"][tree.leaves], targets), nodes)
+        return tree._replace(nodes=nodes)
+
+    return map_on_threads(square, trees, n_threads)
+
+
+@kernel
+def _write_squares(handles: Records, targets: Floats, values: Floats, nodes: Records) -> None:
+    handles, targets, values, nodes = as_buffers((handles, targets, values, nodes))
+    leaf = 0
+    for index in range(handles[0].n_nodes):
+        if nodes[index].test == LEAF:
+            (members, n_members), weight, squares = members_of(handles[0], index), 0.0, 0.0
+            for i in range(n_members):
+                weight += members[i].weight
+                squares += members[i].weight * (targets[members[i].rank] - values[leaf]) ** 2
+            nodes[index].threshold, leaf = values[leaf] ** 2 + squares / weight, leaf + 1
+
+
+def spreads_of(means: np.ndarray, squares: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """From the predictions of the trees as grown and of their `square_trees`."""
+    return np.sqrt(np.maximum(squares - _standardise(means, targets) ** 2, 0))[:, 0]
+
+
+def calibrate(
+    out_of_bag: OutOfBag, predicting: list[Tree], targets: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+) -> Calibration:
+    squares, n_trees = square_trees(out_of_bag.trees, targets, out_of_bag.n_threads), len(predicting)
+
+    def errors_and_spreads(n: int) -> np.ndarray:
+        means = out_of_bag.values(out_of_bag.trees[:n])
+        errors = np.abs(y - (means if predicting is out_of_bag.trees else out_of_bag.values(predicting[:n])))[:, 0]
+        return np.array([errors, spreads_of(means, out_of_bag.values(squares[:n]), targets)])
+
+    share = float(np.bitwise_count(out_of_bag.membership.bits).sum() / n_trees / len(y))
+    whole = errors_and_spreads(n_trees)
+    halved = errors_and_spreads(n_trees // 2) if share * n_trees >= _FEWEST_TREES_TO_HALVE else whole
+    known, weights = ~np.isnan(halved[0]), np.ones(len(y)) if weights is None else weights
+    return Calibration(whole[0, known], whole[1, known], weights[known], halved[:, known], 1 - share)
+
+
+def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:
+    """The floor and the multiple: half of an interval is `multiple * (spread + floor)`."""
+    errors, spreads, weights, halved, in_bag_share = calibration
+    n_effective = weights.sum() ** 2 / np.square(weights).sum() if len(weights) else 0
+    if (level := coverage * (n_effective + 1) / max(n_effective, 1)) > 1 or not len(weights):
+        raise ValueError(
+            f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows that were out of bag, but "
+            f"the forest has {n_effective:,.0f}. Ask for less coverage, or fit on more rows."
+        )
+
+    def multiple_for(errors: np.ndarray, spreads: np.ndarray, floor: float) -> float:
+        return float(np.quantile(errors / (spreads + floor), level, weights=weights, method="inverted_cdf"))
+
+    options = []
+    for floor in np.multiply(_FLOORS, np.average(spreads, weights=weights) or 1):
+        multiple = multiple_for(errors, spreads, floor)
+        # The interval score (Gneiting and Raftery, 2007) is lowest when each row by itself has the right coverage.
+        halves = multiple * (spreads + floor)
+        options.append(
+            (np.average(halves + np.maximum(errors - halves, 0) / (1 - coverage), weights=weights), floor, multiple)
+        )
+    _, floor, multiple = min(options)
+    # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
+    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple / 4)
+    return floor, multiple - in_bag_share * excess

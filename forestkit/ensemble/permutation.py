@@ -1,0 +1,167 @@
+"""Out-of-bag permutation importance (Breiman, 2001): how much a tree's loss rises when a row gets another's feature.
+
+A row is walked once. Only where the other row's value would first take the other branch does a detour start.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.random import random_below
+from forestkit.compiled.vectors import select
+from forestkit.data.blocks import Window, read_block, source_of
+from forestkit.ensemble.out_of_bag import Membership, OutOfBag, is_out_of_bag
+from forestkit.threads import map_on_threads
+from forestkit.tree.grove import Grove, nodes_of, ordering_of
+from forestkit.tree.losses import Truth, leaf_loss, mean_and_error
+from forestkit.tree.walk import Block, Walkers, column_of, descend, goes_left, write_orderings
+
+# Rows are shuffled into blocks, and swap values within a block. The sizes must not depend on the number of threads.
+_FEWEST_ROWS, _MOST_ROWS, _FEWEST_BLOCKS, _CELLS_PER_BLOCK = 16, 4096, 16, 1 << 19
+
+
+class _Work(NamedTuple):
+    """For one block. A cell stands for a group of features and a row."""
+
+    n_rows: int
+    ids: Longs  # In the training set.
+    donors: Ints
+    group_by_feature: Ints  # From feature -1, which leaves test.
+    last_tree: Ints  # By cell: that in which it took a detour.
+    rises: Floats  # By cell.
+    n_trees: Floats
+    losses: Floats
+    leaf_values: Floats
+    walkers: Walkers
+    detours: Walkers
+    detour_rows: Ints
+    detour_groups: Ints
+    n_detours: Longs
+    random_state: Longs
+
+
+class _MainRoute(NamedTuple):
+    nodes: Records
+    tree: int
+    work: _Work
+
+    def step(self, block: Block, walker: int, place: int) -> int:
+        node, work = self.nodes[place], self.work
+        column, group = column_of(block, node.test >> 1), work.group_by_feature[(node.test >> 1) + 1]
+        own, other = goes_left(node, column[walker]), goes_left(node, column[work.donors[walker]])
+        cell, detour = group * work.n_rows + walker, work.n_detours[0]
+        departs = (own != other) & (work.last_tree[cell] != self.tree)
+        work.last_tree[cell] = select(departs, self.tree, as_int(work.last_tree[cell]))
+        work.detour_rows[detour], work.detour_groups[detour], work.detours.ids[detour] = walker, group, detour
+        work.detours.places[detour] = select(other, place + 1, as_int(node.right))
+        work.n_detours[0] = detour + departs
+        return select(own, place + 1, as_int(node.right))
+
+
+class _Detour(NamedTuple):
+    nodes: Records
+    work: _Work
+
+    def step(self, block: Block, walker: int, place: int) -> int:
+        node, work = self.nodes[place], self.work
+        row = work.detour_rows[walker]
+        is_swapped = work.group_by_feature[(node.test >> 1) + 1] == work.detour_groups[walker]
+        value = column_of(block, node.test >> 1)[select(is_swapped, work.donors[row], row)]
+        return select(goes_left(node, value), place + 1, as_int(node.right))
+
+
+def permutation_rises(
+    out_of_bag: OutOfBag, truth: Truth, groups: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each group of features, the mean rise over the rows and its standard error. `groups` is by feature."""
+    grove, (n_rows, n_features), n_groups = Grove(out_of_bag.trees), out_of_bag.matrix.shape, int(groups.max()) + 1
+    n_columns, rng = n_features + grove.most_orderings, np.random.default_rng(seed)
+    block_rows = max(_FEWEST_ROWS, min(_MOST_ROWS, n_rows // _FEWEST_BLOCKS, _CELLS_PER_BLOCK // n_columns))
+    blocks = np.array_split(rng.permutation(n_rows), max(1, n_rows // block_rows))
+    seeds = rng.integers(0, 2**63, (len(blocks), 1), np.uint64)
+
+    def measure(index: int) -> tuple[np.ndarray, np.ndarray]:
+        ids = blocks[index]
+        work, cells = (
+            _allocate(ids, groups, n_columns, truth.n_values, seeds[index]),
+            np.zeros((n_columns + 1, len(ids))),
+        )
+        cells[0] = np.nan
+        block, source = Block(cells, len(ids), n_columns, n_features), source_of(out_of_bag.matrix[ids])
+        _measure(source, block, grove.handles, len(grove.trees), out_of_bag.membership, truth, work)
+        rises, weights = work.rises / np.maximum(work.n_trees, 1), truth.weights[ids] * (work.n_trees > 0)
+        moments = [np.einsum("gr,r", rises, weights), np.einsum("gr,gr,r->g", rises, rises, weights)]
+        return np.array(moments), np.array([weights.sum(), np.square(weights).sum()])
+
+    moments, weights = np.zeros((2, n_groups)), np.zeros(2)
+    for first in range(0, len(blocks), 16 * out_of_bag.n_threads):
+        for parts in map_on_threads(
+            measure, range(len(blocks))[first : first + 16 * out_of_bag.n_threads], out_of_bag.n_threads
+        ):
+            moments, weights = moments + parts[0], weights + parts[1]
+    if weights[0] == 0:
+        raise ValueError("No row was ever out of bag. Fit more trees.")
+    return mean_and_error(moments, *weights)
+
+
+def _allocate(ids: np.ndarray, groups: np.ndarray, n_columns: int, n_values: int, state: np.ndarray) -> _Work:
+    n, shape = len(ids), (int(groups.max()) + 1, len(ids))
+    group_by_feature = np.zeros(n_columns + 1, np.int32)
+    group_by_feature[1 : len(groups) + 1] = groups
+    by_row, by_detour = np.empty((4, n), np.int32), np.empty((5, shape[0] * n + 1), np.int32)
+    return _Work(
+        n_rows=n,
+        ids=ids,
+        donors=by_row[3],
+        group_by_feature=group_by_feature,
+        last_tree=np.full(shape, -1, np.int32),
+        rises=np.zeros(shape),
+        n_trees=np.zeros(n),
+        losses=np.empty(n),
+        leaf_values=np.zeros(n_values),
+        walkers=Walkers(*by_row[:3]),
+        detours=Walkers(*by_detour[:3]),
+        detour_rows=by_detour[3],
+        detour_groups=by_detour[4],
+        n_detours=np.zeros(1, np.int64),
+        random_state=state,
+    )
+
+
+@kernel
+def _measure(
+    source: Any, block: Block, handles: Records, n_trees: int, membership: Membership, truth: Truth, work: _Work
+) -> None:
+    source, block, handles, membership, truth, work = as_buffers((source, block, handles, membership, truth, work))
+    read_block(source, Window(0, work.n_rows, 0, block.n_features), onward(block.cells, block.stride), block.stride)
+    for tree in range(n_trees):
+        handle = handles[tree]
+        write_orderings(block, handle, work.n_rows)
+        for index in range(handle.n_orderings):
+            work.group_by_feature[block.n_features + index + 1] = work.group_by_feature[
+                ordering_of(handle, index)[0] + 1
+            ]
+        shift, n, work.n_detours[0] = 1 + random_below(work.random_state, work.n_rows - 1), 0, 0
+        for row in range(work.n_rows):
+            work.donors[row] = select(row + shift < work.n_rows, row + shift, row + shift - work.n_rows)
+            work.walkers.ids[n], work.walkers.places[n], work.walkers.leaves[row] = row, 0, -1
+            n += is_out_of_bag(membership, tree, work.ids[row])
+        descend(_MainRoute(nodes_of(handle), tree, work), block, work.walkers, n)
+        descend(_Detour(nodes_of(handle), work), block, work.detours, work.n_detours[0])
+        _add_rises(handle, truth, work)
+
+
+@helper
+def _add_rises(handle: Records, truth: Truth, work: _Work) -> None:
+    for row in range(work.n_rows):
+        if work.walkers.leaves[row] >= 0:
+            work.losses[row] = leaf_loss(
+                truth, work.ids[row], handle, as_int(work.walkers.leaves[row]), work.leaf_values
+            )
+            work.n_trees[row] += 1
+    for detour in range(work.n_detours[0]):
+        row = work.detour_rows[detour]
+        loss = leaf_loss(truth, work.ids[row], handle, as_int(work.detours.leaves[detour]), work.leaf_values)
+        work.rises[work.detour_groups[detour] * work.n_rows + row] += loss - work.losses[row]

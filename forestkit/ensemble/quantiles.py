@@ -1,0 +1,108 @@
+"""Quantile regression forests (Meinshausen, 2006).
+
+Each tree divides one unit of weight among the rows of its sample that share the leaf, in proportion to their weights.
+The quantile q is the lowest target at which the mean over the trees reaches q.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, prefetch
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.sorting import sort, sorting_room
+from forestkit.data.blocks import Matrix
+from forestkit.threads import share
+from forestkit.tree.grove import Grove, members_of
+from forestkit.tree.predict import find_leaves
+
+_LEAVES_AT_ONCE = 1 << 22
+_ROWS_PER_CALL = 256
+_ROUNDING = 1 - 1e-12
+
+
+class _Distribution(NamedTuple):
+    targets: Floats  # Distinct and ascending.
+    masses: Floats  # Of each; zero between rows.
+    ranks: Longs  # Those with mass.
+
+
+def check_quantiles(quantiles: Any) -> np.ndarray:
+    levels = np.atleast_1d(quantiles)
+    if levels.ndim != 1 or levels.dtype.kind not in "iuf" or not ((levels >= 0) & (levels <= 1)).all():
+        raise ValueError(f"quantiles must be a list of numbers in [0, 1], but it is {quantiles!r}.")
+    return levels.astype(np.float64)
+
+
+def predict_quantiles(
+    grove: Grove, matrix: Matrix, n_jobs: int | None, targets: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
+    n_trees, order = len(grove.trees), np.argsort(levels)
+    results, n_at_once = np.empty((matrix.shape[0], len(levels))), max(1, _LEAVES_AT_ONCE // n_trees)
+
+    def work(starts: Any) -> None:
+        distribution = _Distribution(np.array(targets), np.zeros(len(targets)), sorting_room(len(targets)))
+        for start in starts:
+            some = leaves[start : start + _ROWS_PER_CALL]
+            _find(
+                grove.handles,
+                n_trees,
+                some,
+                len(some),
+                distribution,
+                levels[order],
+                order,
+                len(order),
+                results[first + start :],
+            )
+
+    for first in range(0, len(results), n_at_once):
+        leaves = find_leaves(grove, matrix[first : first + n_at_once], n_jobs)
+        share(work, range(0, len(leaves), _ROWS_PER_CALL), effective_n_jobs(n_jobs))
+    return results
+
+
+@kernel
+def _find(
+    handles: Records,
+    n_trees: int,
+    leaves: Longs,
+    n_rows: int,
+    distribution: _Distribution,
+    levels: Floats,
+    columns: Longs,
+    n_levels: int,
+    results: Floats,
+) -> None:
+    handles, leaves, distribution, levels, columns, results = as_buffers(
+        (handles, leaves, distribution, levels, columns, results)
+    )
+    targets, masses, ranks = distribution
+    for row in range(n_rows):
+        n_ranks = _spread_mass(handles, n_trees, onward(leaves, row * n_trees), distribution)
+        sort(ranks, n_ranks, 0)
+        place, reached = 0, masses[ranks[0]]
+        for level in range(n_levels):
+            while place < n_ranks - 1 and (reached < levels[level] * n_trees * _ROUNDING or levels[level] == 1):
+                place += 1
+                reached += masses[ranks[place]]
+            results[row * n_levels + columns[level]] = targets[ranks[place]]
+        for place in range(n_ranks):
+            masses[ranks[place]] = 0.0
+
+
+@helper
+def _spread_mass(handles: Records, n_trees: int, leaves: Longs, distribution: _Distribution) -> int:
+    for tree in range(n_trees):  # These reads do not wait for each other, as those below would.
+        prefetch(members_of(handles[tree], leaves[tree])[0], 0)
+    n_ranks = 0
+    for tree in range(n_trees):
+        (members, n_members), weight = members_of(handles[tree], leaves[tree]), 0.0
+        for i in range(n_members):
+            weight += members[i].weight
+        for i in range(n_members):
+            rank = distribution.ranks[n_ranks] = as_int(members[i].rank)
+            n_ranks += distribution.masses[rank] == 0
+            distribution.masses[rank] += members[i].weight / weight
+    return n_ranks

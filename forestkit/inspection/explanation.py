@@ -1,0 +1,117 @@
+"""Shapley values with the rows that they explain."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.data.cells import Cells, Kind
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.inspection.formats import format_level, format_number, format_table, one_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PRINTED = 20
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    """`base_values + values.sum(axis=1)` is `predict` or, for a classifier, `predict_proba`.
+
+    `values` is rows by features, and by classes or outputs if there are several. `base_values` has no feature axis.
+    """
+
+    values: np.ndarray
+    base_values: np.ndarray
+    feature_names: list[str]
+    output_names: list[Any]  # Along the last axis. Several outputs' classes are (output, class) pairs.
+    is_probability: bool
+    data: np.ndarray  # As the model reads it: categories are codes.
+    schema: Schema = field(repr=False)
+    cells: dict[int, Cells] = field(repr=False)  # Of the columns with levels, as they were given.
+
+    def describe_cell(self, row: int, feature: int) -> str:
+        column, value = self.schema.columns[feature], self.data[row, feature]
+        if (cells := self.cells.get(feature)) is not None and cells.codes is not None:
+            value = np.nan if cells.codes[row] < 0 else cells.values[cells.codes[row]]
+        elif cells is not None:
+            value = cells.values[row]
+        if value != value:
+            return "missing"
+        if column.kind == Kind.NUMBER and column.levels is None:
+            return format_number(value, 6)
+        return format_level(value if isinstance(value, str) else float(value), column)
+
+    def for_output(self, output: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str]:
+        """The values and base values of one class or output, and what they add up to."""
+        if self.values.ndim == 2:
+            return self.values[rows], self.base_values[rows], "prediction"
+        values, base = self.values[rows], self.base_values[rows]
+        if output is not None and output not in self.output_names:
+            raise ValueError(f"output must be one of {self.output_names[:20]}, but it is {output!r}.")
+        if output is not None:
+            index = self.output_names.index(output)
+        elif self.is_probability:
+            index = 1 if len(self.output_names) == 2 else int((base + values.sum(axis=1)).sum(axis=0).argmax())
+        else:
+            index = 0
+        title = "probability of" if self.is_probability else "prediction of output"
+        return values[:, :, index], base[:, index], f"{title} {one_line(self.output_names[index])}"
+
+    def __repr__(self) -> str:
+        values, _, title = self.for_output(None, slice(None))
+        sizes = np.abs(values).sum(axis=0) / max(len(values), 1)
+        rows = [
+            [one_line(self.feature_names[i]), format_number(sizes[i], 3)] for i in np.argsort(-sizes)[:_MOST_PRINTED]
+        ]
+        caption = f"Shapley values of the {title}, for {len(values):,} row{'s' * (len(values) != 1)}"
+        return f"{caption}\n{format_table(['feature', 'mean absolute value'], rows, n_left=1)}"
+
+    def plot(
+        self, row: int | None = None, ax: "Axes | None" = None, output: Any = None, max_features: int = 12
+    ) -> "Axes":
+        """A waterfall for the row at this position, or a summary of all rows.
+
+        `output` is a class or an output's index. The default is the second of two classes, or else the most probable.
+        """
+        from forestkit.inspection.shapley_plots import plot_summary, plot_waterfall
+
+        if row is None and len(self.values) > 1:
+            return plot_summary(self, ax, output, max_features)
+        return plot_waterfall(self, range(len(self.values))[row or 0], ax, output, max_features)
+
+    def to_shap(self) -> Any:
+        """The same as a `shap.Explanation`, for the plots of the shap package."""
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError("to_shap needs the shap package. Install it with 'pip install shap'.") from error
+        shown = self.data.astype(object)
+        for feature, column in enumerate(self.schema.columns):
+            if column.kind != Kind.NUMBER or column.levels is not None:
+                shown[:, feature] = [self.describe_cell(row, feature) for row in range(len(shown))]
+        names = [str(name) for name in self.output_names] if self.values.ndim == 3 else None
+        return shap.Explanation(
+            self.values, self.base_values, self.data, shown, feature_names=self.feature_names, output_names=names
+        )
+
+
+def make_explanation(
+    values: np.ndarray, base: np.ndarray, matrix: Any, cells: dict[int, Cells], schema: Schema, outputs: Outputs
+) -> Explanation:
+    """From the values that trees store, which for two classes are those of the second alone."""
+    names: list[Any] = list(range(outputs.n_outputs))
+    if outputs.classes is not None:
+        pairs = [(output, label) for output, classes in enumerate(outputs.classes) for label in classes.tolist()]
+        names = pairs if outputs.n_outputs > 1 else [label for _, label in pairs]
+        base = np.hstack(outputs.probabilities(base[None]))[0]
+        if outputs.is_binary:
+            values = np.concatenate([values[:, :, [i]] * [-1, 1][:n] for i, n in enumerate(outputs.n_classes)], axis=2)
+    elif outputs.n_outputs == 1:
+        values, base = values[:, :, 0], base[0]
+    data = matrix.toarray() if sparse.issparse(matrix) else np.array(matrix)
+    bases, features = np.repeat(base[None], len(values), axis=0), [schema.name_of(i) for i in range(data.shape[1])]
+    return Explanation(values, bases, features, names, outputs.classes is not None, data, schema, cells)

@@ -1,0 +1,83 @@
+"""The importance of each feature, or of each group of features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from forestkit.data.schema import Schema, find_columns
+from forestkit.inspection.colours import BLUE, GREY, INK
+from forestkit.inspection.formats import format_number, format_table, one_line, shorten
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PRINTED = 60
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Importance:
+    """The rise in a tree's out-of-bag loss when a feature is permuted, in the order of the columns."""
+
+    names: list[str]
+    mean: np.ndarray
+    standard_error: np.ndarray  # Over the rows.
+    loss_name: str
+
+    def to_dict(self) -> dict[str, Any]:
+        """The columns, for building a frame."""
+        return {"name": self.names, "mean": self.mean, "standard_error": self.standard_error}
+
+    def _order(self, most: int) -> np.ndarray:
+        return np.argsort(-self.mean, kind="stable")[:most]
+
+    def __repr__(self) -> str:
+        rows = [
+            [one_line(self.names[i]), format_number(self.mean[i], 3), format_number(self.standard_error[i], 2)]
+            for i in self._order(_MOST_PRINTED)
+        ]
+        table = format_table(["feature", f"rise in {self.loss_name}", "std. error"], rows, n_left=1)
+        return table + f"\n... and {len(self.names) - len(rows):,} more" * (len(rows) < len(self.names))
+
+    def plot(self, ax: "Axes | None" = None, max_features: int = 20) -> "Axes":
+        """Bars, with two standard errors each way. Those that are within that of zero are grey."""
+        from forestkit.inspection.canvas import chart_axes, literal_text
+
+        order = self._order(max_features)
+        ax, means, margins = (
+            chart_axes(ax, height=1 + 0.28 * len(order)),
+            self.mean[order],
+            2 * self.standard_error[order],
+        )
+        ax.barh(
+            range(len(order)), means, xerr=margins, color=np.where(means > margins, BLUE, GREY), ecolor=INK, height=0.7
+        )
+        ax.set_yticks(range(len(order)), [shorten(self.names[i]) for i in order], **literal_text())
+        ax.set(xlabel=f"rise in {self.loss_name} when permuted, ± 2 standard errors", ylim=(len(order) - 0.4, -0.6))
+        return ax
+
+
+def group_features(feature_groups: Any, schema: Schema) -> tuple[list[str], np.ndarray]:
+    """The groups' names, in the order of their first columns, and each column's group. Unlisted columns stand alone."""
+    n_columns = len(schema.columns)
+    leaders, names = np.arange(n_columns), {index: schema.name_of(index) for index in range(n_columns)}
+    listed: set[int] = set()
+    named = (
+        feature_groups.items()
+        if isinstance(feature_groups, Mapping)
+        else ((None, group) for group in feature_groups or ())
+    )
+    for name, group in named:
+        members = sorted(
+            find_columns([group] if np.isscalar(group) else group, schema.labels, n_columns, "feature_groups")
+        )
+        if not members or listed & set(members):
+            raise ValueError(
+                f"In feature_groups, {group!r} is empty or overlaps another group. Give each column one group."
+            )
+        listed |= set(members)
+        leaders[members] = members[0]
+        names[members[0]] = " + ".join(map(schema.name_of, members)) if name is None else str(name)
+    firsts, groups = np.unique(leaders, return_inverse=True)
+    return [names[first] for first in firsts], groups

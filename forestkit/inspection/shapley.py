@@ -1,0 +1,180 @@
+"""Exact path-dependent Shapley values, by quadrature.
+
+For one row and one leaf, let each feature j on the path have q_j, the share of the training weight that its splits let
+through, and o_j, 1 if the row passes them all and 0 if not. With f_j(t) = q_j + t (o_j - q_j) and G = prod f_j, the
+leaf gives feature i its value times the integral over [0, 1] of G (o_i - q_i) / f_i. That is a polynomial of degree
+below the number d of features, so ceil(d / 2) Gauss-Legendre points integrate it exactly, and since every factor lies
+in (0, 1], nothing grows with depth. Summing G over a subtree first leaves one step for each edge.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import roots_legendre
+
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers, onward
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
+from forestkit.data.blocks import HAS_INFINITY, InfiniteValue, Matrix, Window, read_block, source_of
+from forestkit.threads import map_on_threads
+from forestkit.tree.grove import Grove, nodes_of, ordering_of
+from forestkit.tree.nodes import LEAF, Tree
+from forestkit.tree.statistics import node_depths, node_values, node_weights
+from forestkit.tree.walk import Block, goes_left, value_of
+
+_MOST_ROWS = 48  # That go through a tree together. They share the work on each edge, and must fit the cache.
+_NODE_VALUES_PER_BATCH = 1 << 22
+
+_EDGE = np.dtype(
+    [("share", "f8"), ("node", "i4"), ("n_children_done", "i4"), ("feature", "i4"), ("earlier", "i4")], align=True
+)
+
+
+class _Prepared(NamedTuple):
+    handles: Records
+    weights: Floats
+    values: Floats  # The leaves' minus `base`, or as they are if they are shares.
+    base: Floats
+    depth: int
+    points: Floats
+    point_weights: Floats
+    n_points: int
+
+
+class _Path(NamedTuple):
+    """By depth: the edge into the node, and for each row what follows from it."""
+
+    edges: Records  # `share` is q of the edge's feature so far, and `earlier` the depth of its last edge, or 0.
+    passes: Bytes  # o of the same feature.
+    products: Floats  # G, times the weights of the points.
+    sums: Floats  # Of G times the value, over the leaves below.
+    depth_by_feature: Ints
+    n_rows: int
+
+
+@cache
+def _quadrature(n_points: int) -> tuple[np.ndarray, np.ndarray, int]:
+    roots, weights = roots_legendre(n_points)
+    return (roots + 1) / 2, weights / 2, n_points
+
+
+def _prepare(tree: Tree, are_shares: bool) -> _Prepared:
+    weights, values = node_weights(tree), node_values(tree._replace(node_values=None))
+    depth, base = int(node_depths(tree).max()), values[0].copy()
+    most_features = min(depth, np.count_nonzero(np.bincount(tree.features + 1)[1:]))
+    quadrature = _quadrature(whole_vectors(max(most_features + 1, 2) // 2))
+    return _Prepared(Grove([tree]).handles, weights, values if are_shares else values - base, base, depth, *quadrature)
+
+
+def shapley_values(
+    trees: list[Tree], matrix: Matrix, are_shares: bool, n_threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows by features by values, and the base values, averaged over the trees."""
+    (n_rows, n_features), n_values, source = matrix.shape, trees[0].layout.n_values, source_of(matrix)
+    contributions, base = np.zeros((n_rows, n_features, n_values)), np.zeros(n_values)
+    n_together = max(1, min(_MOST_ROWS, -(-n_rows // n_threads)))
+
+    def explain_rows(first: int) -> None:
+        n = min(n_together, n_rows - first)
+        cells = np.zeros((n_features + 1, n))
+        if _read(source, Window(first, n, 0, n_features), cells[1:]) & HAS_INFINITY:
+            raise InfiniteValue
+        n_levels = max(tree.depth for tree in batch) + 1
+        by_row = np.ones(n_levels * n, bool), np.empty(n_levels * n * LANES), np.empty(n_levels * n * LANES)
+        path = _Path(np.ones(n_levels, _EDGE), *by_row, np.zeros(n_features, np.int32), n)
+        for tree in batch:
+            _explain(tree, Block(cells, n, n_features, n_features), path, n_values, are_shares, contributions[first:])
+
+    n_at_once = max(n_threads, _NODE_VALUES_PER_BATCH // (len(trees[0].nodes) * n_values))
+    for start in range(0, len(trees), n_at_once):
+        batch = map_on_threads(lambda tree: _prepare(tree, are_shares), trees[start : start + n_at_once], n_threads)
+        map_on_threads(explain_rows, range(0, n_rows, n_together), n_threads)
+        for tree in batch:
+            base += tree.base
+    return contributions / len(trees), base / len(trees)
+
+
+@kernel
+def _read(source: Any, window: Window, cells: Floats) -> int:
+    return read_block(as_buffers(source), window, as_buffers(cells), window.n_rows)
+
+
+@kernel
+def _explain(
+    tree: _Prepared, block: Block, path: _Path, n_values: int, are_shares: bool, contributions: Floats
+) -> None:
+    tree, block, path, contributions = as_buffers((tree, block, path, contributions))
+    nodes = nodes_of(tree.handles[0])
+    for column in range(n_values):
+        values = onward(tree.values, column)
+        for start in range(0, tree.n_points, LANES):
+            points, depth = load(tree.points, start), 0
+            path.edges[0].node = path.edges[0].n_children_done = 0
+            for row in range(path.n_rows):
+                store(path.products, row * LANES, load(tree.point_weights, start))
+                store(path.sums, row * LANES, 0.0)
+            while depth >= 0:
+                edge = path.edges[depth]
+                node = nodes[edge.node]
+                if node.test == LEAF or edge.n_children_done == 2:
+                    if depth > 0:
+                        _leave(
+                            path, depth, points, onward(contributions, column), n_values, block.n_features * n_values
+                        )
+                    depth -= 1
+                    continue
+                child = as_int(node.right) if edge.n_children_done else edge.node + 1
+                edge.n_children_done += 1
+                if not (are_shares and values[child * n_values] == 0):  # A class is absent from most subtrees.
+                    depth += 1
+                    _enter(
+                        path, depth, child, values[child * n_values] * (nodes[child].test == LEAF), points, tree, block
+                    )
+
+
+@helper
+def _enter(
+    path: _Path, depth: int, child: int, leaf_value: float, points: Vector, tree: _Prepared, block: Block
+) -> None:
+    handle, edge, parent, n = tree.handles[0], path.edges[depth], path.edges[depth - 1].node, path.n_rows
+    split = nodes_of(handle)[parent]
+    tested = split.test >> 1
+    feature = tested if tested < block.n_features else ordering_of(handle, tested - block.n_features)[0]
+    edge.node, edge.n_children_done, edge.feature, edge.earlier = child, 0, feature, path.depth_by_feature[feature]
+    path.depth_by_feature[feature] = depth
+    ratio, earlier_share = tree.weights[child] / tree.weights[parent], path.edges[edge.earlier].share
+    edge.share = earlier_share * ratio
+
+    # The factor by which f changes, for a row that still passes and for one that has passed until here.
+    reciprocal = 1 / (earlier_share + points * (1 - earlier_share))
+    passing, failing = (edge.share + points * (1 - edge.share)) * reciprocal, edge.share * (1 - points) * reciprocal
+    for row in range(n):
+        passed = path.passes[edge.earlier * n + row]
+        passes = passed & (goes_left(split, value_of(block, handle, tested, row)) == (child == parent + 1))
+        path.passes[depth * n + row] = passes
+        product = load(path.products, ((depth - 1) * n + row) * LANES) * _choose(
+            passes, passed, passing, failing, ratio
+        )
+        store(path.products, (depth * n + row) * LANES, product)
+        store(path.sums, (depth * n + row) * LANES, product * leaf_value)
+
+
+@helper
+def _leave(path: _Path, depth: int, points: Vector, contributions: Floats, feature_step: int, row_step: int) -> None:
+    """The edge adds its own (o - q) / f and takes back that of the feature's earlier edge, so only the last counts."""
+    edge, n = path.edges[depth], path.n_rows
+    earlier_share = path.edges[edge.earlier].share
+    earlier = (1 - earlier_share) / (earlier_share + points * (1 - earlier_share))
+    passing, failing = (1 - edge.share) / (edge.share + points * (1 - edge.share)) - earlier, 1 / (points - 1) - earlier
+    for row in range(n):
+        sums, above = load(path.sums, (depth * n + row) * LANES), ((depth - 1) * n + row) * LANES
+        factor = _choose(path.passes[depth * n + row], path.passes[edge.earlier * n + row], passing, failing, 0.0)
+        contributions[row * row_step + edge.feature * feature_step] += total(sums * factor)
+        store(path.sums, above, load(path.sums, above) + sums)
+    path.depth_by_feature[edge.feature] = edge.earlier
+
+
+@helper
+def _choose(passes: bool, passed: bool, passing: Vector, failing: Vector, failed: float) -> Vector:
+    return select(splat(as_int(passes)) != 0, passing, select(splat(as_int(passed)) != 0, failing, failed))

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import smooth_problem
+
+from forestkit import ExtraTreesRegressor, RandomForestRegressor
+
+X, Y = smooth_problem(0)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {},
+        {"min_samples_leaf": 8, "n_jobs": 2},
+        {"ccp_alpha": 0.01},
+        {"max_leaf_nodes": 5},
+        {"bootstrap": False, "max_features": 2},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_quantiles_equal_a_naive_weighted_quantile(parameters, weighted):
+    y, w, rows = (
+        Y.round(1),
+        np.random.default_rng(0).uniform(0.5, 2, 300) if weighted else np.ones(300),
+        smooth_problem(1, 600)[0],
+    )
+    forest = RandomForestRegressor(7, store_targets=True, random_state=0, **parameters).fit(X, y, w)
+    per_draw = np.maximum(w / w.mean(), 1) if forest.bootstrap else w
+    masses = 0
+    for tree, drawn in zip(forest, forest.estimators_samples_, strict=True):
+        shared = (tree.apply(rows)[:, None] == tree.apply(X)) * np.bincount(drawn, minlength=300) * per_draw
+        masses += shared / shared.sum(axis=1, keepdims=True)
+    levels = [0.9001, 0, 0.1001, 0.5001, 1]
+    expected = [np.quantile(y[mass > 0], levels, weights=mass[mass > 0], method="inverted_cdf") for mass in masses]
+    assert_array_equal(forest.predict_quantiles(rows, levels), expected)
+    assert_allclose(masses @ y / 7, forest.predict(rows), atol=1e-12)
+
+
+def test_a_quantile_exactly_on_a_step_takes_the_lower_target():
+    forest = RandomForestRegressor(3, bootstrap=False, store_targets=True).fit(np.zeros((10, 1)), np.arange(10))
+    assert_array_equal(forest.predict_quantiles([[0]], np.arange(1, 11) / 10), [np.arange(10)])
+
+
+def noisy_problem(varies, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.random((12_000, 4))
+    return X, 4 * X[:, 0] + rng.normal(size=len(X)) * (0.05 + 2 * X[:, 1] ** 3 if varies else 1)
+
+
+@pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.parametrize("shrinkage", [0, 20])
+def test_intervals_cover_as_asked_and_follow_the_noise(varies, shrinkage):
+    coverages = []
+    for seed in range(4):
+        X, y = noisy_problem(varies, seed)
+        forest = RandomForestRegressor(store_targets=True, oob_score=True, shrinkage=shrinkage, random_state=0)
+        forest.fit(X[:4000], y[:4000])
+        for coverage in (0.5, 0.9):
+            low, high = forest.predict_interval(X[4000:], coverage).T
+            covered = (low <= y[4000:]) & (y[4000:] <= high)
+            coverages.append(covered.mean())
+        constant = 2 * np.quantile(np.abs(forest.oob_prediction_ - y[:4000]), 0.9)
+        assert (high - low).mean() < constant * (0.9 if varies else 1.05)
+        assert covered[X[4000:, 1] > 0.75].mean() > 0.84
+    assert_allclose(np.reshape(coverages, (4, 2)).mean(axis=0), [0.5, 0.9], atol=0.015)
+
+
+def test_intervals_follow_the_offset_and_scale_of_y():
+    y = (Y * 16).round()
+    plain, moved = (
+        RandomForestRegressor(30, store_targets=True, random_state=0).fit(X, t).predict_interval(X)
+        for t in (y, y / 8 + 1e9)
+    )
+    assert_allclose((moved - 1e9) * 8, plain, atol=0.01)
+    assert_array_equal(RandomForestRegressor(30, store_targets=True).fit(X, 0 * y + 3).predict_interval(X), 3)
+
+
+def test_warm_start_keeps_quantiles_and_intervals():
+    whole = RandomForestRegressor(20, store_targets=True, random_state=0).fit(X, Y)
+    parts = (
+        RandomForestRegressor(10, store_targets=True, warm_start=True, random_state=0)
+        .fit(X, Y)
+        .set_params(n_estimators=20)
+    )
+    with pytest.raises(ValueError, match="same X and y"):
+        parts.fit(X, -Y)
+    assert_array_equal(parts.fit(X, Y).predict_interval(X), whole.predict_interval(X))
+    assert_array_equal(parts.predict_quantiles(X, [0.3]), whole.predict_quantiles(X, [0.3]))
+
+
+@pytest.mark.parametrize(
+    ("forest", "call", "message"),
+    [
+        (RandomForestRegressor(2), lambda forest: forest.predict_quantiles(X, [0.5]), "store_targets=True"),
+        (RandomForestRegressor(2), lambda forest: forest.predict_interval(X), "store_targets=True"),
+        (ExtraTreesRegressor(2, store_targets=True), lambda forest: forest.predict_interval(X), "bootstrap=True"),
+        (RandomForestRegressor(2, store_targets=True), lambda forest: forest.predict_quantiles(X, [50]), "quantiles"),
+        (RandomForestRegressor(2, store_targets=True), lambda forest: forest.predict_interval(X, 90), "coverage"),
+        (RandomForestRegressor(2, store_targets=True), lambda forest: forest.predict_interval(X, 0.999), "999 rows"),
+    ],
+)
+def test_what_a_forest_cannot_give_says_what_to_change(forest, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(forest.fit(X, Y))
