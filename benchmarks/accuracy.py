@@ -1,16 +1,22 @@
-"""Squared error or Brier score on held-out rows, relative to scikit-learn's default forest. Lower is better."""
+"""Accuracy on held-out rows. Losses are squared errors or Brier scores, relative to scikit-learn's default forest."""
 
 import warnings
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 from sklearn import ensemble
+from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import forestkit
-from benchmarks.tables import Unavailable, as_numbers, is_text, load_frame, parser
+from benchmarks.tables import R_TABLES, Unavailable, as_numbers, is_text, load_frame, parser, split_rows
 from benchmarks.timing import print_header, print_row
 
 WITH_TEXT = (
@@ -27,13 +33,27 @@ WITH_TEXT = (
     "taxi",
     "wages",
 )
+LOCAL = "adult", "letter", "shuttle", "soybean", "spam"
 MOST_ROWS, N_SEEDS, N_FOLDS = 12_000, 5, 3
 
 
-def load_sample(name: str, folder: Path | None, most_rows: int) -> tuple[Any, np.ndarray, str]:
-    frame, y = load_frame(name, folder)
-    rows = np.random.default_rng(0).permutation(len(y))[:most_rows]
-    return frame.iloc[rows], y.to_numpy()[rows], "RandomForestClassifier" if is_text(y) else "RandomForestRegressor"
+def each_sample(
+    names: Iterable[str], folder: Path | None, most_rows: int
+) -> Iterator[tuple[str, Any, np.ndarray, str]]:
+    """Each table's name, shuffled rows and targets, and the name of the forest for it."""
+    for name in names:
+        try:
+            frame, y = load_frame(name, folder)
+        except Unavailable as reason:
+            print_row(name, f"skipped: {reason}")
+            continue
+        rows = np.random.default_rng(0).permutation(len(y))[:most_rows]
+        kind = "RandomForestClassifier" if is_text(y) else "RandomForestRegressor"
+        yield name, frame.iloc[rows], y.to_numpy(None if is_text(y) else float)[rows], kind
+
+
+def print_means(ratios: list[list[float]]) -> None:
+    print_row("geometric mean", *(f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True)))
 
 
 def loss(model: Any, predicted: np.ndarray, y: np.ndarray) -> float:
@@ -51,12 +71,7 @@ def categories(folder: Path | None, threads: int) -> None:
     """Raw frames against alphabetical codes, and the effect of a column of unique text IDs."""
     print_header("table", "forestkit / scikit-learn", "with an ID / without", "with an ID: out of bag / test")
     ratios = []
-    for name in WITH_TEXT:
-        try:
-            frame, y, kind = load_sample(name, folder, MOST_ROWS)
-        except Unavailable as reason:
-            print_row(name, f"skipped: {reason}")
-            continue
+    for name, frame, y, kind in each_sample(WITH_TEXT, folder, MOST_ROWS):
         coded, with_id, losses = as_numbers(frame), frame.assign(id=[f"id{row}" for row in range(len(y))]), []
         for seed in range(N_SEEDS):
             for train, test in KFold(N_FOLDS, shuffle=True, random_state=seed).split(y):
@@ -70,10 +85,104 @@ def categories(folder: Path | None, threads: int) -> None:
         means = np.mean(losses, axis=0)
         ratios.append((means[1:] / means[:-1]).tolist())
         print_row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]))
-    print_row("geometric mean", *(f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True)))
+    print_means(ratios)
 
 
-GROUPS = {group.__name__: group for group in (categories,)}
+def peer_predictions(
+    peer: str, frame: Any, y: np.ndarray, new: Any, classes: np.ndarray | None, threads: int
+) -> np.ndarray:
+    """From a peer's default forest. Probabilities are in the order of `classes`."""
+    frame, new = (
+        table.assign(**{c: table[c].astype("int64") / 1e9 for c in table.select_dtypes("datetimetz")})
+        for table in (frame, new)
+    )
+    if peer == "YDF":
+        import ydf
+
+        task = ydf.Task.REGRESSION if classes is None else ydf.Task.CLASSIFICATION
+        model = ydf.RandomForestLearner(label="target", task=task, num_threads=threads).train(
+            frame.assign(target=y), verbose=0
+        )
+        predicted, own = model.predict(new), None if classes is None else model.label_classes()
+        predicted = np.column_stack([1 - predicted, predicted]) if own and predicted.ndim == 1 else predicted
+    else:
+        import fastforest
+
+        if classes is None:
+            return fastforest.FastForest(seed=0, allow_new_missing=True).fit(frame, y).predict(new)
+        model = fastforest.FastForestClassifier(seed=0, allow_new_missing=True).fit(frame, y)
+        predicted, own = model.predict_proba(new), list(model.classes_)
+    return predicted if own is None else predicted[:, [own.index(label) for label in classes]]
+
+
+def tuning(folder: Path | None, threads: int) -> None:
+    """Each table is split 80 to 20 once. Small ones are averaged over five splits."""
+    print_header("table", "default", "OOBSearch", "YDF", "fastforest", "auto / 1,000 trees", "auto's trees")
+    ratios = []
+    for name, frame, y, kind in each_sample(dict.fromkeys([*LOCAL, *R_TABLES]), folder, 60_000):
+        losses, sizes, coded, make = (
+            [],
+            [],
+            as_numbers(frame),
+            partial(getattr(forestkit, kind), n_jobs=threads, random_state=0),
+        )
+        for train, test in islice(KFold(5).split(y), 5 if len(y) < 6000 else 1):
+            known, new = frame.iloc[train], frame.iloc[test]
+            theirs = getattr(ensemble, kind)(n_jobs=threads, random_state=0).fit(coded[train], y[train])
+            ours = [
+                model.fit(known, y[train]) for model in (make(), forestkit.OOBSearch(make()), make("auto"), make(1000))
+            ]
+            peers = [
+                peer_predictions(peer, known, y[train], new, getattr(theirs, "classes_", None), threads)
+                for peer in ("YDF", "fastforest")
+            ]
+            own = [held_out_loss(model, new, y[test]) for model in ours]
+            losses.append(
+                [
+                    held_out_loss(theirs, coded[test], y[test]),
+                    *own[:2],
+                    *(loss(theirs, p, y[test]) for p in peers),
+                    *own[2:],
+                ]
+            )
+            sizes.append(ours[2].n_estimators_)
+        means = np.mean(losses, axis=0)
+        ratios.append([*(means[1:5] / means[0]), means[5] / means[6]])
+        print_row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]), round(np.mean(sizes)))
+    print_means(ratios)
+
+
+def intervals(folder: Path | None, threads: int) -> None:
+    print_header("table", "coverage at 90%", "width / constant width")
+    for name, frame, y, _ in each_sample(["diamonds", "flights", "hotel", "wages", "computers"], folder, 100_000):
+        train, test = split_rows(len(y))
+        forest = forestkit.RandomForestRegressor(store_targets=True, oob_score=True, n_jobs=threads, random_state=0)
+        low, high = forest.fit(frame.iloc[train], y[train]).predict_interval(frame.iloc[test]).T
+        constant = 2 * np.quantile(np.abs(forest.oob_prediction_ - y[train]), 0.9)
+        print_row(name, f"{np.mean((low <= y[test]) & (y[test] <= high)):.1%}", f"{np.mean(high - low) / constant:.2f}")
+
+
+def false_alarms(folder: Path | None, threads: int) -> None:
+    """How often `compare` finds a clear winner between two models that each see one of two equally useful columns."""
+    print_header("model", "rows", "clear winners in 400 trials")
+    learners = {
+        "linear": LinearRegression(),
+        "tree of depth 3": forestkit.DecisionTreeRegressor(max_depth=3),
+        "full tree": forestkit.DecisionTreeRegressor(),
+    }
+    for (name, learner), n_rows in product(learners.items(), (100, 1000)):
+        models = {f"column {i}": make_pipeline(FunctionTransformer(lambda X, i=i: X[:, [i]]), learner) for i in (0, 1)}
+        rng, n_clear = np.random.default_rng(0), 0
+        for _ in range(400):
+            X = rng.normal(size=(n_rows, 2))
+            n_clear += any(
+                gap.is_clear
+                for gap in forestkit.compare(X, X.sum(axis=1) + rng.normal(size=n_rows), models).differences.values()
+            )
+        print_row(name, n_rows, f"{n_clear / 400:.1%}")
+
+
+GROUPS = {group.__name__: group for group in (categories, tuning, intervals, false_alarms)}
 
 
 def main() -> None:

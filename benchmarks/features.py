@@ -1,5 +1,7 @@
 """Time each feature and interface beside its yardstick, in one process. A ratio above 1 is in forestkit's favour."""
 
+import pickle
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,9 +12,10 @@ import polars as pl
 import pyarrow as pa
 from scipy import sparse
 from sklearn import ensemble, tree
+from sklearn.base import clone
 
 import forestkit
-from benchmarks.tables import Unavailable, as_numbers, gaussian, is_text, load_arrays, load_frame, parser
+from benchmarks.tables import Unavailable, as_numbers, gaussian, is_text, load_arrays, load_frame, parser, split_rows
 from benchmarks.timing import best_time, print_header, print_row
 
 
@@ -127,7 +130,85 @@ def scaling(folder: Path | None, threads: int) -> Iterator[Case]:
         yield Case(f"{threads} threads, {name}", fits[0], "one thread", fits[1])
 
 
-GROUPS = {group.__name__: group for group in (single_trees, pruning, options, shapes, frames, scaling)}
+def tuning(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name in ("diamonds", "wages", "hotel", "adult", "letter", "shuttle"):
+        X, y = load_arrays(name, folder)
+        ours, theirs = (
+            getattr(library, "RandomForest" + task_of(y))(n_jobs=threads) for library in (forestkit, ensemble)
+        )
+        yield Case(
+            f"OOBSearch, {name}",
+            partial(forestkit.OOBSearch(ours).fit, X, y),
+            "one scikit-learn fit",
+            partial(theirs.fit, X, y),
+        )
+        yield Case(
+            f"oob_importance, {name}",
+            partial(clone(ours).fit(X, y).oob_importance, X, y),
+            "one plain fit",
+            partial(ours.fit, X, y),
+        )
+
+
+def explaining(folder: Path | None, threads: int) -> Iterator[Case]:
+    import shap
+
+    for name in ("churn", "computers", "adult", "letter"):
+        X, y = load_arrays(name, folder)
+        ours, theirs = (
+            getattr(library, "RandomForest" + task_of(y))(n_jobs=threads).fit(X, y) for library in (forestkit, ensemble)
+        )
+        explain = partial(shap.TreeExplainer(theirs).shap_values, check_additivity=False)
+        for n_rows in (1, 40):
+            yield Case(
+                f"explain {n_rows} of {name}", partial(ours.explain, X[:n_rows]), "shap", partial(explain, X[:n_rows])
+            )
+
+
+def quantiles(folder: Path | None, threads: int) -> Iterator[Case]:
+    from quantile_forest import RandomForestQuantileRegressor
+
+    for name in ("diamonds", "hotel", "computers"):
+        X, y = load_arrays(name, folder)
+        (train, test), levels = split_rows(len(y)), [0.1, 0.5, 0.9]
+        ours, theirs = (
+            forestkit.RandomForestRegressor(store_targets=True, n_jobs=threads),
+            RandomForestQuantileRegressor(n_jobs=threads),
+        )
+        fits = [partial(model.fit, X[train], y[train]) for model in (ours, theirs)]
+        predicts = partial(ours.predict_quantiles, X[test], levels), partial(theirs.predict, X[test], quantiles=levels)
+        both = [lambda pair=pair: [step() for step in pair] for pair in zip(fits, predicts, strict=True)]
+        yield Case(f"fit and quantiles, {name}", both[0], "quantile-forest", both[1])
+        yield Case(f"quantiles, {name}", predicts[0], "quantile-forest", predicts[1])
+
+
+def files(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name in ("diamonds", "adult", "letter"):
+        X, y = load_arrays(name, folder)
+        ours, theirs = (
+            getattr(library, "RandomForest" + task_of(y))(n_jobs=threads).fit(X, y) for library in (forestkit, ensemble)
+        )
+        with tempfile.TemporaryDirectory() as temporary:
+            saved, pickled, other = (Path(temporary, file) for file in ("saved", "pickled", "other"))
+            ours.save(saved)
+            pickled.write_bytes(pickle.dumps(ours))
+            other.write_bytes(pickle.dumps(theirs))
+            yardstick = f"scikit-learn's pickle, {other.stat().st_size / 1e6:.0f} MB", partial(unpickle, other)
+            yield Case(f"load {name}, {saved.stat().st_size / 1e6:.1f} MB", partial(forestkit.load, saved), *yardstick)
+            yield Case(
+                f"unpickle {name}, {pickled.stat().st_size / 1e6:.1f} MB", partial(unpickle, pickled), *yardstick
+            )
+
+
+def unpickle(path: Path) -> object:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+GROUPS = {
+    group.__name__: group
+    for group in (single_trees, pruning, options, shapes, frames, scaling, tuning, explaining, quantiles, files)
+}
 
 
 def main() -> None:

@@ -46,9 +46,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return result
 
 
-def gaussian(n_rows: int, n_features: int, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+def gaussian(n_rows: int, n_features: int, n_classes: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """A noisy function of five of the features. 0 classes means regression."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, n_features))
     y = X[:, 0] + X[:, 1] * X[:, 2] + np.sin(2 * X[:, 3]) + X[:, 4] ** 2 / 2 + rng.normal(size=n_rows) / 2
     return X, np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes)) if n_classes else y

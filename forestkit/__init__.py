@@ -12,6 +12,7 @@ from forestkit.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from forestkit.loading import load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "compare",
+    "load",
 ]

@@ -1,11 +1,42 @@
 """Seeded tables, and comparisons of models, that many tests use."""
 
+import datetime as dt
+from decimal import Decimal
+
 import numpy as np
+import pyarrow as pa
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor
 
 X4, Y4 = np.arange(4.0)[:, None], np.array([0, 0, 1, 1])
+N = 120
+
+
+def arrow_table():
+    """A column of every kind, each with nulls."""
+    rng = np.random.default_rng(0)
+
+    def column(values, kind=None):
+        return pa.array([None if rng.random() < 0.1 else value for value in values], kind)
+
+    days = rng.integers(0, 900, N).tolist()
+    return pa.table(
+        {
+            "number": column(rng.normal(size=N)),
+            "count": column(rng.integers(0, 9, N)),
+            "flag": column(rng.random(N) < 0.5),
+            "text": column(rng.choice(["01", "1", "b", "", "年"], N)),
+            "category": column(rng.choice(["z", "y", "x"], N)).dictionary_encode(),
+            "price": column([Decimal(day) / 4 for day in days], pa.decimal128(8, 2)),
+            "day": column([dt.date(2020, 1, 1) + dt.timedelta(day) for day in days]),
+            "moment": column(rng.integers(0, 10**15, N).tolist(), pa.timestamp("us")),
+            "zoned": column(rng.integers(0, 10**12, N).tolist(), pa.timestamp("ms", "Europe/Paris")),
+            "clock": column([dt.time(day % 24, day % 60) for day in days]),
+            "wait": column(rng.integers(-(10**6), 10**6, N).tolist(), pa.duration("ms")),
+            "nothing": pa.nulls(N),
+        }
+    )
 
 
 def awkward_features(rng, n_rows, missing=0.0):

@@ -1,6 +1,5 @@
 """What a model knows of its columns, and how it turns any table with those columns into a matrix of floats."""
 
-import re
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,18 +10,15 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
-from scipy import sparse
 
 from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.cells import DAY, MINUTE, SECOND, Cells, Kind
-from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, MOST_LEVELS_UNPOOLED, RARE
+from forestkit.data.cells import Cells, Kind
+from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.tables import Table, describe_column
 from forestkit.threads import map_on_threads
 
-_NUMERIC = Kind.NUMBER, Kind.BOOLEAN
+NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 _FEWEST_ROWS_FOR_THREADS = 4096
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_GAP_MARKERS = {"", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "none", "null", "unknown"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +31,7 @@ class Column:
     unused_levels: frozenset[Any] = frozenset()  # Of an ordered category: no row had them, but they have their place.
     is_pooled: bool = False  # Rare levels are not listed, and share a code with unseen ones.
     zone: str | None = None  # In which dates are shown.
-    tick: int = 0  # For times: the microseconds in a day, minute or second, if all were whole ones.
+    tick: int = 0  # For times: the microseconds in a day, minute or second, or else 1, if all were whole ones.
 
     @property
     def n_codes(self) -> int:
@@ -49,7 +45,7 @@ class Column:
     def encode(self, cells: Cells, name: str, encoded: np.ndarray) -> str | None:
         """Fill `encoded`. Returns a warning if there is cause for one."""
         missing = MISSING if self.n_codes else np.nan
-        if cells.kind != self.kind and not (cells.kind in _NUMERIC and self.kind in _NUMERIC):
+        if cells.kind != self.kind and not (cells.kind in NUMERIC and self.kind in NUMERIC):
             if self.kind != Kind.EMPTY and not cells.is_empty():
                 raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. Convert it to match.")
             encoded[:] = missing
@@ -68,7 +64,7 @@ class Column:
         return f"{name} has levels that were not seen at fit, which count as missing: {examples}."
 
 
-_NUMBERS = Column(Kind.NUMBER)
+NUMBERS = Column(Kind.NUMBER)
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class Schema:
 
     @cached_property
     def holds_only_numbers(self) -> bool:
-        return all(column.kind in _NUMERIC and column.levels is None for column in self.columns)
+        return all(column.kind in NUMERIC and column.levels is None for column in self.columns)
 
     def name_of(self, index: int) -> str:
         """For people to read."""
@@ -149,7 +145,7 @@ class Schema:
         def encode(index: int) -> str | None:
             return self.columns[index].encode(read_column(index), describe_column(self.labels, index), matrix[:, index])
 
-        for message in filter(None, _for_each_column(encode, matrix.shape, n_jobs)):
+        for message in filter(None, for_each_column(encode, matrix.shape, n_jobs)):
             warnings.warn(message, stacklevel=5)
         return matrix
 
@@ -162,92 +158,17 @@ class Schema:
             where_rows, where_columns = (abs(matrix) == np.inf).nonzero()
             first = np.argmin(where_rows)
             row = where_rows[first] if rows is None else rows[where_rows[first]]
-            name = describe_column(self.labels, int(where_columns[first]))
-            raise ValueError(f"{name} holds infinity in row {row}. Use NaN for a missing value, or clip it.") from None
+            raise infinity_error(describe_column(self.labels, int(where_columns[first])), row) from None
 
 
-def _for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
+def infinity_error(name: str, row: int) -> ValueError:
+    return ValueError(f"{name} holds infinity in row {row}. Use NaN for a missing value, or clip it.")
+
+
+def for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
     return map_on_threads(
         function, range(shape[1]), effective_n_jobs(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1
     )
-
-
-def learn_schema(
-    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
-) -> tuple[Schema, Matrix]:
-    """The schema and the matrix of the given rows, or of all."""
-    marks = () if categorical_features is None or isinstance(categorical_features, str) else categorical_features
-    marked = find_columns(marks, table.labels, table.shape[1], "categorical_features")
-    if table.numbers is not None and not marked:
-        return Schema(table.labels, [_NUMBERS] * table.shape[1]), table.numbers if rows is None else table.numbers[rows]
-    if sparse.issparse(table.numbers):
-        raise ValueError("categorical_features cannot be used with a sparse X. Pass X as an array or a frame.")
-    matrix = np.empty((table.shape[0] if rows is None else len(rows), table.shape[1]), order="F")
-
-    def learn(index: int) -> Column:
-        cells, name = table.read_column(index), describe_column(table.labels, index)
-        cells = cells if rows is None else cells.take(rows)
-        column = _learn_column(cells, name, index in marked)
-        column.encode(cells, name, matrix[:, index])
-        return column
-
-    return Schema(table.labels, _for_each_column(learn, matrix.shape, n_jobs)), matrix
-
-
-def _learn_column(cells: Cells, name: str, is_marked: bool) -> Column:
-    if cells.loses_digits:
-        raise ValueError(
-            f"{name} holds values too close to tell apart as 64-bit floats. Subtract an offset from large integers, "
-            "round times to microseconds, or convert identifiers to text."
-        )
-    if cells.is_empty():
-        return Column(Kind.EMPTY)
-    if cells.is_ordered and not is_marked:
-        unused = frozenset(cells.values[_count_rows(*cells.coded()) == 0].tolist())
-        return Column(cells.kind, tuple(cells.values.tolist()), is_ordered=True, unused_levels=unused, zone=cells.zone)
-    if not (is_marked or cells.is_category or cells.kind == Kind.TEXT):
-        return Column(cells.kind, zone=cells.zone, tick=0 if cells.kind in _NUMERIC else _tick_of(cells.values))
-    distinct, codes = cells.coded()
-    if cells.kind != Kind.TEXT and np.isinf(distinct).any():
-        raise ValueError(
-            f"{name} holds infinity in row {np.argmax(np.isinf(cells.by_row()))}. Use NaN for a missing value."
-        )
-    if not (is_marked or cells.is_category):
-        _refuse_numbers_read_as_text(distinct, codes, name)
-    counts = _count_rows(distinct, codes)
-    fewest = FEWEST_ROWS_UNPOOLED if np.count_nonzero(counts) > MOST_LEVELS_UNPOOLED else 1
-    levels = tuple(sorted(distinct[counts >= fewest].tolist()))
-    return Column(cells.kind, levels, is_pooled=len(levels) < int(np.count_nonzero(counts)), zone=cells.zone)
-
-
-def _count_rows(distinct: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:]
-
-
-def _tick_of(times: np.ndarray) -> int:
-    times = times[~np.isnan(times)]
-    for tick in (DAY, MINUTE, SECOND):
-        if all((np.rint(part / tick) * tick == part).all() for part in (times[:100], times)):
-            return tick
-    return 0
-
-
-def _refuse_numbers_read_as_text(distinct: np.ndarray, codes: np.ndarray, name: str) -> None:
-    """One marker such as "n/a" makes a CSV reader take measurements for text, which would lose their order."""
-    markers, n_numbers, has_fractions = [], 0, False
-    for code, level in enumerate(distinct):
-        if _NUMBER.fullmatch(level):
-            n_numbers, has_fractions = n_numbers + 1, has_fractions or "." in level
-        elif level.strip().lower() in _GAP_MARKERS:
-            markers.append(code)
-        else:
-            return
-    if markers and (n_numbers > MOST_LEVELS_UNPOOLED or (has_fractions and n_numbers > 1)):
-        row = np.argmax(np.isin(codes, markers))
-        raise TypeError(
-            f"{name} mixes numbers with text ({distinct[codes[row]]!r}, first in row {row}). Convert it to numbers "
-            "with None or NaN for missing values or, if it holds codes, name it in categorical_features."
-        )
 
 
 def find_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns: int, argument: str) -> set[int]:

@@ -42,12 +42,16 @@ def open_table(X: Any) -> Table:
     if not isinstance(X, np.ndarray | list | tuple):
         if hasattr(X, "to_struct_array") and hasattr(X, "num_rows") and not hasattr(X, "to_batches"):
             X = nw.dependencies.get_pyarrow().table(X)  # A record batch.
+        if hasattr(X, "__dask_graph__"):
+            raise TypeError(
+                "X is a Dask collection. Use X.compute() or, to fit on a table that is too large for that, forestkit.ensemble.fit_sharded."
+            )
         try:
             frame = nw.from_native(X, pass_through=True)
         except nw.exceptions.DuplicateError as error:
             raise ValueError(f"X has duplicate column labels, so rename or drop them. {error}") from None
         if isinstance(frame, nw.LazyFrame):
-            raise TypeError("X is a lazy table. Load it first, with X.collect() or X.compute().")
+            raise TypeError("X is a lazy table. Load it first, with X.collect().")
         if isinstance(frame, nw.DataFrame):
             return _open_frame(_without_stored_index(frame))
     return _open_array(as_array(X, "X"))

@@ -11,7 +11,8 @@ from forestkit.data.blocks import Matrix
 from forestkit.data.codes import MISSING
 from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers
 from forestkit.data.ranks import Ranks, checksum_of, rank_columns
-from forestkit.data.schema import Schema, learn_schema
+from forestkit.data.schema import Schema
+from forestkit.data.survey import learn_schema
 from forestkit.data.tables import MOST_ROWS, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
 
@@ -26,7 +27,8 @@ class Request:
     categorical_features: Any
     n_jobs: int | None = 1
     mean_one_weights: bool = False
-    schema: Schema | None = None  # That of an earlier fit, which this one continues.
+    schema: Schema | None = None  # That of an earlier fit, which this one continues,
+    outputs: Outputs | None = None  # or with this, those of the whole table of which this is a shard.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
         raise ValueError(f"{request.model_name} requires y to be passed, but the target y is None.")
     if request.classifies:
         targets, outputs = read_labels(y, n_rows)
+        if request.outputs is not None:
+            triples = zip(request.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
+            targets = np.column_stack([np.searchsorted(known, own)[codes] for known, own, codes in triples])
+            outputs = request.outputs
     else:
         targets = read_numbers(y, "y", n_rows)
         outputs = Outputs(targets.shape[1])
@@ -79,9 +85,11 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
 
     if (groups := read_groups(groups, n_rows)) is not None:
         groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
-    schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
-    if request.schema is not None:
-        schema = request.schema.continued_by(schema)
+    if (schema := request.schema) is None:
+        schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
+    else:
+        if request.outputs is None:
+            schema = schema.continued_by(learn_schema(table, request.categorical_features, rows, request.n_jobs)[0])
         matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
     ranks = _rank(schema, matrix, rows, request.n_jobs)
     coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]

@@ -7,6 +7,7 @@ from forestkit.ensemble.estimators import (
     RandomForestRegressor,
 )
 from forestkit.ensemble.search import OOBSearch
+from forestkit.ensemble.sharded import fit_sharded
 
 __all__ = [
     "ExtraTreesClassifier",
@@ -14,4 +15,5 @@ __all__ = [
     "OOBSearch",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "fit_sharded",
 ]

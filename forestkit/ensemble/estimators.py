@@ -1,7 +1,7 @@
 """Random forests and extremely randomised trees."""
 
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -20,11 +20,15 @@ from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, sq
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.ensemble.permutation import permutation_rises
 from forestkit.ensemble.quantiles import check_quantiles, predict_quantiles
+from forestkit.ensemble.sampling import Bag, tree_seeds
 from forestkit.ensemble.scoring import out_of_bag_attributes
 from forestkit.ensemble.shrinkage import shrink
 from forestkit.ensemble.sizing import LossTracker
 from forestkit.inspection.curve import OOBCurve
 from forestkit.inspection.importance import Importance, group_features
+from forestkit.io.models import read_model
+from forestkit.io.stands import read_stand, write_stand
+from forestkit.io.state import Reader, Writer, require
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
@@ -32,6 +36,8 @@ from forestkit.tree.grove import Grove
 from forestkit.tree.losses import Truth, loss_name, truth_of
 from forestkit.tree.nodes import Tree
 from forestkit.tree.predict import mean_values, paths_to
+
+_OUT_OF_BAG_ATTRIBUTES = "oob_score_", "oob_prediction_", "oob_decision_function_"
 
 
 @with_parameters()
@@ -56,6 +62,8 @@ class Forest(TreeEstimator):
         """
         parameters = self._checked_parameters()
         continues = self.warm_start and self.__sklearn_is_fitted__()
+        if continues:
+            self._bags("warm_start")
         data = self._read(X, y, sample_weight, groups, self._model if continues else None)
         self._finish(grow_stand(parameters, data, self._stand if continues else Stand([], [], self._draw_seed())), data)
         return self
@@ -81,20 +89,48 @@ class Forest(TreeEstimator):
         self._adopt_stand(stand, data.schema, data.outputs, **attributes)
 
     def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
-        attributes |= {"n_estimators_": len(stand.trees), "shrinkage_": stand.shrinkage, "estimator_": self.estimator}
+        attributes = {
+            "n_estimators_": len(stand.trees),
+            "shrinkage_": stand.shrinkage,
+            "estimator_": self.estimator,
+        } | attributes
         self._adopt(Model(schema, outputs, Grove(stand.trees)), _stand=stand, **attributes)
 
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Model | None) -> TrainingSet:
+    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
+        scores = {name: getattr(self, name) for name in _OUT_OF_BAG_ATTRIBUTES if hasattr(self, name)}
+        grown_with = self.estimator_._write_parameters(writer)
+        return {
+            "stand": write_stand(writer, self._stand),
+            "out_of_bag": writer.fields(scores),
+            "tree_parameters": grown_with,
+        }
+
+    def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
+        stored = header["fitted"]
+        stand, scores = read_stand(reader, stored["stand"]), reader.fields(stored["out_of_bag"])
+        n_targets = 0 if stand.targets is None else len(stand.targets)
+        schema, outputs, trees = read_model(reader, header["model"], is_classifier(self), n_targets)
+        require(len(stand.bags) in (0, len(trees)), "the samples do not match the trees")
+        require(all(len(tree.orderings) <= len(schema.columns) for tree in trees), "a tree has too many orderings")
+        require(n_targets == 0 or outputs == Outputs(1), "it has targets that it cannot use")
+        require(set(scores) <= set(_OUT_OF_BAG_ATTRIBUTES), "it has an unknown attribute")
+        grown_with = self._tree_class(**reader.fields(stored["tree_parameters"]))
+        grown_with._checked_parameters()
+        self._adopt_stand(stand._replace(trees=trees), schema, outputs, estimator_=grown_with, **scores)
+
+    def _request(self) -> Request:
         class_weight = getattr(self, "class_weight", None)
-        request = Request(
+        return Request(
             model_name=type(self).__name__,
             classifies=is_classifier(self),
             class_weight=None if class_weight == "balanced_subsample" else class_weight,
             categorical_features=self.categorical_features,
             n_jobs=self.n_jobs,
             mean_one_weights=True,
-            schema=earlier.schema if earlier else None,
         )
+
+    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Model | None) -> TrainingSet:
+        request = replace(self._request(), schema=earlier.schema if earlier else None)
         data = read_training_set(X, y, sample_weight, request, groups)
         if earlier and not earlier.outputs.matches(data.outputs):
             raise ValueError(
@@ -113,11 +149,17 @@ class Forest(TreeEstimator):
 
         return self._derive(("voting", getattr(self, "voting", "soft")), make)
 
+    def _bags(self, user: str) -> list[Bag]:
+        _ = self._model
+        if not self._stand.bags:
+            raise ValueError(f"{user} needs each tree's rows, which a forest from fit_sharded does not know. Use fit.")
+        return self._stand.bags
+
     def _out_of_bag(self, user: str, X: Any, y: Any) -> tuple[OutOfBag, Truth]:
         """The training set is not kept, so methods that need it take it again."""
-        (schema, outputs, _), (*_, bag) = self._model, self._stand.bags
+        (schema, outputs, _), bag = self._model, self._bags(user)[-1]
         matrix, targets, table = read_again(X, y, schema, outputs, bag.rows, type(self).__name__, self.n_jobs)
-        check_out_of_bag(user, self._stand.bags, table)
+        check_out_of_bag(user, self._stand.bags, table, len(targets))
         out_of_bag = OutOfBag(self._predicting_grove().trees, self._stand.bags, matrix, self.n_jobs)
         return out_of_bag, truth_of(targets, bag.sampler.weights, outputs)
 
@@ -167,8 +209,8 @@ class Forest(TreeEstimator):
 
     def _make_estimators(self) -> list[DecisionTree]:
         estimators, parameters = [], self.estimator_.get_params(deep=False)
-        for tree, bag in zip(self._stand.trees, self._stand.bags, strict=True):
-            estimator = self._tree_class(**parameters | {"random_state": bag.seed % 2**32})
+        for tree, (seed, _) in zip(self._stand.trees, tree_seeds(self._stand.seed, 0, len(self)), strict=True):
+            estimator = self._tree_class(**parameters | {"random_state": seed % 2**32})
             model = self._model._replace(grove=Grove([shrink(tree, self.shrinkage_, keeps_node_values=True)]))
             estimator._adopt(model, max_features_=self._stand.n_tried, ccp_alpha_=float(parameters["ccp_alpha"]))
             estimators.append(estimator)
@@ -177,8 +219,7 @@ class Forest(TreeEstimator):
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """For each tree, the indices of its rows, each as often as it was drawn."""
-        _ = self._model
-        return [bag.drawn_rows() for bag in self._stand.bags]
+        return [bag.drawn_rows() for bag in self._bags("estimators_samples_")]
 
     def __len__(self) -> int:
         return len(self._model.grove.trees)

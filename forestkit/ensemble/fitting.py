@@ -56,7 +56,7 @@ def grow_stand(
     )
     sampler = make_sampler(len(data.y), parameters["bootstrap"], parameters["max_samples"], data.weights, data.groups)
     if user := out_of_bag_user or _out_of_bag_user(parameters):
-        check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table)
+        check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table, len(data.y))
     if parameters.get("store_targets") and earlier.bags and (earlier.targets is None or earlier.bags[0].table != table):
         raise ValueError("With warm_start, store_targets needs to be set in every fit, each with the same X and y.")
     job = Job(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
@@ -98,10 +98,10 @@ def _out_of_bag_user(parameters: Mapping[str, Any]) -> str | None:
     )
 
 
-def check_out_of_bag(user: str, bags: list[Bag], table: int) -> None:
+def check_out_of_bag(user: str, bags: list[Bag], table: int, n_rows: int) -> None:
     if any(bag.sampler.n_draws is None for bag in bags):
         raise ValueError(NEEDS_OUT_OF_BAG.format(user))
-    if any(bag.table != table for bag in bags):
+    if any((bag.table, bag.sampler.n_rows) != (table, n_rows) for bag in bags):
         raise ValueError(
             f"{user} needs the X and y that every tree was fitted on, with the same rows in the same order."
         )

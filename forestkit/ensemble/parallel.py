@@ -1,8 +1,11 @@
 """Growing many trees at once, on whichever joblib backend is active. Threads are the default."""
 
+import itertools
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
@@ -23,6 +26,9 @@ class Job:
     sampler: Sampler
     labels_to_balance: np.ndarray | None  # Within each sample.
 
+    def itself(self) -> "Job":
+        return self
+
     def grow(self, grower: Grower, seeds: list[int], is_cancelled: Callable[[], bool] = bool) -> Tree:
         weights = self.sampler.row_weights(seeds[0])
         if self.labels_to_balance is not None:
@@ -32,15 +38,35 @@ class Job:
 
 def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Callable[[int], object]) -> list[Tree]:
     """`report` is told how many more trees are done."""
-    n_workers = min(effective_n_jobs(n_jobs), len(seeds))
-    if n_workers <= 1 or getattr(get_active_backend(prefer="threads")[0], "uses_threads", False):
+    n_workers, backend = min(effective_n_jobs(n_jobs), len(seeds)), get_active_backend(prefer="threads")[0]
+    client = getattr(backend, "client", None) if seeds else None
+    if client is None and (n_workers <= 1 or getattr(backend, "uses_threads", False)):
         return _grow_on_threads(job, seeds, n_workers, report)
-    # One task for each worker, so that the ranks travel to it once.
+    # One batch for each worker, so that the ranks travel to it once.
     bounds = np.linspace(0, len(seeds), n_workers + 1).astype(int)
-    tasks = (delayed(_grow_batch)(job, seeds[bounds[i] : bounds[i + 1]]) for i in range(n_workers))
-    trees = [tree for batch in Parallel(n_workers)(tasks) for tree in batch]
+    batches = [seeds[start:stop] for start, stop in itertools.pairwise(bounds)]
+    if client is None:
+        results = Parallel(n_workers, batch_size=1)(delayed(_grow_batch)(job, batch) for batch in batches)
+    else:
+        results = _grow_on_dask(client, job, batches)
+    trees = [tree for result in results for tree in result]
     report(len(trees))
     return trees
+
+
+def _grow_on_dask(client: Any, job: Job, batches: list[list[list[int]]]) -> list[list[Tree]]:
+    """The job is a task of its own. A worker's threads share its result, and the scheduler can make it again.
+
+    joblib would send it once for each thread, or scatter it, and scattered data is lost with the worker that holds it.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(job.itself, pure=False)
+    tasks = [client.submit(_grow_batch, shared, batch, pure=False) for batch in batches]
+    try:
+        return client.gather(tasks)
+    finally:
+        client.cancel([shared, *tasks])
 
 
 def _grow_batch(job: Job, seeds: Iterable[list[int]]) -> list[Tree]:

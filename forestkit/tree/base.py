@@ -1,7 +1,10 @@
 """What single trees and forests have in common as estimators."""
 
+import contextlib
+import os
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -16,17 +19,28 @@ from forestkit.data.tables import open_table
 from forestkit.data.weights import read_weights
 from forestkit.inspection.explanation import Explanation, make_explanation
 from forestkit.inspection.shapley import shapley_values
+from forestkit.io.files import write_file
+from forestkit.io.models import write_model
+from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, check_format, require
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
 from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
 from forestkit.tree.grove import Grove
 from forestkit.tree.predict import find_leaves, mean_values
 from forestkit.tree.statistics import impurity_importances
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 
 class Model(NamedTuple):
     schema: Schema
     outputs: Outputs
     grove: Grove
+
+
+def public_name(kind: type) -> str:
+    """A user's subclass is stored as the class of ours that it extends."""
+    return next(base.__name__ for base in kind.__mro__ if base.__module__.startswith("forestkit."))
 
 
 def draw_seed(random_state: Any) -> int:
@@ -86,8 +100,9 @@ class TreeEstimator(BaseEstimator):
         if outputs.classes is not None:
             attributes["classes_"] = outputs.one_or_all(outputs.classes)
             attributes["n_classes_"] = outputs.one_or_all(outputs.n_classes)
-        unfitted = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        self.__dict__ = unfitted | attributes | {"_derived": {}}
+        attributes |= {"_derived": {}, "_adopted": (*attributes, "_derived", "_adopted")}
+        earlier = vars(self).get("_adopted", ())
+        self.__dict__ = {name: value for name, value in vars(self).items() if name not in earlier} | attributes
 
     def _derive(self, name: Any, compute: Callable[[], Any]) -> Any:
         """Something that follows from the fitted model, computed on first use and never stored with it."""
@@ -96,8 +111,67 @@ class TreeEstimator(BaseEstimator):
             self._derived[name] = compute()
         return self._derived[name]
 
+    def _unfitted_copy(self) -> Self:
+        """Unlike `clone`, it shares the parameters' values, which need not be copyable."""
+        return type(self)(**self.get_params(deep=False))
+
+    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
+        """What is particular to the kind of estimator. `_read_fitted` takes it back."""
+        raise NotImplementedError
+
+    def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
+        raise NotImplementedError
+
+    def _write_parameters(self, writer: Writer) -> dict[str, Any]:
+        stored = {}
+        for name, value in self.get_params(deep=False).items():
+            with contextlib.suppress(Unstorable):  # Code is left out, so the parameter loads as its default.
+                stored[name] = writer.value(value)
+        return stored
+
+    def _describe(self, writer: Writer) -> dict[str, Any]:
+        header = {"format": FORMAT, "class": public_name(type(self)), "parameters": self._write_parameters(writer)}
+        if self.__sklearn_is_fitted__():
+            schema, outputs, grove = self._model
+            header |= {"model": write_model(writer, schema, outputs, grove.trees), "fitted": self._write_fitted(writer)}
+        return header
+
+    def _restore(self, header: dict[str, Any], reader: Reader) -> None:
+        require(set(header["parameters"]) <= set(self._get_param_names()), "it has an unknown parameter")
+        vars(self).update(reader.fields(header["parameters"]))
+        if "model" in header:
+            self._read_fitted(header, reader)
+
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | ({"_derived": {}} if "_derived" in vars(self) else {})
+        writer = Writer(keeps_objects=True)
+        header = self._describe(writer)
+        own = {*header["parameters"], *vars(self).get("_adopted", ())}
+        others = {name: value for name, value in vars(self).items() if name not in own}
+        return {"header": header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        header, reader = state["header"], Reader(state["arrays"], state["objects"])
+        check_format(header)
+        self._restore(header, reader)
+        vars(self).update(state["attributes"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `forestkit.load` opens without running any code from it."""
+        _ = self._model, self._checked_parameters()
+        writer = Writer(keeps_objects=False)
+        try:
+            header = self._describe(writer)
+        except Unstorable as kind:
+            raise TypeError(
+                f"A class or column label of type {kind} cannot be saved. Use text or numbers, or pickle the model."
+            ) from None
+        write_file(Path(path), header, writer.arrays)
+
+    def to_onnx(self) -> "ModelProto":
+        """The model as ONNX, with the same leaves and the same predictions for every row."""
+        from forestkit.io.onnx_export import to_onnx
+
+        return to_onnx(self._predicting_grove().trees, self._model.schema, self._model.outputs)
 
     def _run(self, walk: Callable[[Grove, Matrix, int | None], Any], grove: Grove, X: Any) -> Any:
         schema, n_jobs = self._model.schema, getattr(self, "n_jobs", 1)

@@ -1,6 +1,5 @@
 """Single decision trees."""
 
-import copy
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,6 +14,8 @@ from forestkit.inspection.dot import to_dot
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.inspection.text import Rules, list_rules, to_text
 from forestkit.inspection.view import Node, TreeView
+from forestkit.io.models import read_model, read_pruning_table, write_pruning_table
+from forestkit.io.state import Reader, Writer, require
 from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
 from forestkit.tree.base import Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.cross_validation import cross_validate_path, make_folds
@@ -74,7 +75,7 @@ class DecisionTree(TreeEstimator):
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which the tree for this data shrinks, with its `impurities` and `n_leaves` at each."""
-        data, plan = copy.copy(self).set_params(ccp_alpha=0.0)._prepare(X, y, sample_weight)
+        data, plan = self._unfitted_copy().set_params(ccp_alpha=0.0)._prepare(X, y, sample_weight)
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
         path = pruning_path(Grower(plan).grow(weights, self._seed_for(plan)))
         return Bunch(ccp_alphas=path.alphas, impurities=path.impurities, n_leaves=path.n_leaves)
@@ -89,9 +90,20 @@ class DecisionTree(TreeEstimator):
             alpha = path.alphas[np.argmax(path.n_leaves <= n_leaves)]
         number().check("alpha", alpha)
         tree, alpha = prune_at(self._tree, alpha), max(float(alpha), self.ccp_alpha_)
-        pruned = copy.copy(self).set_params(ccp_alpha=alpha)
+        pruned = self._unfitted_copy().set_params(ccp_alpha=alpha)
         pruned._adopt(self._model._replace(grove=Grove([tree])), max_features_=self.max_features_, ccp_alpha_=alpha)
         return pruned
+
+    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
+        table = write_pruning_table(writer, self.pruning_table_) if hasattr(self, "pruning_table_") else None
+        return writer.fields({"n_tried": self.max_features_, "alpha": self.ccp_alpha_}) | {"pruning_table": table}
+
+    def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
+        (schema, outputs, trees), stored = read_model(reader, header["model"], is_classifier(self), 0), header["fitted"]
+        require(len(trees) == 1, "it has more than one tree")
+        attributes = {"max_features_": int(stored["n_tried"]), "ccp_alpha_": float(reader.value(stored["alpha"]))}
+        table = stored["pruning_table"] and {"pruning_table_": read_pruning_table(reader, stored["pruning_table"])}
+        self._adopt(Model(schema, outputs, Grove(trees)), **attributes, **table or {})
 
     @property
     def _tree(self) -> Tree:

@@ -1,44 +1,13 @@
-import datetime as dt
-from decimal import Decimal
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
-from samples import X4, Y4, assert_same_model, awkward_features
+from samples import X4, Y4, N, arrow_table, assert_same_model, awkward_features
 from scipy import sparse
 
 from forestkit import DecisionTreeRegressor, RandomForestRegressor
-
-N = 120
-
-
-def arrow_table():
-    rng = np.random.default_rng(0)
-
-    def column(values, kind=None):
-        return pa.array([None if rng.random() < 0.1 else value for value in values], kind)
-
-    days = rng.integers(0, 900, N).tolist()
-    return pa.table(
-        {
-            "number": column(rng.normal(size=N)),
-            "count": column(rng.integers(0, 9, N)),
-            "flag": column(rng.random(N) < 0.5),
-            "text": column(rng.choice(["01", "1", "b", "", "年"], N)),
-            "category": column(rng.choice(["z", "y", "x"], N)).dictionary_encode(),
-            "price": column([Decimal(day) / 4 for day in days], pa.decimal128(8, 2)),
-            "day": column([dt.date(2020, 1, 1) + dt.timedelta(day) for day in days]),
-            "moment": column(rng.integers(0, 10**15, N).tolist(), pa.timestamp("us")),
-            "zoned": column(rng.integers(0, 10**12, N).tolist(), pa.timestamp("ms", "Europe/Paris")),
-            "clock": column([dt.time(day % 24, day % 60) for day in days]),
-            "wait": column(rng.integers(-(10**6), 10**6, N).tolist(), pa.duration("ms")),
-            "nothing": pa.nulls(N),
-        }
-    )
-
 
 HOLDERS = {
     "arrow": lambda table: table,

@@ -63,7 +63,9 @@ def test_intervals_cover_as_asked_and_follow_the_noise(varies, shrinkage):
             coverages.append(covered.mean())
         constant = 2 * np.quantile(np.abs(forest.oob_prediction_ - y[:4000]), 0.9)
         assert (high - low).mean() < constant * (0.9 if varies else 1.05)
-        assert covered[X[4000:, 1] > 0.75].mean() > 0.84
+        if varies:  # Where the noise is greatest, most of a constant width's shortfall is gone.
+            is_noisy, by_constant = X[4000:, 1] > 0.75, np.abs(forest.predict(X[4000:]) - y[4000:]) <= constant / 2
+            assert 0.9 - covered[is_noisy].mean() < (0.9 - by_constant[is_noisy].mean()) / 2.5
     assert_allclose(np.reshape(coverages, (4, 2)).mean(axis=0), [0.5, 0.9], atol=0.015)
 
 

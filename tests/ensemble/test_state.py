@@ -155,8 +155,9 @@ def test_the_callers_arrays_are_neither_changed_nor_kept(regressor):
 
 
 def test_a_node_takes_about_32_bytes():
-    model = forest().fit(NUMBERS, Y)
-    assert len(pickle.dumps(model)) < 32 * sum(tree.tree_.node_count for tree in model)
+    trees = forest().fit(NUMBERS, Y)._model.grove.trees
+    n_bytes = sum(part.nbytes for tree in trees for part in tree if isinstance(part, np.ndarray))
+    assert n_bytes < 32 * sum(len(tree.nodes) for tree in trees)
 
 
 def test_warm_start_keeps_up_with_the_columns():

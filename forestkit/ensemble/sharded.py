@@ -1,0 +1,160 @@
+"""A forest on a Dask table that no one machine can hold. Each tree sees one random shard of the rows."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from forestkit.data.codes import FEWEST_ROWS_UNPOOLED
+from forestkit.data.outputs import Outputs, read_labels, read_numbers
+from forestkit.data.schema import Schema
+from forestkit.data.survey import Survey, marked_columns, refuse_infinity, survey_column
+from forestkit.data.tables import describe_column, open_table
+from forestkit.data.training import Request, read_training_set
+from forestkit.ensemble.estimators import Forest
+from forestkit.ensemble.fitting import Stand, grow_stand
+from forestkit.parameters import integer
+
+AnyForest = TypeVar("AnyForest", bound=Forest)
+
+_MOST_LEVELS_REPORTED = 20_000  # By one partition, of one column. Otherwise a column of IDs would be gathered.
+_MERGED_AT_ONCE = 16
+
+
+class _Census(NamedTuple):
+    n_rows: int
+    labels: list[Any]
+    surveys: list[Survey]
+    outputs: Outputs | None  # None if there are no rows.
+
+
+def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_000) -> AnyForest:
+    """Fit `forest` on a Dask frame and series without gathering them, and return it.
+
+    The rows are dealt at random into shards of about `shard_rows` at most, and each shard grows its share of the trees.
+    The result depends on the table's partitions and on `random_state`, but not on the workers.
+    """
+    try:
+        import dask
+        import dask.dataframe
+    except ImportError as error:
+        raise ImportError("fit_sharded needs Dask. Install forestkit with its 'dask' extra.") from error
+    parameters, request, seed = _check(forest, shard_rows), forest._request(), forest._draw_seed()
+    if not isinstance(X, dask.dataframe.DataFrame) or not isinstance(
+        y, dask.dataframe.Series | dask.dataframe.DataFrame
+    ):
+        raise TypeError("fit_sharded takes a Dask frame as X and a Dask series as y. For a table in memory, use fit.")
+    if X.npartitions != y.npartitions:
+        raise ValueError(f"X has {X.npartitions} partitions and y has {y.npartitions}. Take both from one Dask frame.")
+    parts = list(zip(X.to_delayed(), y.to_delayed(), strict=True))
+
+    counts = [dask.delayed(_count)(*part, index, request) for index, part in enumerate(parts)]
+    while len(counts) > 1:
+        counts = [
+            dask.delayed(_merge)(*counts[i : i + _MERGED_AT_ONCE]) for i in range(0, len(counts), _MERGED_AT_ONCE)
+        ]
+    n_rows, labels, surveys, outputs = counts[0].compute()
+    if outputs is None:
+        raise ValueError("X has no rows.")
+    if (n_shards := math.ceil(n_rows / shard_rows)) > parameters["n_estimators"]:
+        raise ValueError(
+            f"shard_rows={shard_rows:,} makes {n_shards} shards, and each needs a tree. Raise it or n_estimators."
+        )
+    schema = Schema(labels, [survey.to_column(FEWEST_ROWS_UNPOOLED * n_shards) for survey in surveys])
+
+    # One task holds what every shard needs, so that it travels once and Dask does not search through the levels.
+    shared = dask.delayed(_Shared(parameters, replace(request, schema=schema, outputs=outputs), seed), traverse=False)
+    hands = [dask.delayed(_deal, nout=n_shards)(*part, n_shards, [seed, index]) for index, part in enumerate(parts)]
+    n_trees = np.diff(np.linspace(0, parameters["n_estimators"], n_shards + 1).astype(int)).tolist()
+    shards = [
+        dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
+        for shard, pieces in enumerate(zip(*hands, strict=True))
+    ]
+    stands, missing = zip(*dask.compute(*shards), strict=True)
+    stand = stands[0]._replace(trees=[tree for stand in stands for tree in stand.trees], seed=seed)
+    forest._adopt_stand(stand, replace(schema, with_missing=frozenset().union(*missing)), outputs)
+    return forest
+
+
+class _Shared:
+    def __init__(self, parameters: dict[str, Any], request: Request, seed: int) -> None:
+        self.parameters, self.request, self.seed = parameters | {"verbose": 0}, request, seed
+
+
+def _check(forest: Forest, shard_rows: int) -> dict[str, Any]:
+    if not isinstance(forest, Forest):
+        raise TypeError(f"forest must be a forestkit forest, but it is {forest!r}.")
+    integer(1).check("shard_rows", shard_rows)
+    parameters = forest._checked_parameters()
+    for name in ("oob_score", "warm_start", "store_targets", "n_estimators", "shrinkage"):
+        value = parameters.get(name)
+        if isinstance(value, str) or (value and name not in ("n_estimators", "shrinkage")):
+            raise ValueError(
+                f"fit_sharded cannot give {name}={value!r}, which needs all the rows in one place. Use fit on a sample."
+            )
+    return parameters
+
+
+def _count(X: Any, y: Any, index: int, request: Request) -> _Census:
+    table, surveys = open_table(X), []
+    if not X.index.equals(y.index):
+        raise ValueError(f"In partition {index}, X and y have different rows. Take both from one Dask frame.")
+    try:
+        marked = marked_columns(table, request.categorical_features)
+        for place in range(table.shape[1]):
+            cells, name = table.read_column(place), describe_column(table.labels, place)
+            refuse_infinity(cells, name)
+            surveys.append(_trim(survey_column(cells, name, place in marked)))
+        outputs = None
+        if len(X):
+            outputs = (
+                read_labels(y, len(X))[1] if request.classifies else Outputs(read_numbers(y, "y", len(X)).shape[1])
+            )
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"In partition {index}: {error}") from None
+    return _Census(len(X), table.labels or [], surveys, outputs)
+
+
+def _trim(survey: Survey) -> Survey:
+    """Only the commonest levels, if there are very many."""
+    if survey.counts is None or survey.is_ordered or len(survey.counts) <= _MOST_LEVELS_REPORTED:
+        return survey
+    fewest = sorted(survey.counts.values())[-_MOST_LEVELS_REPORTED - 1] + 1
+    return survey._replace(counts={level: n for level, n in survey.counts.items() if n >= fewest}, is_complete=False)
+
+
+def _merge(merged: _Census, *others: _Census) -> _Census:
+    for other in others:
+        if other.labels != merged.labels:
+            raise ValueError("The partitions of X have different columns. Give them the same.")
+        pairs = enumerate(zip(merged.surveys, other.surveys, strict=True))
+        surveys = [first.joined(second, describe_column(merged.labels, place)) for place, (first, second) in pairs]
+        outputs = merged.outputs or other.outputs
+        if outputs and outputs.classes and other.outputs and other.outputs.classes:
+            if outputs.holds_text != other.outputs.holds_text:
+                raise TypeError("y holds text in some partitions and not in others. Give it one type.")
+            outputs = replace(outputs, classes=list(map(np.union1d, outputs.classes, other.outputs.classes)))
+        merged = _Census(merged.n_rows + other.n_rows, merged.labels, surveys, outputs)
+    return merged._replace(surveys=list(map(_trim, merged.surveys)))
+
+
+def _deal(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tuple[Any, Any]]:
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(X))
+    return [
+        (X.iloc[rows], y.iloc[rows])
+        for rows in (np.sort(order[first::n_shards]) for first in rng.permutation(n_shards))
+    ]
+
+
+def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> tuple[Stand, frozenset[int]]:
+    import pandas
+
+    if not (filled := [piece for piece in pieces if len(piece[0])]):
+        raise ValueError("A shard was dealt no rows. Raise shard_rows.")
+    X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
+    data = read_training_set(X, y, None, shared.request)
+    seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
+    stand = grow_stand(shared.parameters | {"n_estimators": n_trees}, data, Stand([], [], seed))
+    return stand._replace(bags=[]), data.schema.with_missing

@@ -1,0 +1,149 @@
+"""A model as ONNX. The trees give only each row's leaves, and ordinary operators then sum their values in order."""
+
+import json
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.io.onnx_graph import Graph, ModelProto, refusal
+from forestkit.io.onnx_inputs import add_inputs, text_tensor
+from forestkit.tree.nodes import Tree
+
+_AT_MOST, _MEMBER = 0, 6  # Modes of a TreeEnsemble's nodes.
+_BYTES_PER_LEAF, _MOST_BYTES = 60, 2**31  # Protocol buffers hold no more.
+
+
+def to_onnx(trees: list[Tree], schema: Schema, outputs: Outputs) -> ModelProto:
+    graph = Graph()
+    table, rows = _value_table(trees)
+    if (n_bytes := 8 * np.prod(table.shape) + _BYTES_PER_LEAF * len(rows)) > _MOST_BYTES:
+        raise refusal(f"a model of {n_bytes / 2**30:.1f} GiB, since the limit is 2. Fit fewer or smaller trees.")
+    matrix, declared = add_inputs(graph, schema)
+    leaves = graph.cast(_add_trees(graph, matrix, trees, schema), np.int64)
+    # A running sum has the order of `predict`, so that tied classes stay tied.
+    sums = graph.apply("CumSum", graph.apply("Gather", table.toarray(), graph.apply("Gather", rows, leaves)), 1)
+    values = graph.apply("Div", graph.apply("Gather", sums, -1, axis=1), float(len(trees)))
+    if outputs.classes is not None:
+        _add_classes(graph, values, outputs)
+    elif outputs.n_outputs == 1:
+        graph.output("prediction", graph.apply("Gather", values, 0, axis=1), np.float64)
+    else:
+        graph.output("prediction", values, np.float64, outputs.n_outputs)
+    nodes = np.concatenate([tree.leaves for tree in trees]).astype(np.int32)
+    graph.output("leaves", graph.cast(graph.apply("Gather", nodes, leaves), np.int64), np.int64, len(trees))
+    return graph.to_model({"inputs": json.dumps(declared)})
+
+
+def _value_table(trees: list[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
+    """Rows of values, and each leaf's row. The leaves of a single class share one."""
+    values = sparse.vstack([tree.leaf_values() for tree in trees], format="csr")
+    keys = np.arange(values.shape[0]) + values.shape[1]
+    single = np.flatnonzero(np.diff(values.indptr) == 1)
+    pure = single[values.data[values.indptr[single]] == 1]
+    keys[pure] = values.indices[values.indptr[pure]]
+    _, firsts, rows = np.unique(keys, return_index=True, return_inverse=True)
+    return values[firsts], rows.astype(np.int32)
+
+
+def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> str:
+    """Rows by trees: each leaf's number among all the leaves."""
+    parts: list[dict[str, np.ndarray]] = []
+    n_splits, n_leaves, n_columns, roots, ordered = 0, 0, len(schema.columns), [], []
+    for index, tree in enumerate(trees):
+        # A forest's few orderings each become a column. A single tree has one for each split, so it lists their levels.
+        has_columns = len(tree.orderings) <= len(schema.columns)
+        parts.append(_describe_splits(tree, n_splits, n_leaves, n_columns if has_columns else None))
+        parts[-1]["leaf_targetids"] = np.full(len(tree.leaf_sizes), index)
+        roots.append(n_splits)
+        ordered += [(tree, ordering) for ordering in tree.orderings.tolist() if has_columns]
+        n_splits, n_leaves = n_splits + len(parts[-1]["nodes_splits"]), n_leaves + len(tree.leaf_sizes)
+        n_columns = len(schema.columns) + len(ordered)
+    if ordered:
+        matrix = graph.apply("Concat", matrix, _add_positions(graph, matrix, ordered, schema), axis=1)
+
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    tensors = {name: joined.pop(name) for name in ("nodes_splits", "nodes_modes", "membership_values")}
+    attributes = {name: values.astype(np.int64).tolist() for name, values in joined.items()}
+    attributes |= {name: tensor for name, tensor in tensors.items() if len(tensor)}
+    leaf_numbers = np.arange(n_leaves, dtype=np.float64)
+    return graph.apply(
+        "TreeEnsemble", matrix, tree_roots=roots, n_targets=len(trees), leaf_weights=leaf_numbers, **attributes
+    )
+
+
+def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[Tree, Any]], schema: Schema) -> str:
+    features = [feature for _, (*_, feature) in ordered]
+    starts = np.cumsum([0, *(schema.columns[feature].n_codes for feature in features)])
+    positions = np.full(starts[-1], np.nan)
+    for first, (tree, (start, size, _)) in zip(starts, ordered, strict=False):
+        placements = tree.placements[start : start + size]
+        positions[first + placements["code"]] = placements["position"]
+    codes = graph.cast(graph.apply("Gather", matrix, features, axis=1), np.int64)
+    return graph.apply("Gather", positions, graph.apply("Add", codes, starts[:-1]))
+
+
+def _describe_splits(tree: Tree, first_split: int, first_leaf: int, first_column: int | None) -> dict[str, np.ndarray]:
+    """The attributes of a TreeEnsemble for one tree. Its orderings are columns from `first_column`, or else sets."""
+    is_leaf, n_features = tree.is_leaf, tree.layout.n_features
+    numbers = np.where(is_leaf, first_leaf + np.cumsum(is_leaf), first_split + np.cumsum(~is_leaf)) - 1
+    # A tree of one leaf gets a split whose branches both lead there.
+    splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
+    nodes = tree.nodes[splits]
+    if_true, if_false = np.minimum(splits + 1, len(is_leaf) - 1), nodes["right"].copy()
+    features, missing_is_true = np.maximum(nodes["test"] >> 1, 0), nodes["test"] & 1
+    modes, sets, subsets = (
+        np.full(len(splits), _AT_MOST, np.uint8),
+        [np.empty(0)],
+        np.flatnonzero(features >= n_features),
+    )
+    if first_column is not None:
+        features[subsets] += first_column - n_features
+    else:
+        for split in subsets:
+            start, size, features[split] = tree.orderings[features[split] - n_features].tolist()
+            placements = tree.placements[start : start + size]
+            # The set is the side to which unplaced levels do not go.
+            is_member = (placements["position"] <= nodes["threshold"][split]) != missing_is_true[split]
+            sets.append(np.append(placements["code"][is_member], np.nan))
+            if missing_is_true[split]:
+                if_true[split], if_false[split] = if_false[split], if_true[split]
+        modes[subsets], missing_is_true[subsets] = _MEMBER, 0
+    return {
+        "nodes_featureids": features,
+        "nodes_splits": nodes["threshold"],
+        "nodes_modes": modes,
+        "nodes_missing_value_tracks_true": missing_is_true,
+        "nodes_truenodeids": numbers[if_true],
+        "nodes_trueleafs": is_leaf[if_true],
+        "nodes_falsenodeids": numbers[if_false],
+        "nodes_falseleafs": is_leaf[if_false],
+        "membership_values": np.concatenate(sets),
+    }
+
+
+def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
+    starts = np.cumsum([0, *outputs.n_classes])
+    for output, classes in enumerate(outputs.classes or ()):
+        if outputs.is_binary:
+            second = graph.apply("Gather", values, [output], axis=1)
+            shares = graph.apply("Concat", *[graph.apply("Sub", 1.0, second), second][: len(classes)], axis=1)
+        else:
+            shares = graph.apply("Gather", values, np.arange(starts[output], starts[output + 1]), axis=1)
+        labels, suffix = _label_tensor(classes), f"_{output}" * (outputs.n_outputs > 1)
+        graph.output(
+            f"label{suffix}",
+            graph.apply("Gather", labels, graph.apply("ArgMax", shares, axis=1, keepdims=0)),
+            labels.dtype,
+        )
+        graph.output(f"probabilities{suffix}", shares, np.float64, len(classes))
+
+
+def _label_tensor(classes: np.ndarray) -> np.ndarray:
+    if classes.dtype.kind in "biuf":
+        return classes
+    if not all(isinstance(label, str) for label in classes):
+        raise refusal(f"labels such as {classes[0]!r}. Fit on numbers, booleans or text.")
+    return text_tensor(classes.tolist(), "y")

@@ -1,0 +1,173 @@
+"""A model's stored state: a header that JSON can hold, and plain arrays by name. Files and pickles both keep this."""
+
+import datetime as dt
+import math
+import zoneinfo
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+FORMAT = 1
+
+_ARRAY_KINDS = "biufUSmM"
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def check_format(header: dict[str, Any]) -> None:
+    require(
+        header["format"] == FORMAT,
+        f"it has format {header['format']!r}, and this release reads {FORMAT}. Upgrade forestkit.",
+    )
+
+
+class Unstorable(TypeError):
+    """The value is code, or of a class that loading would have to import and run."""
+
+
+class Writer:
+    def __init__(self, keeps_objects: bool) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.objects: list[Any] | None = [] if keeps_objects else None  # For a pickle, which can hold anything.
+
+    def value(self, value: Any) -> Any:
+        """JSON's own types stand as they are, and any other as an object with one key that names its type."""
+        try:
+            return self._encode(value)
+        except Unstorable:
+            if self.objects is None:
+                raise
+            self.objects.append(value)
+            return {"object": len(self.objects) - 1}
+
+    def fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.value(value) for name, value in fields.items()}
+
+    def _encode(self, value: Any) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+            return value
+        if kind is list:
+            return [self.value(item) for item in value]
+        if kind in (tuple, range):
+            return {"tuple": [self.value(item) for item in value]}
+        if kind is dict:
+            return {"dict": [[self.value(key), self.value(item)] for key, item in value.items()]}
+        if kind in (float, Decimal):
+            return {kind.__name__: str(value)}
+        if kind is bytes:
+            return {"bytes": value.hex()}
+        if isinstance(value, np.ndarray | np.generic):
+            return self._encode_array(value)
+        if self.objects is None or kind in (dt.date, dt.time, dt.timedelta):
+            return self._encode_near(value)
+        raise Unstorable(kind.__name__)
+
+    def _encode_array(self, value: Any) -> Any:
+        if value.dtype == object and value.ndim == 1:
+            return {"objects": self.value(value.tolist())}
+        if value.dtype.kind not in _ARRAY_KINDS:
+            raise Unstorable(str(value.dtype))
+        self.arrays[name := f"value_{len(self.arrays)}"] = np.asarray(value)
+        return {"array" if isinstance(value, np.ndarray) else "scalar": name}
+
+    def _encode_near(self, value: Any) -> Any:
+        """As a value that is equal, though its class may not be the same."""
+        if isinstance(value, dt.datetime) and not getattr(value, "nanosecond", 0):
+            return {"datetime": [dt.datetime.isoformat(value), getattr(value.tzinfo, "key", None)]}
+        if type(value) in (dt.date, dt.time):
+            return {type(value).__name__: value.isoformat()}
+        if isinstance(value, dt.timedelta) and not getattr(value, "nanoseconds", 0):
+            return {"timedelta": [value.days, value.seconds, value.microseconds]}
+        if type(value).__name__ == "Interval":
+            return {"interval": self.value([value.left, value.right, value.closed])}
+        if isinstance(value, str):
+            return str.__str__(value)
+        if hasattr(value, "to_dict") and hasattr(value, "index"):  # A pandas series.
+            return self.value(value.tolist() if list(value.index) == list(range(len(value))) else value.to_dict())
+        if hasattr(value, "tolist") or isinstance(value, set | frozenset):
+            return self.value(value.tolist() if hasattr(value, "tolist") else sorted(value, key=repr))
+        if isinstance(value, dict):
+            return self.value(dict(value))
+        raise Unstorable(type(value).__name__)
+
+
+class Reader:
+    def __init__(self, arrays: dict[str, np.ndarray], objects: list[Any] | None = None) -> None:
+        self._arrays, self._objects = arrays, objects or []
+
+    def array(
+        self,
+        name: str,
+        dtype: Any,
+        shape: tuple[int, ...] | None = None,
+        low: float | None = None,
+        high: float = math.inf,
+    ) -> np.ndarray:
+        """Flat unless `shape` says otherwise, as stored if that is a narrower `dtype`, and within [low, high] if given."""
+        return check_array(self._arrays[name], name, dtype, shape, low, high)
+
+    def fields(self, stored: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.value(value) for name, value in stored.items()}
+
+    def value(self, stored: Any) -> Any:
+        if isinstance(stored, list):
+            return [self.value(item) for item in stored]
+        if not isinstance(stored, dict):
+            return stored
+        ((tag, content),) = stored.items()
+        match tag:
+            case "array" | "scalar":
+                array = self._arrays[content]
+                require(array.dtype.kind in _ARRAY_KINDS, f"{content} has the type {array.dtype}")
+                return np.array(array) if tag == "array" else array[()]
+            case "objects":
+                return np.fromiter(self.value(list(content)), object)
+            case "object":
+                return self._objects[content]
+            case "datetime":
+                moment = dt.datetime.fromisoformat(content[0])
+                return moment if content[1] is None else moment.astimezone(zoneinfo.ZoneInfo(content[1]))
+            case "interval":
+                import pandas
+
+                return pandas.Interval(*self.value(content))
+        return _BUILDERS[tag](self.value(content))
+
+
+_BUILDERS: dict[str, Any] = {
+    "tuple": tuple,
+    "dict": dict,
+    "float": float,
+    "Decimal": Decimal,
+    "bytes": bytes.fromhex,
+    "date": dt.date.fromisoformat,
+    "time": dt.time.fromisoformat,
+    "timedelta": lambda parts: dt.timedelta(*parts),
+}
+
+
+def check_array(
+    array: Any,
+    name: str,
+    dtype: Any,
+    shape: tuple[int, ...] | None = None,
+    low: float | None = None,
+    high: float = math.inf,
+) -> np.ndarray:
+    require(
+        isinstance(array, np.ndarray) and np.can_cast(array.dtype, dtype),
+        f"{name} is not an array of {np.dtype(dtype)}",
+    )
+    require(array.shape == (shape or (array.size,)), f"{name} has the shape {array.shape}")
+    require(low is None or array.size == 0 or (low <= array.min() and array.max() <= high), f"{name} is out of range")
+    return np.asarray(array)
+
+
+def check_integer(value: Any, name: str, low: int, high: int) -> int:
+    require(type(value) is int and low <= value <= high, f"{name} is out of range")
+    return value

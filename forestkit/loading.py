@@ -1,0 +1,38 @@
+"""Opening a saved model."""
+
+import os
+from typing import Any
+
+from forestkit.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from forestkit.io.files import read_file
+from forestkit.io.state import Reader, check_format
+from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+_CLASSES = {
+    kind.__name__: kind
+    for kind in (
+        DecisionTreeClassifier,
+        DecisionTreeRegressor,
+        ExtraTreesClassifier,
+        ExtraTreesRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    )
+}
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The tree or forest that `save` wrote. This runs no code from the file, and checks all of it first."""
+    with open(path, "rb") as file:
+        try:
+            header, arrays = read_file(file)
+            check_format(header)
+            model = _CLASSES[header["class"]]()
+            model._restore(header, Reader(arrays))
+            _ = model._model, model._checked_parameters()
+        except MemoryError:
+            raise
+        except Exception as error:  # A damaged file can make any step of parsing fail, each in its own way.
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+            raise ValueError(f"{os.fspath(path)} is not a model that forestkit can load: {cause}") from error
+    return model

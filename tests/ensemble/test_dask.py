@@ -1,0 +1,132 @@
+"""On a real cluster of worker processes on this machine."""
+
+import os
+import sys
+
+import cloudpickle
+import dask
+import dask.dataframe as dd
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+from numpy.testing import assert_array_equal
+from samples import smooth_problem
+
+from forestkit import RandomForestClassifier, RandomForestRegressor, load
+from forestkit.ensemble import fit_sharded
+
+NUMBERS, Y = smooth_problem(0, 9000)
+X = pd.DataFrame(NUMBERS, columns=list("abcde")).assign(band=np.digitize(NUMBERS[:, 1], [-1, 0, 1]).astype(str))
+# Sorted by label, so that the partitions disagree on the classes, and on the levels of one column.
+SORTED = X.assign(
+    hint=np.where(Y > 1.5, "high", None), id=X.index.astype(str), y=np.digitize(Y, [-1, 1]).astype(str)
+).sort_values("y")
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 2,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_port": 0,
+    }
+    with (
+        LocalCluster(scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def plain_fit():
+    return RandomForestRegressor(8, max_features=2, random_state=0, n_jobs=-1).fit(X, Y).predict(X)
+
+
+def sharded_fit():
+    table = dd.from_pandas(SORTED, npartitions=6, sort=False)
+    return fit_sharded(RandomForestClassifier(30, random_state=0), table.drop(columns="y"), table["y"], shard_rows=3000)
+
+
+def test_dask_gives_the_bits_of_threads_and_each_worker_gets_the_ranks_once(client):
+    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+    expected = plain_fit()
+    with joblib.parallel_config(backend="dask"):
+        assert_array_equal(plain_fit(), expected)
+    transfers = client.run(
+        lambda dask_worker: [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]]
+    )
+    computed = client.run_on_scheduler(lambda dask_scheduler: dict(dask_scheduler.task_prefixes["itself"].state_counts))
+    assert computed["memory"] == 1
+    assert sum(map(len, transfers.values())) <= 1
+
+
+def test_a_sharded_forest_is_an_ordinary_one_and_does_not_depend_on_the_workers(client, tmp_path):
+    forest, features = sharded_fit(), SORTED.drop(columns="y")
+    with dask.config.set(scheduler="synchronous"):
+        assert_array_equal(sharded_fit().predict_proba(features), forest.predict_proba(features))
+    assert (len(forest), forest.classes_.tolist()) == (30, ["0", "1", "2"])
+    for tree in forest:
+        assert tree.root.weight == pytest.approx(3000, abs=6)
+        assert tree.root.value == pytest.approx(SORTED.y.value_counts(normalize=True).sort_index().to_numpy(), abs=0.05)
+    numbers, y = smooth_problem(1, 3000)
+    new = pd.DataFrame(numbers, columns=list("abcde")).assign(band=np.digitize(numbers[:, 1], [-1, 0, 1]).astype(str))
+    new, labels = new.assign(hint=np.where(y > 1.5, "high", None), id="new"), np.digitize(y, [-1, 1]).astype(str)
+    forest.save(tmp_path / "model.fk")
+    whole = RandomForestClassifier(30, random_state=0).fit(features, SORTED.y)
+    assert load(tmp_path / "model.fk").score(new, labels) > whole.score(new, labels) - 0.015
+    with pytest.raises(ValueError, match=r"oob_curve .* fit_sharded"):
+        forest.oob_curve(features, SORTED.y)
+
+
+class DieOnce(WorkerPlugin):
+    """The first worker that starts to grow trees ends its own process."""
+
+    def __init__(self, mark):
+        self.mark = mark
+
+    def transition(self, key, start, finish, **_):
+        if finish == "executing" and "_grow" in str(key) and not self.mark.exists():
+            self.mark.touch()
+            os._exit(1)
+
+
+@pytest.mark.parametrize("fit", [plain_fit, lambda: sharded_fit().predict_proba(SORTED)], ids=["plain", "sharded"])
+def test_a_lost_worker_changes_nothing(client, tmp_path, fit):
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    client.wait_for_workers(2)
+    with joblib.parallel_config(backend="dask"):
+        expected = fit()
+        client.register_plugin(DieOnce(tmp_path / "died"), name=str(tmp_path))
+        assert_array_equal(fit(), expected)
+    assert (tmp_path / "died").exists()
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"oob_score": True},
+        {"n_estimators": "auto"},
+        {"shrinkage": "oob"},
+        {"store_targets": True},
+        {"warm_start": True},
+        {"n_estimators": 2},
+    ],
+    ids=str,
+)
+def test_what_shards_cannot_give_is_refused_by_name(parameters):
+    table = dd.from_pandas(X, npartitions=2)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match=next(iter(parameters))):
+        fit_sharded(RandomForestRegressor(**parameters), table, table["a"], shard_rows=1000)
+
+
+def test_bad_rows_are_named_by_partition_and_plain_fit_points_to_fit_sharded():
+    table = dd.from_pandas(X.assign(c=np.where(X.index == 4507, np.inf, 0)), npartitions=2)
+    with dask.config.set(scheduler="synchronous"), pytest.raises(ValueError, match=r"partition 1: Column 'c' .* row 7"):
+        fit_sharded(RandomForestRegressor(), table, table["a"])
+    with pytest.raises(TypeError, match="fit_sharded"):
+        RandomForestRegressor().fit(table, table["a"])
