@@ -25,14 +25,13 @@ from forestkit.parameters import is_integer
 from forestkit.tree.losses import truth_of
 
 _LEAF_SIZES = [1, 5]
-_N_FEATURE_COUNTS = 4
-_WIDEST_FOR_CLASSES = 4  # Times the default. More features rarely help a classifier, and cost time in proportion.
+_WIDEST_FOR_CLASSES = 3  # Times the default. More features rarely help a classifier, and cost time in proportion.
 
 
 def default_grid(n_features: int, classifies: bool) -> dict[str, list[Any]]:
     fewest = max(1, math.isqrt(n_features))
     most = min(n_features, _WIDEST_FOR_CLASSES * fewest) if classifies else n_features
-    counts = np.unique(np.geomspace(fewest, most, _N_FEATURE_COUNTS).round().astype(int)).tolist()
+    counts = np.unique(np.geomspace(fewest, most, 3 if classifies else 4).round().astype(int)).tolist()
     return {"max_features": counts, "min_samples_leaf": _LEAF_SIZES, "shrinkage": list(STRENGTHS)}
 
 
