@@ -1,4 +1,4 @@
-"""Training on a Dask cluster of local processes: the traffic of a plain fit, and the memory and score of fit_sharded."""
+"""On a Dask cluster of local processes: the traffic of a plain fit, and the memory and score of fit_sharded."""
 
 import resource
 import time

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from forestkit import DecisionTreeRegressor, compare
+from forestkit import DecisionTreeRegressor, OOBSearch, RandomForestRegressor, compare
 from forestkit.comparison.task import infer_task
 
 X, Y = smooth_problem(0)
@@ -64,6 +64,9 @@ def test_the_interval_is_nadeau_and_bengios():
         (RNG.integers(300, 9000, 300), "regression"),
         (RNG.choice([100, 150, 200, 250], 300), "regression"),
         (RNG.geometric(0.25, 300), "regression"),
+        (RNG.poisson(1.5, 300), "regression"),
+        (RNG.integers(995, 1005, 300), "regression"),
+        (np.repeat([1, 2, 3, 4, 5], [200, 2, 30, 3, 65]), "classification"),
         (RNG.choice([0.5, 1.5], 300), "regression"),
         (RNG.choice([5, 90], 300), "classification"),
         (RNG.integers(0, 3, 300).astype(float), "classification"),
@@ -86,6 +89,11 @@ def test_groups_stay_within_one_fold():
     grouped = compare(rows, y, groups=customers)
     assert grouped.scores["tree"]["r2"].mean() < 0
     assert np.median(grouped.leaves["pruned tree"]) < 10
+    search = {"search": OOBSearch(RandomForestRegressor(30, random_state=0), {"shrinkage": [0, 1e6]})}
+    assert (
+        compare(rows, y, search, groups=customers).scores["search"]["rmse"].mean()
+        < 1.03 * grouped.scores["baseline"]["rmse"].mean()
+    )
     with pytest.raises(ValueError, match="both sides"), pytest.warns(UserWarning, match="groups"):
         compare(rows, y, groups=customers, cv=KFold(5, shuffle=True))
 

@@ -125,9 +125,10 @@ class Comparison:
             return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
         caption, header, rows = self._cells()
-        table = f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows)}</tbody></table>"
-        # The classes keep notebooks from reading dollar signs as formulas.
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p>{table}<p>{html.escape(self.verdict)}</p></div>'
+        body = "".join(line(row, "td") for row in rows)
+        table = f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
+        no_formulas = "tex2jax_ignore mathjax_ignore"  # Notebooks would read dollar signs as formulas.
+        return f'<div class="{no_formulas}"><p>{caption}</p>{table}<p>{html.escape(self.verdict)}</p></div>'
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each model's folds and mean. A bar that crosses the line is not clearly behind the best."""

@@ -16,20 +16,20 @@ from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
-from forestkit.comparison.metrics import BUILT_IN, DEFAULT, classification_scores, regression_scores
+from forestkit.comparison.metrics import BUILT_IN, DEFAULT, TITLES, classification_scores, regression_scores
 from forestkit.comparison.result import Comparison
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
 from forestkit.data.folds import shuffled_folds
 from forestkit.data.outputs import read_groups, read_labels, read_numbers
 from forestkit.data.tables import open_table
+from forestkit.data.training import Request, read_training_set
 from forestkit.data.weights import read_weights
-from forestkit.ensemble import RandomForestClassifier, RandomForestRegressor
+from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.ensemble.estimators import Forest
 from forestkit.parameters import NONE, PARAMETERS, is_integer, one_of
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.base import draw_seed
-
-_INNER_FOLDS = 5
+from forestkit.tree.estimators import DecisionTree
 
 
 class _Data(NamedTuple):
@@ -91,17 +91,22 @@ def compare(
     classes = np.unique(data.y) if task == CLASSIFICATION else None
     folds = _make_folds(cv, data, classes is not None, seed)
 
+    if models is None:
+        models = _default_models(classes is not None, seed)
+        # A fault in X is better told by its row in the whole table than in a fold.
+        read_training_set(X, y, sample_weight, Request("compare", classes is not None, None, None))
+
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with (
-        tqdm(total=len(folds) * len(models or range(4)), unit="fit", disable=not verbose) as bar,
+        tqdm(total=len(folds) * len(models), unit="fit", disable=not verbose) as bar,
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # A fold's test rows often have some.
         for train, test in folds:
             training, testing = data.take(train), data.take(test)
-            for name, model in (models or _default_models(training, classes is not None, seed)).items():
+            for name, model in models.items():
                 for key, value in _evaluate(
-                    name, _with_jobs(model, n_jobs), training, testing, classes, scorer, metric
+                    name, _prepare(model, n_jobs, training, seed), training, testing, classes, scorer, metric
                 ).items():
                     results[name][key].append(value)
                 bar.update()
@@ -135,7 +140,7 @@ def _choose_metric(scoring: Any, task: str) -> tuple[str, Any]:
         return scoring or DEFAULT[task], None
     if callable(scoring):
         return "score", scoring
-    if isinstance(scoring, str) and scoring in get_scorer_names():
+    if isinstance(scoring, str) and scoring in get_scorer_names() and scoring not in TITLES:
         return scoring, get_scorer(scoring)
     raise ValueError(
         f"For {task}, scoring must be one of {BUILT_IN[task]} or a scikit-learn scorer, but it is {scoring!r}."
@@ -172,23 +177,28 @@ def _make_folds(cv: Any, data: _Data, classifies: bool, seed: int) -> list[tuple
     return folds
 
 
-def _default_models(training: _Data, classifies: bool, seed: int) -> dict[str, Any]:
+def _default_models(classifies: bool, seed: int) -> dict[str, Any]:
     tree = DecisionTreeClassifier if classifies else DecisionTreeRegressor
-    n_units = len(training.y if training.groups is None else np.unique(training.groups))
-    cv: Any = min(_INNER_FOLDS, n_units)
-    if training.groups is not None and cv > 1:
-        cv = shuffled_folds(cv, len(training.y), None, training.groups, seed)
     return {
         "baseline": DummyClassifier() if classifies else DummyRegressor(),
         "tree": tree(),
-        "pruned tree": tree(ccp_alpha="cv", cv=cv, random_state=seed) if n_units > 1 else tree(ccp_alpha=np.inf),
+        "pruned tree": tree(ccp_alpha="cv", random_state=seed),
         "forest": (RandomForestClassifier if classifies else RandomForestRegressor)(random_state=seed),
     }
 
 
-def _with_jobs(model: Any, n_jobs: int | None) -> Any:
+def _prepare(model: Any, n_jobs: int | None, training: _Data, seed: int) -> Any:
+    """A copy to fit. A tree that prunes itself gets inner folds that suit these rows and keep groups together."""
     unset = [name for name, value in model.get_params().items() if name.split("__")[-1] == "n_jobs" and value is None]
-    return clone(model).set_params(**dict.fromkeys(unset, n_jobs))
+    model = clone(model).set_params(**dict.fromkeys(unset, n_jobs))
+    last = model[-1] if isinstance(model, Pipeline) else model
+    if isinstance(last, DecisionTree) and isinstance(last.ccp_alpha, str) and is_integer(last.cv):
+        last.cv = min(last.cv, len(training.y if training.groups is None else np.unique(training.groups)))
+        if last.cv < 2:
+            last.set_params(ccp_alpha=np.inf, cv=2)
+        elif training.groups is not None:
+            last.cv = shuffled_folds(last.cv, len(training.y), None, training.groups, seed)
+    return model
 
 
 def _evaluate(
@@ -199,7 +209,9 @@ def _evaluate(
     if weighted and not has_fit_parameter(last, "sample_weight"):
         raise ValueError(f"The model {name!r} takes no sample_weight. Leave out the model or the weights.")
     options = {f"{prefix}sample_weight": training.weights} if weighted else {}
-    if isinstance(last, Forest) and training.groups is not None and last._tunes_itself():
+    if training.groups is not None and (
+        isinstance(last, OOBSearch) or (isinstance(last, Forest) and last._tunes_itself())
+    ):
         options[f"{prefix}groups"] = training.groups
     start = time.perf_counter()
     model.fit(training.X, training.y, **options)

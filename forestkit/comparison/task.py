@@ -10,20 +10,24 @@ from forestkit.data.outputs import split_columns
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 
-_NARROW_SPAN = 10
+_SMALL_NUMBER = 10
 _MOST_NUMBERED_CLASSES = 50
 
 
 def infer_task(y: Any, n_rows: int) -> str:
-    """Whole numbers are classes if there are two, if they lie within a span of ten, or if they number the classes."""
+    """Whole numbers are classes if there are two, or if they look like the numbers of classes and not like counts."""
     column: nw.Series[Any] | np.ndarray = split_columns(y, "y", n_rows)[0]
     cells = read_column(column, "y")
-    if cells.kind != Kind.NUMBER or cells.is_category:
+    if cells.kind in (Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY) or cells.is_category:
         return CLASSIFICATION
+    if cells.kind != Kind.NUMBER:
+        raise ValueError(f"y holds {cells.kind}. Convert it to numbers, or pass task='classification'.")
     values, counts = np.unique(cells.by_row(), return_counts=True)
     if (values != np.floor(values)).any():
         return REGRESSION
     is_numbering = values[0] in (0, 1) and np.ptp(values) + 1 == len(values) <= _MOST_NUMBERED_CLASSES
-    has_tail = counts.min() < counts.mean() / 10 or counts.mean() < 5  # As counts of events have.
-    is_classes = len(values) <= 2 or np.ptp(values) < _NARROW_SPAN or (is_numbering and not has_tail)
-    return CLASSIFICATION if is_classes else REGRESSION
+    has_tail = counts.min() < counts.mean() / 10 or counts.mean() < 5
+    peak, steps, noise = counts.argmax(), np.diff(counts), np.sqrt(counts[1:] + counts[:-1])
+    is_humped = len(values) > 4 and (steps[:peak] >= -noise[:peak]).all() and (steps[peak:] <= noise[peak:]).all()
+    is_small = np.abs(values).max() <= _SMALL_NUMBER and not (has_tail and is_humped)
+    return CLASSIFICATION if len(values) <= 2 or is_small or (is_numbering and not has_tail) else REGRESSION

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, onward, viewed_as
 from forestkit.compiled.jit import as_int, helper, kernel
-from forestkit.compiled.vectors import reinterpret, select
+from forestkit.compiled.vectors import bit_length, reinterpret, select
 from forestkit.data.blocks import HAS_INFINITY, InfiniteValue, Matrix, Window, read_block, source_of
 from forestkit.threads import share
 
@@ -89,16 +89,15 @@ def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int) -> Dens
 
     def rank_batches(firsts: Iterable[int]) -> None:
         cells = np.empty((batch_size, stride))
-        counts = np.empty(n_rows + _SPARE_SPAN + 2, np.int32)
+        counts, items = np.empty(n_rows + _SPARE_SPAN + 2, np.int32), np.empty((batch_size, n_rows), np.int64)
         batch = _Batch(n_rows, stride, cells, np.empty(cells.shape, np.int32), np.empty_like(cells), counts)
         for first in firsts:
             part = columns[first : first + batch_size]
             if _read(source, Window(0, n_rows, first, len(part)), cells, stride) & HAS_INFINITY:
                 raise InfiniteValue
             _rank_by_counting(batch, part, len(part))
-            unranked = np.flatnonzero(part["n_ranks"] == 0)
-            if len(unranked):
-                _rank_in_order(batch, part, unranked, len(unranked), cells[unranked, :n_rows].argsort(axis=1))
+            if len(unranked := np.flatnonzero(part["n_ranks"] == 0)):
+                _rank_by_sorting(batch, part, unranked, items[: len(unranked)])
             with lock:
                 _reserve(part, len(part), n_rows, used)
             _pack(batch, part, len(part), ranks, values)
@@ -170,21 +169,72 @@ def _count_integers(cells: Floats, n: int, base: int, high: int, counts: Ints, r
     return n_ranks
 
 
+def _rank_by_sorting(batch: _Batch, columns: np.ndarray, indices: np.ndarray, items: np.ndarray) -> None:
+    """NumPy sorts integers several times faster than it finds an order, so each row's number rides in its sort key.
+
+    That cuts the values short. If it leaves more than a few out of order, the column is sorted in full.
+    """
+    _make_items(batch, indices, len(indices), items)
+    items.sort(axis=1)
+    _rank_in_order(batch, columns, indices, len(indices), items)
+    if len(crowded := indices[columns["n_ranks"][indices] == 0]):
+        _rank_in_order(batch, columns, crowded, len(crowded), batch.cells[crowded, : batch.n_rows].argsort(axis=1))
+
+
+@helper
+def _sort_key(cell: float) -> int:
+    """Half of an integer that has the order of the floats, so that the difference of two does not overflow."""
+    bits = reinterpret(cell, np.int64)
+    return (bits ^ (bits >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
+
+
 @kernel
-def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: int, orders: Longs) -> None:
-    batch, columns, indices, orders = as_buffers((batch, columns, indices, orders))
+def _make_items(batch: _Batch, indices: Longs, n_columns: int, items: Longs) -> None:
+    batch, indices, items = as_buffers((batch, indices, items))
+    row_bits = bit_length(batch.n_rows)
     for i in range(n_columns):
-        start, order = indices[i] * batch.stride, onward(orders, i * batch.n_rows)
+        cells, own = onward(batch.cells, indices[i] * batch.stride), onward(items, i * batch.n_rows)
+        low = high = _sort_key(cells[0])
+        for row in range(batch.n_rows):
+            low, high = min(low, _sort_key(cells[row])), max(high, _sort_key(cells[row]))
+        shift = max(bit_length(high - low) + row_bits - 63, 0)
+        for row in range(batch.n_rows):
+            own[row] = (_sort_key(cells[row]) - low) >> shift << row_bits | row
+
+
+@kernel
+def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: int, items: Longs) -> None:
+    batch, columns, indices, items = as_buffers((batch, columns, indices, items))
+    for i in range(n_columns):
+        start, order = indices[i] * batch.stride, onward(items, i * batch.n_rows)
         cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
-        # Fetching first keeps the cache misses apart from the writes that depend on them.
+        # Fetching first keeps the cache misses apart from the steps that depend on them.
         for place in range(batch.n_rows):
+            order[place] &= (1 << bit_length(batch.n_rows)) - 1
             values[place] = cells[order[place]]
+        if not _finish_sorting(values, order, batch.n_rows):
+            continue
         rank, previous = 0, values[0]
         for place in range(batch.n_rows):
             value = values[place]
             rank += value != previous
             values[rank], ranks[order[place]], previous = value, rank, value
         columns[indices[i]].n_ranks = rank + 1
+
+
+@helper
+def _finish_sorting(values: Floats, order: Longs, n: int) -> bool:
+    """By insertion. It gives up, and returns False, after about `n` moves."""
+    n_moves = 0
+    for first in range(1, n):
+        place = first
+        while place > 0 and values[place] < values[place - 1]:
+            values[place], values[place - 1] = values[place - 1], values[place]
+            order[place], order[place - 1] = order[place - 1], order[place]
+            place, n_moves = place - 1, n_moves + 1
+        if n_moves > n:
+            return False
+    return True
 
 
 @kernel

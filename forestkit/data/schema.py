@@ -107,7 +107,7 @@ class Schema:
             new = by_label.get(self.labels[index], old) if by_label and self.labels else other.columns[index]
             if new.kind != Kind.EMPTY and (old.kind == Kind.EMPTY or (old.levels is None) != (new.levels is None)):
                 raise ValueError(
-                    f"{describe_column(self.labels, index)} has another type than in the first fit. Set warm_start=False."
+                    f"{describe_column(self.labels, index)} has another type than at first. Set warm_start=False."
                 )
             columns.append(old if new.kind == Kind.EMPTY else replace(old, tick=min(old.tick, new.tick)))
         return replace(self, columns=columns)

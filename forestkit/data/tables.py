@@ -43,9 +43,7 @@ def open_table(X: Any) -> Table:
         if hasattr(X, "to_struct_array") and hasattr(X, "num_rows") and not hasattr(X, "to_batches"):
             X = nw.dependencies.get_pyarrow().table(X)  # A record batch.
         if hasattr(X, "__dask_graph__"):
-            raise TypeError(
-                "X is a Dask collection. Use X.compute() or, to fit on a table that is too large for that, forestkit.ensemble.fit_sharded."
-            )
+            raise TypeError("X is a Dask collection. Use X.compute(), or fit with forestkit.ensemble.fit_sharded.")
         try:
             frame = nw.from_native(X, pass_through=True)
         except nw.exceptions.DuplicateError as error:

@@ -106,7 +106,7 @@ def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int |
 def read_again(
     X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
 ) -> tuple[Matrix, np.ndarray, int]:
-    """The matrix and targets of what should be a model's training set, and their checksum, which is -1 if it cannot be."""
+    """The matrix and targets of what should be a model's training set, and their checksum or, if it cannot be, -1."""
     table = open_table(X)
     n_rows, kept = table.shape[0], slice(None) if rows is None else rows
     targets, found = (read_numbers(y, "y", n_rows), outputs) if outputs.classes is None else read_labels(y, n_rows)

@@ -34,7 +34,7 @@ from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regress
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.grove import Grove
 from forestkit.tree.losses import Truth, loss_name, truth_of
-from forestkit.tree.nodes import Tree
+from forestkit.tree.nodes import NO_MEMBERS, NO_STARTS, Tree
 from forestkit.tree.predict import mean_values, paths_to
 
 _OUT_OF_BAG_ATTRIBUTES = "oob_score_", "oob_prediction_", "oob_decision_function_"
@@ -85,7 +85,7 @@ class Forest(TreeEstimator):
         if self.oob_score:
             attributes = out_of_bag_attributes(self.oob_score, out_of_bag.values(predicting), data)
         if calibrates and stand.targets is not None:
-            stand = stand._replace(calibration=calibrate(out_of_bag, predicting, stand.targets, data.y, data.weights))
+            stand = stand._replace(calibration=calibrate(out_of_bag, predicting, stand.targets, data))
         self._adopt_stand(stand, data.schema, data.outputs, **attributes)
 
     def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
@@ -178,7 +178,10 @@ class Forest(TreeEstimator):
         """
         names, groups = group_features(feature_groups, self._model.schema)
         out_of_bag, truth = self._out_of_bag("oob_importance", X, y)
-        means, errors = map(truth.in_users_units, permutation_rises(out_of_bag, truth, groups, self._stand.seed))
+        clusters = self._stand.bags[0].sampler.groups
+        means, errors = map(
+            truth.in_users_units, permutation_rises(out_of_bag, truth, groups, clusters, self._stand.seed)
+        )
         return Importance(names, means, errors, loss_name(self._model.outputs))
 
     def apply(self, X: Any) -> np.ndarray:
@@ -211,7 +214,8 @@ class Forest(TreeEstimator):
         estimators, parameters = [], self.estimator_.get_params(deep=False)
         for tree, (seed, _) in zip(self._stand.trees, tree_seeds(self._stand.seed, 0, len(self)), strict=True):
             estimator = self._tree_class(**parameters | {"random_state": seed % 2**32})
-            model = self._model._replace(grove=Grove([shrink(tree, self.shrinkage_, keeps_node_values=True)]))
+            alone = tree._replace(members=NO_MEMBERS, member_starts=NO_STARTS)
+            model = self._model._replace(grove=Grove([shrink(alone, self.shrinkage_, keeps_node_values=True)]))
             estimator._adopt(model, max_features_=self._stand.n_tried, ccp_alpha_=float(parameters["ccp_alpha"]))
             estimators.append(estimator)
         return estimators
@@ -255,7 +259,7 @@ class ForestRegressor(Regressor, Forest):
     _tree_class = DecisionTreeRegressor
 
     def _stored_targets(self, user: str) -> np.ndarray:
-        _ = self._model
+        self._bags(user)
         if self._stand.targets is None:
             raise ValueError(f"{user} needs the targets in each leaf. Set store_targets=True and fit again.")
         return self._stand.targets
@@ -285,9 +289,9 @@ class ForestRegressor(Regressor, Forest):
         def walk(predicting: Grove, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
             means = mean_values(grown, matrix, n_jobs)
             halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
-            return (means if predicting is grown else mean_values(predicting, matrix, n_jobs)) + np.outer(
-                halves, [-1, 1]
-            )
+            centres = means if predicting is grown else mean_values(predicting, matrix, n_jobs)
+            rounding = len(self) * np.abs(np.spacing(centres))  # A mean of equal values may miss them by this much.
+            return centres + (halves[:, None] + rounding) * [-1, 1]
 
         return self._run(walk, self._predicting_grove(), X)
 

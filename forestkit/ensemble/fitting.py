@@ -14,7 +14,7 @@ from forestkit.data.training import TrainingSet
 from forestkit.ensemble.intervals import Calibration
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.ensemble.parallel import Job, grow_trees
-from forestkit.ensemble.sampling import Bag, make_sampler, tree_seeds
+from forestkit.ensemble.sampling import Bag, Sampler, make_sampler, tree_seeds
 from forestkit.ensemble.shrinkage import best_strength, shrink
 from forestkit.ensemble.sizing import FEWEST_AUTO_TREES, LossTracker
 from forestkit.ensemble.voting import as_voter
@@ -57,8 +57,11 @@ def grow_stand(
     sampler = make_sampler(len(data.y), parameters["bootstrap"], parameters["max_samples"], data.weights, data.groups)
     if user := out_of_bag_user or _out_of_bag_user(parameters):
         check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table, len(data.y))
-    if parameters.get("store_targets") and earlier.bags and (earlier.targets is None or earlier.bags[0].table != table):
-        raise ValueError("With warm_start, store_targets needs to be set in every fit, each with the same X and y.")
+    stores = bool(parameters.get("store_targets"))
+    if earlier.bags and (stores != (earlier.targets is not None) or (stores and earlier.bags[0].table != table)):
+        raise ValueError("With warm_start, store_targets must stay as it was, and if set needs the same X and y.")
+    if stores and earlier.bags and not _have_same_groups([earlier.bags[0].sampler, sampler]):
+        raise ValueError("With warm_start, store_targets needs the same groups in every fit.")
     job = Job(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
     trees, bags, truth = list(earlier.trees), list(earlier.bags), truth_of(data.y, data.weights, data.outputs)
     shrinkage, n_wanted = (
@@ -85,7 +88,7 @@ def grow_stand(
             grow_to(n_wanted)
     if parameters["shrinkage"] == "oob":
         shrinkage = best_strength(OutOfBag(trees, bags, data.matrix, n_jobs), truth)
-    targets = np.unique(data.y) if parameters.get("store_targets") else None
+    targets = np.unique(data.y) if stores else None
     return Stand(trees, bags, earlier.seed, plan.n_tried, shrinkage, targets)
 
 
@@ -105,6 +108,15 @@ def check_out_of_bag(user: str, bags: list[Bag], table: int, n_rows: int) -> Non
         raise ValueError(
             f"{user} needs the X and y that every tree was fitted on, with the same rows in the same order."
         )
+    if not _have_same_groups([bag.sampler for bag in bags]):
+        raise ValueError(f"{user} needs the same groups in every fit, or rows out of bag would not be unseen.")
+    if bags[0].sampler.groups is not None and not bags[0].sampler.groups.any():
+        raise ValueError(f"{user} needs rows that are out of bag, but groups has only one group.")
+
+
+def _have_same_groups(samplers: list[Sampler]) -> bool:
+    first, *others = {id(sampler): sampler.groups for sampler in samplers}.values()
+    return all(np.array_equal(np.asarray(first), np.asarray(other)) for other in others)
 
 
 def _check_count(n_wanted: int, n_kept: int, has_other_work: bool) -> None:

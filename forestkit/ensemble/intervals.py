@@ -10,6 +10,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers
 from forestkit.compiled.jit import kernel
+from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.threads import map_on_threads
 from forestkit.tree.grove import Grove, members_of
@@ -29,6 +30,7 @@ class Calibration(NamedTuple):
     weights: np.ndarray
     halved: np.ndarray  # The errors and spreads from half of the trees, if there are enough. Otherwise the same again.
     in_bag_share: float
+    n_effective: float  # The number of equal, independent rows that these are worth.
 
 
 def _standardise(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -66,9 +68,8 @@ def spreads_of(means: np.ndarray, squares: np.ndarray, targets: np.ndarray) -> n
     return np.sqrt(np.maximum(squares - _standardise(means, targets) ** 2, 0))[:, 0]
 
 
-def calibrate(
-    out_of_bag: OutOfBag, predicting: list[Tree], targets: np.ndarray, y: np.ndarray, weights: np.ndarray | None
-) -> Calibration:
+def calibrate(out_of_bag: OutOfBag, predicting: list[Tree], targets: np.ndarray, data: TrainingSet) -> Calibration:
+    y, weights = data.y, data.weights
     squares, n_trees = square_trees(out_of_bag.trees, targets, out_of_bag.n_threads), len(predicting)
 
     def errors_and_spreads(n: int) -> np.ndarray:
@@ -80,17 +81,18 @@ def calibrate(
     whole = errors_and_spreads(n_trees)
     halved = errors_and_spreads(n_trees // 2) if share * n_trees >= _FEWEST_TREES_TO_HALVE else whole
     known, weights = ~np.isnan(halved[0]), np.ones(len(y)) if weights is None else weights
-    return Calibration(whole[0, known], whole[1, known], weights[known], halved[:, known], 1 - share)
+    units = weights[known] if data.groups is None else np.bincount(data.groups[known], weights[known])
+    n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
+    return Calibration(whole[0, known], whole[1, known], weights[known], halved[:, known], 1 - share, n_effective)
 
 
 def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:
     """The floor and the multiple: half of an interval is `multiple * (spread + floor)`."""
-    errors, spreads, weights, halved, in_bag_share = calibration
-    n_effective = weights.sum() ** 2 / np.square(weights).sum() if len(weights) else 0
+    errors, spreads, weights, halved, in_bag_share, n_effective = calibration
     if (level := coverage * (n_effective + 1) / max(n_effective, 1)) > 1 or not len(weights):
         raise ValueError(
-            f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows that were out of bag, but "
-            f"the forest has {n_effective:,.0f}. Ask for less coverage, or fit on more rows."
+            f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows (or groups) out of bag, "
+            f"but the forest has {n_effective:,.0f}. Ask for less coverage, or fit on more rows."
         )
 
     def multiple_for(errors: np.ndarray, spreads: np.ndarray, floor: float) -> float:

@@ -40,6 +40,10 @@ def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Cal
     """`report` is told how many more trees are done."""
     n_workers, backend = min(effective_n_jobs(n_jobs), len(seeds)), get_active_backend(prefer="threads")[0]
     client = getattr(backend, "client", None) if seeds else None
+    if (
+        client is not None and _runs_on_dask_worker()
+    ):  # Waiting there for other tasks could leave no thread to run them.
+        client, n_workers = None, 1
     if client is None and (n_workers <= 1 or getattr(backend, "uses_threads", False)):
         return _grow_on_threads(job, seeds, n_workers, report)
     # One batch for each worker, so that the ranks travel to it once.
@@ -52,6 +56,16 @@ def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Cal
     trees = [tree for result in results for tree in result]
     report(len(trees))
     return trees
+
+
+def _runs_on_dask_worker() -> bool:
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
 
 
 def _grow_on_dask(client: Any, job: Job, batches: list[list[list[int]]]) -> list[list[Tree]]:

@@ -73,9 +73,9 @@ class _Detour(NamedTuple):
 
 
 def permutation_rises(
-    out_of_bag: OutOfBag, truth: Truth, groups: np.ndarray, seed: int
+    out_of_bag: OutOfBag, truth: Truth, groups: np.ndarray, clusters: np.ndarray | None, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each group of features, the mean rise over the rows and its standard error. `groups` is by feature."""
+    """For each group of features, the mean rise and its standard error. `groups` is by feature, `clusters` by row."""
     grove, (n_rows, n_features), n_groups = Grove(out_of_bag.trees), out_of_bag.matrix.shape, int(groups.max()) + 1
     n_columns, rng = n_features + grove.most_orderings, np.random.default_rng(seed)
     block_rows = max(_FEWEST_ROWS, min(_MOST_ROWS, n_rows // _FEWEST_BLOCKS, _CELLS_PER_BLOCK // n_columns))
@@ -91,19 +91,37 @@ def permutation_rises(
         cells[0] = np.nan
         block, source = Block(cells, len(ids), n_columns, n_features), source_of(out_of_bag.matrix[ids])
         _measure(source, block, grove.handles, len(grove.trees), out_of_bag.membership, truth, work)
-        rises, weights = work.rises / np.maximum(work.n_trees, 1), truth.weights[ids] * (work.n_trees > 0)
-        moments = [np.einsum("gr,r", rises, weights), np.einsum("gr,gr,r->g", rises, rises, weights)]
-        return np.array(moments), np.array([weights.sum(), np.square(weights).sum()])
+        weights = truth.weights[ids] * (work.n_trees > 0)
+        return (work.rises * (weights / np.maximum(work.n_trees, 1))).T, weights
 
-    moments, weights = np.zeros((2, n_groups)), np.zeros(2)
-    for first in range(0, len(blocks), 16 * out_of_bag.n_threads):
-        for parts in map_on_threads(
-            measure, range(len(blocks))[first : first + 16 * out_of_bag.n_threads], out_of_bag.n_threads
+    n_clusters, n_at_once = 0 if clusters is None else int(clusters.max()) + 1, 2 * out_of_bag.n_threads
+    moments, by_cluster, cluster_weights = _Moments(n_groups), np.zeros((n_clusters, n_groups)), np.zeros(n_clusters)
+    for first in range(0, len(blocks), n_at_once):
+        indices = range(len(blocks))[first : first + n_at_once]
+        for index, (rises, weights) in zip(
+            indices, map_on_threads(measure, indices, out_of_bag.n_threads), strict=True
         ):
-            moments, weights = moments + parts[0], weights + parts[1]
-    if weights[0] == 0:
+            if clusters is None:
+                moments.add(rises, weights)
+            else:
+                np.add.at(by_cluster, clusters[blocks[index]], rises)
+                np.add.at(cluster_weights, clusters[blocks[index]], weights)
+    moments.add(by_cluster, cluster_weights)
+    if moments.weight == 0:
         raise ValueError("No row was ever out of bag. Fit more trees.")
-    return mean_and_error(moments, *weights)
+    return mean_and_error(moments.sums, moments.weight, moments.squared_weight)
+
+
+class _Moments:
+    """Of the mean rises of independent units: rows, or clusters of rows."""
+
+    def __init__(self, n_groups: int) -> None:
+        self.sums, self.weight, self.squared_weight = np.zeros((2, n_groups)), 0.0, 0.0
+
+    def add(self, weighted_rises: np.ndarray, weights: np.ndarray) -> None:
+        squares = np.einsum("ug,ug,u->g", weighted_rises, weighted_rises, 1 / np.where(weights > 0, weights, np.inf))
+        self.sums += [weighted_rises.sum(axis=0), squares]
+        self.weight, self.squared_weight = self.weight + weights.sum(), self.squared_weight + np.square(weights).sum()
 
 
 def _allocate(ids: np.ndarray, groups: np.ndarray, n_columns: int, n_values: int, state: np.ndarray) -> _Work:

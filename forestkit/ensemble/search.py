@@ -1,4 +1,4 @@
-"""Tuning a forest on its out-of-bag rows: one fit for each candidate, where cross-validation needs one for each fold."""
+"""Tuning a forest on its out-of-bag rows: one fit for each candidate, and not one for each fold."""
 
 import math
 import time
@@ -105,13 +105,15 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             else self.param_grid
         )
         candidates = list(ParameterGrid(grid))
+        # Candidates need one measure, so class weights count in the loss only if all have the same.
+        weighs_classes = not any("class_weight" in candidate for candidate in candidates)
         forests = [clone(template).set_params(**candidate) for candidate in candidates]
         scores, seconds, best = np.full(len(forests), np.nan), np.empty(len(forests)), None
         for indices in tqdm(_sharing_trees(forests, candidates), unit="forest", disable=not self.verbose):
             start, data = time.perf_counter(), read(forests[indices[0]])
             for index, (stand, values) in zip(indices, _predict([forests[i] for i in indices], data), strict=True):
-                scores[index] = _score(scorer, values, data)
-                if best is None or (scores[index], -index) > (scores[best[0]], -best[0]):
+                scores[index] = _score(scorer, values, data, weighs_classes)
+                if index == np.argmax(np.nan_to_num(scores, nan=-np.inf)):
                     best = index, stand, data
             seconds[indices] = (time.perf_counter() - start) / len(indices)
         if best is None or np.isnan(scores[best[0]]):
@@ -164,7 +166,7 @@ def _sharing_trees(forests: list[Forest], candidates: list[dict[str, Any]]) -> l
     families: dict[Any, list[int]] = {}
     for index, (forest, candidate) in enumerate(zip(forests, candidates, strict=True)):
         parameters = forest._checked_parameters()
-        stands_alone = parameters["shrinkage"] == "oob" or parameters.get("voting") == "hard"
+        stands_alone = forest._tunes_itself() or parameters.get("voting") == "hard"
         others = tuple((name, id(value)) for name, value in candidate.items() if name != "shrinkage")
         families.setdefault(index if stands_alone else others, []).append(index)
     return list(families.values())
@@ -173,8 +175,6 @@ def _sharing_trees(forests: list[Forest], candidates: list[dict[str, Any]]) -> l
 def _predict(forests: list[Forest], data: TrainingSet) -> Iterator[tuple[Stand, np.ndarray]]:
     """The stand and the out-of-bag values of each forest of one family."""
     parameters = forests[0]._checked_parameters()
-    if len(forests) > 1:
-        parameters["shrinkage"] = min(forest.shrinkage for forest in forests)
     stand = grow_stand(parameters, data, Stand([], [], forests[0]._draw_seed()), "OOBSearch")
     out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, parameters["n_jobs"])
     if len(forests) == 1:
@@ -185,10 +185,11 @@ def _predict(forests: list[Forest], data: TrainingSet) -> Iterator[tuple[Stand, 
         yield stand._replace(shrinkage=strength), values
 
 
-def _score(scorer: Any, values: np.ndarray, data: TrainingSet) -> float:
+def _score(scorer: Any, values: np.ndarray, data: TrainingSet, weighs_classes: bool) -> float:
     if scorer is not None:
         return score_values(scorer, values, data)
-    truth = truth_of(data.y, data.weights, data.outputs)
+    given = None if data.sample_weight is None else data.sample_weight / data.sample_weight.max()
+    truth = truth_of(data.y, data.weights if weighs_classes else given, data.outputs)
     return -truth.mean_loss(values) * truth.unit * truth.unit
 
 

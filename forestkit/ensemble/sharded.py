@@ -1,6 +1,7 @@
 """A forest on a Dask table that no one machine can hold. Each tree sees one random shard of the rows."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,6 +28,7 @@ class _Census(NamedTuple):
     labels: list[Any]
     surveys: list[Survey]
     outputs: Outputs | None  # None if there are no rows.
+    class_counts: Counter[tuple[int, Any]]  # By output and label.
 
 
 def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_000) -> AnyForest:
@@ -54,7 +56,7 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         counts = [
             dask.delayed(_merge)(*counts[i : i + _MERGED_AT_ONCE]) for i in range(0, len(counts), _MERGED_AT_ONCE)
         ]
-    n_rows, labels, surveys, outputs = counts[0].compute()
+    n_rows, labels, surveys, outputs, class_counts = counts[0].compute()
     if outputs is None:
         raise ValueError("X has no rows.")
     if (n_shards := math.ceil(n_rows / shard_rows)) > parameters["n_estimators"]:
@@ -62,6 +64,13 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
             f"shard_rows={shard_rows:,} makes {n_shards} shards, and each needs a tree. Raise it or n_estimators."
         )
     schema = Schema(labels, [survey.to_column(FEWEST_ROWS_UNPOOLED * n_shards) for survey in surveys])
+
+    if request.class_weight == "balanced":  # Over the table, and not over each shard.
+        by_output = [
+            {label: n_rows / len(classes) / class_counts[output, label] for label in classes.tolist()}
+            for output, classes in enumerate(outputs.classes or ())
+        ]
+        request = replace(request, class_weight=by_output)
 
     # One task holds what every shard needs, so that it travels once and Dask does not search through the levels.
     shared = dask.delayed(_Shared(parameters, replace(request, schema=schema, outputs=outputs), seed), traverse=False)
@@ -106,14 +115,17 @@ def _count(X: Any, y: Any, index: int, request: Request) -> _Census:
             cells, name = table.read_column(place), describe_column(table.labels, place)
             refuse_infinity(cells, name)
             surveys.append(_trim(survey_column(cells, name, place in marked)))
-        outputs = None
-        if len(X):
-            outputs = (
-                read_labels(y, len(X))[1] if request.classifies else Outputs(read_numbers(y, "y", len(X)).shape[1])
-            )
+        outputs, class_counts = None, Counter[tuple[int, Any]]()
+        if len(X) and request.classifies:
+            codes, outputs = read_labels(y, len(X))
+            for output, classes in enumerate(outputs.classes or ()):
+                pairs = zip(classes.tolist(), np.bincount(codes[:, output]).tolist(), strict=True)
+                class_counts.update({(output, label): count for label, count in pairs})
+        elif len(X):
+            outputs = Outputs(read_numbers(y, "y", len(X)).shape[1])
     except (ValueError, TypeError) as error:
         raise type(error)(f"In partition {index}: {error}") from None
-    return _Census(len(X), table.labels or [], surveys, outputs)
+    return _Census(len(X), table.labels or [], surveys, outputs, class_counts)
 
 
 def _trim(survey: Survey) -> Survey:
@@ -135,7 +147,9 @@ def _merge(merged: _Census, *others: _Census) -> _Census:
             if outputs.holds_text != other.outputs.holds_text:
                 raise TypeError("y holds text in some partitions and not in others. Give it one type.")
             outputs = replace(outputs, classes=list(map(np.union1d, outputs.classes, other.outputs.classes)))
-        merged = _Census(merged.n_rows + other.n_rows, merged.labels, surveys, outputs)
+        merged = _Census(
+            merged.n_rows + other.n_rows, merged.labels, surveys, outputs, merged.class_counts + other.class_counts
+        )
     return merged._replace(surveys=list(map(_trim, merged.surveys)))
 
 
@@ -154,7 +168,10 @@ def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -
     if not (filled := [piece for piece in pieces if len(piece[0])]):
         raise ValueError("A shard was dealt no rows. Raise shard_rows.")
     X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
-    data = read_training_set(X, y, None, shared.request)
     seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
-    stand = grow_stand(shared.parameters | {"n_estimators": n_trees}, data, Stand([], [], seed))
+    try:
+        data = read_training_set(X, y, None, shared.request)
+        stand = grow_stand(shared.parameters | {"n_estimators": n_trees}, data, Stand([], [], seed))
+    except ValueError as error:
+        raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None
     return stand._replace(bags=[]), data.schema.with_missing

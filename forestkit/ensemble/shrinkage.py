@@ -1,4 +1,4 @@
-"""Hierarchical shrinkage (Agarwal et al., 2022): each step from a parent to a child is divided by 1 + strength / rows."""
+"""Hierarchical shrinkage (Agarwal et al., 2022): each step from parent to child is divided by 1 + strength / rows."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

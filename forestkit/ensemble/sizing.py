@@ -26,11 +26,9 @@ class _Rows(NamedTuple):
 
 class LossTracker:
     def __init__(self, truth: Truth) -> None:
-        n_rows = len(truth.weights)
-        self._truth, self._rows = (
-            truth,
-            _Rows(np.zeros((n_rows, truth.n_values)), *np.zeros((3, n_rows)), np.zeros(truth.n_values)),
-        )
+        n_trees, losses, single_losses = np.zeros((3, len(truth.weights)))
+        totals, leaf_values = np.zeros((len(losses), truth.n_values)), np.zeros(truth.n_values)
+        self._truth, self._rows = truth, _Rows(totals, n_trees, losses, single_losses, leaf_values)
         self.curve: list[float] = []  # After each tree, over the rows that have been out of bag so far.
 
     def add(self, out_of_bag: OutOfBag) -> None:
@@ -40,7 +38,7 @@ class LossTracker:
                 self.curve.append(_add_tree(grove.handles, index, leaves, len(leaves), self._truth, self._rows))
 
     def trees_needed(self) -> int:
-        """With t trees the expected loss is L + V / t, where V is the variance between trees. V / t must be under 1% of it."""
+        """With t trees the loss is L + V / t, where V is the variance between trees. V / t must be under 1% of it."""
         usable = self._rows.n_trees > 1
         if not usable.any():
             return len(self.curve)

@@ -81,7 +81,11 @@ class Explanation:
 
         if row is None and len(self.values) > 1:
             return plot_summary(self, ax, output, max_features)
-        return plot_waterfall(self, range(len(self.values))[row or 0], ax, output, max_features)
+        if not -len(self.values) <= (row or 0) < len(self.values):
+            raise ValueError(
+                f"row is {row}, but {len(self.values)} rows were explained. It is a position, not a label."
+            )
+        return plot_waterfall(self, row or 0, ax, output, max_features)
 
     def to_shap(self) -> Any:
         """The same as a `shap.Explanation`, for the plots of the shap package."""

@@ -22,7 +22,7 @@ class Importance:
 
     names: list[str]
     mean: np.ndarray
-    standard_error: np.ndarray  # Over the rows.
+    standard_error: np.ndarray  # Over the rows, or over their groups if the forest drew groups.
     loss_name: str
 
     def to_dict(self) -> dict[str, Any]:

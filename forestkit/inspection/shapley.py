@@ -62,7 +62,8 @@ def _quadrature(n_points: int) -> tuple[np.ndarray, np.ndarray, int]:
 def _prepare(tree: Tree, are_shares: bool) -> _Prepared:
     weights, values = node_weights(tree), node_values(tree._replace(node_values=None))
     depth, base = int(node_depths(tree).max()), values[0].copy()
-    most_features = min(depth, np.count_nonzero(np.bincount(tree.features + 1)[1:]))
+    feature_counts = np.bincount(tree.features + 1)[1:]
+    most_features = min(depth, int(np.count_nonzero(feature_counts)))
     quadrature = _quadrature(whole_vectors(max(most_features + 1, 2) // 2))
     return _Prepared(Grove([tree]).handles, weights, values if are_shares else values - base, base, depth, *quadrature)
 

@@ -45,7 +45,7 @@ def plot_waterfall(explanation: Explanation, row: int, ax: Axes | None, output: 
 
 
 def plot_summary(explanation: Explanation, ax: Axes | None, output: Any, max_features: int) -> Axes:
-    """A dot for each row and feature, coloured by the feature's value. A category's extreme levels are named instead."""
+    """A dot for each row and feature, coloured by the feature's value. A category has its extreme levels named."""
     values, _, title = explanation.for_output(output, slice(None))
     shown, rng = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:max_features], np.random.default_rng(0)
     ax, style, rows = (

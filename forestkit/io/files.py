@@ -20,6 +20,8 @@ _HEADER = "model.json"
 def write_file(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
     """The file appears only when it is whole, so a failure leaves an older one untouched."""
     path = path.resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:

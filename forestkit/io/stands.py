@@ -39,7 +39,7 @@ def read_stand(reader: Reader, stored: dict[str, Any]) -> Stand:
         n_rows = len(check_array(calibration.errors, "errors", np.float64))
         for name, shape in [("spreads", (n_rows,)), ("weights", (n_rows,)), ("halved", (2, n_rows))]:
             check_array(getattr(calibration, name), name, np.float64, shape, 0)
-        require(0 <= calibration.in_bag_share <= 1, "in_bag_share is out of range")
+        require(0 <= calibration.in_bag_share <= 1 and calibration.n_effective >= 0, "the calibration is out of range")
     bags = [bag for sampling in stored["samplings"] for bag in _read_bags(reader.fields(sampling))]
     seed, n_tried = (
         check_integer(stored["seed"], "seed", 0, _MOST_SEED),

@@ -108,7 +108,7 @@ class Reader:
         low: float | None = None,
         high: float = math.inf,
     ) -> np.ndarray:
-        """Flat unless `shape` says otherwise, as stored if that is a narrower `dtype`, and within [low, high] if given."""
+        """Flat unless `shape` says otherwise, of `dtype` or narrower, and within [low, high] if that is given."""
         return check_array(self._arrays[name], name, dtype, shape, low, high)
 
     def fields(self, stored: dict[str, Any]) -> dict[str, Any]:

@@ -101,7 +101,7 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
     placement_counts = np.diff(np.append(0, sizes.cumsum())[np.append(0, ordering_counts.cumsum())])
 
     def by_tree(array: np.ndarray, lengths: np.ndarray, dtype: type | None = None) -> list[np.ndarray]:
-        return np.split(array if dtype is None else np.require(array, dtype, "CA"), lengths.cumsum()[:-1])
+        return np.split(array if dtype is None else np.require(array, dtype, ["C", "A"]), lengths.cumsum()[:-1])
 
     parts = zip(
         by_tree(nodes, node_counts),
@@ -149,7 +149,7 @@ def _complete(tree: Tree, node_values: np.ndarray | None, has_members: bool, sta
 
 @kernel
 def _link(nodes: Records, n_nodes: int, n_tests: int, n_entries: int, stack: Ints) -> bool:
-    """Find the right children, and return whether the nodes are sound. From the end, a split joins the last two subtrees."""
+    """Find the right children, and return whether the nodes are sound. Going back, a split joins two subtrees."""
     nodes, stack = as_buffers((nodes, stack))
     n_subtrees, is_sound = 0, True
     for index in range(n_nodes - 1, -1, -1):

@@ -138,7 +138,7 @@ class TreeEstimator(BaseEstimator):
 
     def _restore(self, header: dict[str, Any], reader: Reader) -> None:
         require(set(header["parameters"]) <= set(self._get_param_names()), "it has an unknown parameter")
-        vars(self).update(reader.fields(header["parameters"]))
+        self.__dict__.update(reader.fields(header["parameters"]))
         if "model" in header:
             self._read_fitted(header, reader)
 
@@ -153,7 +153,7 @@ class TreeEstimator(BaseEstimator):
         header, reader = state["header"], Reader(state["arrays"], state["objects"])
         check_format(header)
         self._restore(header, reader)
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `forestkit.load` opens without running any code from it."""

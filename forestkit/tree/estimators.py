@@ -44,7 +44,7 @@ class DecisionTree(TreeEstimator):
     splitter: str = "best"
     cv: Any = 5
 
-    # scikit-learn's trees take `check_input`, and its ensembles pass it. Kernels trust their input, so it is always checked.
+    # scikit-learn's trees take `check_input`, and its ensembles pass it. Input is checked all the same.
     __metadata_request__fit = __metadata_request__predict = __metadata_request__predict_proba = _NOT_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, generic, helper, kernel
-from forestkit.compiled.vectors import bit_length
+from forestkit.compiled.vectors import LANES, bit_length
 from forestkit.data.blocks import (
     HAS_INFINITY,
     HAS_NAN,
@@ -22,7 +22,7 @@ from forestkit.data.blocks import (
 )
 from forestkit.threads import share
 from forestkit.tree.grove import Grove, add_leaf, nodes_of
-from forestkit.tree.nodes import Tree
+from forestkit.tree.nodes import LEAF, Tree
 from forestkit.tree.statistics import node_depths, node_parents
 from forestkit.tree.walk import (
     MOST_WALKERS,
@@ -32,6 +32,7 @@ from forestkit.tree.walk import (
     PlainRoute,
     Walkers,
     descend,
+    sweep_top,
     write_orderings,
 )
 
@@ -100,7 +101,7 @@ def visit_leaves(grove: Grove, matrix: Matrix, sink: Any, n_jobs: int | None) ->
 
     def walk_rows(firsts: Iterable[int]) -> None:
         cells = (np.zeros if sparse.issparse(matrix) else np.empty)((n_columns + 1) * stride)
-        room = np.empty(4 * MOST_WALKERS, np.int32)
+        room = np.empty(6 * MOST_WALKERS + LANES, np.int32)
         for first in firsts:
             stop = min(first + call_rows, n_rows)
             if _walk(
@@ -167,15 +168,24 @@ def _walk_tree(handles: Records, tree: int, whole: Block, window: Window, has_na
     for first in range(0, window.n_rows, MOST_WALKERS):
         block = Block(onward(whole.cells, first), whole.stride, whole.n_columns, whole.n_features)
         n_rows, first_row, n = min(MOST_WALKERS, window.n_rows - first), window.first_row + first, 0
-        for row in range(n_rows):
-            walkers.ids[n], walkers.places[n], wanted[n] = row, 0, row
-            n += wants(sink, tree, first_row + row)
-        if block.n_features + handle.n_orderings > block.n_columns:
-            descend(AnyRoute(handles, bit_length(MOST_WALKERS)), block, walkers, n)
-        elif write_orderings(block, handle, n_rows) or has_nan:
-            descend(GappedRoute(nodes_of(handle)), block, walkers, n)
+        looks_up = block.n_features + handle.n_orderings > block.n_columns
+        has_gaps = looks_up or write_orderings(block, handle, n_rows) or has_nan
+        if looks_up:
+            for row in range(n_rows):
+                walkers.leaves[row] = 0
         else:
-            descend(PlainRoute(nodes_of(handle)), block, walkers, n)
+            sweep_top(nodes_of(handle), block, n_rows, walkers.leaves, onward(room, 4 * MOST_WALKERS))
+        n_walking = 0
+        for row in range(n_rows):
+            is_wanted, place = wants(sink, tree, first_row + row), walkers.leaves[row]
+            walkers.ids[n_walking], walkers.places[n_walking], wanted[n] = row, place, row
+            n, n_walking = n + is_wanted, n_walking + (is_wanted & (nodes_of(handle)[place].test != LEAF))
+        if looks_up:
+            descend(AnyRoute(handles, bit_length(MOST_WALKERS)), block, walkers, n_walking)
+        elif has_gaps:
+            descend(GappedRoute(nodes_of(handle)), block, walkers, n_walking)
+        else:
+            descend(PlainRoute(nodes_of(handle)), block, walkers, n_walking)
         for i in range(n):
             take(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
 

@@ -10,12 +10,13 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Records, onward
 from forestkit.compiled.jit import as_int, generic, helper
-from forestkit.compiled.vectors import select
+from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select, splat, store, total
 from forestkit.tree.grove import nodes_of, ordering_of, position_in
 from forestkit.tree.nodes import LEAF
 
 MOST_WALKERS = 512
 _STEPS_PER_ROUND = 4  # More waste steps on walkers that have arrived, and fewer waste time on dropping them.
+_SWEPT_PER_STEP, _ROWS_OF_OVERHEAD = 14, 64  # A walker's step costs as much as sweeping so many rows past a node.
 
 
 class Block(NamedTuple):
@@ -113,6 +114,39 @@ def descend(route: NamedTuple, block: Block, walkers: Walkers, n: int) -> None:
             leaves[walker], ids[n_walking], places[n_walking] = place, walker, place
             n_walking += not has_arrived(route, walker, place)
         n = n_walking
+
+
+@helper
+def sweep_top(nodes: Records, block: Block, n_rows: int, places: Ints, pending: Ints) -> None:
+    """Take all the rows past the nodes that many of them reach, where one pass of vectors beats their single steps."""
+    for start in range(0, n_rows, LANES):
+        store(places, start, convert(select(lanes_below(start, n_rows), 0, -1), np.int32))
+    pending[0], pending[1], n_pending = 0, n_rows, 1
+    while n_pending > 0:
+        n_pending -= 1
+        place, n_here = as_int(pending[2 * n_pending]), pending[2 * n_pending + 1]
+        node = nodes[place]
+        if node.test == LEAF or n_here * _SWEPT_PER_STEP < n_rows + _ROWS_OF_OVERHEAD:
+            continue
+        left, right, n_left = splat(np.int32(place + 1)), splat(node.right), splat(np.int32(0))
+        values, if_missing = column_of(block, node.test >> 1), left if node.test & 1 else right
+        for start in range(0, n_rows, LANES):
+            value, now = load(values, start), load(places, start)
+            now = select(
+                now == place,
+                select(value <= node.threshold, left, select(value > node.threshold, right, if_missing)),
+                now,
+            )
+            store(places, start, now)
+            n_left = select(now == left, n_left + 1, n_left)
+        children = onward(pending, 2 * n_pending)
+        children[0], children[1], children[2], children[3] = (
+            node.right,
+            n_here - total(n_left),
+            place + 1,
+            total(n_left),
+        )
+        n_pending += 2
 
 
 @helper

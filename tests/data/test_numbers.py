@@ -246,3 +246,15 @@ def test_missing_values_go_to_the_better_side(regressor, x, y, expected):
 @pytest.mark.parametrize(("w", "expected"), [([5, 1, 1, 1], 0), ([1, 1, 1, 1], 1)])
 def test_values_missing_only_at_predict_follow_the_heavier_child(classifier, w, expected):
     assert classifier().fit(X4, [0, 1, 1, 1], w).predict([[np.nan]]) == [expected]
+
+
+@pytest.mark.parametrize("n_close", [20, 2000])
+def test_values_that_differ_in_their_last_bits_are_ordered_beside_far_ones(n_close):
+    rng = np.random.default_rng(0)
+    x = rng.permutation(
+        [*(1 + np.arange(n_close) * np.finfo(float).eps), -1e300, 1e300, 0.0, -0.0, *rng.normal(size=500)]
+    )
+    y = np.unique(x, return_inverse=True)[1]
+    tree = tree_for("squared_error").fit(x[:, None], y)
+    assert_array_equal(tree.predict(x[:, None]), y)
+    assert tree.get_n_leaves() == len(x) - 1

@@ -13,6 +13,7 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_array_equal
 from samples import smooth_problem
+from sklearn.model_selection import cross_val_score
 
 from forestkit import RandomForestClassifier, RandomForestRegressor, load
 from forestkit.ensemble import fit_sharded
@@ -130,3 +131,19 @@ def test_bad_rows_are_named_by_partition_and_plain_fit_points_to_fit_sharded():
         fit_sharded(RandomForestRegressor(), table, table["a"])
     with pytest.raises(TypeError, match="fit_sharded"):
         RandomForestRegressor().fit(table, table["a"])
+
+
+def test_cross_validation_on_the_cluster_does_not_wait_for_itself(client):
+    expected = cross_val_score(RandomForestRegressor(4, random_state=0), NUMBERS, Y, cv=8)
+    with joblib.parallel_config(backend="dask"):
+        assert_array_equal(
+            cross_val_score(RandomForestRegressor(4, random_state=0), NUMBERS, Y, cv=8, n_jobs=-1), expected
+        )
+
+
+def test_classes_are_balanced_over_the_whole_table():
+    table = dd.from_pandas(pd.DataFrame({"x": 0, "y": np.arange(900) < 31}), npartitions=2)
+    with dask.config.set(scheduler="synchronous"):
+        forest = RandomForestClassifier(3, class_weight="balanced", bootstrap=False, random_state=0)
+        fit_sharded(forest, table[["x"]], table["y"], shard_rows=300)
+    assert sum(tree.root.weight * tree.root.value for tree in forest) == pytest.approx([450, 450])

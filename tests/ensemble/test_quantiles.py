@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -76,7 +78,23 @@ def test_intervals_follow_the_offset_and_scale_of_y():
         for t in (y, y / 8 + 1e9)
     )
     assert_allclose((moved - 1e9) * 8, plain, atol=0.01)
-    assert_array_equal(RandomForestRegressor(30, store_targets=True).fit(X, 0 * y + 3).predict_interval(X), 3)
+
+
+@pytest.mark.parametrize("value", [0.1, 0.7, 9.99])
+def test_the_interval_of_a_constant_holds_it_despite_rounding(value):
+    low, high = RandomForestRegressor(store_targets=True).fit(X, 0 * Y + value).predict_interval(X).T
+    assert ((low <= value) & (value <= high) & (high - low < 1e-12)).all()
+
+
+def test_groups_are_the_unit_of_calibration():
+    forest = RandomForestRegressor(30, store_targets=True).fit(X, Y, groups=np.arange(300) // 100)
+    with pytest.raises(ValueError, match="has 3"):
+        forest.predict_interval(X)
+
+
+def test_a_tree_of_a_quantile_forest_can_be_stored_alone():
+    tree = RandomForestRegressor(2, store_targets=True).fit(X, Y)[0]
+    assert_array_equal(pickle.loads(pickle.dumps(tree)).predict(X), tree.predict(X))
 
 
 def test_warm_start_keeps_quantiles_and_intervals():
@@ -88,6 +106,9 @@ def test_warm_start_keeps_quantiles_and_intervals():
     )
     with pytest.raises(ValueError, match="same X and y"):
         parts.fit(X, -Y)
+    with pytest.raises(ValueError, match="must stay"):
+        parts.set_params(store_targets=False).fit(X, Y)
+    parts.set_params(store_targets=True)
     assert_array_equal(parts.fit(X, Y).predict_interval(X), whole.predict_interval(X))
     assert_array_equal(parts.predict_quantiles(X, [0.3]), whole.predict_quantiles(X, [0.3]))
 

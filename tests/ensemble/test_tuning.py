@@ -170,3 +170,23 @@ def test_groups_stop_the_leak_between_rows_of_one_customer(weighted):
 def test_bad_groups_are_refused(groups, message):
     with pytest.raises(ValueError, match=message):
         RandomForestRegressor().fit(X, Y, groups=groups)
+
+
+def test_a_warm_start_with_other_groups_has_no_out_of_bag_score():
+    forest = RandomForestRegressor(5, warm_start=True).fit(X, Y, groups=np.arange(300) // 3)
+    with pytest.raises(ValueError, match="same groups"):
+        forest.set_params(n_estimators=40, oob_score=True).fit(X, Y)
+
+
+def test_candidates_with_different_class_weights_have_one_measure():
+    forest, grid = RandomForestClassifier(40, min_samples_leaf=10, random_state=0), {"class_weight": [None, {1: 0.01}]}
+    default, brier = (OOBSearch(forest, grid, scoring=scoring).fit(X, Y > 1) for scoring in (None, "neg_brier_score"))
+    assert_allclose(default.cv_results_["mean_test_score"], brier.cv_results_["mean_test_score"])
+
+
+def test_the_search_passes_over_a_candidate_without_a_score_and_its_winner_can_be_refitted():
+    assert OOBSearch(RandomForestRegressor(3), {"max_samples": [100_000, 0.5]}).fit(X, Y).best_index_ == 1
+    best = (
+        OOBSearch(RandomForestRegressor("auto", random_state=0), {"shrinkage": [0, 50]}).fit(X, Y[::-1]).best_estimator_
+    )
+    assert_array_equal(clone(best).fit(X, Y[::-1]).predict(X), best.predict(X))

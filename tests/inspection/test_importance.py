@@ -66,3 +66,12 @@ def test_what_cannot_be_measured_is_refused():
     for groups in ([[0, 1], [1, 2]], {"a": ["height"]}, [[]]):
         with pytest.raises(ValueError, match="feature_groups"):
             forest.oob_importance(X, y, groups)
+
+
+def test_standard_errors_count_groups_and_not_their_rows():
+    rng, groups, scores = np.random.default_rng(0), np.repeat(np.arange(60), 20), []
+    for _ in range(8):
+        X, y = rng.normal(size=(60, 5))[groups], rng.normal(size=60)[groups]
+        importance = RandomForestRegressor(40, random_state=0).fit(X, y, groups=groups).oob_importance(X, y)
+        scores += [*importance.mean / importance.standard_error]
+    assert 0.5 < np.std(scores) < 1.6

@@ -32,7 +32,7 @@ class Scratch(NamedTuple):
     keys: Ints  # Of the node's rows. The places just past the last row hold anything.
     columns: Ints  # Of the same rows, in the histogram.
     histogram: Floats
-    bounds: Floats
+    contends: Ints  # By column of the histogram: whether a cut inside its bin could win.
     items: Longs
     skipped_from: Ints
     skipped_to: Ints
@@ -47,7 +47,7 @@ def allocate_scratch(n_rows: int, n_channels: int) -> Scratch:
         keys=np.zeros(n, np.int32),
         columns=np.empty(n, np.int32),
         histogram=np.empty(n_channels * n_columns),
-        bounds=np.empty(n_columns),
+        contends=np.empty(n_columns, np.int32),
         items=sorting_room(n),
         skipped_from=np.empty(n, np.int32),
         skipped_to=np.empty(n, np.int32),

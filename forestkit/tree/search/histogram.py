@@ -14,9 +14,12 @@ from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
 from forestkit.compiled.vectors import (
     LANES,
     bit_length,
+    bits_of,
+    convert,
     highest,
     lane_numbers,
     load,
+    lowest,
     select,
     splat,
     store,
@@ -89,21 +92,24 @@ def _fill(criterion: Criterion, candidate: Candidate, bins: Bins, sums: Sums) ->
 @helper
 def _look_inside_bins(criterion: Criterion, leaders: Leaders, candidate: Candidate, bins: Bins, sums: Sums) -> Leaders:
     node, scratch = candidate.node, candidate.scratch
-    best, top = highest(leaders.gains), splat(-np.inf)
+    best, first, last = highest(leaders.gains), splat(np.int32(bins.n_columns)), splat(np.int32(0))
     for start in range(LANES, bins.n_columns, LANES):
-        bounds = with_rounding(
-            node, gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
-        )
-        store(scratch.bounds, start, bounds)
-        top = max(top, bounds)
-    if highest(top) < best:
+        bounds = gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
+        contends, columns = with_rounding(node, bounds) >= best, lane_numbers() + start
+        store(scratch.contends, start, convert(select(contends, 1, 0), np.int32))
+        first, last = select(contends, min(first, columns), first), select(contends, columns, last)
+    first_column, last_column = lowest(first), highest(last)
+    if first_column > last_column:
         return leaders
 
-    store(scratch.bounds, 0, np.nan)  # The lowest key has no cut inside it, and NaN reaches no gain.
+    store(scratch.contends, 0, 0)  # The lowest key has no cut inside it.
     n_items = 0
-    for row in range(node.n):
-        scratch.items[n_items] = as_int(scratch.keys[row]) << POSITION_BITS | row
-        n_items += scratch.bounds[scratch.columns[row]] >= best
+    for start in range(0, node.n, LANES):
+        columns = load(scratch.columns, start)
+        if bits_of((columns >= first_column) & (columns <= last_column)):
+            for row in range(start, min(start + LANES, node.n)):
+                scratch.items[n_items] = as_int(scratch.keys[row]) << POSITION_BITS | row
+                n_items += scratch.contends[scratch.columns[row]]
     sort(scratch.items, n_items, POSITION_BITS)
 
     previous = bins.n_columns  # A column of zeros.
