@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -59,6 +60,18 @@ class _HelperCompiler(Compiler):
         super().__init__(typing_context, target_context, _LinkOnlyLibrary(target_context.codegen(), "helper"), *rest)
 
 
+class _KernelCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        _explain_the_wait()
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("forestkit is compiling for this kind of model. It takes some seconds, once.", file=sys.stderr)
+
+
 _DIGEST = _digest_of_compiled_sources()
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
@@ -66,7 +79,7 @@ _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _He
 
 def kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL and is cached on disk."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, pipeline_class=_KernelCompiler, **_OPTIONS)(function)
     name = function.__qualname__
     function.__qualname__ = f"{name}.{_DIGEST}"
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.

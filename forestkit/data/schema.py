@@ -42,6 +42,19 @@ class Column:
     def _code_by_level(self) -> dict[Any, int]:
         return {level: code for code, level in enumerate(self.levels or (), 0 if self.is_ordered else FIRST_LEVEL)}
 
+    def encode_plain(self, cell: Any) -> float | None:
+        """The code of a null, or of a plain number or a known text in a column of that kind. Otherwise None."""
+        kind = type(cell)
+        if cell is None or (kind is float and cell != cell):
+            return MISSING if self.n_codes else np.nan
+        if self.levels is None:
+            return cell if self.kind in NUMERIC and kind in (float, int, bool) and abs(cell) < 1e308 else None
+        return (
+            self._code_by_level.get(cell, RARE if self.is_pooled else None)
+            if kind is str and self.kind == Kind.TEXT
+            else None
+        )
+
     def encode(self, cells: Cells, name: str, encoded: np.ndarray) -> str | None:
         """Fill `encoded`. Returns a warning if there is cause for one."""
         missing = MISSING if self.n_codes else np.nan
@@ -92,6 +105,8 @@ class Schema:
         places = self._find_columns(table, model_name)
         if table.numbers is not None and self.holds_only_numbers:
             return table.numbers if places is None else table.numbers[:, places]
+        if table.read_rows is not None and (matrix := self._encode_plain_cells(table.read_rows(), places)) is not None:
+            return matrix
         return self._encode_columns(
             lambda i: table.read_column(i if places is None else places[i]), table.shape[0], n_jobs
         )
@@ -138,6 +153,16 @@ class Schema:
             message = f"X does not have valid feature names, but {model_name} was fitted with feature names"
             warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
         return None
+
+    def _encode_plain_cells(self, rows: Any, places: list[int] | None) -> np.ndarray | None:
+        """A short cut for serving. At any cell that needs a closer look, it gives up and returns None."""
+        codes = []
+        for row in rows:
+            for column, cell in zip(self.columns, row if places is None else map(row.__getitem__, places), strict=True):
+                if (code := column.encode_plain(cell)) is None:
+                    return None
+                codes.append(code)
+        return np.array(codes, np.float64).reshape(-1, len(self.columns))
 
     def _encode_columns(self, read_column: Callable[[int], Cells], n_rows: int, n_jobs: int | None) -> np.ndarray:
         matrix = np.empty((n_rows, len(self.columns)), order="F")

@@ -11,6 +11,7 @@ from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Cells, Kind, reaches_inexact_integers, read_array, read_series
 
 MOST_ROWS = 500_000_000  # Kernels index twice the rows, and their ranks with room to spare, in 32 bits.
+_MOST_CELLS_AS_OBJECTS = 500  # Up to here, reading cell by cell is faster than asking a library for each column.
 
 
 class Table(NamedTuple):
@@ -18,6 +19,7 @@ class Table(NamedTuple):
     labels: list[Hashable] | None
     read_column: Callable[[int], Cells]
     numbers: Matrix | None = None  # The whole table, if it holds nothing else.
+    read_rows: Callable[[], Any] | None = None  # As Python objects, if there are few.
 
 
 def describe_column(labels: list[Hashable] | None, index: int) -> str:
@@ -89,30 +91,35 @@ def _open_array(array: np.ndarray) -> Table:
 
 
 def _open_frame(frame: nw.DataFrame[Any]) -> Table:
-    labels: list[Hashable] = list(frame.columns)
-    native, numbers = frame.to_native(), None
-    if frame.implementation.is_pandas():
-        # One call for all the columns, of which a numeric table may have thousands.
-        dtypes = set(native.dtypes)
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.itemsize <= 8 for dtype in dtypes):
-            numbers = _as_floats(native.to_numpy())
-            if numbers is not None and any(dtype.kind != "f" for dtype in dtypes) and reaches_inexact_integers(numbers):
-                numbers = None
-        columns = None if numbers is not None else [column for _, column in native.items()]
+    labels: list[Any] = frame.columns
+    native, shape, is_pandas = frame.to_native(), frame.shape, frame.implementation.is_pandas()
+    is_small = shape[0] * shape[1] <= _MOST_CELLS_AS_OBJECTS
+    numbers = _as_numbers(native) if is_pandas and not is_small else None
 
     def read_column(index: int) -> Cells:
         name = describe_column(labels, index)
         if numbers is not None:
             return Cells(Kind.NUMBER, numbers[:, index].astype(np.float64))
-        if not frame.implementation.is_pandas():
-            return read_series(frame.get_column(frame_labels[index]), name)
-        assert columns is not None
-        if isinstance(columns[index].dtype, np.dtype) and columns[index].dtype != object:
-            return read_array(columns[index].to_numpy(), name)
-        return read_series(nw.from_native(columns[index], series_only=True), name)
+        if not is_pandas:
+            return read_series(frame.get_column(labels[index]), name)
+        column = native.iloc[:, index]
+        if isinstance(column.dtype, np.dtype) and column.dtype != object:
+            return read_array(column.to_numpy(), name)
+        return read_series(nw.from_native(column, series_only=True), name)
 
-    frame_labels = frame.columns
-    return Table(frame.shape, labels, read_column, numbers)
+    def read_rows() -> Any:
+        return native.to_numpy(object).tolist() if is_pandas else frame.rows()
+
+    return Table(shape, labels, read_column, numbers, read_rows if is_small else None)
+
+
+def _as_numbers(frame: Any) -> np.ndarray | None:
+    """A pandas frame in one call for all its columns, of which a numeric table may have thousands."""
+    dtypes = set(frame.dtypes)
+    if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.itemsize <= 8 for dtype in dtypes):
+        return None
+    numbers, has_integers = _as_floats(frame.to_numpy()), any(dtype.kind != "f" for dtype in dtypes)
+    return None if numbers is None or (has_integers and reaches_inexact_integers(numbers)) else numbers
 
 
 def _open_sparse(X: Any) -> Table:

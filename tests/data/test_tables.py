@@ -1,3 +1,4 @@
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -55,7 +56,8 @@ def test_an_array_for_a_frame_is_matched_by_position_with_a_warning(regressor):
         assert_array_equal(model.predict(X4), Y4)
 
 
-def test_levels_are_matched_by_value(regressor):
+@pytest.mark.parametrize("n_copies", [1, 200])  # A few cells are read in another way than many.
+def test_levels_are_matched_by_value(regressor, n_copies):
     levels, y = ["01", "1", "b", None], [1, 2, 3, 4]
     model = regressor().fit(pd.DataFrame({"c": levels}), y)
     with_null_level = pa.DictionaryArray.from_arrays([3, 2, 1, 0], levels[::-1])
@@ -73,7 +75,7 @@ def test_levels_are_matched_by_value(regressor):
         ),
         pa.table({"c": pa.array(levels, pa.string_view())}),
     ):
-        assert_array_equal(model.predict(held), y)
+        assert_array_equal(model.predict(nw.concat([nw.from_native(held)] * n_copies).to_native()), y * n_copies)
 
 
 def test_an_ordered_category_splits_in_its_order():
@@ -148,6 +150,14 @@ def test_an_unseen_level_is_missing_with_one_warning(regressor):
     with pytest.warns(UserWarning, match="'city'.*'Oslo'") as caught:
         assert_array_equal(model.predict(pd.DataFrame({"city": ["Oslo", "Oslo", "a"]})), [2, 2, 0])
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_one_row_of_plain_cells_is_read_as_in_a_batch(holder):
+    table = arrow_table().select(["number", "count", "flag", "text", "category"])
+    model = RandomForestRegressor(5, random_state=0).fit(table, np.arange(N))
+    held = HOLDERS[holder](table.select([4, 3, 2, 1, 0]))
+    assert_array_equal([model.predict(held[row : row + 1])[0] for row in range(N)], model.predict(held))
 
 
 def test_an_unseen_level_is_rare_where_levels_are_pooled(regressor):

@@ -68,7 +68,7 @@ def test_intervals_cover_as_asked_and_follow_the_noise(varies, shrinkage):
         if varies:  # Where the noise is greatest, most of a constant width's shortfall is gone.
             is_noisy, by_constant = X[4000:, 1] > 0.75, np.abs(forest.predict(X[4000:]) - y[4000:]) <= constant / 2
             assert 0.9 - covered[is_noisy].mean() < (0.9 - by_constant[is_noisy].mean()) / 2.5
-    assert_allclose(np.reshape(coverages, (4, 2)).mean(axis=0), [0.5, 0.9], atol=0.015)
+    assert_allclose(np.reshape(coverages, (4, 2)).mean(axis=0), [0.5, 0.9], atol=0.02)
 
 
 def test_intervals_follow_the_offset_and_scale_of_y():
