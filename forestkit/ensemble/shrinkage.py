@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, read_only
+from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, read_only
 from forestkit.compiled.jit import kernel
+from forestkit.compiled.vectors import LANES, load, store
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.threads import map_on_threads
 from forestkit.tree.losses import Truth
@@ -92,8 +93,12 @@ def _predict_at(out_of_bag: OutOfBag, strengths: Sequence[float], shape: tuple[i
 def _add_rows(totals: Floats, values: Floats, width: int, rows: Longs, leaves: Ints, n: int) -> None:
     totals, values, rows, leaves = as_buffers((totals, values, rows, leaves))
     for i in range(n):
-        for column in range(width):
-            totals[rows[i] * width + column] += values[leaves[i] * width + column]
+        total, value, column = onward(totals, rows[i] * width), onward(values, leaves[i] * width), 0
+        while column + LANES <= width:  # LLVM's own vector loop is too wide for a few dozen classes.
+            store(total, column, load(total, column) + load(value, column))
+            column += LANES
+        for rest in range(width & (LANES - 1)):
+            total[column + rest] += value[column + rest]
 
 
 def best_strength(out_of_bag: OutOfBag, truth: Truth) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Records, onward
+from forestkit.compiled.buffers import Floats, Ints, Records, onward, prefetch
 from forestkit.compiled.jit import as_int, generic, helper
 from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select, splat, store, total
 from forestkit.tree.grove import nodes_of, ordering_of, position_in
@@ -68,6 +68,12 @@ def has_arrived(route: NamedTuple, walker: int, place: int) -> bool:
     return route.nodes[place].test == LEAF  # type: ignore[attr-defined]
 
 
+@generic
+def look_ahead(route: NamedTuple, place: int) -> None:
+    """The node arrives from memory while the other walkers take their steps."""
+    prefetch(route.nodes, place)  # type: ignore[attr-defined]
+
+
 class PlainRoute(NamedTuple):
     """Each walker is a row, in one tree, with nothing missing and nothing to look up."""
 
@@ -97,6 +103,9 @@ class AnyRoute(NamedTuple):
     def step(self, block: Block, walker: int, place: int) -> int:
         return next_node(block, self.handles[walker >> self.row_bits], walker & ((1 << self.row_bits) - 1), place)
 
+    def look_ahead(self, place: int) -> None:
+        pass
+
     def has_arrived(self, walker: int, place: int) -> bool:
         return nodes_of(self.handles[walker >> self.row_bits])[place].test == LEAF
 
@@ -107,7 +116,8 @@ def descend(route: NamedTuple, block: Block, walkers: Walkers, n: int) -> None:
     while n > 0:
         for _ in range(_STEPS_PER_ROUND):
             for i in range(n):
-                places[i] = step(route, block, as_int(ids[i]), as_int(places[i]))
+                places[i] = place = step(route, block, as_int(ids[i]), as_int(places[i]))
+                look_ahead(route, place)
         n_walking = 0
         for i in range(n):
             walker, place = as_int(ids[i]), as_int(places[i])

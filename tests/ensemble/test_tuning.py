@@ -116,7 +116,7 @@ def test_shrinkage_keeps_monotonic_constraints():
     assert np.diff(curves, axis=0).min() >= -1e-12
 
 
-@pytest.mark.parametrize(("make", "y"), TASKS)
+@pytest.mark.parametrize(("make", "y"), [*TASKS, (RandomForestClassifier, np.argsort(np.argsort(Y)) // 16)])
 def test_the_search_scores_each_candidate_as_its_own_fit_would(make, y):
     grid = [{"max_features": [1, 3], "shrinkage": [0, 10, "oob"]}, {"max_depth": [2]}]
     search = OOBSearch(make(30, random_state=0), grid).fit(X, y)
