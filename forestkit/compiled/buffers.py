@@ -16,6 +16,8 @@ from numba.np.numpy_support import as_dtype, from_dtype
 
 from forestkit.compiled.jit import CHECKS_BOUNDS
 
+CACHE_LINE = 64
+
 # Each is a contiguous NumPy array in Python, and a buffer once a kernel has called `as_buffers`.
 Floats: TypeAlias = Any  # float64
 Ints: TypeAlias = Any  # int32
@@ -162,6 +164,13 @@ def viewed_as(_typing: Any, buffer: Any, item_class: Any) -> Any:
         return _make_buffer(context, builder, viewed, builder.extract_value(arguments[0], 0), length)
 
     return viewed(buffer, item_class), build
+
+
+def working_array(n_items: int, dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that begin on a cache line: a vector that straddles two lines takes twice as long to load or store."""
+    n_bytes = n_items * np.dtype(dtype).itemsize
+    room = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forestkit.compiled.buffers import Longs
+from forestkit.compiled.buffers import Longs, working_array
 from forestkit.compiled.jit import helper, subroutine
 from forestkit.compiled.vectors import LANES, load, select, splat, store
 
@@ -17,7 +17,7 @@ _LAST = np.iinfo(np.int64).max
 
 def sorting_room(n: int) -> np.ndarray:
     """Room for `n` items, with the spare space that `sort` needs behind them."""
-    return np.empty(2 * (n + LANES) + _N_DIGITS, np.int64)
+    return working_array(2 * (n + LANES) + _N_DIGITS, np.int64)
 
 
 @subroutine

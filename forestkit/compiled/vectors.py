@@ -176,8 +176,8 @@ def gather(_typing: Any, buffer: Any, indices: Any, start: Any) -> Any:
 
 
 @intrinsic
-def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, width: Any) -> Any:
-    """`gather` from bytes that hold little-endian integers of `width` bytes each, and then three spare bytes."""
+def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, step: Any) -> Any:
+    """`gather` from bytes that hold a little-endian int32 every `step` bytes."""
     vector = VectorType(types.int32)
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
@@ -185,12 +185,46 @@ def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, width: Any)
             offset = builder.mul(index, arguments[3])
             return item_pointer(context, builder, types.none(data, types.int64), (arguments[0], offset), 4)
 
-        one = cgutils.intp_t(1)
-        mask = builder.sub(builder.shl(one, builder.mul(arguments[3], cgutils.intp_t(8))), one)
-        words = _load_lanes(context, builder, vector, indices, arguments, locate)
-        return builder.and_(words, _spread(context, builder, mask, types.int64, vector))
+        return _load_lanes(context, builder, vector, indices, arguments, locate)
 
     return vector(data, indices, types.int64, types.int64), build
+
+
+@intrinsic
+def scatter_add(_typing: Any, cells: Any, indices: Any, start: Any, amounts: Any) -> Any:
+    """`cells[indices[i]] += amounts[:][i]` for the lanes from `start`. A cell has a float for each of the `amounts`.
+
+    One addition serves the whole cell. All the indices are read first, which lets the additions overlap.
+    """
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> None:
+        def address(kind: Any, buffer: Any, index: Any, n_items: int = 1) -> Any:
+            return item_pointer(context, builder, types.none(kind, types.int64), (buffer, index), n_items)
+
+        cell = ir.VectorType(ir.DoubleType(), len(amounts))
+        rows = [builder.add(arguments[2], cgutils.intp_t(lane)) for lane in range(LANES)]
+        places = [builder.sext(builder.load(address(indices, arguments[1], row)), cgutils.intp_t) for row in rows]
+        for row, place in zip(rows, places, strict=True):
+            added = cell(ir.Undefined)
+            for i, buffer in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
+                added = builder.insert_element(added, builder.load(address(amounts[i], buffer, row)), _INDEX(i))
+            first = builder.mul(place, cgutils.intp_t(cell.count))
+            pointer = builder.bitcast(address(cells, arguments[0], first, cell.count), cell.as_pointer())
+            builder.store(builder.fadd(builder.load(pointer, align=8), added), pointer, align=8)
+
+    return types.none(cells, indices, types.int64, amounts), build
+
+
+@intrinsic
+def unzip(_typing: Any, first: Any, second: Any) -> Any:
+    """The even and the odd items of two vectors."""
+    both = types.UniTuple(first, 2)
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        halves = [_shuffle(builder, *arguments, list(range(parity, 2 * LANES, 2))) for parity in (0, 1)]
+        return context.make_tuple(builder, both, halves)
+
+    return both(first, second), build
 
 
 @intrinsic
@@ -263,8 +297,10 @@ def running_total(_typing: Any, vector: Any) -> Any:
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         sums = arguments[0]
         for distance in (1, 2, 4):
-            earlier = [i - distance if i >= distance else LANES for i in range(LANES)]
-            sums = builder.fadd(sums, _shuffle(builder, sums, sums.type(None), earlier))
+            # Adding a rotation under a mask is quicker than shifting zeros in.
+            rotated = _shuffle(builder, sums, sums, [(i - distance) % LANES for i in range(LANES)])
+            has_earlier = ir.VectorType(ir.IntType(1), LANES)([i >= distance for i in range(LANES)])
+            sums = builder.select(has_earlier, builder.fadd(sums, rotated), sums)
         return sums
 
     return vector(vector), build
@@ -272,7 +308,8 @@ def running_total(_typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def last_lane(_typing: Any, vector: Any) -> Any:
-    return vector.dtype(vector), lambda _, builder, __, args: builder.extract_element(args[0], _INDEX(LANES - 1))
+    """The last lane, in every lane."""
+    return vector(vector), lambda _, builder, __, args: _shuffle(builder, args[0], args[0], [LANES - 1] * LANES)
 
 
 @intrinsic

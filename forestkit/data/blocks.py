@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, onward, read_only
-from forestkit.compiled.jit import generic
+from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, read_only
+from forestkit.compiled.jit import generic, kernel
 
 Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
 
@@ -79,6 +79,16 @@ class SparseSource(NamedTuple):
         for row in range(window.n_rows):
             for entry in range(self.row_starts[window.first_row + row], self.row_starts[window.first_row + row + 1]):
                 block[self.columns[entry] * stride + row] = 0.0
+
+
+def copy_window(source: DenseSource | SparseSource, window: Window, block: np.ndarray, stride: int) -> None:
+    if _read(source, window, block, stride) & HAS_INFINITY:
+        raise InfiniteValue
+
+
+@kernel
+def _read(source: Any, window: Window, block: Floats, stride: int) -> int:
+    return read_block(as_buffers(source), window, as_buffers(block), stride)
 
 
 def source_of(matrix: Matrix) -> DenseSource | SparseSource:

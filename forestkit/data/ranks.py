@@ -3,45 +3,39 @@
 In a column with missing values they have rank 0. The rank of a category is its code.
 """
 
-import threading
 import zlib
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import sparse
 
-from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, onward, viewed_as
-from forestkit.compiled.jit import as_int, helper, kernel
-from forestkit.compiled.vectors import bit_length, reinterpret, select
-from forestkit.data.blocks import HAS_INFINITY, InfiniteValue, Matrix, Window, read_block, source_of
-from forestkit.threads import share
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Records
+from forestkit.compiled.jit import helper
+from forestkit.compiled.vectors import reinterpret, select
+from forestkit.data.blocks import DenseSource, Matrix, source_of
 
 COLUMN = np.dtype(
     [
         ("start", "i8"),  # Where the column begins in `ranks`.
-        ("first_value", "i8"),  # Rank r stands for `values[first_value + r]`.
+        ("first_value", "i8"),  # Rank r stands for `values[first_value + r]`, unless this is NO_VALUES.
         ("checksum", "u8"),
         ("n_ranks", "i4"),
         ("n_entries", "i4"),  # Sparse only.
         ("zero_rank", "i4"),  # Sparse only.
-        ("width", "i1"),  # Dense only: the bytes in one rank.
+        ("step", "i4"),  # Dense only: the bytes from one row's rank to the next,
+        ("width", "i1"),  # and those in one rank, which is little-endian.
         ("has_missing", "?"),
         ("is_categorical", "?"),
     ],
     align=True,
 )
-
-_CELLS_PER_BATCH = 1 << 19  # Enough to hide the calls from Python, and few enough to stay in the cache.
-_CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than starting a thread.
-_SPARE_SPAN = 256  # Counting may span this many more integers than there are rows.
+NO_VALUES = -1  # A list of many distinct values would take more memory than the ranks, and the matrix has them anyway.
 
 
 class DenseRanks(NamedTuple):
     n_rows: int
     columns: Records
     values: Floats
-    ranks: Bytes
+    ranks: Bytes  # And three spare ones, since every rank is read as four.
 
 
 class SparseRanks(NamedTuple):
@@ -55,22 +49,20 @@ class SparseRanks(NamedTuple):
 Ranks: TypeAlias = DenseRanks | SparseRanks
 
 
-class _Batch(NamedTuple):
-    """Some columns on their way to ranks. The arrays hold one column after another, each `stride` long."""
-
-    n_rows: int
-    stride: int
-    cells: Floats
-    ranks: Ints
-    values: Floats
-    counts: Ints
+def value_source(ranks: Ranks, matrix: Matrix) -> DenseSource:
+    """What `value_at` needs of the matrix."""
+    if (ranks.columns["first_value"] == NO_VALUES).any():
+        return source_of(matrix)  # type: ignore[return-value]
+    return DenseSource(np.zeros(1, matrix.dtype), 0, 0)
 
 
-def rank_columns(matrix: Matrix, n_codes: np.ndarray, n_threads: int) -> Ranks:
-    """`n_codes` gives the number of codes in each categorical column, and 0 for the others."""
-    columns = np.zeros(matrix.shape[1], COLUMN)
-    columns["is_categorical"], columns["n_ranks"] = n_codes > 0, n_codes
-    return _rank_sparse(matrix, columns) if sparse.issparse(matrix) else _rank_dense(matrix, columns, n_threads)
+@helper
+def value_at(columns: Records, values: Floats, source: DenseSource, feature: int, place: int) -> float:
+    """The value of a rank or, if the column's values are not kept, of a row."""
+    first_value = columns[feature].first_value
+    is_kept = first_value != NO_VALUES
+    in_row = source.values[select(is_kept, 0, place * source.row_step + feature * source.column_step)]
+    return select(is_kept, values[select(is_kept, first_value + place, 0)], np.float64(in_row))
 
 
 def checksum_of(ranks: Ranks, y: np.ndarray) -> int:
@@ -78,222 +70,9 @@ def checksum_of(ranks: Ranks, y: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(y + 0.0).data, zlib.crc32(ranks.columns["checksum"].tobytes()))
 
 
-def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int) -> DenseRanks:
-    n_rows, n_columns = matrix.shape
-    n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
-    batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
-    stride = (max(n_rows, int(columns["n_ranks"].max())) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
-    # Room for the worst case. Pages that are never written take no memory.
-    ranks, values = np.empty(4 * stride * n_columns, np.uint8), np.empty(stride * n_columns)
-    used, lock, source = np.zeros(2, np.int64), threading.Lock(), source_of(matrix)
-
-    def rank_batches(firsts: Iterable[int]) -> None:
-        cells = np.empty((batch_size, stride))
-        counts, items = np.empty(n_rows + _SPARE_SPAN + 2, np.int32), np.empty((batch_size, n_rows), np.int64)
-        batch = _Batch(n_rows, stride, cells, np.empty(cells.shape, np.int32), np.empty_like(cells), counts)
-        for first in firsts:
-            part = columns[first : first + batch_size]
-            if _read(source, Window(0, n_rows, first, len(part)), cells, stride) & HAS_INFINITY:
-                raise InfiniteValue
-            _rank_by_counting(batch, part, len(part))
-            if len(unranked := np.flatnonzero(part["n_ranks"] == 0)):
-                _rank_by_sorting(batch, part, unranked, items[: len(unranked)])
-            with lock:
-                _reserve(part, len(part), n_rows, used)
-            _pack(batch, part, len(part), ranks, values)
-
-    share(rank_batches, range(0, n_columns, batch_size), n_threads)
-    return DenseRanks(n_rows, columns, values[: used[1]], ranks[: used[0] + 4])
-
-
-@kernel
-def _read(source: Any, window: Window, cells: Floats, stride: int) -> int:
-    return read_block(as_buffers(source), window, as_buffers(cells), stride)
-
-
-@kernel
-def _rank_by_counting(batch: _Batch, columns: Records, n_columns: int) -> None:
-    """Rank the categories, and the columns of integers in a short range. In every column, NaN becomes -inf."""
-    batch, columns = as_buffers((batch, columns))
-    for index in range(n_columns):
-        column, start = columns[index], index * batch.stride
-        cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
-        checksum = np.uint64(0)
-        for row in range(batch.n_rows):
-            checksum += _scramble(cells[row], row)
-        column.checksum = checksum
-        if column.is_categorical:
-            for row in range(batch.n_rows):
-                ranks[row] = cells[row]
-            for code in range(column.n_ranks):
-                values[code] = code
-            continue
-        # Integers have a minimum and a maximum that vectorise, which floats do not.
-        low, high, missing, other = as_int(1 << 62), as_int(-1 << 62), 0, 0
-        for row in range(batch.n_rows):
-            cell = cells[row]
-            small = abs(cell) < 2.0**52
-            whole = as_int(cell if small else 0.0)
-            low, high = min(low, whole if small else 1 << 62), max(high, whole if small else -1 << 62)
-            missing |= cell != cell
-            other |= (whole != cell) & (cell == cell)
-            cells[row] = cell if cell == cell else -np.inf
-        column.has_missing = missing != 0
-        if other == 0 and low <= high < low + batch.n_rows + _SPARE_SPAN:
-            column.n_ranks = _count_integers(cells, batch.n_rows, low - 1, high, batch.counts, ranks, values)
-
-
 @helper
-def _scramble(cell: float, row: int) -> np.uint64:
+def scramble(cell: float, row: int) -> np.uint64:
     """A cell's term in its column's checksum. That of a zero is zero, so a sparse column has the dense one's sum."""
     bits = reinterpret(cell + 0.0 if cell == cell else np.inf, np.uint64)
     mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * row)
     return mixed ^ mixed >> np.uint64(29)
-
-
-@helper
-def _count_integers(cells: Floats, n: int, base: int, high: int, counts: Ints, ranks: Ints, values: Floats) -> int:
-    """`base`, which is below every value, stands for the missing ones. Returns the number of ranks."""
-    for row in range(n):
-        ranks[row] = max(cells[row] - base, 0.0)
-    for offset in range(high - base + 1):
-        counts[offset] = 0
-    for row in range(n):
-        counts[ranks[row]] = 1
-    n_ranks = 0
-    for offset in range(high - base + 1):
-        values[n_ranks] = base + offset
-        counts[offset], n_ranks = n_ranks, n_ranks + counts[offset]
-    for row in range(n):
-        ranks[row] = counts[ranks[row]]
-    return n_ranks
-
-
-def _rank_by_sorting(batch: _Batch, columns: np.ndarray, indices: np.ndarray, items: np.ndarray) -> None:
-    """NumPy sorts integers several times faster than it finds an order, so each row's number rides in its sort key.
-
-    That cuts the values short. If it leaves more than a few out of order, the column is sorted in full.
-    """
-    _make_items(batch, indices, len(indices), items)
-    items.sort(axis=1)
-    _rank_in_order(batch, columns, indices, len(indices), items)
-    if len(crowded := indices[columns["n_ranks"][indices] == 0]):
-        _rank_in_order(batch, columns, crowded, len(crowded), batch.cells[crowded, : batch.n_rows].argsort(axis=1))
-
-
-@helper
-def _sort_key(cell: float) -> int:
-    """Half of an integer that has the order of the floats, so that the difference of two does not overflow."""
-    bits = reinterpret(cell, np.int64)
-    return (bits ^ (bits >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
-
-
-@kernel
-def _make_items(batch: _Batch, indices: Longs, n_columns: int, items: Longs) -> None:
-    batch, indices, items = as_buffers((batch, indices, items))
-    row_bits = bit_length(batch.n_rows)
-    for i in range(n_columns):
-        cells, own = onward(batch.cells, indices[i] * batch.stride), onward(items, i * batch.n_rows)
-        low = high = _sort_key(cells[0])
-        for row in range(batch.n_rows):
-            low, high = min(low, _sort_key(cells[row])), max(high, _sort_key(cells[row]))
-        shift = max(bit_length(high - low) + row_bits - 63, 0)
-        for row in range(batch.n_rows):
-            own[row] = (_sort_key(cells[row]) - low) >> shift << row_bits | row
-
-
-@kernel
-def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: int, items: Longs) -> None:
-    batch, columns, indices, items = as_buffers((batch, columns, indices, items))
-    for i in range(n_columns):
-        start, order = indices[i] * batch.stride, onward(items, i * batch.n_rows)
-        cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
-        # Fetching first keeps the cache misses apart from the steps that depend on them.
-        for place in range(batch.n_rows):
-            order[place] &= (1 << bit_length(batch.n_rows)) - 1
-            values[place] = cells[order[place]]
-        if not _finish_sorting(values, order, batch.n_rows):
-            continue
-        rank, previous = 0, values[0]
-        for place in range(batch.n_rows):
-            value = values[place]
-            rank += value != previous
-            values[rank], ranks[order[place]], previous = value, rank, value
-        columns[indices[i]].n_ranks = rank + 1
-
-
-@helper
-def _finish_sorting(values: Floats, order: Longs, n: int) -> bool:
-    """By insertion. It gives up, and returns False, after about `n` moves."""
-    n_moves = 0
-    for first in range(1, n):
-        place = first
-        while place > 0 and values[place] < values[place - 1]:
-            values[place], values[place - 1] = values[place - 1], values[place]
-            order[place], order[place - 1] = order[place - 1], order[place]
-            place, n_moves = place - 1, n_moves + 1
-        if n_moves > n:
-            return False
-    return True
-
-
-@kernel
-def _reserve(columns: Records, n_columns: int, n_rows: int, used: Longs) -> None:
-    columns, used = as_buffers((columns, used))
-    for index in range(n_columns):
-        column = columns[index]
-        column.width = select(column.n_ranks <= 1 << 8, 1, select(column.n_ranks <= 1 << 16, 2, 4))
-        column.start, column.first_value = used[0], used[1]
-        used[0] += (n_rows * column.width + 3) & -4
-        used[1] += column.n_ranks
-
-
-@kernel
-def _pack(batch: _Batch, columns: Records, n_columns: int, packed: Bytes, values: Floats) -> None:
-    batch, columns, packed, values = as_buffers((batch, columns, packed, values))
-    for index in range(n_columns):
-        column, ranks = columns[index], onward(batch.ranks, index * batch.stride)
-        target = onward(packed, column.start)
-        if column.width == 1:
-            _copy(ranks, target, batch.n_rows)
-        elif column.width == 2:
-            _copy(ranks, viewed_as(target, np.uint16), batch.n_rows)
-        else:
-            _copy(ranks, viewed_as(target, np.int32), batch.n_rows)
-        _copy(onward(batch.values, index * batch.stride), onward(values, column.first_value), as_int(column.n_ranks))
-
-
-@helper
-def _copy(source: Ints, target: Ints, n: int) -> None:
-    for i in range(n):
-        target[i] = source[i]
-
-
-def _rank_sparse(matrix: Matrix, columns: np.ndarray) -> SparseRanks:
-    by_column = matrix.tocsc()
-    if np.isinf(by_column.data).any():
-        raise InfiniteValue
-    n_entries, every_column = np.diff(by_column.indptr), np.arange(len(columns))
-    # One more entry in each column stands for its zeros.
-    cells = np.concatenate([np.where(np.isnan(by_column.data), -np.inf, by_column.data), np.zeros(len(columns))])
-    owners = np.concatenate([np.repeat(every_column, n_entries), every_column])
-    distinct, overall_ranks = np.unique(cells, return_inverse=True)
-    pairs, places = np.unique(owners * len(distinct) + overall_ranks, return_inverse=True)
-    values, first_values = distinct[pairs % len(distinct)], np.searchsorted(pairs, every_column * len(distinct))
-    ranks = (places - first_values[owners]).astype(np.int32)
-
-    columns["start"], columns["n_entries"] = by_column.indptr[:-1], n_entries
-    columns["first_value"], columns["n_ranks"] = first_values, np.diff(first_values, append=len(values))
-    columns["zero_rank"], columns["has_missing"] = ranks[by_column.nnz :], np.isinf(values[first_values])
-    rows = by_column.indices.astype(np.int32)
-    _sum_sparse_checksums(columns, len(columns), by_column.data, rows)
-    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], rows)
-
-
-@kernel
-def _sum_sparse_checksums(columns: Records, n_columns: int, cells: Floats, rows: Ints) -> None:
-    columns, cells, rows = as_buffers((columns, cells, rows))
-    for index in range(n_columns):
-        column = columns[index]
-        for entry in range(column.start, column.start + column.n_entries):
-            column.checksum += _scramble(cells[entry], as_int(rows[entry]))

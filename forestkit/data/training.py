@@ -10,7 +10,8 @@ from joblib import effective_n_jobs
 from forestkit.data.blocks import Matrix
 from forestkit.data.codes import MISSING
 from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers
-from forestkit.data.ranks import Ranks, checksum_of, rank_columns
+from forestkit.data.ranking import rank_columns
+from forestkit.data.ranks import Ranks, checksum_of
 from forestkit.data.schema import Schema
 from forestkit.data.survey import learn_schema
 from forestkit.data.tables import MOST_ROWS, open_table
@@ -27,6 +28,7 @@ class Request:
     categorical_features: Any
     n_jobs: int | None = 1
     mean_one_weights: bool = False
+    keeps_all_values: bool = False  # In the ranks, for growers that draw thresholds or that cannot see the matrix.
     schema: Schema | None = None  # That of an earlier fit, which this one continues,
     outputs: Outputs | None = None  # or with this, those of the whole table of which this is a shard.
 
@@ -91,16 +93,18 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
         if request.outputs is None:
             schema = schema.continued_by(learn_schema(table, request.categorical_features, rows, request.n_jobs)[0])
         matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
-    ranks = _rank(schema, matrix, rows, request.n_jobs)
+    ranks = _rank(schema, matrix, rows, request.n_jobs, request.keeps_all_values)
     coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
     with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
     schema = replace(schema, with_missing=with_missing)
     return TrainingSet(schema, outputs, matrix, ranks, targets, weights, unit, sample_weight, rows, n_rows, groups)
 
 
-def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None) -> Ranks:
+def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_all_values: bool) -> Ranks:
     with schema.naming_infinity(matrix, rows):
-        return rank_columns(matrix, np.array([column.n_codes for column in schema.columns]), effective_n_jobs(n_jobs))
+        return rank_columns(
+            matrix, np.array([column.n_codes for column in schema.columns]), effective_n_jobs(n_jobs), keeps_all_values
+        )
 
 
 def read_again(
@@ -116,4 +120,4 @@ def read_again(
     if not outputs.matches(found) or n_rows <= (0 if rows is None else rows[-1]):
         return matrix, targets, -1
     matrix, targets = matrix[kept], targets[kept]
-    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs), targets)
+    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, False), targets)

@@ -18,6 +18,7 @@ from forestkit.data.training import Request, TrainingSet, read_again, read_train
 from forestkit.ensemble.fitting import NEEDS_OUT_OF_BAG, Stand, check_out_of_bag, grow_stand
 from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, square_trees
 from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.ensemble.parallel import shares_memory
 from forestkit.ensemble.permutation import permutation_rises
 from forestkit.ensemble.quantiles import check_quantiles, predict_quantiles
 from forestkit.ensemble.sampling import Bag, tree_seeds
@@ -127,6 +128,7 @@ class Forest(TreeEstimator):
             categorical_features=self.categorical_features,
             n_jobs=self.n_jobs,
             mean_one_weights=True,
+            keeps_all_values=self._splitter == "random" or not shares_memory(),
         )
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Model | None) -> TrainingSet:

@@ -36,6 +36,11 @@ class Job:
         return grower.grow(weights, seeds[1], is_cancelled)
 
 
+def shares_memory() -> bool:
+    """Whether the active backend's workers are threads of this process."""
+    return bool(getattr(get_active_backend(prefer="threads")[0], "uses_threads", False))
+
+
 def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Callable[[int], object]) -> list[Tree]:
     """`report` is told how many more trees are done."""
     n_workers, backend = min(effective_n_jobs(n_jobs), len(seeds)), get_active_backend(prefer="threads")[0]
@@ -44,7 +49,7 @@ def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Cal
         client is not None and _runs_on_dask_worker()
     ):  # Waiting there for other tasks could leave no thread to run them.
         client, n_workers = None, 1
-    if client is None and (n_workers <= 1 or getattr(backend, "uses_threads", False)):
+    if client is None and (n_workers <= 1 or shares_memory()):
         return _grow_on_threads(job, seeds, n_workers, report)
     # One batch for each worker, so that the ranks travel to it once.
     bounds = np.linspace(0, len(seeds), n_workers + 1).astype(int)

@@ -8,7 +8,7 @@ in (0, 1], nothing grows with depth. Summing G over a subtree first leaves one s
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import roots_legendre
@@ -16,7 +16,7 @@ from scipy.special import roots_legendre
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
-from forestkit.data.blocks import HAS_INFINITY, InfiniteValue, Matrix, Window, read_block, source_of
+from forestkit.data.blocks import Matrix, Window, copy_window, source_of
 from forestkit.threads import map_on_threads
 from forestkit.tree.grove import Grove, nodes_of, ordering_of
 from forestkit.tree.nodes import LEAF, Tree
@@ -79,8 +79,7 @@ def shapley_values(
     def explain_rows(first: int) -> None:
         n = min(n_together, n_rows - first)
         cells = np.zeros((n_features + 1, n))
-        if _read(source, Window(first, n, 0, n_features), cells[1:]) & HAS_INFINITY:
-            raise InfiniteValue
+        copy_window(source, Window(first, n, 0, n_features), cells[1:], n)
         n_levels = max(tree.depth for tree in batch) + 1
         by_row = np.ones(n_levels * n, bool), np.empty(n_levels * n * LANES), np.empty(n_levels * n * LANES)
         path = _Path(np.ones(n_levels, _EDGE), *by_row, np.zeros(n_features, np.int32), n)
@@ -94,11 +93,6 @@ def shapley_values(
         for tree in batch:
             base += tree.base
     return contributions / len(trees), base / len(trees)
-
-
-@kernel
-def _read(source: Any, window: Window, cells: Floats) -> int:
-    return read_block(as_buffers(source), window, as_buffers(cells), window.n_rows)
 
 
 @kernel

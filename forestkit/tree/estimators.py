@@ -65,7 +65,11 @@ class DecisionTree(TreeEstimator):
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[TrainingSet, Plan]:
         parameters = self._checked_parameters()
         request = Request(
-            type(self).__name__, is_classifier(self), parameters.get("class_weight"), self.categorical_features
+            type(self).__name__,
+            is_classifier(self),
+            parameters.get("class_weight"),
+            self.categorical_features,
+            keeps_all_values=self.splitter == "random",
         )
         data = read_training_set(X, y, sample_weight, request)
         return data, make_plan(parameters, data, in_forest=False)

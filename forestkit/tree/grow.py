@@ -5,18 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.compiled import heap
-from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
+from forestkit.compiled.buffers import Ints, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel, optional
 from forestkit.compiled.vectors import reinterpret
 from forestkit.tree.criteria.protocol import EPSILON, Summary, summarize
-from forestkit.tree.draft import Draft, add_node
+from forestkit.tree.draft import Draft, add_bud, add_leaf, add_split, values_of
 from forestkit.tree.keys import read_keys
 from forestkit.tree.levels import N_PLACEMENTS, Levels, forget_orderings, order_levels
-from forestkit.tree.monotonic import Constraints, clip, divide_range
-from forestkit.tree.rows import Rows, other_half, output_count, partition, rows_from, take_rows
+from forestkit.tree.monotonic import Constraints, divide_range, enter_range
+from forestkit.tree.rows import Rows, Sample, other_half, partition, rows_from, take_rows
 from forestkit.tree.search.candidate import LeafLimits
 from forestkit.tree.search.leaders import with_rounding
-from forestkit.tree.split import Searcher, best_cut, settle
+from forestkit.tree.settle import Split, settle
+from forestkit.tree.split import Searcher, best_cut
 
 _WORK_PER_CALL = 1 << 23  # Rows times features. A kernel cannot see Ctrl-C, so it returns after this many.
 _WORK_PER_FEATURE = 16
@@ -41,96 +42,89 @@ class Growth(NamedTuple):
 
 
 @kernel
-def plant(rows: Rows, draft: Draft, order: Ints, weights: Floats, targets: Floats, n_rows: int) -> None:
-    """Start a tree whose root has the rows with weight."""
-    rows, draft, order, weights, targets = as_buffers((rows, draft, order, weights, targets))
-    progress = draft.progress[0]
-    progress.n_nodes = progress.n_visited = progress.n_pending = 0
-    add_node(draft, 0, take_rows(rows, order, weights, targets, n_rows), 0)
-
-
-@kernel
-def grow(growth: Growth, most_placements: int) -> int:
-    """Go on growing. Returns the number of nodes once the tree is complete, and 0 if it needs another call."""
-    growth = as_buffers(growth)
-    draft, features, progress = growth.draft, growth.searcher.features, growth.draft.progress[0]
-    work = 0
+def grow(growth: Growth, sample: Sample, is_new: bool, most_placements: int) -> int:
+    """Start a tree, or go on with it. Returns the number of nodes once it is complete, and 0 to be called again."""
+    growth, sample = as_buffers((growth, sample))
+    draft, features, limits = growth.draft, growth.searcher.features, growth.limits
+    progress, work = draft.progress[0], 0
+    if is_new:
+        progress.n_nodes = progress.n_leaves = progress.n_gaps = progress.n_buds = progress.n_forks = (
+            progress.n_queued
+        ) = 0
+        add_bud(draft, 0, 0, 0, 0, take_rows(growth.rows, sample), 0.0)
     while work < _WORK_PER_CALL and _has_room(features.levels, True, most_placements):
-        if progress.n_visited == progress.n_nodes:
-            if progress.n_pending == 0 or progress.n_nodes >= 2 * growth.limits.max_leaves - 1:
-                return progress.n_nodes
-            _add_children(growth, _pop(draft, growth.limits.best_first))
-        work += (draft.nodes[progress.n_visited].n_rows + _WORK_PER_FEATURE) * features.n_tried
-        _visit(growth, progress.n_visited)
-        progress.n_visited += 1
+        # Depth first, a fork branches at once. Best first, it waits until no bud is left that could outdo it.
+        may_branch = progress.n_buds == 0 or not limits.best_first
+        if progress.n_queued > 0 and may_branch and progress.n_gaps + 1 < limits.max_leaves:
+            _branch(growth, _pop(draft))
+        if progress.n_buds == 0:
+            return progress.n_nodes
+        progress.n_buds -= 1
+        bud = draft.buds[progress.n_buds]
+        work += (bud.n_rows + _WORK_PER_FEATURE) * features.n_tried
+        _visit(growth, bud)
     return 0
 
 
 @helper
-def _visit(growth: Growth, index: int) -> None:
-    """Summarise a node. If it has a split that gains enough, divide its rows and queue it to get children."""
+def _visit(growth: Growth, bud: Records) -> None:
+    """Make the bud a leaf. If it has a split that gains enough, divide its rows and queue it as a fork."""
     searcher, draft, limits = growth.searcher, growth.draft, growth.limits
-    record, progress = draft.nodes[index], draft.progress[0]
-    rows, values = (
-        rows_from(growth.rows, record.start),
-        onward(draft.values, index * output_count(growth.rows.n_outputs)),
-    )
-    node = summarize(searcher.criterion, rows, as_int(record.n_rows), values)
-    record.weight, record.loss, record.is_pure = node.weight, node.loss, node.is_pure
-    _clip_value(searcher.features.constraints, values, index)
-    if index == 0:
+    progress, rows = draft.progress[0], rows_from(growth.rows, bud.start)
+    values = values_of(draft, as_int(progress.n_nodes))
+    node = summarize(searcher.criterion, rows, as_int(bud.n_rows), values)
+    enter_range(searcher.features.constraints, values, as_int(bud.number))
+    add_leaf(draft, bud, node)
+    if bud.number == 0:
         progress.total_weight = node.weight
         _start_orderings(searcher.features.levels, node, searcher, rows.ids)
 
     min_weight = limits.min_weight_in_leaf * progress.total_weight * (1 - 16 * EPSILON)
     if (
         node.is_pure
-        | (record.depth >= limits.max_depth)
+        | (bud.depth >= limits.max_depth)
         | (node.n < limits.min_rows_to_split)
         | (node.weight < 2 * min_weight)
     ):
         return
     leaf_limits = LeafLimits(limits.min_rows_in_leaf, min_weight, (limits.min_rows_in_leaf > 1) | (min_weight > 0))
-    choice = best_cut(searcher, index, node, rows.ids, leaf_limits)
+    choice = best_cut(searcher, node, rows.ids, leaf_limits)
     if with_rounding(node, choice.gain) < limits.min_gain * progress.total_weight:
         return
 
     split = settle(searcher, node, rows.ids, choice)
-    children = rows_from(growth.rows, other_half(growth.rows, record.start))
-    partition(rows, children, node.n, searcher.scratch.keys, split.cut, split.n_left)
-    record.test, record.threshold, record.saw_missing = split.test, split.threshold, split.saw_missing
-    record.lower, record.upper = split.lower, split.upper
-    record.n_left, record.gain = split.n_left, choice.gain if choice.gain > with_rounding(node, 0.0) else 0.0
-    _push(draft, limits.best_first, index)
+    children = rows_from(growth.rows, other_half(growth.rows, bud.start))
+    partition(rows, children, node.n, split.keys, split.cut, split.n_left)
+    _push(draft, bud, split, choice.gain if choice.gain > with_rounding(node, 0.0) else 0.0)
+    progress.n_forks += limits.best_first
 
 
 @helper
-def _add_children(growth: Growth, index: int) -> None:
-    draft, parent = growth.draft, growth.draft.nodes[index]
-    start = other_half(growth.rows, parent.start)
-    parent.left = draft.progress[0].n_nodes
-    add_node(draft, start, as_int(parent.n_left), parent.depth + 1)
-    add_node(draft, start + parent.n_left, as_int(parent.n_rows - parent.n_left), parent.depth + 1)
-    _constrain_children(growth.searcher.features.constraints, index, growth)
-
-
-@helper
-def _push(draft: Draft, best_first: bool, index: int) -> None:
-    """A stack keeps the next node's rows in the cache. A heap lets the best split go first."""
+def _push(draft: Draft, bud: Records, split: Split, gain: float) -> None:
     progress = draft.progress[0]
-    if best_first:
-        rounded = (reinterpret(draft.nodes[index].gain, np.int64) + (1 << _NOISY_BITS - 1)) >> _NOISY_BITS
-        heap.push(draft.pending, progress.n_pending, np.float64(rounded), index)
-    else:
-        draft.pending[progress.n_pending].item = index
-    progress.n_pending += 1
+    fork = draft.forks[progress.n_forks]
+    fork.node, fork.number, fork.depth = progress.n_nodes - 1, bud.number, bud.depth
+    fork.start, fork.n_rows, fork.n_left = bud.start, bud.n_rows, split.n_left
+    fork.feature, fork.test, fork.saw_missing = split.feature, split.test, split.saw_missing
+    fork.lower, fork.upper, fork.threshold, fork.gain = split.lower, split.upper, split.threshold, gain
+    rounded = (reinterpret(gain, np.int64) + (1 << _NOISY_BITS - 1)) >> _NOISY_BITS
+    heap.push(draft.queue, as_int(progress.n_queued), np.float64(rounded), as_int(progress.n_forks))
+    progress.n_queued += 1
 
 
 @helper
-def _pop(draft: Draft, best_first: bool) -> int:
+def _pop(draft: Draft) -> Records:
     progress = draft.progress[0]
-    progress.n_pending -= 1
-    return heap.pop(draft.pending, progress.n_pending + 1) if best_first else draft.pending[progress.n_pending].item
+    progress.n_queued -= 1
+    return draft.forks[heap.pop(draft.queue, progress.n_queued + 1)]
+
+
+@helper
+def _branch(growth: Growth, fork: Records) -> None:
+    start = other_half(growth.rows, fork.start)
+    left = add_split(growth.draft, fork, start)
+    growth.draft.progress[0].n_leaves -= not growth.limits.best_first  # Depth first, its leaf was the last one.
+    _constrain_children(growth.searcher.features.constraints, left, growth, fork, start)
 
 
 @optional()
@@ -140,7 +134,7 @@ def _has_room(levels: Levels, otherwise: bool, most_placements: int) -> bool:
 
 @optional()
 def _start_orderings(levels: Levels, root: Summary, searcher: Searcher, ids: Ints) -> Summary:
-    features, keys = searcher.features, searcher.scratch.keys
+    features, keys = searcher.features, searcher.batch.keys
     forget_orderings(levels, features.n_features)
     if not (levels.per_node or root.is_pure):
         for feature in range(features.n_features):
@@ -152,21 +146,11 @@ def _start_orderings(levels: Levels, root: Summary, searcher: Searcher, ids: Int
 
 
 @optional()
-def _clip_value(constraints: Constraints, values: Floats, index: int) -> Floats:
-    values[0] = clip(constraints, index, values[0])
-    return values
-
-
-@optional()
-def _constrain_children(constraints: Constraints, index: int, growth: Growth) -> int:
-    draft, feature = growth.draft, growth.draft.nodes[index].test >> 1
-    left = as_int(draft.nodes[index].left)
-    direction, middle = constraints.directions[feature] if feature < growth.searcher.features.n_features else 0, 0.0
+def _constrain_children(constraints: Constraints, left: int, growth: Growth, fork: Records, start: int) -> int:
+    direction, middle, value = as_int(constraints.directions[fork.feature]), 0.0, onward(constraints.current, 2)
     if direction != 0:
-        for child in range(left, left + 2):
-            record: Records = draft.nodes[child]
-            rows = rows_from(growth.rows, record.start)
-            summarize(growth.searcher.criterion, rows, as_int(record.n_rows), onward(draft.values, child))
-            middle += draft.values[child] / 2
-    divide_range(constraints, index, left, direction, clip(constraints, index, middle))
-    return index
+        for first, n in ((start, as_int(fork.n_left)), (start + fork.n_left, as_int(fork.n_rows - fork.n_left))):
+            summarize(growth.searcher.criterion, rows_from(growth.rows, first), n, value)
+            middle += value[0] / 2
+    divide_range(constraints, as_int(fork.number), left, direction, middle)
+    return left

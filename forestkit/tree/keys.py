@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward, prefetch
-from forestkit.compiled.jit import as_int, dispatch, helper, optional
+from forestkit.compiled.jit import as_int, dispatch, generic, helper, optional
 from forestkit.compiled.random import random_fraction
-from forestkit.compiled.sorting import first_not_below
+from forestkit.compiled.sorting import POSITION_BITS, first_not_below
 from forestkit.compiled.vectors import (
     LANES,
+    Vector,
     bit_length,
     convert,
     gather,
@@ -22,11 +23,11 @@ from forestkit.compiled.vectors import (
     splat,
     store,
     total,
+    whole_vectors,
 )
 from forestkit.data.ranks import DenseRanks, Ranks, SparseRanks
 
-_NO_KEY = np.int32(np.iinfo(np.int32).max)
-_MOST_PREFETCHED = 128  # About as many reads as a core keeps in flight.
+NO_KEY = np.int32(np.iinfo(np.int32).max)
 MISSING_KEY = 0
 LEFT_KEY = 1  # After `cut_at_random`, the key of the values that go left. The others have the next one.
 
@@ -39,7 +40,31 @@ class Span(NamedTuple):
 
 class SparseLookup(NamedTuple):
     place_by_id: Ints  # Where a row is in the current node, if it is there.
-    rows: Ints  # Those to which the keys belong, if they are fewer than the node's.
+
+
+class KeysByRow(NamedTuple):
+    """A vector of keys for each row: those of several features."""
+
+    vectors: Ints
+
+    def key_of(self, row: int) -> Vector:
+        return load(self.vectors, row * LANES)
+
+
+@generic
+def key_of(keys: Any, row: int) -> Any:
+    return keys[row]
+
+
+@helper
+def key_room(n: int) -> int:
+    return whole_vectors(n) + LANES
+
+
+@helper
+def stored_rows(keys: Ints, n: int) -> Ints:
+    """The rows to which a sparse column's keys belong, if they are fewer than the node's `n`."""
+    return onward(keys, key_room(n))
 
 
 @optional()
@@ -57,29 +82,24 @@ def read_keys(ranks: Ranks, lookup: Any, column: Records, ids: Ints, n: int, key
 dispatch(read_keys, lambda ranks, *_: _read_dense if ranks.instance_class is DenseRanks else _read_sparse)
 
 
-def prefetch_keys(ranks: Ranks, column: Records, ids: Ints, n: int) -> None:
-    """Start to fetch what `read_keys` will read."""
+def prefetch_keys(ranks: Ranks, column: Records) -> None:
+    """Start to fetch a sparse column's entries, which `read_keys` would have to wait for."""
 
 
-dispatch(prefetch_keys, lambda ranks, *_: _prefetch_dense if ranks.instance_class is DenseRanks else _prefetch_sparse)
+dispatch(prefetch_keys, lambda ranks, *_: prefetch_keys if ranks.instance_class is DenseRanks else _prefetch_sparse)
 
 
-def _prefetch_dense(ranks: DenseRanks, column: Records, ids: Ints, n: int) -> None:
-    for row in range(min(n, _MOST_PREFETCHED)):
-        prefetch(ranks.ranks, column.start + ids[row] * column.width)
-
-
-def _prefetch_sparse(ranks: SparseRanks, column: Records, ids: Ints, n: int) -> None:
+def _prefetch_sparse(ranks: SparseRanks, column: Records) -> None:
     for entry in (column.start, column.start + column.n_entries - 1):
         prefetch(ranks.rows, entry)
         prefetch(ranks.ranks, entry)
 
 
 def _read_dense(ranks: DenseRanks, lookup: None, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> Span:
-    packed, width = onward(ranks.ranks, column.start), as_int(column.width)
-    low, high = splat(_NO_KEY), splat(np.int32(0))
+    packed, step, mask = onward(ranks.ranks, column.start), as_int(column.step), (1 << 8 * column.width) - 1
+    low, high = splat(NO_KEY), splat(np.int32(0))
     for start in range(0, n, LANES):
-        block, inside = gather_packed(packed, ids, start, width), lanes_below(start, n)
+        block, inside = gather_packed(packed, ids, start, step) & mask, lanes_below(start, n)
         store(keys, start, block)
         low, high = select(inside, min(low, block), low), select(inside, max(high, block), high)
     return Span(n, as_int(lowest(low)), as_int(highest(high)))
@@ -89,21 +109,21 @@ def _read_sparse(
     ranks: SparseRanks, lookup: SparseLookup, column: Records, ids: Ints, n: int, keys: Ints, most: int
 ) -> Span:
     entry_rows, entry_ranks = onward(ranks.rows, column.start), onward(ranks.ranks, column.start)
-    n_entries, n_found = as_int(column.n_entries), 0
+    n_entries, n_found, rows = as_int(column.n_entries), 0, stored_rows(keys, n)
     if n * bit_length(n_entries) * 2 < n_entries:
         for row in range(n):
             entry = min(first_not_below(entry_rows, 0, n_entries, ids[row]), n_entries - 1)
-            keys[n_found], lookup.rows[n_found] = entry_ranks[entry], row
+            keys[n_found], rows[n_found] = entry_ranks[entry], row
             n_found += entry_rows[entry] == ids[row]
     else:
         for entry in range(n_entries):
             row = min(lookup.place_by_id[entry_rows[entry]], n - 1)
-            keys[n_found], lookup.rows[n_found] = entry_ranks[entry], row
+            keys[n_found], rows[n_found] = entry_ranks[entry], row
             n_found += ids[row] == entry_rows[entry]
     if n_found == 0:
         return Span(0, as_int(column.zero_rank), as_int(column.zero_rank))
     if n_found + 1 < most:
-        keys[n_found], lookup.rows[n_found] = column.zero_rank, n
+        keys[n_found], rows[n_found] = column.zero_rank, n
         return span_of(keys, n_found + 1, -1)
 
     found = onward(lookup.place_by_id, ranks.n_rows)  # Spare room.
@@ -112,13 +132,13 @@ def _read_sparse(
     for start in range(0, n, LANES):
         store(keys, start, column.zero_rank)
     for i in range(n_found):
-        keys[lookup.rows[i]] = found[i]
+        keys[rows[i]] = found[i]
     return span_of(keys, n, -1)
 
 
 @helper
 def span_of(keys: Ints, n: int, ignored: int) -> Span:
-    low, high = splat(_NO_KEY), splat(np.int32(0))
+    low, high = splat(NO_KEY), splat(np.int32(0))
     for start in range(0, n, LANES):
         block = load(keys, start)
         counts = lanes_below(start, n) & (block != ignored)
@@ -160,12 +180,13 @@ def highest_key_up_to(keys: Ints, n: int, values: Floats, threshold: float) -> i
 
 
 @helper
-def around_cut(keys: Ints, n: int, cut: int) -> tuple[int, int, int]:
-    """The number of keys up to `cut`, the highest of them, and the lowest of the others."""
-    n_left, lower, upper = splat(np.int32(0)), splat(np.int32(0)), splat(_NO_KEY)
+def around_cut(keys: Ints, ids: Ints, n: int, cut: int) -> tuple[int, int, int]:
+    """The number of keys up to `cut`, the highest of them and the lowest of the others, each packed above its row."""
+    n_left, lower, upper = splat(np.int32(0)), splat(0), splat(as_int(NO_KEY) << POSITION_BITS)
     for start in range(0, n, LANES):
         block, inside = load(keys, start), lanes_below(start, n)
+        items = convert(block, np.int64) << POSITION_BITS | convert(load(ids, start), np.int64)
         left = inside & (block <= cut)
-        n_left, lower = select(left, n_left + 1, n_left), select(left, max(lower, block), lower)
-        upper = select(inside & (block > cut), min(upper, block), upper)
-    return as_int(total(n_left)), as_int(highest(lower)), as_int(lowest(upper))
+        n_left, lower = select(left, n_left + 1, n_left), select(left, max(lower, items), lower)
+        upper = select(inside & (block > cut), min(upper, items), upper)
+    return as_int(total(n_left)), highest(lower), lowest(upper)

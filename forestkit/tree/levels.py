@@ -83,7 +83,7 @@ def order_keys(
     levels: Levels, span: Span, criterion: Criterion, node: Summary, column: Records, feature: int, keys: Ints
 ) -> Span:
     """Replace codes by their positions."""
-    if not column.is_categorical or span.low == span.high:
+    if not column.is_categorical:
         return span
     if levels.per_node:
         order_levels(levels, criterion, node, feature, as_int(column.n_ranks), keys)

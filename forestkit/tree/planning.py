@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from forestkit.data.ranks import value_source
 from forestkit.data.schema import Schema
 from forestkit.data.training import TrainingSet
 from forestkit.parameters import is_integer
@@ -34,6 +35,7 @@ def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool)
     loss_unit = math.prod([choice.factor / outputs.n_outputs, *[targets.unit] * choice.degree])
     return Plan(
         ranks=data.ranks,
+        source=value_source(data.ranks, data.matrix),
         targets=targets,
         choice=choice,
         layout=Layout(n_features, outputs.n_values, data.weight_unit, loss_unit),

@@ -19,6 +19,15 @@ class Rows(NamedTuple):
     n_outputs: int | None  # None for one, which lets the compiler remove the loops over outputs.
 
 
+class Sample(NamedTuple):
+    """All the rows of the table, of which a tree takes those with weight."""
+
+    order: Ints
+    weights: Floats
+    targets: Floats  # Outputs by rows.
+    n_rows: int
+
+
 def padded(n_rows: int) -> int:
     """The length of a working array for `n_rows`: kernels read and write whole vectors, and one beyond."""
     return whole_vectors(n_rows) + 3 * LANES
@@ -56,9 +65,9 @@ def other_half(rows: Rows, start: int) -> int:
 
 
 @helper
-def take_rows(rows: Rows, order: Ints, weights: Floats, targets: Floats, n_rows: int) -> int:
-    """Fill the root with the rows that have weight, in the given order. Returns their number."""
-    n = 0
+def take_rows(rows: Rows, sample: Sample) -> int:
+    """Fill the root, in the sample's order. Returns the number of its rows."""
+    (order, weights, targets, n_rows), n = sample, 0
     for output in range(output_count(rows.n_outputs)):
         source, taken, n = onward(targets, output * n_rows), targets_of(rows, output), 0
         for place in range(n_rows):

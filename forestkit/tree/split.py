@@ -1,31 +1,27 @@
-"""Choosing a node's split: which features are tried, by which search, and where the threshold goes."""
+"""Choosing a node's split: which features are tried, and by which search."""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from forestkit.compiled.buffers import Floats, Ints, Longs, onward, prefetch
+from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper, optional
-from forestkit.compiled.random import random_below
 from forestkit.compiled.sorting import POSITION_MASK
-from forestkit.data.ranks import Ranks
 from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep, sums_in_lanes
-from forestkit.tree.keys import (
-    LEFT_KEY,
-    MISSING_KEY,
-    Span,
-    SparseLookup,
-    around_cut,
-    cut_at_random,
-    highest_key_up_to,
-    locate_rows,
-    move_missing,
-    prefetch_keys,
-    read_keys,
-    span_of,
+from forestkit.tree.features import (
+    BATCH_SIZE,
+    Batch,
+    Drawn,
+    Features,
+    column_at,
+    draw_feature,
+    keys_in,
+    read_batch,
+    span_in,
+    values_at,
 )
-from forestkit.tree.levels import Levels, keep_ordering, order_keys
-from forestkit.tree.monotonic import Constraints, corridor_of
+from forestkit.tree.keys import MISSING_KEY, Span, SparseLookup, cut_at_random, locate_rows, move_missing, span_of
+from forestkit.tree.levels import order_keys
+from forestkit.tree.monotonic import corridor_of
+from forestkit.tree.search.across import MOST_ROWS_ACROSS, Across, search_across
 from forestkit.tree.search.candidate import TAG_KEY_BITS, Candidate, LeafLimits, Scratch
 from forestkit.tree.search.histogram import choose_bins, search_histogram
 from forestkit.tree.search.lanes import search_lanes
@@ -33,46 +29,25 @@ from forestkit.tree.search.leaders import Leaders, no_leaders, winner
 from forestkit.tree.search.sweep import search_sweep
 from forestkit.tree.search.zeros import search_around_zeros
 
-_DRAWS_AHEAD = 8
-
 
 class Tuning(NamedTuple):
     """Which search a node gets. These trade speed only: every search finds the same split."""
 
-    always_lanes: int = 32  # Rows up to which lanes are fastest,
-    most_lanes: int = 96  # and up to which they are if the keys lie far apart.
-    lane_keys: int = 8  # Keys up to which they are for any number of rows.
+    rows_across: int = 1  # Rows for each feature of a batch, up to which a lane for each feature is fastest.
+    always_lanes: int = 24  # Rows up to which a lane for each cut is,
+    most_lanes: int = 64  # and up to which it is if the keys lie far apart.
+    lane_keys: int = 8  # Keys up to which it is for any number of rows.
     exact_bins_per_row: float = 1.5  # An empty bin costs less than bounding and sorting, up to this many.
     coarse_bins_per_row: float = 0.6
     most_coarse_bins: int = 1024
     stored_share: float = 0.25  # Of a node's rows, up to which a sparse column's zeros are handled in bulk.
 
 
-class Drawn(NamedTuple):
-    """For thresholds that are drawn at random."""
-
-    thresholds: Floats  # Of the node's features so far.
-
-
-class Features(NamedTuple):
-    """The columns, and the way in which a node draws from them."""
-
-    ranks: Ranks
-    lookup: SparseLookup | None
-    levels: Levels | None
-    constraints: Constraints | None
-    n_features: int
-    n_tried: int
-    shuffles: bool
-    exceeds_cache: bool
-    order: Ints  # The node's features so far come first.
-    drawn: Drawn | None
-    random_state: Longs
-
-
 class Searcher(NamedTuple):
     criterion: Criterion
     features: Features
+    batch: Batch
+    across: Across | None
     scratch: Scratch
     tuning: Tuning
 
@@ -82,88 +57,101 @@ class Choice(NamedTuple):
     draw: int
     missing_left: int
     cut: int
+    slot: int  # In which the batch still has the feature's keys, unless this is negative.
 
 
-class Split(NamedTuple):
-    """How a chosen cut divides the keys in the scratch, and the same as a test on values."""
+class Round(NamedTuple):
+    """How the search of a node stands."""
 
-    cut: int
-    n_left: int
-    test: int
-    lower: int  # Where the nearest value on each side is, in the values of the ranks.
-    upper: int
-    threshold: float  # NaN for their midpoint.
-    saw_missing: bool
+    leaders: Leaders
+    found_varying: bool
+    first_in_batch: int  # The draw whose keys are in the first slot.
 
 
 @helper
-def best_cut(searcher: Searcher, index: int, node: Summary, ids: Ints, limits: LeafLimits) -> Choice:
+def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -> Choice:
     """Try `n_tried` features, and more until one is not constant."""
-    criterion, features, scratch, tuning = searcher
+    features = searcher.features
     locate_rows(features.lookup, ids, node.n)
     # Two rows have only one split, so the first feature that tells them apart will do. Random thresholds skip this:
     # their draws must be the same whether a row is weighted or repeated.
     n_wanted = 1 if node.n == 2 and features.constraints is None and features.drawn is None else features.n_tried
-    most_stored = 0 if prefers_sweep(criterion, node, False) else int(tuning.stored_share * node.n)
-    leaders, draw, n_drawn, found = no_leaders(), 0, 0, False
-    while draw < n_wanted or (not found and draw < features.n_features):
-        # Drawing ahead lets the next features' keys arrive from memory while this one is searched.
-        while n_drawn <= draw or n_drawn < min(n_wanted, draw + _DRAWS_AHEAD):
-            _draw_feature(features, n_drawn)
+    state, first, n_drawn = Round(no_leaders(), False, 0), 0, 0
+    while first < n_wanted or (not state.found_varying and first < features.n_features):
+        while n_drawn < max(n_wanted, first + 1):
+            draw_feature(features, n_drawn)
             n_drawn += 1
-        if features.exceeds_cache:
-            prefetch_keys(
-                features.ranks, features.ranks.columns[features.order[min(draw + 2, n_drawn - 1)]], ids, node.n
+        stop = min(first + BATCH_SIZE, n_drawn)
+        if searcher.across is not None and _suits_across(searcher, node, stop - first):
+            state = _search_together(searcher.across, state, searcher, first, stop, node, ids, limits)
+        else:
+            state = _search_in_turn(searcher, state, first, stop, node, ids, limits)
+        first = stop
+    gain, tag = winner(state.leaders, node)
+    draw = tag >> (TAG_KEY_BITS + 1)
+    return Choice(gain, draw, (tag >> TAG_KEY_BITS) & 1, tag & POSITION_MASK, draw - state.first_in_batch)
+
+
+@helper
+def _suits_across(searcher: Searcher, node: Summary, n_features: int) -> bool:
+    is_small = node.n <= min(searcher.tuning.rows_across * n_features, MOST_ROWS_ACROSS)
+    return is_small and sums_in_lanes(searcher.criterion) and not prefers_sweep(searcher.criterion, node, True)
+
+
+@optional()
+def _search_together(
+    across: Across,
+    state: Round,
+    searcher: Searcher,
+    first: int,
+    stop: int,
+    node: Summary,
+    ids: Ints,
+    limits: LeafLimits,
+) -> Round:
+    leaders, varies = search_across(
+        across, searcher.criterion, state.leaders, searcher.features, first, stop, node, ids, limits, searcher.scratch
+    )
+    return Round(leaders, state.found_varying | varies, searcher.features.n_features)
+
+
+@helper
+def _search_in_turn(
+    searcher: Searcher, state: Round, first: int, stop: int, node: Summary, ids: Ints, limits: LeafLimits
+) -> Round:
+    features, batch, leaders = searcher.features, searcher.batch, state.leaders
+    most_stored = 0 if prefers_sweep(searcher.criterion, node, False) else int(searcher.tuning.stored_share * node.n)
+    n_varying = read_batch(features, batch, first, stop, ids, node.n, most_stored)
+    for i in range(n_varying):
+        slot = batch.varying[i]
+        draw, keys = first + slot, keys_in(features, batch, slot, node.n)
+        present, has_missing = prepare_keys(searcher, node, draw, keys, span_in(batch, slot))
+        present = _draw_threshold(features.drawn, present, features, draw, keys)
+        corridor = corridor_of(features.constraints, None, as_int(features.order[draw]))
+        for missing_left in range(1 + has_missing):
+            span = (
+                move_missing(keys, present, missing_left * (present.high + 1), missing_left) if has_missing else present
             )
-        feature = as_int(features.order[draw])
-        span, has_missing = _keys_of(searcher, node, feature, ids, most_stored)
-        if span.low < span.high or has_missing:
-            found = True
-            present = _draw_threshold(features.drawn, span, features, draw, scratch.keys)
-            corridor = corridor_of(features.constraints, None, index, feature)
-            for missing_left in range(1 + has_missing):
-                if has_missing:
-                    span = move_missing(scratch.keys, present, missing_left * (present.high + 1), missing_left)
-                else:
-                    span = present
-                candidate = Candidate(node, span.low, span.high, 2 * draw + missing_left, limits, corridor, scratch)
-                leaders = _search(searcher, leaders, candidate, span.n_keys)
-        draw += 1
-    gain, tag = winner(leaders, node)
-    return Choice(gain, tag >> (TAG_KEY_BITS + 1), (tag >> TAG_KEY_BITS) & 1, tag & POSITION_MASK)
+            number = 2 * draw + missing_left
+            candidate = Candidate(node, keys, span.low, span.high, number, limits, corridor, searcher.scratch)
+            leaders = _search(searcher, leaders, candidate, span.n_keys)
+    return Round(leaders, state.found_varying | (n_varying > 0), first)
 
 
 @helper
-def _draw_feature(features: Features, draw: int) -> None:
-    order = features.order
-    if features.shuffles:
-        other = draw + random_below(features.random_state, features.n_features - draw)
-        order[draw], order[other] = order[other], order[draw]
-    prefetch(features.ranks.columns, order[draw])
-
-
-@helper
-def _keys_of(searcher: Searcher, node: Summary, feature: int, ids: Ints, most_stored: int) -> tuple[Span, bool]:
-    """Fill the scratch with keys. Returns the span of those present, and whether some but not all are missing."""
-    features, keys = searcher.features, searcher.scratch.keys
-    column = features.ranks.columns[feature]
-    span = read_keys(features.ranks, features.lookup, column, ids, node.n, keys, most_stored)
-    has_missing = column.has_missing & (span.low == MISSING_KEY) & (span.high != MISSING_KEY)
+def prepare_keys(searcher: Searcher, node: Summary, draw: int, keys: Ints, span: Span) -> tuple[Span, bool]:
+    """Order the ranks of a feature that varies. Returns the span of those present, and whether any are missing."""
+    features, column = searcher.features, column_at(searcher.features, draw)
+    has_missing = column.has_missing & (span.low == MISSING_KEY)
     if has_missing:
         span = span_of(keys, span.n_keys, MISSING_KEY)
+    feature = as_int(features.order[draw])
     return order_keys(features.levels, span, searcher.criterion, node, column, feature, keys), has_missing
-
-
-@helper
-def _values_of(features: Features, feature: int) -> Floats:
-    return onward(features.ranks.values, features.ranks.columns[feature].first_value)
 
 
 @optional()
 def _draw_threshold(drawn: Drawn, present: Span, features: Features, draw: int, keys: Ints) -> Span:
-    sides, drawn.thresholds[draw] = cut_at_random(
-        keys, present, _values_of(features, features.order[draw]), features.random_state
-    )
+    sides, drawn.thresholds[draw] = cut_at_random(keys, present, values_at(features, draw), features.random_state)
     return sides
 
 
@@ -171,7 +159,7 @@ def _draw_threshold(drawn: Drawn, present: Span, features: Features, draw: int, 
 def _search_sparse(
     lookup: SparseLookup, leaders: Leaders, criterion: Criterion, candidate: Candidate, n_keys: int
 ) -> Leaders:
-    return search_around_zeros(criterion, leaders, candidate, lookup.rows, n_keys)
+    return search_around_zeros(criterion, leaders, candidate, n_keys)
 
 
 @helper
@@ -195,39 +183,3 @@ def _lanes_are_cheaper(tuning: Tuning, n: int, n_keys: int) -> bool:
     if n <= tuning.always_lanes or n_keys <= tuning.lane_keys:
         return True
     return n <= tuning.most_lanes and n * min(n, n_keys) < 24 * (n_keys + 20)
-
-
-@helper
-def settle(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> Split:
-    """Read the chosen feature's keys again, and find the threshold."""
-    features, keys = searcher.features, searcher.scratch.keys
-    feature = as_int(features.order[choice.draw])
-    present, has_missing = _keys_of(searcher, node, feature, ids, 0)
-    cut = _drawn_cut(features.drawn, choice.cut, choice.draw, keys, present, _values_of(features, feature))
-    if has_missing:
-        move_missing(keys, present, MISSING_KEY, choice.missing_left)
-    n_left, lower, upper = around_cut(keys, node.n, cut)
-
-    if upper > present.high:
-        threshold, upper = np.inf, lower  # Only missing values go right,
-    elif lower < present.low:
-        threshold, lower = -np.inf, upper  # or left.
-    else:
-        threshold = _drawn_threshold(features.drawn, np.nan, choice.draw)
-    first_value = features.ranks.columns[feature].first_value
-    tested = keep_ordering(features.levels, feature, features.ranks.columns[feature], features.n_features)
-    test = 2 * tested + choice.missing_left
-    return Split(cut, n_left, test, first_value + lower, first_value + upper, threshold, has_missing)
-
-
-@optional()
-def _drawn_cut(drawn: Drawn, cut: int, draw: int, keys: Ints, present: Span, values: Floats) -> int:
-    """The cut among the feature's own keys, which `cut_at_random` had replaced."""
-    if cut != LEFT_KEY:
-        return present.low - 1 if cut < LEFT_KEY else present.high
-    return highest_key_up_to(keys, present.n_keys, values, drawn.thresholds[draw])
-
-
-@optional()
-def _drawn_threshold(drawn: Drawn, otherwise: float, draw: int) -> float:
-    return drawn.thresholds[draw]

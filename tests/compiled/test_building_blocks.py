@@ -25,7 +25,7 @@ def test_vectors_compute_as_numpy_does():
         a, b = vectors.load(first, 0), vectors.load(second, 0)
         vectors.store(out, 0, vectors.select((a < b) | (a > 1), 2 - a * b, max(a, b) / 3))
         vectors.store(out, 8, vectors.running_total(a))
-        return vectors.total(a), vectors.lowest(a), vectors.highest(a), vectors.last_lane(a)
+        return vectors.total(a), vectors.lowest(a), vectors.highest(a), vectors.lowest(vectors.last_lane(a))
 
     (a, b), out = np.random.default_rng(0).normal(size=(2, 8)), np.empty(16)
     assert_allclose(compute(a, b, out), [a.sum(), a.min(), a.max(), a[-1]])

@@ -3,11 +3,11 @@
 Residuals are taken from the node's own mean, which keeps their precision at any offset of the targets.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, onward
+from forestkit.compiled.buffers import Floats, Ints, onward, working_array
 from forestkit.compiled.jit import generic, helper
 from forestkit.compiled.vectors import (
     LANES,
@@ -17,12 +17,15 @@ from forestkit.compiled.vectors import (
     lanes_below,
     load,
     lowest,
+    scatter_add,
     select,
     splat,
     store,
     total,
+    unzip,
 )
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
+from forestkit.tree.keys import key_of
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
 
@@ -39,6 +42,10 @@ def mean_gains(criterion: Criterion, node: Summary, output: int, weight: Vector,
 def summarize_means(self: Criterion, rows: Rows, n: int, values: Floats) -> Summary:
     """The summary under squared error."""
     weight, loss, is_pure = 0.0, 0.0, True
+    if n == 1:  # As half of a full tree's nodes are.
+        for output in range(output_count(self.n_outputs)):
+            values[output] = targets_of(rows, output)[0]
+        return Summary(n, rows.weights[0], loss, is_pure, loss, FIRST_RESIDUAL + output_count(self.n_outputs))
     for output in range(output_count(self.n_outputs)):
         targets, residuals = targets_of(rows, output), onward(self.residuals, output * self.stride)
         origin = targets[0]
@@ -99,7 +106,7 @@ class Means(NamedTuple):
     @classmethod
     def allocate(cls, targets: Targets) -> Self:
         n_outputs, stride = targets.n_outputs, padded(targets.n_rows)
-        per_row = np.zeros(stride), np.zeros(FIRST_RESIDUAL + n_outputs), np.zeros(n_outputs * stride)
+        per_row = working_array(stride), np.zeros(FIRST_RESIDUAL + n_outputs), working_array(n_outputs * stride)
         per_output = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_outputs)
         return cls(*per_row, *per_output, stride, None if n_outputs == 1 else n_outputs)
 
@@ -109,19 +116,34 @@ class Means(NamedTuple):
     def add_row(self, sums: Sums, column: int, row: int) -> None:
         add_residuals(self, sums, column, row)
 
+    def tally(self, node: Summary, columns: Ints, sums: Sums, room: Floats) -> None:
+        """Two channels at a time, which lie side by side in the room and so take one addition."""
+        for pair in range((output_count(self.n_outputs) + 2) >> 1):
+            channel = min(WEIGHT + 2 * pair, FIRST_RESIDUAL + output_count(self.n_outputs) - 2)
+            second = onward(self.residuals, (channel + 1 - FIRST_RESIDUAL) * self.stride)
+            first = self.weights if pair == 0 else onward(self.residuals, (channel - FIRST_RESIDUAL) * self.stride)
+            for start in range(0, node.n, LANES):
+                scatter_add(room, columns, start, (first, second))
+            for column in range(0, sums.stride, LANES):
+                firsts, seconds = unzip(load(room, 2 * column), load(room, 2 * column + LANES))
+                store(sums.cells, channel * sums.stride + column, firsts)
+                store(sums.cells, (channel + 1) * sums.stride + column, seconds)
+                store(room, 2 * column, 0.0)
+                store(room, 2 * column + LANES, 0.0)
+
     def cut_gains(self, node: Summary, sums: Sums) -> Vector:
         return total_gains(self, node, sums)
 
     def most_channels(self) -> int:
         return len(self.totals)
 
-    def sum_lanes(self, node: Summary, keys: Ints, ends: Vector, sums: Sums) -> None:
+    def sum_lanes(self, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
         for output in range(output_count(self.n_outputs)):
             residuals = onward(self.residuals, output * self.stride)
             # Two rows at a time, in separate sums, so that an addition need not wait for the one before.
             even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
             for row in range(0, node.n, 2):
-                even, odd = keys[row] < ends, keys[row + 1] < ends
+                even, odd = key_of(keys, row) < ends, key_of(keys, row + 1) < ends
                 even_weight = add_where(even, even_weight, self.weights[row])
                 odd_weight = add_where(odd, odd_weight, self.weights[row + 1])
                 even_residual = add_where(even, even_residual, residuals[row])

@@ -68,13 +68,22 @@ def add_row(criterion: Criterion, sums: Sums, column: int, row: int) -> None:
 
 
 @generic
+def tally(criterion: Criterion, node: Summary, columns: Ints, sums: Sums, room: Floats) -> None:
+    """Set every column to the sums over the rows that `columns` puts there.
+
+    `room` has two zeros for each column, and is left so.
+    """
+    raise NotImplementedError
+
+
+@generic
 def sums_in_lanes(criterion: Criterion) -> bool:
     return True
 
 
 @generic
-def sum_lanes(criterion: Criterion, node: Summary, keys: Ints, ends: Vector, sums: Sums) -> None:
-    """Set the first columns to the sums over the rows whose key is below each end."""
+def sum_lanes(criterion: Criterion, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
+    """Set the first columns to the sums over the rows whose `key_of` is below each end."""
     raise NotImplementedError
 
 

@@ -4,14 +4,15 @@ A side's loss follows from its weight and one number into which its class weight
 rows are in the order of their classes, which a split keeps.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, onward
+from forestkit.compiled.buffers import Floats, Ints, onward, working_array
 from forestkit.compiled.jit import as_int, generic, helper
-from forestkit.compiled.vectors import LANES, Vector, add_where, load, select, splat, store, total
+from forestkit.compiled.vectors import LANES, Vector, add_where, bits_of, load, scatter_add, select, splat, store, total
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
+from forestkit.tree.keys import key_of
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
 
@@ -64,10 +65,20 @@ def _left_weights(self: Criterion, node: Summary, sums: Sums) -> Vector:
     return weight
 
 
+@helper
+def _give_channel(self: Criterion, label: int, n_channels: int) -> int:
+    """Give the class the next channel unless it has one. Returns the number of channels."""
+    if self.channel_by_class[label] != 0:
+        return n_channels
+    self.channel_by_class[label], self.classes[n_channels] = n_channels, label
+    return n_channels + 1
+
+
 class Shares(NamedTuple):
     weights: Floats
     totals: Floats
     channels: Ints  # Of each row; one output after another, each `stride` long.
+    cells: Ints  # Of one vector of rows, in a tally.
     first_channels: Ints  # Of each output.
     classes: Ints  # Of each channel.
     channel_by_class: Ints  # 0 between nodes.
@@ -81,13 +92,14 @@ class Shares(NamedTuple):
     def allocate(cls, targets: Targets) -> Self:
         n_outputs, stride, n_channels = targets.n_outputs, padded(targets.n_rows), targets.n_labels + FIRST_CHANNEL + 1
         return cls(
-            weights=np.zeros(stride),
+            weights=working_array(stride),
             totals=np.zeros(n_channels),
-            channels=np.zeros(n_outputs * stride, np.int32),
+            channels=working_array(n_outputs * stride, np.int32),
+            cells=working_array(LANES, np.int32),
             first_channels=np.full(n_outputs + 1, FIRST_CHANNEL, np.int32),
             classes=np.zeros(n_channels, np.int32),
             channel_by_class=np.zeros(n_channels, np.int32),
-            counters=np.zeros(n_channels * LANES),
+            counters=working_array(n_channels * LANES),
             swept=np.zeros(n_channels),
             stride=stride,
             n_outputs=None if n_outputs == 1 else n_outputs,
@@ -106,14 +118,19 @@ class Shares(NamedTuple):
         for output in range(output_count(self.n_outputs)):
             labels, channels = targets_of(rows, output), onward(self.channels, output * self.stride)
             first = n_channels
-            for row in range(n):
-                label = as_int(labels[row])
-                if self.channel_by_class[label] == 0:
-                    self.channel_by_class[label], self.classes[n_channels] = n_channels, label
-                    n_channels += 1
-                channels[row], self.weights[row] = self.channel_by_class[label], rows.weights[row]
-                # Neighbouring rows use different counters, so that an addition need not wait for the one before.
-                self.counters[label * LANES + (row & (LANES - 1))] += rows.weights[row]
+            for start in range(0, n, LANES):
+                if start + LANES <= n and not bits_of(load(labels, start) != labels[start]):
+                    label, weights = as_int(labels[start]), load(rows.weights, start)
+                    n_channels = _give_channel(self, label, n_channels)
+                    store(channels, start, self.channel_by_class[label])
+                    store(self.weights, start, weights)
+                    store(self.counters, label * LANES, load(self.counters, label * LANES) + weights)
+                    continue
+                for row in range(start, min(start + LANES, n)):
+                    label = as_int(labels[row])
+                    n_channels = _give_channel(self, label, n_channels)
+                    channels[row], self.weights[row] = self.channel_by_class[label], rows.weights[row]
+                    self.counters[label * LANES + row - start] += rows.weights[row]
             store(channels, n, n_channels - 1)
             self.first_channels[output + 1] = n_channels
 
@@ -135,14 +152,23 @@ class Shares(NamedTuple):
         for output in range(output_count(self.n_outputs)):
             sums.cells[self.channels[output * self.stride + row] * sums.stride + column] += self.weights[row]
 
+    def tally(self, node: Summary, columns: Ints, sums: Sums, room: Floats) -> None:
+        for cell in range(FIRST_CHANNEL * sums.stride, node.n_channels * sums.stride, LANES):
+            store(sums.cells, cell, 0.0)
+        for output in range(output_count(self.n_outputs)):
+            channels = onward(self.channels, output * self.stride)
+            for start in range(0, node.n, LANES):
+                store(self.cells, 0, load(channels, start) * sums.stride + load(columns, start))
+                scatter_add(sums.cells, self.cells, 0, (onward(self.weights, start),))
+
     def sums_in_lanes(self) -> bool:
         return self.n_outputs is None  # Several outputs cannot all have the rows in the order of their classes.
 
-    def sum_lanes(self, node: Summary, keys: Ints, ends: Vector, sums: Sums) -> None:
+    def sum_lanes(self, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
         """One running sum passes through all the classes. Each takes its value at the class's last row."""
         running = splat(0.0)
         for row in range(node.n):
-            running = add_where(keys[row] < ends, running, self.weights[row])
+            running = add_where(key_of(keys, row) < ends, running, self.weights[row])
             store(sums.cells, self.channels[row] * sums.stride, running)
         for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
             store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs
+from forestkit.compiled.buffers import Floats, Ints, Longs, working_array
 from forestkit.compiled.jit import helper, optional
 from forestkit.compiled.sorting import sorting_room
 from forestkit.compiled.vectors import LANES, Vector, convert, select
@@ -29,9 +29,9 @@ TAG_KEY_BITS = 32
 
 
 class Scratch(NamedTuple):
-    keys: Ints  # Of the node's rows. The places just past the last row hold anything.
-    columns: Ints  # Of the same rows, in the histogram.
+    columns: Ints  # Of the node's rows, in the histogram.
     histogram: Floats
+    tallied: Floats  # The room of `tally`.
     contends: Ints  # By column of the histogram: whether a cut inside its bin could win.
     items: Longs
     skipped_from: Ints
@@ -44,14 +44,14 @@ class Scratch(NamedTuple):
 def allocate_scratch(n_rows: int, n_channels: int) -> Scratch:
     n, n_columns = padded(n_rows), MOST_COLUMNS + 3 * LANES
     return Scratch(
-        keys=np.zeros(n, np.int32),
-        columns=np.empty(n, np.int32),
-        histogram=np.empty(n_channels * n_columns),
-        contends=np.empty(n_columns, np.int32),
+        columns=working_array(n, np.int32),
+        histogram=working_array(n_channels * n_columns),
+        tallied=working_array(2 * n_columns),
+        contends=working_array(n_columns, np.int32),
         items=sorting_room(n),
         skipped_from=np.empty(n, np.int32),
         skipped_to=np.empty(n, np.int32),
-        scanned=np.empty(n_channels * SCAN_COLUMNS),
+        scanned=working_array(n_channels * SCAN_COLUMNS),
         carried=np.empty(n_channels),
         swept=np.empty(4 * n),
     )
@@ -65,6 +65,7 @@ class LeafLimits(NamedTuple):
 
 class Candidate(NamedTuple):
     node: Summary
+    keys: Ints  # Of its rows. The places just past the last row hold anything.
     low: int  # The lowest and the highest key. A cut sends the keys up to its own to the left.
     high: int
     number: int

@@ -18,6 +18,7 @@ from forestkit.compiled.vectors import (
     convert,
     highest,
     lane_numbers,
+    lanes_below,
     load,
     lowest,
     select,
@@ -25,10 +26,10 @@ from forestkit.compiled.vectors import (
     store,
     whole_vectors,
 )
-from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, add_row, from_column, gain_bounds
+from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, from_column, gain_bounds, tally
 from forestkit.tree.search.candidate import MOST_COLUMNS, Candidate, first_channel, offer_cuts
 from forestkit.tree.search.leaders import Leaders, with_rounding
-from forestkit.tree.search.scan import accumulate, clear, scan_items
+from forestkit.tree.search.scan import accumulate, scan_items
 
 _ROWS_PER_COPY = 32  # A column costs about as much as the waits that it spares this many rows.
 
@@ -75,14 +76,15 @@ def search_histogram(criterion: Criterion, leaders: Leaders, candidate: Candidat
 def _fill(criterion: Criterion, candidate: Candidate, bins: Bins, sums: Sums) -> None:
     """Leave the running totals in the columns, and zeros after them."""
     node, columns, lanes = candidate.node, candidate.scratch.columns, lane_numbers()
-    clear(candidate, sums, sums.stride)
     copy = (lanes & ((1 << bins.spread) - 1)) + LANES
     for start in range(0, node.n, LANES):
-        above = load(candidate.scratch.keys, start) - (candidate.low + 1)
-        store(columns, start, select(above < 0, lanes, ((above >> bins.shift) << bins.spread) + copy))
-    for row in range(node.n):
-        add_row(criterion, sums, columns[row], row)
+        above = load(candidate.keys, start) - (candidate.low + 1)
+        has_bin = (above >= 0) & lanes_below(start, node.n)
+        store(columns, start, select(has_bin, ((above >> bins.shift) << bins.spread) + copy, lanes))
+    tally(criterion, node, columns, sums, candidate.scratch.tallied)
     if candidate.limits.apply:
+        for column in range(0, sums.stride, LANES):
+            store(sums.cells, ROW_COUNT * sums.stride + column, 0.0)
         for row in range(node.n):
             sums.cells[ROW_COUNT * sums.stride + columns[row]] += 1
     for channel in range(first_channel(candidate), node.n_channels):
@@ -102,13 +104,14 @@ def _look_inside_bins(criterion: Criterion, leaders: Leaders, candidate: Candida
     if first_column > last_column:
         return leaders
 
-    store(scratch.contends, 0, 0)  # The lowest key has no cut inside it.
+    store(scratch.contends, 0, 0)  # The lowest key has no cut inside it. The places past the last row are there too.
     n_items = 0
     for start in range(0, node.n, LANES):
         columns = load(scratch.columns, start)
         if bits_of((columns >= first_column) & (columns <= last_column)):
-            for row in range(start, min(start + LANES, node.n)):
-                scratch.items[n_items] = as_int(scratch.keys[row]) << POSITION_BITS | row
+            for lane in range(LANES):
+                row = start + lane
+                scratch.items[n_items] = as_int(candidate.keys[row]) << POSITION_BITS | row
                 n_items += scratch.contends[scratch.columns[row]]
     sort(scratch.items, n_items, POSITION_BITS)
 

@@ -5,7 +5,17 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, onward
 from forestkit.compiled.jit import helper
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
-from forestkit.compiled.vectors import LANES, convert, lanes_below, last_lane, load, running_total, store, whole_vectors
+from forestkit.compiled.vectors import (
+    LANES,
+    convert,
+    lanes_below,
+    last_lane,
+    load,
+    running_total,
+    splat,
+    store,
+    whole_vectors,
+)
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, add_row, from_column
 from forestkit.tree.search.candidate import SCAN_COLUMNS, Candidate, first_channel, offer_cuts
 from forestkit.tree.search.leaders import Leaders
@@ -19,13 +29,14 @@ def clear(candidate: Candidate, sums: Sums, n_columns: int) -> None:
 
 
 @helper
-def accumulate(cells: Floats, n_columns: int, carried: float) -> float:
-    """Turn one channel into running totals that start from `carried`, and return the last."""
+def accumulate(cells: Floats, n_columns: int, start: float) -> float:
+    """Turn one channel into running totals from `start`, and return the last."""
+    carried = splat(start)
     for column in range(0, n_columns, LANES):
         totals = running_total(load(cells, column))
         store(cells, column, totals + carried)
         carried += last_lane(totals)
-    return carried
+    return cells[n_columns - 1]
 
 
 @helper

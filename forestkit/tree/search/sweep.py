@@ -20,7 +20,7 @@ def search_sweep(criterion: Criterion, leaders: Leaders, candidate: Candidate) -
     gains, weights = candidate.scratch.swept, onward(candidate.scratch.swept, stride)
     values = onward(weights, stride)  # Those of the right sides, then those of the left sides.
     for row in range(node.n):
-        items[row], gains[row] = as_int(candidate.scratch.keys[row]) << POSITION_BITS | row, node.loss
+        items[row], gains[row] = as_int(candidate.keys[row]) << POSITION_BITS | row, node.loss
     sort(items, node.n, POSITION_BITS)
     for output in range(output_count(criterion.n_outputs)):
         for is_left in range(2):

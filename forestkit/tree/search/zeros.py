@@ -1,10 +1,10 @@
 """The search for a sparse column: scan its stored entries, and let all its zeros enter at once."""
 
-from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, optional
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
 from forestkit.compiled.vectors import LANES
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, add_row
+from forestkit.tree.keys import stored_rows
 from forestkit.tree.search.candidate import Candidate
 from forestkit.tree.search.leaders import Leaders
 from forestkit.tree.search.scan import clear, scan_items
@@ -13,15 +13,13 @@ _STORED, _ALL = 0, 1
 
 
 @optional(needs="cut_gains")
-def search_around_zeros(
-    criterion: Criterion, leaders: Leaders, candidate: Candidate, rows: Ints, n_keys: int
-) -> Leaders:
-    """Key i belongs to row `rows[i]`. The last key is that of the zeros, and its row is just past the node's."""
-    node, scratch = candidate.node, candidate.scratch
+def search_around_zeros(criterion: Criterion, leaders: Leaders, candidate: Candidate, n_keys: int) -> Leaders:
+    """The last key is that of the zeros, and its row is just past the node's."""
+    node, scratch, rows = candidate.node, candidate.scratch, stored_rows(candidate.keys, candidate.node.n)
     bulk = Sums(scratch.histogram, LANES)
     clear(candidate, bulk, LANES)
     for i in range(n_keys):
-        scratch.items[i] = as_int(scratch.keys[i]) << POSITION_BITS | rows[i]
+        scratch.items[i] = as_int(candidate.keys[i]) << POSITION_BITS | rows[i]
         add_row(criterion, bulk, _STORED, rows[i])
     for channel in range(node.n_channels):
         bulk.cells[channel * LANES + _ALL] = criterion.totals[channel]

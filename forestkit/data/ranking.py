@@ -1,0 +1,221 @@
+"""Ranking the columns of a matrix."""
+
+import threading
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.vectors import bit_length, reinterpret
+from forestkit.data.blocks import InfiniteValue, Matrix, Window, copy_window, source_of
+from forestkit.data.packing import interleave, pack, reserve
+from forestkit.data.ranks import COLUMN, DenseRanks, Ranks, SparseRanks, scramble
+from forestkit.threads import share
+
+_ROWS_PER_VALUE = 16  # A column with fewer does not keep its values.
+_CELLS_PER_BATCH = 1 << 19  # Enough to hide the calls from Python, and few enough to stay in the cache.
+_CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than starting a thread.
+_SPARE_SPAN = 256  # Counting may span this many more integers than there are rows.
+
+
+class _Batch(NamedTuple):
+    """Some columns on their way to ranks. The arrays hold one column after another, each `stride` long."""
+
+    n_rows: int
+    stride: int
+    cells: Floats
+    ranks: Ints
+    values: Floats
+    counts: Ints
+
+
+def rank_columns(matrix: Matrix, n_codes: np.ndarray, n_threads: int, keeps_all_values: bool) -> Ranks:
+    """`n_codes` gives the number of codes in each categorical column, and 0 for the others."""
+    columns = np.zeros(matrix.shape[1], COLUMN)
+    columns["is_categorical"], columns["n_ranks"] = n_codes > 0, n_codes
+    if sparse.issparse(matrix):
+        return _rank_sparse(matrix, columns)
+    n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
+    ranks = _rank_dense(matrix, columns, n_threads, len(matrix) // (1 if keeps_all_values else _ROWS_PER_VALUE))
+    interleave(ranks.ranks, columns, len(matrix), n_threads)
+    return ranks
+
+
+def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int, most_values: int) -> DenseRanks:
+    n_rows, n_columns = matrix.shape
+    batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
+    stride = (max(n_rows, int(columns["n_ranks"].max())) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
+    # Room for the worst case. Pages that are never written take no memory.
+    ranks, values = (
+        np.empty(4 * stride * n_columns, np.uint8),
+        np.zeros(1 + most_values * n_columns + columns["n_ranks"].sum()),
+    )
+    used, lock, source = np.zeros(2, np.int64), threading.Lock(), source_of(matrix)
+
+    def rank_batches(firsts: Iterable[int]) -> None:
+        cells = np.empty((batch_size, stride))
+        counts, items = np.empty(n_rows + _SPARE_SPAN + 2, np.int32), np.empty((batch_size, n_rows), np.int64)
+        batch = _Batch(n_rows, stride, cells, np.empty(cells.shape, np.int32), np.empty_like(cells), counts)
+        for first in firsts:
+            part = columns[first : first + batch_size]
+            copy_window(source, Window(0, n_rows, first, len(part)), cells, stride)
+            _rank_by_counting(batch, part, len(part))
+            if len(unranked := np.flatnonzero(part["n_ranks"] == 0)):
+                _rank_by_sorting(batch, part, unranked, items[: len(unranked)])
+            with lock:
+                reserve(part, len(part), n_rows, most_values, used)
+            pack(batch.ranks, batch.values, stride, n_rows, part, len(part), ranks, values)
+
+    share(rank_batches, range(0, n_columns, batch_size), n_threads)
+    return DenseRanks(n_rows, columns, values[: used[1] + 1], ranks[: used[0] + 3])
+
+
+@kernel
+def _rank_by_counting(batch: _Batch, columns: Records, n_columns: int) -> None:
+    """Rank the categories, and the columns of integers in a short range. In every column, NaN becomes -inf."""
+    batch, columns = as_buffers((batch, columns))
+    for index in range(n_columns):
+        column, start = columns[index], index * batch.stride
+        cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
+        checksum = np.uint64(0)
+        for row in range(batch.n_rows):
+            checksum += scramble(cells[row], row)
+        column.checksum = checksum
+        if column.is_categorical:
+            for row in range(batch.n_rows):
+                ranks[row] = cells[row]
+            for code in range(column.n_ranks):
+                values[code] = code
+            continue
+        # Integers have a minimum and a maximum that vectorise, which floats do not.
+        low, high, missing, other = as_int(1 << 62), as_int(-1 << 62), 0, 0
+        for row in range(batch.n_rows):
+            cell = cells[row]
+            small = abs(cell) < 2.0**52
+            whole = as_int(cell if small else 0.0)
+            low, high = min(low, whole if small else 1 << 62), max(high, whole if small else -1 << 62)
+            missing |= cell != cell
+            other |= (whole != cell) & (cell == cell)
+            cells[row] = cell if cell == cell else -np.inf
+        column.has_missing = missing != 0
+        if other == 0 and low <= high < low + batch.n_rows + _SPARE_SPAN:
+            column.n_ranks = _count_integers(cells, batch.n_rows, low - 1, high, batch.counts, ranks, values)
+
+
+@helper
+def _count_integers(cells: Floats, n: int, base: int, high: int, counts: Ints, ranks: Ints, values: Floats) -> int:
+    """`base`, which is below every value, stands for the missing ones. Returns the number of ranks."""
+    for row in range(n):
+        ranks[row] = max(cells[row] - base, 0.0)
+    for offset in range(high - base + 1):
+        counts[offset] = 0
+    for row in range(n):
+        counts[ranks[row]] = 1
+    n_ranks = 0
+    for offset in range(high - base + 1):
+        values[n_ranks] = base + offset
+        counts[offset], n_ranks = n_ranks, n_ranks + counts[offset]
+    for row in range(n):
+        ranks[row] = counts[ranks[row]]
+    return n_ranks
+
+
+def _rank_by_sorting(batch: _Batch, columns: np.ndarray, indices: np.ndarray, items: np.ndarray) -> None:
+    """NumPy sorts integers several times faster than it finds an order, so each row's number rides in its sort key.
+
+    That cuts the values short. If it leaves more than a few out of order, the column is sorted in full.
+    """
+    _make_items(batch, indices, len(indices), items)
+    items.sort(axis=1)
+    _rank_in_order(batch, columns, indices, len(indices), items)
+    if len(crowded := indices[columns["n_ranks"][indices] == 0]):
+        _rank_in_order(batch, columns, crowded, len(crowded), batch.cells[crowded, : batch.n_rows].argsort(axis=1))
+
+
+@helper
+def _sort_key(cell: float) -> int:
+    """Half of an integer that has the order of the floats, so that the difference of two does not overflow."""
+    bits = reinterpret(cell, np.int64)
+    return (bits ^ (bits >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
+
+
+@kernel
+def _make_items(batch: _Batch, indices: Longs, n_columns: int, items: Longs) -> None:
+    batch, indices, items = as_buffers((batch, indices, items))
+    row_bits = bit_length(batch.n_rows)
+    for i in range(n_columns):
+        cells, own = onward(batch.cells, indices[i] * batch.stride), onward(items, i * batch.n_rows)
+        low = high = _sort_key(cells[0])
+        for row in range(batch.n_rows):
+            low, high = min(low, _sort_key(cells[row])), max(high, _sort_key(cells[row]))
+        shift = max(bit_length(high - low) + row_bits - 63, 0)
+        for row in range(batch.n_rows):
+            own[row] = (_sort_key(cells[row]) - low) >> shift << row_bits | row
+
+
+@kernel
+def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: int, items: Longs) -> None:
+    batch, columns, indices, items = as_buffers((batch, columns, indices, items))
+    for i in range(n_columns):
+        start, order = indices[i] * batch.stride, onward(items, i * batch.n_rows)
+        cells, ranks, values = onward(batch.cells, start), onward(batch.ranks, start), onward(batch.values, start)
+        # Fetching first keeps the cache misses apart from the steps that depend on them.
+        for place in range(batch.n_rows):
+            order[place] &= (1 << bit_length(batch.n_rows)) - 1
+            values[place] = cells[order[place]]
+        if not _finish_sorting(values, order, batch.n_rows):
+            continue
+        rank, previous = 0, values[0]
+        for place in range(batch.n_rows):
+            value = values[place]
+            rank += value != previous
+            values[rank], ranks[order[place]], previous = value, rank, value
+        columns[indices[i]].n_ranks = rank + 1
+
+
+@helper
+def _finish_sorting(values: Floats, order: Longs, n: int) -> bool:
+    """By insertion. It gives up, and returns False, after about `n` moves."""
+    n_moves = 0
+    for first in range(1, n):
+        place = first
+        while place > 0 and values[place] < values[place - 1]:
+            values[place], values[place - 1] = values[place - 1], values[place]
+            order[place], order[place - 1] = order[place - 1], order[place]
+            place, n_moves = place - 1, n_moves + 1
+        if n_moves > n:
+            return False
+    return True
+
+
+def _rank_sparse(matrix: Matrix, columns: np.ndarray) -> SparseRanks:
+    by_column = matrix.tocsc()
+    if np.isinf(by_column.data).any():
+        raise InfiniteValue
+    n_entries, every_column = np.diff(by_column.indptr), np.arange(len(columns))
+    # One more entry in each column stands for its zeros.
+    cells = np.concatenate([np.where(np.isnan(by_column.data), -np.inf, by_column.data), np.zeros(len(columns))])
+    owners = np.concatenate([np.repeat(every_column, n_entries), every_column])
+    distinct, overall_ranks = np.unique(cells, return_inverse=True)
+    pairs, places = np.unique(owners * len(distinct) + overall_ranks, return_inverse=True)
+    values, first_values = distinct[pairs % len(distinct)], np.searchsorted(pairs, every_column * len(distinct))
+    ranks = (places - first_values[owners]).astype(np.int32)
+
+    columns["start"], columns["n_entries"] = by_column.indptr[:-1], n_entries
+    columns["first_value"], columns["n_ranks"] = first_values, np.diff(first_values, append=len(values))
+    columns["zero_rank"], columns["has_missing"] = ranks[by_column.nnz :], np.isinf(values[first_values])
+    rows = by_column.indices.astype(np.int32)
+    _sum_sparse_checksums(columns, len(columns), by_column.data, rows)
+    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], rows)
+
+
+@kernel
+def _sum_sparse_checksums(columns: Records, n_columns: int, cells: Floats, rows: Ints) -> None:
+    columns, cells, rows = as_buffers((columns, cells, rows))
+    for index in range(n_columns):
+        column = columns[index]
+        for entry in range(column.start, column.start + column.n_entries):
+            column.checksum += scramble(cells[entry], as_int(rows[entry]))

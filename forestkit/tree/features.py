@@ -1,0 +1,110 @@
+"""The columns as a node meets them: drawn in some order, and read a batch at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward, prefetch, working_array
+from forestkit.compiled.jit import as_int, helper
+from forestkit.compiled.random import random_below
+from forestkit.compiled.vectors import LANES, select
+from forestkit.data.ranks import Ranks
+from forestkit.tree.keys import NO_KEY, Span, SparseLookup, key_room, prefetch_keys, read_keys
+from forestkit.tree.levels import Levels
+from forestkit.tree.monotonic import Constraints
+from forestkit.tree.rows import padded
+
+BATCH_SIZE = LANES
+_ROWS_PER_PASS = 512  # Their ranks stay in the cache while each feature of a batch is read.
+_SPAN = np.dtype([("n_keys", "i8"), ("low", "i8"), ("high", "i8")], align=True)
+
+
+class Drawn(NamedTuple):
+    """For thresholds that are drawn at random."""
+
+    thresholds: Floats  # Of the node's features so far.
+
+
+class Features(NamedTuple):
+    ranks: Ranks
+    lookup: SparseLookup | None
+    levels: Levels | None
+    constraints: Constraints | None
+    drawn: Drawn | None
+    n_features: int
+    n_tried: int
+    shuffles: bool
+    order: Ints  # The node's features so far come first.
+    random_state: Longs
+
+
+class Batch(NamedTuple):
+    """The keys of some features that were drawn one after another, each in a slot."""
+
+    keys: Ints
+    spans: Records  # By slot.
+    varying: Longs  # The slots whose keys are not all the same.
+
+
+def allocate_batch(n_rows: int, n_tried: int, is_sparse: bool) -> Batch:
+    n_slots = min(n_tried, BATCH_SIZE) * (1 + is_sparse)
+    keys = working_array(n_slots * padded(n_rows), np.int32)
+    return Batch(keys, np.empty(BATCH_SIZE, _SPAN), np.empty(BATCH_SIZE, np.int64))
+
+
+@helper
+def draw_feature(features: Features, draw: int) -> None:
+    order = features.order
+    if features.shuffles:
+        other = draw + random_below(features.random_state, features.n_features - draw)
+        order[draw], order[other] = order[other], order[draw]
+    prefetch(features.ranks.columns, order[draw])
+
+
+@helper
+def column_at(features: Features, draw: int) -> Records:
+    return features.ranks.columns[features.order[draw]]
+
+
+@helper
+def values_at(features: Features, draw: int) -> Floats:
+    return onward(features.ranks.values, column_at(features, draw).first_value)
+
+
+@helper
+def _slot_start(features: Features, slot: int, n: int) -> int:
+    return slot * key_room(n) * (1 if features.lookup is None else 2)
+
+
+@helper
+def keys_in(features: Features, batch: Batch, slot: int, n: int) -> Ints:
+    return onward(batch.keys, _slot_start(features, slot, n))
+
+
+@helper
+def span_in(batch: Batch, slot: int) -> Span:
+    return Span(batch.spans[slot].n_keys, batch.spans[slot].low, batch.spans[slot].high)
+
+
+@helper
+def read_batch(features: Features, batch: Batch, first: int, stop: int, ids: Ints, n: int, most_stored: int) -> int:
+    """Read the features from draw `first` up to `stop`, and return how many of them vary.
+
+    No branch here waits for a key, so the reads of different features overlap.
+    """
+    for draw in range(first, stop):
+        prefetch_keys(features.ranks, column_at(features, draw))
+    start, n_varying, pass_rows = 0, 0, _ROWS_PER_PASS if features.lookup is None else n
+    while start < n:
+        n_varying, part_ids, n_part = 0, onward(ids, start), min(pass_rows, n - start)
+        for slot in range(stop - first):
+            keys, whole = onward(keys_in(features, batch, slot, n), start), batch.spans[slot]
+            column = column_at(features, first + slot)
+            part = read_keys(features.ranks, features.lookup, column, part_ids, n_part, keys, most_stored)
+            whole.n_keys = start + part.n_keys
+            whole.low = min(part.low, select(start > 0, whole.low, as_int(NO_KEY)))
+            whole.high = max(part.high, select(start > 0, whole.high, 0))
+            batch.varying[n_varying] = slot
+            n_varying += whole.low < whole.high
+        start += pass_rows
+    return n_varying
