@@ -15,6 +15,7 @@ from sklearn import ensemble, tree
 from sklearn.base import clone
 
 import forestkit
+from benchmarks.peers import forest_class, make_forest, ran_on_onedal
 from benchmarks.tables import Unavailable, as_numbers, gaussian, is_text, load_arrays, load_frame, parser, split_rows
 from benchmarks.timing import best_time, print_header, print_row
 
@@ -24,12 +25,18 @@ class Case(NamedTuple):
     ours: Callable[[], object]
     yardstick: str
     theirs: Callable[[], object]
+    onedal: Callable[[], object] | None = None
 
 
 def fit_case(work: str, name: str, data: tuple[Any, ...], **parameters: Any) -> Case:
-    ours, theirs = getattr(forestkit, name), getattr(tree if "Decision" in name else ensemble, name)
-    fits = [partial(kind(random_state=0, **parameters).fit, *data) for kind in (ours, theirs)]
-    return Case(work, fits[0], "scikit-learn", fits[1])
+    kinds = getattr(forestkit, name), getattr(tree if "Decision" in name else ensemble, name)
+    ours, theirs = (partial(kind(random_state=0, **parameters).fit, *data) for kind in kinds)
+    onedal = None
+    if "Decision" not in name and parameters.get("criterion") != "absolute_error":
+        kind = forest_class("oneDAL", name)
+        if ran_on_onedal(kind(**parameters | {"n_estimators": 1}).fit(*data)):
+            onedal = partial(kind(random_state=0, **parameters).fit, *data)
+    return Case(work, ours, "scikit-learn", theirs, onedal)
 
 
 def task_of(y: Any) -> str:
@@ -104,6 +111,11 @@ def shapes(folder: Path | None, threads: int) -> Iterator[Case]:
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     data = X, X @ rng.normal(size=100_000) > 0
     yield fit_case("sparse 20,000 x 100,000", "RandomForestClassifier", data, n_estimators=10, n_jobs=threads)
+    # Counts of words, whose frequencies follow Zipf's law.
+    words = np.minimum(rng.zipf(1.2, 800_000), 50_000).astype(np.int32) - 1
+    X = sparse.csr_array((np.ones(len(words)), (rng.integers(10_000, size=len(words), dtype=np.int32), words)))
+    data = X, (scores := X @ rng.normal(size=X.shape[1])) > np.median(scores)
+    yield fit_case("sparse counts 10,000 x 50,000", "RandomForestClassifier", data, n_estimators=20, n_jobs=threads)
 
 
 def frames(folder: Path | None, threads: int) -> Iterator[Case]:
@@ -119,6 +131,50 @@ def frames(folder: Path | None, threads: int) -> Iterator[Case]:
                 "its array",
                 partial(on_array.predict, X),
             )
+
+
+def each_of(predict: Callable[[Any], object], rows: list[Any]) -> Callable[[], object]:
+    return lambda: [predict(row) for row in rows]
+
+
+def serving(folder: Path | None, threads: int) -> Iterator[Case]:
+    """A thousand calls with a different row each, so the milliseconds are microseconds for one."""
+    for name in ("adult", "spam", "computers", "crashes"):
+        X, y = load_arrays(name, folder)
+        ours, theirs = (
+            make_forest(library, y.dtype.kind == "i", 100, 1).fit(X, y) for library in ("forestkit", "onnxruntime")
+        )
+        rows = [X[[row]].astype(np.float32) for row in split_rows(len(y))[0][:1000]]
+        session = each_of(partial(theirs.session.run, None), [{"X": row} for row in rows])
+        yield Case(f"one array row, {name}", each_of(ours.predict, rows), "onnxruntime", session)
+    for name in ("adult", "hotel", "crashes"):
+        frame, y = load_frame(name, folder)
+        ours, theirs = (
+            make_forest(library, is_text(y), 100, threads).fit(frame, y) for library in ("forestkit", "YDF")
+        )
+        rows = [frame.iloc[[row]] for row in split_rows(len(y))[0][:1000]]
+        for library, held in (("pandas", rows), ("polars", list(map(pl.from_pandas, rows)))):
+            yield Case(
+                f"one {library} row, {name}", each_of(ours.predict, held), "YDF", each_of(theirs.model.predict, held)
+            )
+
+
+def batches(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name in ("adult", "chicago"):
+        X, y = load_arrays(name, folder)
+        ours, theirs, onedal = (
+            make_forest(library, y.dtype.kind == "i", 100, threads).fit(X, y)
+            for library in ("forestkit", "scikit-learn", "oneDAL")
+        )
+        with tempfile.TemporaryDirectory() as temporary:
+            ours.save(Path(temporary, "saved"))
+            loaded = forestkit.load(Path(temporary, "saved"))
+        for n_rows in (10, 100, 1000):
+            fresh = [partial(model.predict, X[:n_rows]) for model in (ours, theirs, onedal)]
+            yield Case(f"predict {n_rows:,} rows, {name}", fresh[0], "scikit-learn", *fresh[1:])
+        yield Case(f"predict, loaded model, {name}", partial(loaded.predict, X), "as fitted", partial(ours.predict, X))
+        on_sparse = [partial(model.predict, sparse.csr_array(X)) for model in (ours, theirs)]
+        yield Case(f"predict, sparse, {name}", on_sparse[0], "scikit-learn", on_sparse[1])
 
 
 def scaling(folder: Path | None, threads: int) -> Iterator[Case]:
@@ -207,20 +263,25 @@ def unpickle(path: Path) -> object:
 
 GROUPS = {
     group.__name__: group
-    for group in (single_trees, pruning, options, shapes, frames, scaling, tuning, explaining, quantiles, files)
+    for group in (
+        *(single_trees, pruning, options, shapes, scaling, tuning),
+        *(frames, serving, batches, explaining, quantiles, files),
+    )
 }
 
 
 def main() -> None:
     arguments = parser(f"{__doc__} The groups are {', '.join(GROUPS)}.").parse_args()
-    print_header("work", "forestkit, ms", "yardstick", "its ms", "ratio")
+    print_header("work", "forestkit, ms", "yardstick", "its ms", "ratio", "ratio to oneDAL")
     for group in arguments.names or GROUPS:
         try:
             for case in GROUPS[group](arguments.data, arguments.threads):
                 case.ours()
-                rounds = [[best_time(action, seconds=0.3) for action in (case.ours, case.theirs)] for _ in range(2)]
-                ours, theirs = np.min(rounds, axis=0).tolist()
-                print_row(case.work, 1000 * ours, case.yardstick, 1000 * theirs, theirs / ours)
+                actions = list(filter(None, (case.ours, case.theirs, case.onedal)))
+                rounds = [[best_time(action, seconds=0.3) for action in actions] for _ in range(2)]
+                ours, theirs, *onedal = np.min(rounds, axis=0).tolist()
+                to_onedal = onedal[0] / ours if onedal else ""
+                print_row(case.work, 1000 * ours, case.yardstick, 1000 * theirs, theirs / ours, to_onedal)
         except Unavailable as reason:
             print_row(group, f"cut short: {reason}")
 

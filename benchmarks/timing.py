@@ -21,6 +21,8 @@ def print_row(*cells: object) -> None:
     def show(cell: object) -> str:
         if not isinstance(cell, float):
             return str(cell)
+        if math.isnan(cell):
+            return ""
         return f"{cell:.{max(0, 2 - math.floor(math.log10(abs(cell)))) if cell else 0}f}"
 
     print("| " + " | ".join(map(show, cells)) + " |", flush=True)

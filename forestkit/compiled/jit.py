@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba._dispatcher import compute_fingerprint
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload
@@ -73,6 +74,7 @@ def _explain_the_wait() -> None:
 
 
 _DIGEST = _digest_of_compiled_sources()
+_MACHINE_CODE: dict[tuple[Any, bytes], Any] = {}
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 _HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
 
@@ -86,6 +88,25 @@ def kernel(function: Function) -> Function:
         compiled.enable_caching()
     function.__qualname__ = name
     return compiled
+
+
+class Specialized:
+    """A kernel for a caller whose arguments keep their types, as they must: only the first call looks at them.
+
+    numba takes longer to find the types in a large tuple than a small tree takes to grow.
+    """
+
+    def __init__(self, kernel: Any) -> None:
+        self._kernel = kernel
+        self._machine_code: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._machine_code is None:
+            key = self._kernel, compute_fingerprint(arguments)
+            if key not in _MACHINE_CODE:
+                _MACHINE_CODE[key] = self._kernel.compile(tuple(map(numba.typeof, arguments)))
+            self._machine_code = _MACHINE_CODE[key]
+        return self._machine_code(*arguments)
 
 
 def dispatch(stub: Function, choose: Callable[..., Callable[..., Any]], inline: bool = True) -> Function:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, read_only
+from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, prefetch, read_only
 from forestkit.compiled.jit import generic, kernel
 
 Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
@@ -13,6 +13,7 @@ Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canon
 HAS_NAN, HAS_INFINITY = 1, 2
 
 _TILE_ROWS = 64  # The rows of a tile stay in the cache while each of its columns is copied.
+_FARTHEST_FORESEEN = 16  # Cells from row to row, beyond which the processor does not fetch ahead by itself.
 
 
 class InfiniteValue(Exception):
@@ -47,6 +48,10 @@ class DenseSource(NamedTuple):
         nan, infinite = 0, 0
         for first in range(0, window.n_rows, _TILE_ROWS):
             n = min(_TILE_ROWS, window.n_rows - first)
+            if self.row_step > _FARTHEST_FORESEEN:
+                for row in range(first + _TILE_ROWS, first + 2 * _TILE_ROWS):
+                    prefetch(corner, row * self.row_step)
+                    prefetch(corner, row * self.row_step + window.n_columns - 1)
             for column in range(window.n_columns):
                 source = onward(corner, first * self.row_step + column * self.column_step)
                 target = onward(block, column * stride + first)

@@ -1,6 +1,7 @@
 """Reading y, and turning the values that trees store back into predictions in y's terms."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -28,7 +29,7 @@ class Outputs:
     def holds_text(self) -> list[bool]:
         return [isinstance(classes[0], str) for classes in self.classes or ()]
 
-    @property
+    @cached_property
     def is_binary(self) -> bool:
         return self.classes is not None and max(self.n_classes) <= 2
 
@@ -39,7 +40,7 @@ class Outputs:
     def probabilities(self, values: np.ndarray) -> list[np.ndarray]:
         """For each output, rows by classes."""
         if self.is_binary:
-            return [np.column_stack([1 - share, share][:n]) for share, n in zip(values.T, self.n_classes, strict=True)]
+            return [_both_shares(values[:, output], len(classes)) for output, classes in enumerate(self.classes or ())]
         return [values] if self.n_outputs == 1 else np.split(values, np.cumsum(self.n_classes[:-1]), axis=1)
 
     def padded_probabilities(self, values: np.ndarray) -> np.ndarray:
@@ -52,6 +53,8 @@ class Outputs:
     def predictions(self, values: np.ndarray) -> np.ndarray:
         if self.classes is None:
             return self.as_given(values)
+        if self.n_outputs == 1:
+            return self.classes[0].take(values[:, 0] > 0.5 if self.is_binary else values.argmax(axis=1))
         if self.is_binary:
             return self.as_given((values > 0.5).view(np.int8))
         return self.as_given(np.column_stack([shares.argmax(axis=1) for shares in self.probabilities(values)]))
@@ -73,6 +76,12 @@ class Outputs:
         if self.classes is None or other.classes is None:
             return self == other
         return [classes.tolist() for classes in self.classes] == [classes.tolist() for classes in other.classes]
+
+
+def _both_shares(second: np.ndarray, n_classes: int) -> np.ndarray:
+    shares = np.empty((len(second), n_classes))
+    shares[:, -1], shares[:, 0] = second, 1 - second
+    return shares
 
 
 def accuracy(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None) -> float:

@@ -90,6 +90,11 @@ class Schema:
     def holds_only_numbers(self) -> bool:
         return all(column.kind in NUMERIC and column.levels is None for column in self.columns)
 
+    @cached_property
+    def plain_row_shape(self) -> tuple[int, int] | None:
+        """That of an array of floats that is one row, and that `encode` would pass on without a word."""
+        return (1, len(self.columns)) if self.holds_only_numbers and self.feature_names is None else None
+
     def name_of(self, index: int) -> str:
         """For people to read."""
         label = index if self.labels is None else self.labels[index]

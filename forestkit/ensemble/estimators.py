@@ -145,11 +145,10 @@ class Forest(TreeEstimator):
         return stand.as_it_predicts(voting, outputs, effective_n_jobs(self.n_jobs))
 
     def _predicting_grove(self) -> Grove:
-        def make() -> Grove:
-            trees = self._as_it_predicts(self._stand, self._model.outputs)
-            return self._model.grove if trees is self._stand.trees else Grove(trees)
-
-        return self._derive(("voting", getattr(self, "voting", "soft")), make)
+        grove, voting = self._model.grove, getattr(self, "voting", "soft")
+        if voting == "soft" and not self._stand.shrinkage:
+            return grove
+        return self._derive(("voting", voting), lambda: Grove(self._as_it_predicts(self._stand, self._model.outputs)))
 
     def _bags(self, user: str) -> list[Bag]:
         _ = self._model

@@ -18,6 +18,7 @@ from forestkit.tree.grower import Cancelled, Grower, Plan
 from forestkit.tree.nodes import Tree
 
 _POLL_SECONDS = 5e-5
+_CELLS_PER_THREAD = 1000  # Rows times tried features. With smaller trees, threads only wait for the GIL.
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ def _grow_batch(job: Job, seeds: Iterable[list[int]]) -> list[Tree]:
 def _grow_on_threads(job: Job, seeds: list[list[int]], n_threads: int, report: Callable[[int], object]) -> list[Tree]:
     """This thread is one of the workers, which lets it see Ctrl-C between two calls of the kernel."""
     trees: dict[int, Tree] = {}
+    n_threads = min(n_threads, 1 + job.plan.targets.n_rows * job.plan.n_tried // _CELLS_PER_THREAD)
     queue, failures = TaskQueue(range(len(seeds))), []
 
     def work(indices: Iterable[int]) -> None:

@@ -16,7 +16,7 @@ from forestkit.ensemble.out_of_bag import Membership, OutOfBag, is_out_of_bag
 from forestkit.threads import map_on_threads
 from forestkit.tree.grove import Grove, nodes_of, ordering_of
 from forestkit.tree.losses import Truth, leaf_loss, mean_and_error
-from forestkit.tree.walk import Block, Walkers, column_of, descend, goes_left, write_orderings
+from forestkit.tree.walk import Block, Walkers, column_of, descend, goes_left, next_place, write_orderings
 
 # Rows are shuffled into blocks, and swap values within a block. The sizes must not depend on the number of threads.
 _FEWEST_ROWS, _MOST_ROWS, _FEWEST_BLOCKS, _CELLS_PER_BLOCK = 16, 4096, 16, 1 << 19
@@ -69,7 +69,7 @@ class _Detour(NamedTuple):
         row = work.detour_rows[walker]
         is_swapped = work.group_by_feature[(node.test >> 1) + 1] == work.detour_groups[walker]
         value = column_of(block, node.test >> 1)[select(is_swapped, work.donors[row], row)]
-        return select(goes_left(node, value), place + 1, as_int(node.right))
+        return next_place(node, place, value)
 
 
 def permutation_rises(

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from forestkit.data.blocks import Matrix
+from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.outputs import Outputs, accuracy, read_labels
 from forestkit.data.schema import Schema
 from forestkit.data.tables import open_table
@@ -26,6 +26,7 @@ from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, w
 from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
 from forestkit.tree.grove import Grove
 from forestkit.tree.predict import find_leaves, mean_values
+from forestkit.tree.serve import mean_values_of_row
 from forestkit.tree.statistics import impurity_importances
 
 if TYPE_CHECKING:
@@ -78,9 +79,11 @@ class TreeEstimator(BaseEstimator):
 
     @property
     def _model(self) -> Model:
-        if "_fitted" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' before using it.")
-        return self._fitted
+        try:
+            return self._fitted
+        except AttributeError:
+            message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' before using it."
+            raise NotFittedError(message) from None
 
     def _checked_parameters(self) -> dict[str, Any]:
         parameters = self.get_params(deep=False)
@@ -183,7 +186,13 @@ class TreeEstimator(BaseEstimator):
         return self._model.grove
 
     def _values(self, X: Any) -> np.ndarray:
-        return self._run(mean_values, self._predicting_grove(), X)
+        grove = self._predicting_grove()
+        if type(X) is np.ndarray and X.shape == self._fitted.schema.plain_row_shape and X.dtype.char in "fd":
+            try:
+                return mean_values_of_row(grove, X)
+            except InfiniteValue:
+                pass  # The long way says where.
+        return self._run(mean_values, grove, X)
 
     def _leaves(self, X: Any) -> np.ndarray:
         return self._run(find_leaves, self._model.grove, X)

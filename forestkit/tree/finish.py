@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward, read_only
-from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.jit import Specialized, as_int, helper, kernel
 from forestkit.compiled.vectors import reinterpret, select
 from forestkit.data.ranks import value_at
 from forestkit.tree.draft import Draft, Parts, allocate_parts, values_of
@@ -20,16 +20,17 @@ class Finisher:
         self._layout, self._targets, self._keeps_node_values, self._lookup = layout, targets, keeps_node_values, lookup
         n_entries = targets.n_rows * targets.n_outputs + layout.n_values if layout.n_values > 1 else 0
         self._entries, self._tally = np.empty(n_entries, ENTRY), np.zeros(layout.n_values)
+        self._write_shares, self._copy_with_thresholds = Specialized(_write_shares), Specialized(_copy_with_thresholds)
 
     def finish(self, draft: Draft, rows: Rows, n_nodes: int) -> Tree:
         """The draft is in depth-first order."""
         n_values, n_outputs, n_entries = self._layout.n_values, self._targets.n_outputs, 0
         if n_values > n_outputs:
-            n_entries = _write_shares(draft, rows, n_nodes, self._entries, self._tally, n_values)
+            n_entries = self._write_shares(draft, rows, n_nodes, self._entries, self._tally, n_values)
         elif n_values > 1:
             n_entries = _write_values(draft, n_nodes, n_values, self._entries)
         parts = allocate_parts(n_nodes, (n_nodes + 1) // 2)
-        _copy_with_thresholds(draft.parts, draft.gaps, n_nodes, self._lookup, parts)
+        self._copy_with_thresholds(draft.parts, draft.gaps, n_nodes, self._lookup, parts)
         tree = Tree(self._layout, *parts, self._entries[:n_entries].copy() if n_entries else NO_ENTRIES)
         if self._keeps_node_values:
             tree = tree._replace(node_values=draft.values[: n_nodes * n_outputs].reshape(n_nodes, -1) * draft.unit)

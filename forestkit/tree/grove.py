@@ -25,7 +25,9 @@ class Grove:
         self.trees, self.layout = list(trees), trees[0].layout
         arrays = [getattr(tree, part) for tree in trees for part in _PARTS]
         self.handles = (
-            np.array([(array.ctypes.data, len(array)) for array in arrays], np.int64).reshape(-1).view(HANDLE)
+            np.array([(array.size and array.ctypes.data, len(array)) for array in arrays], np.int64)
+            .reshape(-1)
+            .view(HANDLE)
         )
         self.most_orderings = int(self.handles["n_orderings"].max())
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from forestkit.compiled.buffers import read_only
+from forestkit.compiled.jit import Specialized
 from forestkit.data.blocks import DenseSource
 from forestkit.data.ranks import Ranks, SparseRanks
 from forestkit.tree.criteria.registry import Choice
@@ -62,13 +63,16 @@ class Grower:
         ranks = searcher.features.ranks
         source = plan.source._replace(values=read_only(plan.source.values))
         self._finisher = Finisher(plan.layout, targets, keeps_node_values, (ranks.columns, ranks.values, source))
-        self._all_features = searcher.features.order.copy()
+        self._all_features, self._grow = searcher.features.order.copy(), Specialized(grow)
+        self._order, self._targets = read_only(targets.order), read_only(targets.values)
 
     def grow(self, weights: np.ndarray, seed: int, is_cancelled: Callable[[], bool] = bool) -> Tree:
         """The tree on the rows that have weight. It depends on the plan, the weights and the seed alone."""
-        targets, (searcher, rows, draft, limits) = self.plan.targets, self._growth
+        searcher, rows, draft, limits = self._growth
         searcher.features.order[:], searcher.features.random_state[0] = self._all_features, seed
-        sample = Sample(read_only(targets.order), read_only(weights), read_only(targets.values), targets.n_rows)
+        sample = Sample(
+            self._order, read_only(np.ascontiguousarray(weights, np.float64)), self._targets, len(self._order)
+        )
         n_nodes = self._grow_some(sample, is_new=True)
         while not n_nodes:
             if is_cancelled():
@@ -87,13 +91,13 @@ class Grower:
         searcher = self._growth.searcher
         levels = searcher.features.levels
         if levels is None:
-            return grow(self._growth, sample, is_new, 0)
+            return self._grow(self._growth, sample, is_new, 0)
         # The kernel stops unless one more ordering is sure to fit.
         if levels.counts[N_PLACEMENTS] > len(levels.placements) - len(levels.codes):
             levels = levels._replace(placements=np.tile(levels.placements, 2))
             features = searcher.features._replace(levels=levels)
             self._growth = self._growth._replace(searcher=searcher._replace(features=features))
-        return grow(self._growth, sample, is_new, len(levels.placements) - len(levels.codes))
+        return self._grow(self._growth, sample, is_new, len(levels.placements) - len(levels.codes))
 
 
 def _allocate_searcher(plan: Plan, most_leaves: int) -> Searcher:

@@ -23,6 +23,7 @@ from forestkit.data.blocks import (
 from forestkit.threads import share
 from forestkit.tree.grove import Grove, add_leaf, nodes_of
 from forestkit.tree.nodes import LEAF, Tree
+from forestkit.tree.serve import mean_values_of_row
 from forestkit.tree.statistics import node_depths, node_parents
 from forestkit.tree.walk import (
     MOST_WALKERS,
@@ -36,7 +37,7 @@ from forestkit.tree.walk import (
     write_orderings,
 )
 
-_CELLS_PER_BLOCK = 1 << 19  # A tree is fetched once for each block, and the block once for each tree.
+_CELLS_PER_BLOCK = 1 << 18  # A tree is fetched once for each block, and the block once for each tree.
 _FEWEST_ROWS_PER_TREE = 32  # With fewer, several trees are walked together.
 _WALKS_PER_THREAD = 1 << 14  # Less work than this takes less time than starting a thread.
 _FEWEST_ROWS_PER_CALL = 256
@@ -72,6 +73,8 @@ class Leaves(NamedTuple):
 
 def mean_values(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
     """Rows by values: the mean over the trees."""
+    if matrix.shape[0] == 1 and isinstance(matrix, np.ndarray):
+        return mean_values_of_row(grove, matrix)
     totals = np.zeros((matrix.shape[0], grove.layout.n_values))
     visit_leaves(grove, matrix, Totals(totals, grove.layout.n_values), n_jobs)
     totals /= len(grove.trees)

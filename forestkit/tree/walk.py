@@ -4,7 +4,7 @@ One row's steps depend on each other and its turns cannot be predicted. So many 
 without a branch, and those that have arrived are dropped every few steps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,25 +53,18 @@ def goes_left(node: Records, value: float) -> bool:
 
 
 @helper
-def next_node(block: Block, handle: Records, row: int, place: int) -> int:
-    node = nodes_of(handle)[place]
-    return select(goes_left(node, value_of(block, handle, node.test >> 1, row)), place + 1, as_int(node.right))
+def next_place(node: Records, place: int, value: float) -> int:
+    return select(goes_left(node, value), place + 1, as_int(node.right))
 
 
 @generic
-def step(route: NamedTuple, block: Block, walker: int, place: int) -> int:
+def step(route: Any, block: Block, walker: int, place: int) -> int:
     raise NotImplementedError
 
 
 @generic
-def has_arrived(route: NamedTuple, walker: int, place: int) -> bool:
-    return route.nodes[place].test == LEAF  # type: ignore[attr-defined]
-
-
-@generic
-def look_ahead(route: NamedTuple, place: int) -> None:
-    """The node arrives from memory while the other walkers take their steps."""
-    prefetch(route.nodes, place)  # type: ignore[attr-defined]
+def nodes_for(route: Any, walker: int) -> Records:
+    return route.nodes
 
 
 class PlainRoute(NamedTuple):
@@ -91,7 +84,20 @@ class GappedRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, place: int) -> int:
         node = self.nodes[place]
-        return select(goes_left(node, column_of(block, node.test >> 1)[walker]), place + 1, as_int(node.right))
+        return next_place(node, place, column_of(block, node.test >> 1)[walker])
+
+
+class RowRoute(NamedTuple):
+    """Each walker is a tree, for a block of one row with nothing to look up."""
+
+    handles: Records
+
+    def step(self, block: Block, walker: int, place: int) -> int:
+        node = nodes_of(self.handles[walker])[place]
+        return next_place(node, place, block.cells[(node.test >> 1) + 1])
+
+    def nodes_for(self, walker: int) -> Records:
+        return nodes_of(self.handles[walker])
 
 
 class AnyRoute(NamedTuple):
@@ -101,13 +107,12 @@ class AnyRoute(NamedTuple):
     row_bits: int
 
     def step(self, block: Block, walker: int, place: int) -> int:
-        return next_node(block, self.handles[walker >> self.row_bits], walker & ((1 << self.row_bits) - 1), place)
+        handle, row = self.handles[walker >> self.row_bits], walker & ((1 << self.row_bits) - 1)
+        node = nodes_of(handle)[place]
+        return next_place(node, place, value_of(block, handle, node.test >> 1, row))
 
-    def look_ahead(self, place: int) -> None:
-        pass
-
-    def has_arrived(self, walker: int, place: int) -> bool:
-        return nodes_of(self.handles[walker >> self.row_bits])[place].test == LEAF
+    def nodes_for(self, walker: int) -> Records:
+        return nodes_of(self.handles[walker >> self.row_bits])
 
 
 @helper
@@ -116,13 +121,15 @@ def descend(route: NamedTuple, block: Block, walkers: Walkers, n: int) -> None:
     while n > 0:
         for _ in range(_STEPS_PER_ROUND):
             for i in range(n):
-                places[i] = place = step(route, block, as_int(ids[i]), as_int(places[i]))
-                look_ahead(route, place)
+                walker = as_int(ids[i])
+                nodes, place = nodes_for(route, walker), step(route, block, walker, as_int(places[i]))
+                places[i] = place
+                prefetch(nodes, place)  # It arrives while the other walkers take their steps.
         n_walking = 0
         for i in range(n):
             walker, place = as_int(ids[i]), as_int(places[i])
             leaves[walker], ids[n_walking], places[n_walking] = place, walker, place
-            n_walking += not has_arrived(route, walker, place)
+            n_walking += nodes_for(route, walker)[place].test != LEAF
         n = n_walking
 
 

@@ -1,0 +1,66 @@
+"""How a fit grows with its rows, how much of it cannot be shared out, and how long the first one takes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import forestkit
+from benchmarks.race import run_alone
+from benchmarks.tables import load_arrays, parser
+from benchmarks.timing import print_header, print_row
+
+_FIRST_FIT = """
+import time, numpy as np, forestkit
+X = np.random.default_rng(0).normal(size=(1000, 8))
+start = time.perf_counter()
+forestkit.{name}().fit(X, {y}).predict(X)
+print(time.perf_counter() - start)
+"""
+
+
+def rows(folder: Path | None, threads: int) -> None:
+    print_header("200,000 rows to 2 million, 8 trees", "times the time", "times the memory")
+    for library in ("forestkit", "oneDAL"):
+        few, many = (run_alone(library, name, folder, threads, 8) for name in ("gauss-200k", "gauss-2m"))
+        print_row(library, many.fit / few.fit, many.megabytes / few.megabytes)
+
+
+def serial_share(folder: Path | None, threads: int) -> None:
+    """From the processor time: a thread uses none while it waits for the GIL or has no work."""
+    print_header("fit", "seconds", "share with an idle thread")
+    for name, n_trees in (("diamonds", 200), ("flights", 40), ("gauss-200k", 100), ("fashion-mnist", 100)):
+        X, y = load_arrays(name, folder)
+        kind = forestkit.RandomForestClassifier if y.dtype.kind == "i" else forestkit.RandomForestRegressor
+        kind(2).fit(X, y)
+        forest, start, busy = kind(n_trees, n_jobs=threads), time.perf_counter(), time.process_time()
+        forest.fit(X, y)
+        seconds, busy = time.perf_counter() - start, time.process_time() - busy
+        print_row(name, seconds, f"{(threads - busy / seconds) / (threads - 1):.1%}")
+
+
+def first_fit(folder: Path | None, threads: int) -> None:
+    print_header("first fit and predict, s", "ever", "in a later process")
+    for name, y in [
+        ("RandomForestRegressor", "X[:, 0]"),
+        ("RandomForestClassifier", "np.digitize(X[:, 0], [-1, 1])"),
+        ("DecisionTreeClassifier", "X[:, 0] > 0"),
+    ]:
+        with tempfile.TemporaryDirectory() as cache:
+            command, settings = [sys.executable, "-c", _FIRST_FIT.format(name=name, y=y)], {"NUMBA_CACHE_DIR": cache}
+            print_row(name, *(float(subprocess.check_output(command, env=os.environ | settings)) for _ in range(2)))
+
+
+GROUPS = {group.__name__: group for group in (rows, serial_share, first_fit)}
+
+
+def main() -> None:
+    arguments = parser(f"{__doc__} The groups are {', '.join(GROUPS)}.").parse_args()
+    for group in arguments.names or GROUPS:
+        GROUPS[group](arguments.data, arguments.threads)
+
+
+if __name__ == "__main__":
+    main()
