@@ -130,7 +130,7 @@ def generic(stub: Function) -> Function:
     return dispatch(stub, lambda first, *_: getattr(getattr(first, "instance_class", None), stub.__name__, stub))
 
 
-def optional(needs: str = "_fields") -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def optional(needs: str = "_fields", inline: bool = True) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """A helper that is compiled only if its first argument is a NamedTuple (with the method `needs`, if given).
 
     Otherwise it returns its second argument as it is, so a feature that is not used costs nothing to compile.
@@ -140,7 +140,9 @@ def optional(needs: str = "_fields") -> Callable[[Callable[..., Result]], Callab
         names = ", ".join(inspect.signature(function).parameters)
         skipped = eval(f"lambda {names}: {names.split(', ')[1]}", function.__globals__)  # numba cannot match *args.
         return dispatch(
-            function, lambda first, *_: function if hasattr(getattr(first, "instance_class", None), needs) else skipped
+            function,
+            lambda first, *_: function if hasattr(getattr(first, "instance_class", None), needs) else skipped,
+            inline,
         )
 
     return decorate

@@ -1,18 +1,17 @@
-"""Ranking the columns of a matrix."""
+"""Ranking the columns of a dense matrix: by counting if they hold integers in a short range, or else by sorting."""
 
 import threading
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import bit_length, reinterpret
-from forestkit.data.blocks import InfiniteValue, Matrix, Window, copy_window, source_of
+from forestkit.data.blocks import Window, copy_window, source_of
 from forestkit.data.packing import interleave, pack, reserve
-from forestkit.data.ranks import COLUMN, DenseRanks, Ranks, SparseRanks, scramble
+from forestkit.data.ranks import COLUMN, DenseRanks, scramble
 from forestkit.threads import share
 
 _ROWS_PER_VALUE = 16  # A column with fewer does not keep its values.
@@ -30,47 +29,55 @@ class _Batch(NamedTuple):
     ranks: Ints
     values: Floats
     counts: Ints
+    items: Longs
 
 
-def rank_columns(matrix: Matrix, n_codes: np.ndarray, n_threads: int, keeps_all_values: bool) -> Ranks:
+def _allocate_batch(n_rows: int, n_columns: int, most_codes: int) -> _Batch:
+    stride = (max(n_rows, most_codes) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
+    by_cell = (np.empty((n_columns, stride), kind) for kind in (np.float64, np.int32, np.float64))
+    counts, items = np.empty(n_rows + _SPARE_SPAN + 2, np.int32), np.empty((n_columns, n_rows), np.int64)
+    return _Batch(n_rows, stride, *by_cell, counts, items)
+
+
+def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_all_values: bool) -> DenseRanks:
     """`n_codes` gives the number of codes in each categorical column, and 0 for the others."""
-    columns = np.zeros(matrix.shape[1], COLUMN)
+    (n_rows, n_columns), source = matrix.shape, source_of(matrix)
+    columns = np.zeros(n_columns, COLUMN)
     columns["is_categorical"], columns["n_ranks"] = n_codes > 0, n_codes
-    if sparse.issparse(matrix):
-        return _rank_sparse(matrix, columns)
     n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
-    ranks = _rank_dense(matrix, columns, n_threads, len(matrix) // (1 if keeps_all_values else _ROWS_PER_VALUE))
-    interleave(ranks.ranks, columns, len(matrix), n_threads)
-    return ranks
-
-
-def _rank_dense(matrix: np.ndarray, columns: np.ndarray, n_threads: int, most_values: int) -> DenseRanks:
-    n_rows, n_columns = matrix.shape
     batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
-    stride = (max(n_rows, int(columns["n_ranks"].max())) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
+    most_values = n_rows if keeps_all_values else n_rows // _ROWS_PER_VALUE
     # Room for the worst case. Pages that are never written take no memory.
-    ranks, values = (
-        np.empty(4 * stride * n_columns, np.uint8),
-        np.zeros(1 + most_values * n_columns + columns["n_ranks"].sum()),
-    )
-    used, lock, source = np.zeros(2, np.int64), threading.Lock(), source_of(matrix)
+    ranks, values = np.empty(4 * matrix.size + 3, np.uint8), np.zeros(most_values * n_columns + n_codes.sum() + 1)
+    used, lock = np.zeros(2, np.int64), threading.Lock()
 
     def rank_batches(firsts: Iterable[int]) -> None:
-        cells = np.empty((batch_size, stride))
-        counts, items = np.empty(n_rows + _SPARE_SPAN + 2, np.int32), np.empty((batch_size, n_rows), np.int64)
-        batch = _Batch(n_rows, stride, cells, np.empty(cells.shape, np.int32), np.empty_like(cells), counts)
+        batch = _allocate_batch(n_rows, batch_size, int(n_codes.max()))
         for first in firsts:
             part = columns[first : first + batch_size]
-            copy_window(source, Window(0, n_rows, first, len(part)), cells, stride)
-            _rank_by_counting(batch, part, len(part))
-            if len(unranked := np.flatnonzero(part["n_ranks"] == 0)):
-                _rank_by_sorting(batch, part, unranked, items[: len(unranked)])
+            _rank_batch(batch, source, first, part)
             with lock:
                 reserve(part, len(part), n_rows, most_values, used)
-            pack(batch.ranks, batch.values, stride, n_rows, part, len(part), ranks, values)
+            pack(batch.ranks, batch.values, batch.stride, n_rows, part, len(part), ranks, values)
 
     share(rank_batches, range(0, n_columns, batch_size), n_threads)
+    interleave(ranks[: used[0]], columns, n_rows, n_threads)
     return DenseRanks(n_rows, columns, values[: used[1] + 1], ranks[: used[0] + 3])
+
+
+def rank_vector(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rank of each cell, and the value of each rank, which is -inf for NaN."""
+    batch, column = _allocate_batch(len(cells), 1, 0), np.zeros(1, COLUMN)
+    _rank_batch(batch, source_of(cells[:, None]), 0, column)
+    batch.values[0, 0] = -np.inf if column["has_missing"][0] else batch.values[0, 0]
+    return batch.ranks[0], batch.values[0]
+
+
+def _rank_batch(batch: _Batch, source: Any, first: int, columns: np.ndarray) -> None:
+    copy_window(source, Window(0, batch.n_rows, first, len(columns)), batch.cells, batch.stride)
+    _rank_by_counting(batch, columns, len(columns))
+    if len(unranked := np.flatnonzero(columns["n_ranks"] == 0)):
+        _rank_by_sorting(batch, columns, unranked, batch.items[: len(unranked)])
 
 
 @kernel
@@ -189,33 +196,3 @@ def _finish_sorting(values: Floats, order: Longs, n: int) -> bool:
         if n_moves > n:
             return False
     return True
-
-
-def _rank_sparse(matrix: Matrix, columns: np.ndarray) -> SparseRanks:
-    by_column = matrix.tocsc()
-    if np.isinf(by_column.data).any():
-        raise InfiniteValue
-    n_entries, every_column = np.diff(by_column.indptr), np.arange(len(columns))
-    # One more entry in each column stands for its zeros.
-    cells = np.concatenate([np.where(np.isnan(by_column.data), -np.inf, by_column.data), np.zeros(len(columns))])
-    owners = np.concatenate([np.repeat(every_column, n_entries), every_column])
-    distinct, overall_ranks = np.unique(cells, return_inverse=True)
-    pairs, places = np.unique(owners * len(distinct) + overall_ranks, return_inverse=True)
-    values, first_values = distinct[pairs % len(distinct)], np.searchsorted(pairs, every_column * len(distinct))
-    ranks = (places - first_values[owners]).astype(np.int32)
-
-    columns["start"], columns["n_entries"] = by_column.indptr[:-1], n_entries
-    columns["first_value"], columns["n_ranks"] = first_values, np.diff(first_values, append=len(values))
-    columns["zero_rank"], columns["has_missing"] = ranks[by_column.nnz :], np.isinf(values[first_values])
-    rows = by_column.indices.astype(np.int32)
-    _sum_sparse_checksums(columns, len(columns), by_column.data, rows)
-    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], rows)
-
-
-@kernel
-def _sum_sparse_checksums(columns: Records, n_columns: int, cells: Floats, rows: Ints) -> None:
-    columns, cells, rows = as_buffers((columns, cells, rows))
-    for index in range(n_columns):
-        column = columns[index]
-        for entry in range(column.start, column.start + column.n_entries):
-            column.checksum += scramble(cells[entry], as_int(rows[entry]))

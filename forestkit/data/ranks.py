@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from forestkit.compiled.buffers import Bytes, Floats, Ints, Records
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records
 from forestkit.compiled.jit import helper
 from forestkit.compiled.vectors import reinterpret, select
 from forestkit.data.blocks import DenseSource, Matrix, source_of
@@ -43,7 +43,9 @@ class SparseRanks(NamedTuple):
     columns: Records
     values: Floats
     ranks: Ints  # Of the stored entries, column by column.
-    rows: Ints  # Of the same entries, ascending within a column.
+    rows: Ints  # Of the same entries, ascending within a column, and then a vector of zeros.
+    row_starts: Longs  # These two list the entries once more, row by row.
+    features: Ints
 
 
 Ranks: TypeAlias = DenseRanks | SparseRanks

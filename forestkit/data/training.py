@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from scipy import sparse
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.codes import MISSING
 from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers
-from forestkit.data.ranking import rank_columns
+from forestkit.data.ranking import rank_dense
 from forestkit.data.ranks import Ranks, checksum_of
 from forestkit.data.schema import Schema
+from forestkit.data.sparse_ranking import rank_sparse
 from forestkit.data.survey import learn_schema
 from forestkit.data.tables import MOST_ROWS, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
@@ -102,9 +104,10 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
 
 def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_all_values: bool) -> Ranks:
     with schema.naming_infinity(matrix, rows):
-        return rank_columns(
-            matrix, np.array([column.n_codes for column in schema.columns]), effective_n_jobs(n_jobs), keeps_all_values
-        )
+        if sparse.issparse(matrix):
+            return rank_sparse(matrix)
+        n_codes = np.array([column.n_codes for column in schema.columns])
+        return rank_dense(matrix, n_codes, effective_n_jobs(n_jobs), keeps_all_values)
 
 
 def read_again(

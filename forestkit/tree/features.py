@@ -1,28 +1,24 @@
 """The columns as a node meets them: drawn in some order, and read a batch at a time."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward, prefetch, working_array
-from forestkit.compiled.jit import as_int, helper
+from forestkit.compiled.jit import as_int, dispatch, helper
 from forestkit.compiled.random import random_below
 from forestkit.compiled.vectors import LANES, select
-from forestkit.data.ranks import Ranks
-from forestkit.tree.keys import NO_KEY, Span, SparseLookup, key_room, prefetch_keys, read_keys
+from forestkit.data.ranks import DenseRanks, Ranks
+from forestkit.tree.drawn import Drawn, draw_fraction
+from forestkit.tree.keys import NO_KEY, Span, key_room, read_dense
 from forestkit.tree.levels import Levels
 from forestkit.tree.monotonic import Constraints
 from forestkit.tree.rows import padded
+from forestkit.tree.sparse_keys import SparseLookup, prefetch_entries, read_sparse
 
 BATCH_SIZE = LANES
 _ROWS_PER_PASS = 512  # Their ranks stay in the cache while each feature of a batch is read.
 _SPAN = np.dtype([("n_keys", "i8"), ("low", "i8"), ("high", "i8")], align=True)
-
-
-class Drawn(NamedTuple):
-    """For thresholds that are drawn at random."""
-
-    thresholds: Floats  # Of the node's features so far.
 
 
 class Features(NamedTuple):
@@ -52,12 +48,21 @@ def allocate_batch(n_rows: int, n_tried: int, is_sparse: bool) -> Batch:
     return Batch(keys, np.empty(BATCH_SIZE, _SPAN), np.empty(BATCH_SIZE, np.int64))
 
 
+def read_keys(ranks: Ranks, lookup: Any, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> Span:
+    """Read the ranks of the rows `ids`. A sparse column has one key for all its zeros, if that makes under `most`."""
+    raise NotImplementedError
+
+
+dispatch(read_keys, lambda ranks, *_: read_dense if ranks.instance_class is DenseRanks else read_sparse)
+
+
 @helper
 def draw_feature(features: Features, draw: int) -> None:
     order = features.order
     if features.shuffles:
         other = draw + random_below(features.random_state, features.n_features - draw)
         order[draw], order[other] = order[other], order[draw]
+    draw_fraction(features.drawn, draw, features.random_state)
     prefetch(features.ranks.columns, order[draw])
 
 
@@ -68,7 +73,7 @@ def column_at(features: Features, draw: int) -> Records:
 
 @helper
 def values_at(features: Features, draw: int) -> Floats:
-    return onward(features.ranks.values, column_at(features, draw).first_value)
+    return onward(features.ranks.values, max(column_at(features, draw).first_value, 0))
 
 
 @helper
@@ -92,8 +97,8 @@ def read_batch(features: Features, batch: Batch, first: int, stop: int, ids: Int
 
     No branch here waits for a key, so the reads of different features overlap.
     """
-    for draw in range(first, stop):
-        prefetch_keys(features.ranks, column_at(features, draw))
+    for draw in range(stop, 2 * stop - first):
+        prefetch_entries(features.lookup, column_at(features, draw), features.ranks)
     start, n_varying, pass_rows = 0, 0, _ROWS_PER_PASS if features.lookup is None else n
     while start < n:
         n_varying, part_ids, n_part = 0, onward(ids, start), min(pass_rows, n - start)

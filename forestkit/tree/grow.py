@@ -10,7 +10,7 @@ from forestkit.compiled.jit import as_int, helper, kernel, optional
 from forestkit.compiled.vectors import reinterpret
 from forestkit.tree.criteria.protocol import EPSILON, Summary, summarize
 from forestkit.tree.draft import Draft, add_bud, add_leaf, add_split, values_of
-from forestkit.tree.keys import read_keys
+from forestkit.tree.features import read_keys
 from forestkit.tree.levels import N_PLACEMENTS, Levels, forget_orderings, order_levels
 from forestkit.tree.monotonic import Constraints, divide_range, enter_range
 from forestkit.tree.rows import Rows, Sample, other_half, partition, rows_from, take_rows

@@ -11,17 +11,18 @@ from forestkit.data.blocks import DenseSource
 from forestkit.data.ranks import Ranks, SparseRanks
 from forestkit.tree.criteria.registry import Choice
 from forestkit.tree.draft import allocate_draft
-from forestkit.tree.features import BATCH_SIZE, Drawn, Features, allocate_batch
+from forestkit.tree.drawn import allocate_drawn
+from forestkit.tree.features import BATCH_SIZE, Features, allocate_batch
 from forestkit.tree.finish import Finisher, order_depth_first
 from forestkit.tree.grow import Growth, Limits, grow
-from forestkit.tree.keys import SparseLookup
 from forestkit.tree.levels import N_ORDERINGS, N_PLACEMENTS, allocate_levels
 from forestkit.tree.monotonic import Constraints
 from forestkit.tree.nodes import Layout, Tree
 from forestkit.tree.prune import prune_at
-from forestkit.tree.rows import Sample, allocate_rows, padded
+from forestkit.tree.rows import Sample, allocate_rows
 from forestkit.tree.search.across import allocate_across
 from forestkit.tree.search.candidate import allocate_scratch
+from forestkit.tree.sparse_keys import allocate_lookup
 from forestkit.tree.split import Searcher, Tuning
 from forestkit.tree.targets import Targets
 
@@ -103,9 +104,7 @@ class Grower:
 def _allocate_searcher(plan: Plan, most_leaves: int) -> Searcher:
     n_rows, criterion = plan.targets.n_rows, plan.choice.criterion.allocate(plan.targets)
     features = _allocate_features(plan, most_leaves, len(criterion.totals))
-    needs_own_turn = (
-        features.lookup or features.constraints or features.drawn or (features.levels and not plan.in_forest)
-    )
+    needs_own_turn = features.lookup or features.constraints or (features.levels and not plan.in_forest)
     return Searcher(
         criterion=criterion,
         features=features,
@@ -120,7 +119,7 @@ def _allocate_features(plan: Plan, most_leaves: int, n_channels: int) -> Feature
     n_rows, n_features = plan.targets.n_rows, plan.layout.n_features
     lookup = constraints = None
     if isinstance(plan.ranks, SparseRanks):
-        lookup = SparseLookup(np.zeros(2 * padded(n_rows), np.int32))
+        lookup = allocate_lookup(plan.ranks, plan.n_tried)
     if plan.directions is not None:
         bounds = np.full(2 * most_leaves, -np.inf), np.full(2 * most_leaves, np.inf)
         constraints = Constraints(read_only(plan.directions), *bounds, np.empty(3))
@@ -129,7 +128,7 @@ def _allocate_features(plan: Plan, most_leaves: int, n_channels: int) -> Feature
         lookup=lookup,
         levels=allocate_levels(plan.ranks.columns, n_rows, n_channels, per_node=not plan.in_forest),
         constraints=constraints,
-        drawn=Drawn(np.empty(n_features)) if plan.random_thresholds else None,
+        drawn=allocate_drawn(n_features) if plan.random_thresholds else None,
         n_features=n_features,
         n_tried=plan.n_tried,
         shuffles=plan.draws_features,

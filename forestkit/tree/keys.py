@@ -4,16 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward, prefetch
-from forestkit.compiled.jit import as_int, dispatch, generic, helper, optional
-from forestkit.compiled.random import random_fraction
-from forestkit.compiled.sorting import POSITION_BITS, first_not_below
+from forestkit.compiled.buffers import Ints, Records, onward
+from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.sorting import POSITION_BITS
 from forestkit.compiled.vectors import (
     LANES,
     Vector,
-    bit_length,
     convert,
-    gather,
     gather_packed,
     highest,
     lanes_below,
@@ -25,21 +22,16 @@ from forestkit.compiled.vectors import (
     total,
     whole_vectors,
 )
-from forestkit.data.ranks import DenseRanks, Ranks, SparseRanks
+from forestkit.data.ranks import DenseRanks
 
 NO_KEY = np.int32(np.iinfo(np.int32).max)
 MISSING_KEY = 0
-LEFT_KEY = 1  # After `cut_at_random`, the key of the values that go left. The others have the next one.
 
 
 class Span(NamedTuple):
     n_keys: int
     low: int
     high: int
-
-
-class SparseLookup(NamedTuple):
-    place_by_id: Ints  # Where a row is in the current node, if it is there.
 
 
 class KeysByRow(NamedTuple):
@@ -61,41 +53,7 @@ def key_room(n: int) -> int:
     return whole_vectors(n) + LANES
 
 
-@helper
-def stored_rows(keys: Ints, n: int) -> Ints:
-    """The rows to which a sparse column's keys belong, if they are fewer than the node's `n`."""
-    return onward(keys, key_room(n))
-
-
-@optional()
-def locate_rows(lookup: SparseLookup, ids: Ints, n: int) -> Ints:
-    for row in range(n):
-        lookup.place_by_id[ids[row]] = row
-    return ids
-
-
-def read_keys(ranks: Ranks, lookup: Any, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> Span:
-    """Read the ranks of the rows `ids`. A sparse column has one key for all its zeros, if that makes under `most`."""
-    raise NotImplementedError
-
-
-dispatch(read_keys, lambda ranks, *_: _read_dense if ranks.instance_class is DenseRanks else _read_sparse)
-
-
-def prefetch_keys(ranks: Ranks, column: Records) -> None:
-    """Start to fetch a sparse column's entries, which `read_keys` would have to wait for."""
-
-
-dispatch(prefetch_keys, lambda ranks, *_: prefetch_keys if ranks.instance_class is DenseRanks else _prefetch_sparse)
-
-
-def _prefetch_sparse(ranks: SparseRanks, column: Records) -> None:
-    for entry in (column.start, column.start + column.n_entries - 1):
-        prefetch(ranks.rows, entry)
-        prefetch(ranks.ranks, entry)
-
-
-def _read_dense(ranks: DenseRanks, lookup: None, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> Span:
+def read_dense(ranks: DenseRanks, lookup: None, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> Span:
     packed, step, mask = onward(ranks.ranks, column.start), as_int(column.step), (1 << 8 * column.width) - 1
     low, high = splat(NO_KEY), splat(np.int32(0))
     for start in range(0, n, LANES):
@@ -103,37 +61,6 @@ def _read_dense(ranks: DenseRanks, lookup: None, column: Records, ids: Ints, n: 
         store(keys, start, block)
         low, high = select(inside, min(low, block), low), select(inside, max(high, block), high)
     return Span(n, as_int(lowest(low)), as_int(highest(high)))
-
-
-def _read_sparse(
-    ranks: SparseRanks, lookup: SparseLookup, column: Records, ids: Ints, n: int, keys: Ints, most: int
-) -> Span:
-    entry_rows, entry_ranks = onward(ranks.rows, column.start), onward(ranks.ranks, column.start)
-    n_entries, n_found, rows = as_int(column.n_entries), 0, stored_rows(keys, n)
-    if n * bit_length(n_entries) * 2 < n_entries:
-        for row in range(n):
-            entry = min(first_not_below(entry_rows, 0, n_entries, ids[row]), n_entries - 1)
-            keys[n_found], rows[n_found] = entry_ranks[entry], row
-            n_found += entry_rows[entry] == ids[row]
-    else:
-        for entry in range(n_entries):
-            row = min(lookup.place_by_id[entry_rows[entry]], n - 1)
-            keys[n_found], rows[n_found] = entry_ranks[entry], row
-            n_found += ids[row] == entry_rows[entry]
-    if n_found == 0:
-        return Span(0, as_int(column.zero_rank), as_int(column.zero_rank))
-    if n_found + 1 < most:
-        keys[n_found], rows[n_found] = column.zero_rank, n
-        return span_of(keys, n_found + 1, -1)
-
-    found = onward(lookup.place_by_id, ranks.n_rows)  # Spare room.
-    for i in range(n_found):
-        found[i] = keys[i]
-    for start in range(0, n, LANES):
-        store(keys, start, column.zero_rank)
-    for i in range(n_found):
-        keys[rows[i]] = found[i]
-    return span_of(keys, n, -1)
 
 
 @helper
@@ -154,29 +81,6 @@ def move_missing(keys: Ints, present: Span, old_key: int, to_left: int) -> Span:
         block = load(keys, start)
         store(keys, start, select(block == old_key, new_key, block))
     return Span(present.n_keys, min(present.low, new_key), max(present.high, new_key))
-
-
-@helper
-def cut_at_random(keys: Ints, present: Span, values: Floats, random_state: Longs) -> tuple[Span, float]:
-    """Draw a threshold between the extreme values, and leave only the keys that tell its two sides apart."""
-    low, high, fraction = values[present.low], values[present.high], random_fraction(random_state)
-    threshold = low * (1 - fraction) + high * fraction
-    threshold = threshold if low <= threshold < high else low
-    store(keys, present.n_keys, present.low)
-    for start in range(0, present.n_keys, LANES):
-        sides = convert(select(gather(values, keys, start) <= threshold, LEFT_KEY, LEFT_KEY + 1), np.int32)
-        store(keys, start, select(load(keys, start) < present.low, MISSING_KEY, sides))
-    return Span(present.n_keys, LEFT_KEY, LEFT_KEY + (present.low < present.high)), threshold
-
-
-@helper
-def highest_key_up_to(keys: Ints, n: int, values: Floats, threshold: float) -> int:
-    found = splat(np.int32(0))
-    store(keys, n, keys[0])  # The lanes past the last row are looked up too.
-    for start in range(0, n, LANES):
-        counts = lanes_below(start, n) & (gather(values, keys, start) <= threshold)
-        found = select(counts, max(found, load(keys, start)), found)
-    return as_int(highest(found))
 
 
 @helper

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import Ints
-from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
 from forestkit.data.ranks import NO_VALUES
 from forestkit.tree.criteria.protocol import Summary
-from forestkit.tree.features import Drawn, Features, column_at, keys_in, span_in, values_at
-from forestkit.tree.keys import LEFT_KEY, MISSING_KEY, Span, around_cut, highest_key_up_to, move_missing, read_keys
+from forestkit.tree.drawn import drawn_threshold, own_cut
+from forestkit.tree.features import column_at, keys_in, read_keys, span_in
+from forestkit.tree.keys import MISSING_KEY, Span, around_cut, move_missing
 from forestkit.tree.levels import keep_ordering
 from forestkit.tree.split import Choice, Searcher, prepare_keys
 
@@ -31,7 +32,7 @@ class Split(NamedTuple):
 def settle(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> Split:
     features, column = searcher.features, column_at(searcher.features, choice.draw)
     keys, present, has_missing = _keys_of(searcher, node, ids, choice)
-    cut = _drawn_cut(features.drawn, choice.cut, features, choice.draw, keys, present)
+    cut = own_cut(features.drawn, choice.cut, choice.draw, present)
     if has_missing and not choice.missing_left:
         move_missing(keys, present, MISSING_KEY, as_int(0))
     n_left, lower, upper = around_cut(keys, ids, node.n, cut)
@@ -41,7 +42,7 @@ def settle(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> Spli
     elif lower >> POSITION_BITS < present.low:
         threshold, lower = -np.inf, upper  # or left.
     else:
-        threshold = _drawn_threshold(features.drawn, np.nan, choice.draw)
+        threshold = drawn_threshold(features.drawn, np.nan, choice.draw)
     shift = 0 if column.first_value == NO_VALUES else POSITION_BITS
     lower, upper = lower >> shift & POSITION_MASK, upper >> shift & POSITION_MASK
     feature = as_int(features.order[choice.draw])
@@ -59,16 +60,3 @@ def _keys_of(searcher: Searcher, node: Summary, ids: Ints, choice: Choice) -> tu
     span = read_keys(features.ranks, features.lookup, column, ids, node.n, batch.keys, as_int(0))
     present, has_missing = prepare_keys(searcher, node, choice.draw, batch.keys, span)
     return batch.keys, present, has_missing
-
-
-@optional()
-def _drawn_cut(drawn: Drawn, cut: int, features: Features, draw: int, keys: Ints, present: Span) -> int:
-    """The cut among the feature's own keys, which `cut_at_random` had replaced."""
-    if cut != LEFT_KEY:
-        return present.low - 1 if cut < LEFT_KEY else present.high
-    return highest_key_up_to(keys, present.n_keys, values_at(features, draw), drawn.thresholds[draw])
-
-
-@optional()
-def _drawn_threshold(drawn: Drawn, otherwise: float, draw: int) -> float:
-    return drawn.thresholds[draw]

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper, optional
 from forestkit.compiled.sorting import POSITION_MASK
-from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep, sums_in_lanes
+from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep
+from forestkit.tree.drawn import keep_sides
 from forestkit.tree.features import (
     BATCH_SIZE,
     Batch,
-    Drawn,
     Features,
     column_at,
     draw_feature,
@@ -18,7 +18,7 @@ from forestkit.tree.features import (
     span_in,
     values_at,
 )
-from forestkit.tree.keys import MISSING_KEY, Span, SparseLookup, cut_at_random, locate_rows, move_missing, span_of
+from forestkit.tree.keys import MISSING_KEY, Span, move_missing, span_of
 from forestkit.tree.levels import order_keys
 from forestkit.tree.monotonic import corridor_of
 from forestkit.tree.search.across import MOST_ROWS_ACROSS, Across, search_across
@@ -26,17 +26,21 @@ from forestkit.tree.search.candidate import TAG_KEY_BITS, Candidate, LeafLimits,
 from forestkit.tree.search.histogram import choose_bins, search_histogram
 from forestkit.tree.search.lanes import search_lanes
 from forestkit.tree.search.leaders import Leaders, no_leaders, winner
+from forestkit.tree.search.single import search_single_cut
 from forestkit.tree.search.sweep import search_sweep
 from forestkit.tree.search.zeros import search_around_zeros
+from forestkit.tree.sparse_keys import SparseLookup, enter_node, has_no_entry, is_marked
 
 
 class Tuning(NamedTuple):
     """Which search a node gets. These trade speed only: every search finds the same split."""
 
-    rows_across: int = 1  # Rows for each feature of a batch, up to which a lane for each feature is fastest.
+    rows_across: int = 1  # Rows for each feature of a batch, up to which a lane for each feature is fastest,
+    drawn_rows_across: int = 8  # and the same with drawn thresholds.
     always_lanes: int = 24  # Rows up to which a lane for each cut is,
     most_lanes: int = 64  # and up to which it is if the keys lie far apart.
     lane_keys: int = 8  # Keys up to which it is for any number of rows.
+    single_cut_rows: int = 16  # Rows from which a feature with two keys is summed a vector at a time.
     exact_bins_per_row: float = 1.5  # An empty bin costs less than bounding and sorting, up to this many.
     coarse_bins_per_row: float = 0.6
     most_coarse_bins: int = 1024
@@ -72,7 +76,7 @@ class Round(NamedTuple):
 def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -> Choice:
     """Try `n_tried` features, and more until one is not constant."""
     features = searcher.features
-    locate_rows(features.lookup, ids, node.n)
+    enter_node(features.lookup, ids, node.n, features.ranks, features.n_features)
     # Two rows have only one split, so the first feature that tells them apart will do. Random thresholds skip this:
     # their draws must be the same whether a row is weighted or repeated.
     n_wanted = 1 if node.n == 2 and features.constraints is None and features.drawn is None else features.n_tried
@@ -82,6 +86,11 @@ def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -
             draw_feature(features, n_drawn)
             n_drawn += 1
         stop = min(first + BATCH_SIZE, n_drawn)
+        if is_marked(features.lookup, False):  # Nearly all columns are empty then.
+            stop = first + 1
+            if has_no_entry(features.lookup, False, as_int(features.order[first])):
+                first = stop
+                continue
         if searcher.across is not None and _suits_across(searcher, node, stop - first):
             state = _search_together(searcher.across, state, searcher, first, stop, node, ids, limits)
         else:
@@ -94,8 +103,9 @@ def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -
 
 @helper
 def _suits_across(searcher: Searcher, node: Summary, n_features: int) -> bool:
-    is_small = node.n <= min(searcher.tuning.rows_across * n_features, MOST_ROWS_ACROSS)
-    return is_small and sums_in_lanes(searcher.criterion) and not prefers_sweep(searcher.criterion, node, True)
+    rows_across = searcher.tuning.rows_across if searcher.features.drawn is None else searcher.tuning.drawn_rows_across
+    is_small = node.n <= min(rows_across * n_features, MOST_ROWS_ACROSS)
+    return is_small and not prefers_sweep(searcher.criterion, node)
 
 
 @optional()
@@ -120,13 +130,13 @@ def _search_in_turn(
     searcher: Searcher, state: Round, first: int, stop: int, node: Summary, ids: Ints, limits: LeafLimits
 ) -> Round:
     features, batch, leaders = searcher.features, searcher.batch, state.leaders
-    most_stored = 0 if prefers_sweep(searcher.criterion, node, False) else int(searcher.tuning.stored_share * node.n)
+    most_stored = 0 if prefers_sweep(searcher.criterion, node) else int(searcher.tuning.stored_share * node.n)
     n_varying = read_batch(features, batch, first, stop, ids, node.n, most_stored)
     for i in range(n_varying):
         slot = batch.varying[i]
         draw, keys = first + slot, keys_in(features, batch, slot, node.n)
         present, has_missing = prepare_keys(searcher, node, draw, keys, span_in(batch, slot))
-        present = _draw_threshold(features.drawn, present, features, draw, keys)
+        present = keep_sides(features.drawn, present, draw, keys, values_at(features, draw))
         corridor = corridor_of(features.constraints, None, as_int(features.order[draw]))
         for missing_left in range(1 + has_missing):
             span = (
@@ -150,12 +160,6 @@ def prepare_keys(searcher: Searcher, node: Summary, draw: int, keys: Ints, span:
 
 
 @optional()
-def _draw_threshold(drawn: Drawn, present: Span, features: Features, draw: int, keys: Ints) -> Span:
-    sides, drawn.thresholds[draw] = cut_at_random(keys, present, values_at(features, draw), features.random_state)
-    return sides
-
-
-@optional()
 def _search_sparse(
     lookup: SparseLookup, leaders: Leaders, criterion: Criterion, candidate: Candidate, n_keys: int
 ) -> Leaders:
@@ -167,9 +171,11 @@ def _search(searcher: Searcher, leaders: Leaders, candidate: Candidate, n_keys: 
     criterion, tuning, n = searcher.criterion, searcher.tuning, candidate.node.n
     if n_keys < n:
         return _search_sparse(searcher.features.lookup, leaders, criterion, candidate, n_keys)
-    if prefers_sweep(criterion, candidate.node, n <= tuning.always_lanes):
+    if prefers_sweep(criterion, candidate.node):
         return search_sweep(criterion, leaders, candidate)
-    if sums_in_lanes(criterion) and _lanes_are_cheaper(tuning, n, candidate.high - candidate.low):
+    if candidate.high - candidate.low == 1 and n >= tuning.single_cut_rows:
+        return search_single_cut(criterion, leaders, candidate)
+    if _lanes_are_cheaper(tuning, n, candidate.high - candidate.low):
         return search_lanes(criterion, leaders, candidate)
     most_coarse = min(int(tuning.coarse_bins_per_row * n), tuning.most_coarse_bins)
     return search_histogram(

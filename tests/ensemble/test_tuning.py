@@ -133,8 +133,8 @@ def test_the_search_scores_each_candidate_as_its_own_fit_would(make, y):
 
 
 def test_the_default_search_ranks_once_and_beats_the_default_forest_on_noise(monkeypatch):
-    calls, rank = [], training.rank_columns
-    monkeypatch.setattr(training, "rank_columns", lambda *arguments: calls.append(1) or rank(*arguments))
+    calls, rank = [], training.rank_dense
+    monkeypatch.setattr(training, "rank_dense", lambda *arguments: calls.append(1) or rank(*arguments))
     (rows, truth), noise = smooth_problem(1, 2000), np.random.default_rng(0).normal(0, 2, len(Y))
     search = OOBSearch(RandomForestRegressor(random_state=0)).fit(X, Y + noise)
     assert len(calls) == 1

@@ -13,11 +13,12 @@ from forestkit.tree import estimators, planning
 from forestkit.tree.criteria import shares
 from forestkit.tree.split import Tuning
 
-NO_LANES = Tuning(rows_across=0, always_lanes=0, most_lanes=0, lane_keys=0)
+NO_LANES = Tuning(rows_across=0, drawn_rows_across=0, single_cut_rows=10**9, always_lanes=0, most_lanes=0, lane_keys=0)
 SEARCHES = {
     "default": Tuning(),
-    "across": Tuning(rows_across=10**6),
-    "lanes": Tuning(rows_across=0, always_lanes=10**9),
+    "across": Tuning(rows_across=10**6, drawn_rows_across=10**6),
+    "lanes": NO_LANES._replace(always_lanes=10**9),
+    "single cut": NO_LANES._replace(single_cut_rows=0),
     "exact bins": NO_LANES._replace(exact_bins_per_row=1e6),
     "coarse bins": NO_LANES._replace(exact_bins_per_row=0.0),
     "one bin": NO_LANES._replace(exact_bins_per_row=0.0, most_coarse_bins=1),

@@ -77,7 +77,7 @@ class AbsoluteError(NamedTuple):
                 loss += self.weights[row] * abs(targets[row] - median)
         return Summary(n, node.weight, loss, node.is_pure, loss, node.n_channels)
 
-    def prefers_sweep(self, node: Summary, is_small: bool) -> bool:
+    def prefers_sweep(self, node: Summary) -> bool:
         return True
 
     def start_sweep(self, node: Summary) -> None:

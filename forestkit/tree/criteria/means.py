@@ -151,6 +151,16 @@ class Means(NamedTuple):
             store(sums.cells, WEIGHT * sums.stride, even_weight + odd_weight)
             store(sums.cells, (FIRST_RESIDUAL + output) * sums.stride, even_residual + odd_residual)
 
+    def sum_one_cut(self, node: Summary, keys: Ints, end: int, sums: Sums) -> None:
+        for output in range(output_count(self.n_outputs)):
+            residuals, weight, residual = onward(self.residuals, output * self.stride), splat(0.0), splat(0.0)
+            for start in range(0, node.n, LANES):
+                is_left = load(keys, start) < end
+                weight = add_where(is_left, weight, load(self.weights, start))
+                residual = add_where(is_left, residual, load(residuals, start))
+            store(sums.cells, WEIGHT * sums.stride, total(weight))
+            store(sums.cells, (FIRST_RESIDUAL + output) * sums.stride, total(residual))
+
     def gain_bounds(self, node: Summary, before: Sums, after: Sums) -> Vector:
         """Each row moves the point (weight, residual) along a slope between the lowest and the highest residual.
 

@@ -77,13 +77,14 @@ def tally(criterion: Criterion, node: Summary, columns: Ints, sums: Sums, room: 
 
 
 @generic
-def sums_in_lanes(criterion: Criterion) -> bool:
-    return True
+def sum_lanes(criterion: Criterion, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
+    """Set the first columns to the sums over the rows whose `key_of` is below each end."""
+    raise NotImplementedError
 
 
 @generic
-def sum_lanes(criterion: Criterion, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
-    """Set the first columns to the sums over the rows whose `key_of` is below each end."""
+def sum_one_cut(criterion: Criterion, node: Summary, keys: Ints, end: int, sums: Sums) -> None:
+    """Set the first columns to the sums over the rows whose key is below `end`."""
     raise NotImplementedError
 
 
@@ -111,7 +112,7 @@ def side_values(criterion: Criterion, node: Summary, sums: Sums) -> tuple[Vector
 
 
 @generic
-def prefers_sweep(criterion: Criterion, node: Summary, is_small: bool) -> bool:
+def prefers_sweep(criterion: Criterion, node: Summary) -> bool:
     return False
 
 

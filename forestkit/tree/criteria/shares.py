@@ -66,6 +66,12 @@ def _left_weights(self: Criterion, node: Summary, sums: Sums) -> Vector:
 
 
 @helper
+def _clear(node: Summary, sums: Sums) -> None:
+    for cell in range(FIRST_CHANNEL * sums.stride, node.n_channels * sums.stride, LANES):
+        store(sums.cells, cell, 0.0)
+
+
+@helper
 def _give_channel(self: Criterion, label: int, n_channels: int) -> int:
     """Give the class the next channel unless it has one. Returns the number of channels."""
     if self.channel_by_class[label] != 0:
@@ -153,25 +159,44 @@ class Shares(NamedTuple):
             sums.cells[self.channels[output * self.stride + row] * sums.stride + column] += self.weights[row]
 
     def tally(self, node: Summary, columns: Ints, sums: Sums, room: Floats) -> None:
-        for cell in range(FIRST_CHANNEL * sums.stride, node.n_channels * sums.stride, LANES):
-            store(sums.cells, cell, 0.0)
+        _clear(node, sums)
         for output in range(output_count(self.n_outputs)):
             channels = onward(self.channels, output * self.stride)
             for start in range(0, node.n, LANES):
                 store(self.cells, 0, load(channels, start) * sums.stride + load(columns, start))
                 scatter_add(sums.cells, self.cells, 0, (onward(self.weights, start),))
 
-    def sums_in_lanes(self) -> bool:
-        return self.n_outputs is None  # Several outputs cannot all have the rows in the order of their classes.
-
     def sum_lanes(self, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
-        """One running sum passes through all the classes. Each takes its value at the class's last row."""
+        if self.n_outputs is not None:
+            _clear(node, sums)
+            for row in range(node.n):
+                is_left = key_of(keys, row) < ends
+                for output in range(output_count(self.n_outputs)):
+                    cell = self.channels[output * self.stride + row] * sums.stride
+                    store(sums.cells, cell, add_where(is_left, load(sums.cells, cell), self.weights[row]))
+            return
+        # One running sum passes through all the classes. Each takes its value at the class's last row.
         running = splat(0.0)
         for row in range(node.n):
             running = add_where(key_of(keys, row) < ends, running, self.weights[row])
             store(sums.cells, self.channels[row] * sums.stride, running)
         for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
             store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))
+
+    def sum_one_cut(self, node: Summary, keys: Ints, end: int, sums: Sums) -> None:
+        """A pass for each class, which with one output covers only that class's rows."""
+        for output in range(output_count(self.n_outputs)):
+            channels, start = onward(self.channels, output * self.stride), 0
+            for channel in range(self.first_channels[output], self.first_channels[output + 1]):
+                weight = splat(0.0)
+                start = start if self.n_outputs is None else 0
+                while True:
+                    counts = (load(keys, start) < end) & (load(channels, start) == channel)
+                    weight = add_where(counts, weight, load(self.weights, start))
+                    if start + LANES >= node.n or (self.n_outputs is None and channels[start + LANES - 1] > channel):
+                        break
+                    start += LANES
+                store(sums.cells, channel * sums.stride, total(weight))
 
     def cut_gains(self, node: Summary, sums: Sums) -> Vector:
         return _gains(self, node, sums, sums)
@@ -185,8 +210,8 @@ class Shares(NamedTuple):
         left = channel_of(sums, second)
         return left / weight, (self.totals[second] - left) / weight_beyond(node, weight)
 
-    def prefers_sweep(self, node: Summary, is_small: bool) -> bool:
-        return node.n_channels > self.channel_limit or (is_small and self.n_outputs is not None)
+    def prefers_sweep(self, node: Summary) -> bool:
+        return node.n_channels > self.channel_limit
 
     def start_sweep(self, node: Summary) -> None:
         for channel in range(node.n_channels):

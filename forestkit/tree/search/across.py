@@ -20,6 +20,7 @@ from forestkit.compiled.vectors import (
     store,
 )
 from forestkit.tree.criteria.protocol import Criterion, Summary
+from forestkit.tree.drawn import LEFT_KEY, RIGHT_KEY, Drawn, sides_of, threshold_at
 from forestkit.tree.features import Features
 from forestkit.tree.keys import MISSING_KEY, NO_KEY, KeysByRow
 from forestkit.tree.levels import Levels
@@ -39,6 +40,7 @@ class Across(NamedTuple):
     steps: Ints
     masks: Ints
     missing_keys: Ints  # NO_KEY if there is none.
+    first_values: Longs
     first_codes: Longs  # -1 unless it is a category.
 
     places: Longs  # By lane.
@@ -51,6 +53,7 @@ def allocate_across(columns: np.ndarray, levels: Levels | None) -> Across:
         steps=columns["step"].copy(),
         masks=((1 << 8 * columns["width"].astype(np.int64)) - 1).astype(np.int32),
         missing_keys=np.where(columns["has_missing"], MISSING_KEY, NO_KEY).astype(np.int32),
+        first_values=columns["first_value"].copy(),
         first_codes=np.where(columns["is_categorical"], levels.first_codes if levels else 0, -1).astype(np.int64),
         places=working_array(LANES, np.int64),
         keys=working_array((MOST_ROWS_ACROSS + 1) * LANES, np.int32),
@@ -73,6 +76,7 @@ def search_across(
     """Search the features from draw `first` up to `stop`. Also returns whether any of them varies."""
     low, high = _read_rows(across, features, first, stop, ids, node.n)
     has_missing = (low == gather(across.missing_keys, features.order, first)) & (low < high)
+    low, high = _keep_sides(features.drawn, (low, high), has_missing, across, features, first, node.n)
     numbers, keys = 2 * convert(lane_numbers() + first, np.int64), KeysByRow(across.keys)
     for missing_left in range(1, -1, -1):
         # Rank 0 puts missing values on the left already. The other features wait for the last turn.
@@ -80,8 +84,10 @@ def search_across(
         if not bits_of(takes_part):
             continue
         candidate = Candidate(node, across.keys, low, high, numbers + missing_left, limits, None, scratch)
-        for row in range(node.n):
-            leaders = offer_lanes(criterion, leaders, candidate, keys, load(across.keys, row * LANES), takes_part)
+        # Sides have one cut between them, and one more with missing values beyond them.
+        for row in range(node.n if features.drawn is None else 1 + (bits_of(high > RIGHT_KEY) != 0)):
+            cuts = load(across.keys, row * LANES) if features.drawn is None else splat(np.int32(LEFT_KEY + row))
+            leaders = offer_lanes(criterion, leaders, candidate, keys, cuts, takes_part)
         if missing_left:
             for start in range(0, node.n * LANES, LANES):
                 row_keys = load(across.keys, start)
@@ -111,3 +117,38 @@ def _read_rows(across: Across, features: Features, first: int, stop: int, ids: I
 def _as_positions(levels: Levels, ranks: Vector, first_codes: Vector, places: Longs) -> Vector:
     store(places, 0, select(first_codes < 0, 0, first_codes + convert(ranks, np.int64)))
     return select(first_codes < 0, ranks, gather(levels.positions, places, 0))
+
+
+@optional()
+def _keep_sides(
+    drawn: Drawn,
+    span: tuple[Vector, Vector],
+    has_missing: Vector,
+    across: Across,
+    features: Features,
+    first: int,
+    n: int,
+) -> tuple[Vector, Vector]:
+    """As `keep_sides`, for all the lanes."""
+    (low, high), rows = span, range(0, n * LANES, LANES)
+    present = high
+    for start in rows:
+        keys = load(across.keys, start)
+        present = select(has_missing & (keys == MISSING_KEY), present, min(present, keys))
+    firsts, cuts = gather(across.first_values, features.order, first), present
+    extremes = _values_of(features, firsts, present, across.places), _values_of(features, firsts, high, across.places)
+    thresholds = threshold_at(load(drawn.fractions, first), *extremes)
+    for start in rows:
+        keys = load(across.keys, start)
+        cuts = select(_values_of(features, firsts, keys, across.places) <= thresholds, max(cuts, keys), cuts)
+    for start in rows:
+        store(across.keys, start, sides_of(load(across.keys, start), present, cuts))
+    store(drawn.thresholds, first, thresholds)
+    store(drawn.cuts, first, convert(cuts, np.int64))
+    return sides_of(low, present, cuts), sides_of(high, present, cuts)
+
+
+@helper
+def _values_of(features: Features, firsts: Vector, keys: Vector, places: Longs) -> Vector:
+    store(places, 0, firsts + convert(max(keys, 0), np.int64))  # A spare lane may hold a level that has no position.
+    return gather(features.ranks.values, places, 0)

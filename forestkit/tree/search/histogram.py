@@ -57,7 +57,7 @@ def choose_bins(candidate: Candidate, most_exact: int, most_coarse: int) -> Bins
     return Bins(shift, spread, LANES + whole_vectors((((n_keys - 1) >> shift) + 1) << spread))
 
 
-@optional(needs="cut_gains")
+@optional(needs="cut_gains", inline=False)
 def search_histogram(criterion: Criterion, leaders: Leaders, candidate: Candidate, bins: Bins) -> Leaders:
     sums = Sums(candidate.scratch.histogram, bins.n_columns + LANES)
     _fill(criterion, candidate, bins, sums)

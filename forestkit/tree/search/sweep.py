@@ -13,7 +13,7 @@ from forestkit.tree.search.candidate import Candidate, keeps_limits, offer_gains
 from forestkit.tree.search.leaders import Leaders
 
 
-@optional(needs="sweep_row")
+@optional(needs="sweep_row", inline=False)
 def search_sweep(criterion: Criterion, leaders: Leaders, candidate: Candidate) -> Leaders:
     node, items, stride = candidate.node, candidate.scratch.items, whole_vectors(candidate.node.n)
     # Place i of each stands for the cut after item i.

@@ -4,10 +4,10 @@ from forestkit.compiled.jit import as_int, optional
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
 from forestkit.compiled.vectors import LANES
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, add_row
-from forestkit.tree.keys import stored_rows
 from forestkit.tree.search.candidate import Candidate
 from forestkit.tree.search.leaders import Leaders
 from forestkit.tree.search.scan import clear, scan_items
+from forestkit.tree.sparse_keys import stored_rows
 
 _STORED, _ALL = 0, 1
 

@@ -1,0 +1,81 @@
+"""Thresholds drawn at random. The searches then see only which side of its threshold each row is on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs
+from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.random import random_fraction
+from forestkit.compiled.vectors import LANES, Vector, bit_length, convert, gather, highest, load, select, splat, store
+from forestkit.tree.keys import MISSING_KEY, Span
+
+LEFT_KEY, RIGHT_KEY = 1, 2
+_ROWS_PER_HALVING = 4  # Looking up the values of this many rows costs as much as a step of a binary search.
+
+
+class Drawn(NamedTuple):
+    """For each of the node's features so far."""
+
+    fractions: Floats  # Of the way from the lowest value to the highest.
+    thresholds: Floats
+    cuts: Longs  # The key that divides the rows as the threshold does.
+
+
+def allocate_drawn(n_features: int) -> Drawn:
+    return Drawn(np.zeros(n_features + LANES), np.empty(n_features + LANES), np.empty(n_features + LANES, np.int64))
+
+
+@optional()
+def draw_fraction(drawn: Drawn, draw: int, random_state: Longs) -> int:
+    drawn.fractions[draw] = random_fraction(random_state)
+    return draw
+
+
+@helper
+def threshold_at(fraction: Vector, low: Vector, high: Vector) -> Vector:
+    threshold = low * (1 - fraction) + high * fraction
+    return select((low <= threshold) & (threshold < high), threshold, low)
+
+
+@helper
+def sides_of(keys: Vector, lowest_present: Vector, cut: Vector) -> Vector:
+    return select(keys < lowest_present, MISSING_KEY, convert(select(keys <= cut, LEFT_KEY, RIGHT_KEY), np.int32))
+
+
+@optional()
+def keep_sides(drawn: Drawn, present: Span, draw: int, keys: Ints, values: Floats) -> Span:
+    """Place the feature's threshold, and replace the keys by their sides."""
+    threshold = drawn.thresholds[draw] = threshold_at(drawn.fractions[draw], values[present.low], values[present.high])
+    cut = drawn.cuts[draw] = _cut_at(threshold, keys, present, values)
+    for start in range(0, present.n_keys, LANES):
+        store(keys, start, sides_of(load(keys, start), present.low, cut))
+    return Span(present.n_keys, LEFT_KEY, RIGHT_KEY if present.low < present.high else LEFT_KEY)
+
+
+@helper
+def _cut_at(threshold: float, keys: Ints, present: Span, values: Floats) -> int:
+    n_halvings, cut = bit_length(present.high - present.low), present.low
+    if present.n_keys > _ROWS_PER_HALVING * n_halvings:
+        for bit in range(n_halvings - 1, -1, -1):
+            further = min(cut + (1 << bit), present.high)
+            cut = select(values[further] <= threshold, further, cut)
+        return cut
+    cuts = splat(np.int32(cut))
+    store(keys, present.n_keys, cut)  # The lanes past the last row are looked up too.
+    for start in range(0, present.n_keys, LANES):
+        cuts = select(gather(values, keys, start) <= threshold, max(cuts, load(keys, start)), cuts)
+    return as_int(highest(cuts))
+
+
+@optional()
+def own_cut(drawn: Drawn, cut: int, draw: int, present: Span) -> int:
+    """From a cut between sides to one among the feature's own keys."""
+    if cut != LEFT_KEY:
+        return present.low - 1 if cut < LEFT_KEY else present.high
+    return drawn.cuts[draw]
+
+
+@optional()
+def drawn_threshold(drawn: Drawn, otherwise: float, draw: int) -> float:
+    return drawn.thresholds[draw]
