@@ -322,6 +322,35 @@ def bits_of(_typing: Any, mask: Any) -> Any:
     return types.int64(mask), build
 
 
+@intrinsic
+def count_of(_typing: Any, mask: Any) -> Any:
+    """The number of lanes that hold."""
+
+    def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        return builder.zext(builder.ctpop(builder.bitcast(arguments[0], ir.IntType(LANES))), cgutils.intp_t)
+
+    return types.int64(mask), build
+
+
+@intrinsic
+def compress(_typing: Any, vector: Any, mask: Any) -> Any:
+    """The lanes for which the mask holds, and then lanes that hold anything."""
+
+    def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        (lanes, holds), kind = arguments, arguments[0].type
+        name = f"llvm.experimental.vector.compress.v{LANES}{kind.element.intrinsic_name}"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, holds.type, kind]), name)
+        return builder.call(function, [lanes, holds, kind(ir.Undefined)])
+
+    return vector(vector, mask), build
+
+
+@intrinsic
+def compresses_quickly(_typing: Any) -> Any:
+    """Whether `compress` is one instruction on the processor that this is compiled for."""
+    return types.boolean(), lambda context, *_: cgutils.bool_t("+avx512vl" in context.codegen().magic_tuple()[2])
+
+
 @helper
 def add_where(mask: Vector, totals: Vector, amount: float) -> Vector:
     return totals + select(mask, amount, -0.0)  # Only minus zero changes no float, so only it becomes one masked add.

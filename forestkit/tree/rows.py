@@ -1,12 +1,24 @@
 """The rows that a tree is grown on. A node is a stretch of them, and splitting it moves them to its children's."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, onward
 from forestkit.compiled.jit import dispatch, helper
-from forestkit.compiled.vectors import LANES, select, whole_vectors
+from forestkit.compiled.vectors import (
+    LANES,
+    compress,
+    compresses_quickly,
+    count_of,
+    lanes_below,
+    load,
+    select,
+    store,
+    whole_vectors,
+)
+
+_Arrays: TypeAlias = tuple[Ints, Floats, Floats]  # Ids, weights, and the targets of one output.
 
 
 class Rows(NamedTuple):
@@ -81,11 +93,37 @@ def take_rows(rows: Rows, sample: Sample) -> int:
 def partition(parent: Rows, children: Rows, n: int, keys: Ints, cut: int, n_left: int) -> None:
     """Rows with a key up to `cut` go first. The order within each side stays, so that reads run forward in memory."""
     for output in range(output_count(parent.n_outputs)):
-        source, target = targets_of(parent, output), targets_of(children, output)
-        left, right = 0, n_left
-        for i in range(n):
-            goes_left = keys[i] <= cut
-            place = select(goes_left, left, right)
-            children.ids[place], children.weights[place], target[place] = parent.ids[i], parent.weights[i], source[i]
-            left += goes_left
-            right += 1 - goes_left
+        source = parent.ids, parent.weights, targets_of(parent, output)
+        target = children.ids, children.weights, targets_of(children, output)
+        if compresses_quickly():
+            _move_vectors(source, target, n, keys, cut, output == 0)
+        else:
+            _move_rows(source, target, n, keys, cut, n_left)
+
+
+@helper
+def _move_rows(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, n_left: int) -> None:
+    left, right = 0, n_left
+    for row in range(n):
+        goes_left = keys[row] <= cut
+        place = select(goes_left, left, right)
+        target[0][place], target[1][place], target[2][place] = source[0][row], source[1][row], source[2][row]
+        left += goes_left
+        right += 1 - goes_left
+
+
+@helper
+def _move_vectors(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, moves_all: bool) -> None:
+    beyond, place = (load(target[0], n), load(target[1], n), load(target[2], n)), 0  # The last vector reaches there.
+    for is_right in range(2):
+        for start in range(0, n, LANES):
+            block = load(keys, start)
+            moves = lanes_below(start, n) & ((block > cut) if is_right else (block <= cut))
+            if moves_all:
+                store(target[0], place, compress(load(source[0], start), moves))
+                store(target[1], place, compress(load(source[1], start), moves))
+            store(target[2], place, compress(load(source[2], start), moves))
+            place += count_of(moves)
+    store(target[0], n, beyond[0])
+    store(target[1], n, beyond[1])
+    store(target[2], n, beyond[2])

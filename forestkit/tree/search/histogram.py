@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import onward
-from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.jit import helper, optional
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
 from forestkit.compiled.vectors import (
     LANES,
     bit_length,
     bits_of,
+    compress,
     convert,
+    count_of,
+    gather,
     highest,
     lane_numbers,
     lanes_below,
@@ -109,10 +112,12 @@ def _look_inside_bins(criterion: Criterion, leaders: Leaders, candidate: Candida
     for start in range(0, node.n, LANES):
         columns = load(scratch.columns, start)
         if bits_of((columns >= first_column) & (columns <= last_column)):
-            for lane in range(LANES):
-                row = start + lane
-                scratch.items[n_items] = as_int(candidate.keys[row]) << POSITION_BITS | row
-                n_items += scratch.contends[scratch.columns[row]]
+            contends = gather(scratch.contends, scratch.columns, start) != 0
+            items = convert(load(candidate.keys, start), np.int64) << POSITION_BITS | convert(
+                lane_numbers() + start, np.int64
+            )
+            store(scratch.items, n_items, compress(items, contends))
+            n_items += count_of(contends)
     sort(scratch.items, n_items, POSITION_BITS)
 
     previous = bins.n_columns  # A column of zeros.
