@@ -32,6 +32,7 @@ N_TREES = {
     "gauss-2m": 8,
 }
 STEPS = "fit", "predict"
+_N_LIBRARIES_UNTUNED = 3  # To keep the race short, only the first few run on the other tables.
 
 
 class Result(NamedTuple):
@@ -99,7 +100,7 @@ def main() -> None:
     results: dict[str, dict[str, Result]] = {}
     print_header("table", "library", "fit, s", "predict, ms", "score", "peak MB")
     for name in arguments.names or [*N_TREES, *UNTUNED_TABLES]:
-        for library in arguments.libraries:
+        for library in arguments.libraries[: len(LIBRARIES) if name in N_TREES else _N_LIBRARIES_UNTUNED]:
             try:
                 n_trees = arguments.trees or N_TREES.get(name, 100)
                 result = run_alone(library, name, arguments.data, arguments.threads, n_trees)

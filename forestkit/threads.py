@@ -1,12 +1,16 @@
 """Short jobs on several threads. joblib checks on its workers every 10 ms, which is longer than many such jobs take."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_MOST_THREADS = 1024
 
 
 class TaskQueue(Generic[Task]):
@@ -33,6 +37,12 @@ class TaskQueue(Generic[Task]):
             raise
 
 
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads start when none is idle, and stay: starting one takes as long as a small job. A fork has none of them."""
+    return ThreadPoolExecutor(_MOST_THREADS, "forestkit")
+
+
 def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
     """Call `work` on up to `n_threads` threads, this one among them, which share out the tasks."""
     n_helpers = min(n_threads, len(tasks)) - 1
@@ -40,9 +50,12 @@ def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threa
         work(tasks)
         return
     queue = TaskQueue(tasks)
-    with ThreadPoolExecutor(n_helpers) as pool:
-        helpers = [pool.submit(queue.serve, work) for _ in range(n_helpers)]
+    helpers = [_pool(os.getpid()).submit(queue.serve, work) for _ in range(n_helpers)]
+    try:
         queue.serve(work)
+    finally:
+        helpers = [started for started in helpers if not started.cancel()]
+        wait(helpers)
     for finished in helpers:
         finished.result()
 

@@ -221,7 +221,7 @@ def unzip(_typing: Any, first: Any, second: Any) -> Any:
     both = types.UniTuple(first, 2)
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-        halves = [_shuffle(builder, *arguments, list(range(parity, 2 * LANES, 2))) for parity in (0, 1)]
+        halves = [_shuffle(builder, arguments[0], arguments[1], list(range(parity, 2 * LANES, 2))) for parity in (0, 1)]
         return context.make_tuple(builder, both, halves)
 
     return both(first, second), build

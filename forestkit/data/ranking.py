@@ -16,7 +16,7 @@ from forestkit.threads import share
 
 _ROWS_PER_VALUE = 16  # A column with fewer does not keep its values.
 _CELLS_PER_BATCH = 1 << 19  # Enough to hide the calls from Python, and few enough to stay in the cache.
-_CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than starting a thread.
+_CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than waking a thread.
 _SPARE_SPAN = 256  # Counting may span this many more integers than there are rows.
 
 
@@ -34,9 +34,9 @@ class _Batch(NamedTuple):
 
 def _allocate_batch(n_rows: int, n_columns: int, most_codes: int) -> _Batch:
     stride = (max(n_rows, most_codes) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
-    by_cell = (np.empty((n_columns, stride), kind) for kind in (np.float64, np.int32, np.float64))
+    cells, ranks, values = (np.empty((n_columns, stride), kind) for kind in (np.float64, np.int32, np.float64))
     counts, items = np.empty(n_rows + _SPARE_SPAN + 2, np.int32), np.empty((n_columns, n_rows), np.int64)
-    return _Batch(n_rows, stride, *by_cell, counts, items)
+    return _Batch(n_rows, stride, cells, ranks, values, counts, items)
 
 
 def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_all_values: bool) -> DenseRanks:

@@ -25,6 +25,7 @@ from forestkit.tree.walk import Block, goes_left, value_of
 
 _MOST_ROWS = 48  # That go through a tree together. They share the work on each edge, and must fit the cache.
 _NODE_VALUES_PER_BATCH = 1 << 22
+_MOST_NODE_VALUES_KEPT = 1 << 24
 
 _EDGE = np.dtype(
     [("share", "f8"), ("node", "i4"), ("n_children_done", "i4"), ("feature", "i4"), ("earlier", "i4")], align=True
@@ -68,10 +69,24 @@ def _prepare(tree: Tree, are_shares: bool) -> _Prepared:
     return _Prepared(Grove([tree]).handles, weights, values if are_shares else values - base, base, depth, *quadrature)
 
 
-def shapley_values(
-    trees: list[Tree], matrix: Matrix, are_shares: bool, n_threads: int
-) -> tuple[np.ndarray, np.ndarray]:
+class Explainer:
+    """Keeps what it derives from the trees for the next call, unless that is large."""
+
+    def __init__(self, trees: list[Tree], are_shares: bool) -> None:
+        self.trees, self.are_shares = trees, are_shares
+        self._is_small = sum(len(tree.nodes) for tree in trees) * trees[0].layout.n_values <= _MOST_NODE_VALUES_KEPT
+        self._kept: dict[int, _Prepared] = {}
+
+    def prepared(self, index: int) -> _Prepared:
+        tree = self._kept.get(index) or _prepare(self.trees[index], self.are_shares)
+        if self._is_small:
+            self._kept[index] = tree
+        return tree
+
+
+def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows by features by values, and the base values, averaged over the trees."""
+    trees, are_shares = explainer.trees, explainer.are_shares
     (n_rows, n_features), n_values, source = matrix.shape, trees[0].layout.n_values, source_of(matrix)
     contributions, base = np.zeros((n_rows, n_features, n_values)), np.zeros(n_values)
     n_together = max(1, min(_MOST_ROWS, -(-n_rows // n_threads)))
@@ -88,7 +103,7 @@ def shapley_values(
 
     n_at_once = max(n_threads, _NODE_VALUES_PER_BATCH // (len(trees[0].nodes) * n_values))
     for start in range(0, len(trees), n_at_once):
-        batch = map_on_threads(lambda tree: _prepare(tree, are_shares), trees[start : start + n_at_once], n_threads)
+        batch = map_on_threads(explainer.prepared, range(len(trees))[start : start + n_at_once], n_threads)
         map_on_threads(explain_rows, range(0, n_rows, n_together), n_threads)
         for tree in batch:
             base += tree.base

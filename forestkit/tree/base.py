@@ -18,7 +18,7 @@ from forestkit.data.schema import Schema
 from forestkit.data.tables import open_table
 from forestkit.data.weights import read_weights
 from forestkit.inspection.explanation import Explanation, make_explanation
-from forestkit.inspection.shapley import shapley_values
+from forestkit.inspection.shapley import Explainer, shapley_values
 from forestkit.io.files import write_file
 from forestkit.io.models import write_model
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, check_format, require
@@ -206,7 +206,8 @@ class TreeEstimator(BaseEstimator):
         schema, outputs, _ = self._model
 
         def walk(grove: Grove, matrix: Matrix, n_jobs: int | None) -> Explanation:
-            values, base = shapley_values(grove.trees, matrix, outputs.classes is not None, effective_n_jobs(n_jobs))
+            explainer = self._derive(grove, lambda: Explainer(grove.trees, outputs.classes is not None))
+            values, base = shapley_values(explainer, matrix, effective_n_jobs(n_jobs))
             return make_explanation(values, base, matrix, schema.read_levels(open_table(X)), schema, outputs)
 
         return self._run(walk, self._predicting_grove(), X)

@@ -39,7 +39,7 @@ from forestkit.tree.walk import (
 
 _CELLS_PER_BLOCK = 1 << 18  # A tree is fetched once for each block, and the block once for each tree.
 _FEWEST_ROWS_PER_TREE = 32  # With fewer, several trees are walked together.
-_WALKS_PER_THREAD = 1 << 14  # Less work than this takes less time than starting a thread.
+_WALKS_PER_THREAD = 1 << 13  # Less work than this takes less time than waking a thread.
 _FEWEST_ROWS_PER_CALL = 256
 
 

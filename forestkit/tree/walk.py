@@ -14,7 +14,7 @@ from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select
 from forestkit.tree.grove import nodes_of, ordering_of, position_in
 from forestkit.tree.nodes import LEAF
 
-MOST_WALKERS = 512
+MOST_WALKERS = 1024
 _STEPS_PER_ROUND = 4  # More waste steps on walkers that have arrived, and fewer waste time on dropping them.
 _SWEPT_PER_STEP, _ROWS_OF_OVERHEAD = 14, 64  # A walker's step costs as much as sweeping so many rows past a node.
 
@@ -174,8 +174,13 @@ def write_orderings(block: Block, handle: Records, n_rows: int) -> bool:
         column, placements, size = ordering_of(handle, index)
         codes = column_of(block, column)
         positions = column_of(block, block.n_features + index)
+        if placements[size - 1].code == size - 1:  # Every code is in its own place, as in all of a forest's trees.
+            for row in range(n_rows):
+                code = as_int(codes[row])
+                positions[row] = placements[code].position if code < size else np.nan
+        else:
+            for row in range(n_rows):
+                positions[row] = position_in(placements, size, as_int(codes[row]))
         for row in range(n_rows):
-            position = position_in(placements, size, as_int(codes[row]))
-            positions[row] = position
-            any_missing |= np.isnan(position)
+            any_missing |= np.isnan(positions[row])
     return any_missing

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit.compiled import heap, vectors
-from forestkit.compiled.buffers import as_buffers, onward
-from forestkit.compiled.jit import CHECKS_BOUNDS
+from forestkit.compiled.buffers import as_buffers, onward, working_array
+from forestkit.compiled.jit import CHECKS_BOUNDS, Specialized
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.random import random_below
 from forestkit.compiled.sorting import sort, sorting_room
@@ -33,17 +33,58 @@ def test_vectors_compute_as_numpy_does():
 
 
 @compiled
-def gather_packed(data, indices, width, out):
+def gather_packed(data, indices, step, out):
     data, indices, out = as_buffers((data, indices, out))
-    vectors.store(out, 0, vectors.gather_packed(data, indices, 0, width))
+    vectors.store(out, 0, vectors.gather_packed(data, indices, 0, step))
 
 
-@pytest.mark.parametrize("kind", [np.uint8, np.uint16, np.int32])
-def test_packed_integers_are_gathered_at_any_width(kind):
+@pytest.mark.parametrize("step", [1, 3, 17])
+def test_packed_integers_are_gathered_at_any_step(step):
     rng, out = np.random.default_rng(0), np.empty(8, np.int32)
-    values, indices = rng.integers(0, np.iinfo(kind).max, 24, kind), rng.integers(0, 20, 8, np.int32)
-    gather_packed(values.view(np.uint8), indices, values.itemsize, out)
-    assert_array_equal(out, values[indices])
+    data, indices = rng.integers(0, 256, 400, np.uint8), rng.integers(0, 20, 8, np.int32)
+    gather_packed(data, indices, step, out)
+    assert out.tolist() == [int.from_bytes(data[i * step :][:4], "little", signed=True) for i in indices]
+
+
+def test_compressing_keeps_the_marked_lanes_in_order():
+    @compiled
+    def keep_positive(values, out):
+        values, out = as_buffers((values, out))
+        lanes = vectors.load(values, 0)
+        vectors.store(out, 0, vectors.compress(lanes, lanes > 0))
+        return vectors.count_of(lanes > 0)
+
+    out = np.empty(8)
+    for values in np.random.default_rng(0).normal(size=(100, 8)):
+        assert_array_equal(out[: keep_positive(values, out)], values[values > 0])
+
+
+def test_scattered_additions_to_one_cell_all_count():
+    @compiled
+    def tally(cells, indices, first, second, out):
+        cells, indices, first, second, out = as_buffers((cells, indices, first, second, out))
+        vectors.scatter_add(cells, indices, 0, (first, second))
+        evens, odds = vectors.unzip(vectors.load(cells, 0), vectors.load(cells, 8))
+        vectors.store(out, 0, evens)
+        vectors.store(out, 8, odds)
+
+    indices, amounts, out = (
+        np.array([3, 3, 0, 7, 3, 0, 1, 3], np.int32),
+        np.arange(16.0).reshape(2, 8),
+        np.empty((2, 8)),
+    )
+    tally(np.zeros(16), indices, *amounts, out)
+    assert_array_equal(out, [np.bincount(indices, row) for row in amounts])
+
+
+def test_a_specialized_kernel_gets_the_code_for_its_own_types():
+    first = compiled(lambda parts: parts[0][0] + parts[1])
+    assert Specialized(first)((np.array([1.5]), 1)) == 2.5
+    assert Specialized(first)((np.array([3], np.int8), 1)) == 4
+
+
+def test_working_arrays_begin_on_a_cache_line():
+    assert not any(working_array(n, np.int32).ctypes.data % 64 for n in range(1, 50))
 
 
 def test_the_logarithm_is_accurate_to_rounding():

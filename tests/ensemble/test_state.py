@@ -39,7 +39,7 @@ def test_trees_grow_on_as_many_threads_as_joblib_is_told(monkeypatch):
 
     monkeypatch.setattr(grower.Grower, "grow", meet_and_grow)
     with joblib.parallel_config(n_jobs=3):
-        assert len(forest(3).fit(X4, Y4)) == 3
+        assert len(forest(3).fit(X, Y)) == 3
 
 
 @pytest.mark.parametrize(
@@ -87,15 +87,15 @@ def test_a_failed_fit_leaves_the_earlier_model_or_none(classifier):
 )
 def test_an_interrupt_stops_every_worker_in_the_middle_of_a_tree(monkeypatch, model):
     model.fit(X4, Y4)
-    grow, results = grower.grow, []
+    grow, results = grower.Grower._grow_some, []
 
-    def interrupt_and_grow(*arguments):
+    def interrupt_and_grow(*arguments, **keywords):
         if not results:
             _thread.interrupt_main()
-        results.append(grow(*arguments))
+        results.append(grow(*arguments, **keywords))
         return results[-1]
 
-    monkeypatch.setattr(grower, "grow", interrupt_and_grow)
+    monkeypatch.setattr(grower.Grower, "_grow_some", interrupt_and_grow)
     with pytest.raises(KeyboardInterrupt):
         model.fit(np.arange(60_000)[:, None], np.arange(60_000) % 2)  # One tree takes hundreds of calls.
     assert len(results) < 20
@@ -115,7 +115,7 @@ def test_a_failure_on_a_worker_reaches_the_caller(monkeypatch):
 
     monkeypatch.setattr(grower.Grower, "grow", fail_off_the_main_thread)
     with pytest.raises(MemoryError):
-        forest(n_jobs=2).fit(X4, Y4)
+        forest(n_jobs=2).fit(X, Y)
 
 
 def test_many_threads_may_predict_at_once():

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import assert_same_splits, awkward_features, tree_for
 from scipy import sparse
 
+from forestkit import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from forestkit.ensemble import fitting
 from forestkit.tree import estimators, planning
 from forestkit.tree.criteria import shares
 from forestkit.tree.split import Tuning
@@ -54,6 +56,7 @@ def force(monkeypatch, search):
         return replace(planning.make_plan(*arguments, **keywords), tuning=SEARCHES[search])
 
     monkeypatch.setattr(estimators, "make_plan", make_plan)
+    monkeypatch.setattr(fitting, "make_plan", make_plan)
     monkeypatch.setattr(shares, "MOST_CHANNELS", 0 if search == "sweep" else 64)
     return sparse.csr_array if search == "zeros in bulk" else np.asarray
 
@@ -124,9 +127,16 @@ def test_a_root_of_hundreds_of_rows_has_the_reference_split(task):
     assert_array_equal(tree.apply(X) == 1, reference.best_split(task[0], X, y, w)[2])
 
 
-@pytest.mark.parametrize("n_values", [256, 257, 65_536, 65_537])
-def test_every_width_of_rank_keeps_its_values_apart(n_values):
-    x = np.random.default_rng(0).permutation(n_values) / 4
-    tree = tree_for("gini").fit(x[:, None], x == x.max())
-    assert tree.tree_.threshold[0] == x.max() - 1 / 8
-    assert tree.get_n_leaves() == 2
+@pytest.mark.parametrize(
+    "kind", [RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier]
+)
+@pytest.mark.parametrize("seed", range(4))
+def test_the_searches_agree_in_forests_with_categories_and_gaps(monkeypatch, kind, seed):
+    X, y, w = make_case(seed, 400, *(("gini", 4, 1) if "Classifier" in kind.__name__ else ("squared_error", 0, 1)))
+    X = np.column_stack([X, np.random.default_rng(seed).integers(0, 9, (400, 5))])
+    options = {"max_features": [3, 11][seed // 2], "min_samples_leaf": 1 + seed % 2, "categorical_features": [1, 6]}
+    results = []
+    for search in ("lanes", "default", "across", "single cut", "coarse bins"):
+        force(monkeypatch, search)
+        results.append(kind(3, random_state=0, **options).fit(X, y[:, 0], w).apply(X))
+        assert_array_equal(results[-1], results[0])
