@@ -137,21 +137,28 @@ PARAMETERS = {
 }
 
 
+def _entry(title: str, meaning: str) -> list[str]:
+    return [title, textwrap.fill(meaning, 100, initial_indent="    ", subsequent_indent="    ")]
+
+
 def with_parameters(**particular: Parameter) -> Callable[[Class], Class]:
     """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`."""
 
     def decorate(cls: Class) -> Class:
         dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)
         cls._particular = particular  # type: ignore[attr-defined]
-        known = dict(PARAMETERS)
+        known, attributes = dict(PARAMETERS), dict[str, str]()
         for ancestor in reversed(cls.__mro__):
             known |= vars(ancestor).get("_particular", {})
-        cls._parameters = known  # type: ignore[attr-defined]
+            attributes |= vars(ancestor).get("_attributes", {})
+        cls._parameters, cls._attributes = known, attributes  # type: ignore[attr-defined]
         lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
         for name, field in inspect.signature(cls).parameters.items():
             if name in known:
-                lines.append(f"{name} : {known[name].allowed.description}, default={field.default!r}")
-                lines.append(textwrap.fill(known[name].meaning, 100, initial_indent="    ", subsequent_indent="    "))
+                lines += _entry(
+                    f"{name} : {known[name].allowed.description}, default={field.default!r}", known[name].meaning
+                )
+        lines += ["", "Attributes", "----------", *(line for pair in attributes.items() for line in _entry(*pair))]
         cls.__doc__ = "\n".join(lines)
         return cls
 

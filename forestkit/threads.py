@@ -1,5 +1,6 @@
 """Short jobs on several threads. joblib checks on its workers every 10 ms, which is longer than many such jobs take."""
 
+import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,10 +8,18 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+from joblib import cpu_count
+from joblib.parallel import SequentialBackend, get_active_backend
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 1024
+
+def thread_count(n_jobs: int | None) -> int:
+    """For this machine. joblib's own count is that of the backend's workers, which may be a whole cluster's."""
+    backend, configured = get_active_backend()
+    count = 1 if isinstance(backend, SequentialBackend) else n_jobs or configured or 1
+    return count if count > 0 else max(cpu_count() + 1 + count, 1)
 
 
 class TaskQueue(Generic[Task]):
@@ -40,7 +49,7 @@ class TaskQueue(Generic[Task]):
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Threads start when none is idle, and stay: starting one takes as long as a small job. A fork has none of them."""
-    return ThreadPoolExecutor(_MOST_THREADS, "forestkit")
+    return ThreadPoolExecutor(max(32, cpu_count()), "forestkit")
 
 
 def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
@@ -49,10 +58,15 @@ def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threa
     if n_helpers < 1:
         work(tasks)
         return
-    queue = TaskQueue(tasks)
-    helpers = [_pool(os.getpid()).submit(queue.serve, work) for _ in range(n_helpers)]
+    queue, helpers = TaskQueue(tasks), []
     try:
-        queue.serve(work)
+        with contextlib.suppress(RuntimeError):  # No thread can start, as when Python is about to exit.
+            for _ in range(n_helpers):
+                helpers.append(_pool(os.getpid()).submit(queue.serve, work))
+        work(queue)
+    except BaseException:
+        queue.cancelled = True
+        raise
     finally:
         helpers = [started for started in helpers if not started.cancel()]
         wait(helpers)

@@ -4,6 +4,8 @@ import re
 import runpy
 from pathlib import Path
 
+import make_reference
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -24,3 +26,27 @@ def test_example(example, tmp_path, monkeypatch, capsys):
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(SNIPPET.findall(page.read_text("utf-8"))), page.name, "exec"), {})
+
+
+def test_the_reference_is_current():
+    assert make_reference.PAGE.read_text("utf-8") == make_reference.make_page(), "Run python docs/make_reference.py."
+
+
+@pytest.mark.parametrize("kind", make_reference.ESTIMATORS, ids=lambda kind: kind.__name__)
+def test_the_reference_has_every_fitted_attribute_and_method(kind):
+    extra = {"ccp_alpha": "cv"} if "Decision" in kind.__name__ else {"bootstrap": True, "oob_score": True}
+    model = kind(**extra).fit(pd.DataFrame({"a": range(20)}), [0, 1] * 10)
+    assert {name for name in vars(model) if name.endswith("_") and name[0] != "_"} == set(kind._attributes)
+    described = {re.match(r"`(\w+)", call)[1] for call, _ in make_reference.members(kind)} | set(model.get_params())
+    inherited = {name for name in dir(kind) if name.startswith(("_", "set_", "get_params", "get_metadata"))}
+    assert set(dir(kind)) - described - inherited <= {"score", "class_weight"}
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name} links to {path}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [title.lower().replace(" ", "-") for title in titles]

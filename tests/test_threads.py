@@ -1,10 +1,13 @@
 import multiprocessing
+import subprocess
+import sys
 import threading
 import time
 
+import joblib
 import pytest
 
-from forestkit.threads import map_on_threads
+from forestkit.threads import map_on_threads, thread_count
 
 
 def count_threads(n_threads):
@@ -37,3 +40,16 @@ def test_a_forked_process_starts_its_own_threads():
     count_threads(3)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply(count_threads, [3]) == 3
+
+
+def test_the_number_of_threads_follows_joblibs_conventions():
+    assert [thread_count(n_jobs) for n_jobs in (None, 3, -1, -10_000)] == [1, 3, joblib.cpu_count(), 1]
+    with joblib.parallel_config(n_jobs=5):
+        assert [thread_count(None), thread_count(2)] == [5, 2]
+    with joblib.parallel_config(backend="sequential"):
+        assert thread_count(4) == 1
+
+
+def test_jobs_still_run_while_python_exits():
+    script = "import atexit, forestkit.threads as t; atexit.register(lambda: print(t.map_on_threads(abs, [-1, -2], 2)))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[1, 2]"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Difference(NamedTuple):
-    """A model's score minus the best model's, fold by fold, with a 95% confidence interval."""
+    """A model's score minus the best model's, fold by fold: its `mean`, and a 95% interval from `low` to `high`."""
 
     mean: float
     low: float
@@ -24,6 +24,7 @@ class Difference(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
+        """Whether the interval excludes zero."""
         return self.low > 0 or self.high < 0
 
 
@@ -47,7 +48,11 @@ def _mean(scores: np.ndarray) -> float:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """`scores[model][metric]`, the times in seconds and `leaves` are arrays over the folds."""
+    """What `compare` found for a `task`, with the models ranked by `metric`.
+
+    `scores[model][metric]`, `fit_time[model]` and `predict_time[model]` in seconds, and `leaves[model]` are arrays over
+    the folds.
+    """
 
     task: str
     metric: str  # The one that ranks the models.
@@ -60,6 +65,7 @@ class Comparison:
 
     @property
     def ranking(self) -> list[str]:
+        """The models' names, with the best first."""
         sign = 1 if self.metric in LOSSES else -1
         return sorted(
             self.scores, key=lambda model: np.nan_to_num(sign * _mean(self.scores[model][self.metric]), nan=np.inf)
@@ -67,10 +73,12 @@ class Comparison:
 
     @property
     def best(self) -> str:
+        """The best model's name."""
         return self.ranking[0]
 
     @property
     def differences(self) -> dict[str, Difference]:
+        """A `Difference` for each model."""
         best = self.scores[self.best][self.metric]
         return {
             model: corrected_interval(own[self.metric] - best, self.test_ratio) for model, own in self.scores.items()
@@ -78,6 +86,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        """One sentence on which model wins, and how surely."""
         (best, *others), title = self.ranking, TITLES.get(self.metric, self.metric)
         close = [one_line(model) for model in others if not self.differences[model].is_clear]
         if close:

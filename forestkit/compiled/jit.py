@@ -16,12 +16,17 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba._dispatcher import compute_fingerprint
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.sigutils import normalize_signature
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("forestkit's kernels cannot run as plain Python. Unset NUMBA_DISABLE_JIT.")
 
 CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 
@@ -67,6 +72,14 @@ class _KernelCompiler(Compiler):
         _explain_the_wait()
 
 
+class _CheckedCache(FunctionCache):
+    """Processes that compile at once may give the code for different types the same file name."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        loaded = super().load_overload(signature, context)
+        return loaded if loaded and loaded.signature.args == tuple(normalize_signature(signature)[0]) else None
+
+
 @functools.cache
 def _explain_the_wait() -> None:
     if sys.stderr is not None and sys.stderr.isatty():
@@ -85,7 +98,7 @@ def kernel(function: Function) -> Function:
     name = function.__qualname__
     function.__qualname__ = f"{name}.{_DIGEST}"
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled.enable_caching()
+        compiled._cache = _CheckedCache(function)
     function.__qualname__ = name
     return compiled
 
@@ -133,12 +146,14 @@ def generic(stub: Function) -> Function:
 def optional(needs: str = "_fields", inline: bool = True) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """A helper that is compiled only if its first argument is a NamedTuple (with the method `needs`, if given).
 
-    Otherwise it returns its second argument as it is, so a feature that is not used costs nothing to compile.
+    Otherwise it does nothing, and any result is its second argument. So an unused feature costs nothing to compile.
     """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
-        names = ", ".join(inspect.signature(function).parameters)
-        skipped = eval(f"lambda {names}: {names.split(', ')[1]}", function.__globals__)  # numba cannot match *args.
+        signature = inspect.signature(function)
+        names = list(signature.parameters)
+        result = None if signature.return_annotation is None else names[1]
+        skipped = eval(f"lambda {', '.join(names)}: {result}", function.__globals__)  # numba cannot match *args.
         return dispatch(
             function,
             lambda first, *_: function if hasattr(getattr(first, "instance_class", None), needs) else skipped,

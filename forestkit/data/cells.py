@@ -222,11 +222,11 @@ def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarra
         if len(native) == 0 or library.types.is_null(native.type):
             return [], np.full(len(native), -1)
         if isinstance(native.type, library.BaseExtensionType) or library.types.is_run_end_encoded(native.type):
-            return code_objects(native.to_pylist(), name)
+            return code_objects(_objects_in(native), name)
         if library.types.is_dictionary(native.type) and native.num_chunks > 1:
             return _code_chunks(native, name)
         coded = native.dictionary_encode().combine_chunks()
-        return coded.dictionary.to_pylist(), coded.indices.cast("int32").fill_null(-1).to_numpy()
+        return _objects_in(coded.dictionary), coded.indices.cast("int32").fill_null(-1).to_numpy()
     if series.implementation.is_polars():
         if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
             return code_objects(native.to_list(), name)
@@ -242,10 +242,16 @@ def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarra
     return distinct.tolist(), codes
 
 
+def _objects_in(arrow: Any) -> list[Any]:
+    """Arrow alone would give the intervals and periods of pandas as dicts and bare numbers."""
+    is_from_pandas = getattr(arrow.type, "extension_name", "").startswith("pandas.")
+    return arrow.to_pandas().tolist() if is_from_pandas else arrow.to_pylist()
+
+
 def _code_chunks(chunked: Any, name: str) -> tuple[list[Any], np.ndarray]:
     """Each chunk of an Arrow dictionary column has its own levels, and Arrow cannot unify those that hold a null."""
     distinct, recoded = code_objects(
-        [level for chunk in chunked.chunks for level in chunk.dictionary.to_pylist()], name
+        [level for chunk in chunked.chunks for level in _objects_in(chunk.dictionary)], name
     )
     lookups = np.split(recoded, np.cumsum([len(chunk.dictionary) for chunk in chunked.chunks])[:-1])
     if chunked.type.ordered:

@@ -9,13 +9,12 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
 
 from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.cells import Cells, Kind
 from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.tables import Table, describe_column
-from forestkit.threads import map_on_threads
+from forestkit.threads import map_on_threads, thread_count
 
 NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 _FEWEST_ROWS_FOR_THREADS = 4096
@@ -197,7 +196,7 @@ def infinity_error(name: str, row: int) -> ValueError:
 
 def for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
     return map_on_threads(
-        function, range(shape[1]), effective_n_jobs(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1
+        function, range(shape[1]), thread_count(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1
     )
 
 

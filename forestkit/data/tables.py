@@ -124,14 +124,16 @@ def _as_numbers(frame: Any) -> np.ndarray | None:
 
 def _open_sparse(X: Any) -> Table:
     _check_two_dimensions(X.shape)
-    if read_array(X.tocsr().data, "X").loses_digits:
-        raise ValueError("X holds integers too large to tell apart as floats. Subtract an offset from them.")
-    # Duplicate entries are summed in the matrix's own type, as `toarray` would.
-    matrix = sparse.csr_array(X)
     try:
-        matrix.check_format(full_check=True)
+        if X.format in ("bsr", "coo", "csc", "csr"):  # scipy converts these without looking at their indices.
+            X = type(X)(X)
+            if X.format != "coo":
+                X.check_format(full_check=True)
     except ValueError as error:
         raise ValueError(f"X is a damaged sparse matrix: {error}. Build it again.") from None
+    matrix = sparse.csr_array(X)  # Duplicate entries are summed in the matrix's own type, as `toarray` would.
+    if read_array(matrix.data, "X").loses_digits:
+        raise ValueError("X holds integers too large to tell apart as floats. Subtract an offset from them.")
     if not matrix.has_canonical_format:
         matrix = matrix.copy()
         matrix.sum_duplicates()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
 from scipy import sparse
 
 from forestkit.data.blocks import Matrix
@@ -18,6 +17,7 @@ from forestkit.data.sparse_ranking import rank_sparse
 from forestkit.data.survey import learn_schema
 from forestkit.data.tables import MOST_ROWS, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
+from forestkit.threads import thread_count
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int |
         if sparse.issparse(matrix):
             return rank_sparse(matrix)
         n_codes = np.array([column.n_codes for column in schema.columns])
-        return rank_dense(matrix, n_codes, effective_n_jobs(n_jobs), keeps_all_values)
+        return rank_dense(matrix, n_codes, thread_count(n_jobs), keeps_all_values)
 
 
 def read_again(

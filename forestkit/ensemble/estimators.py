@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer_names
@@ -31,6 +30,7 @@ from forestkit.io.models import read_model
 from forestkit.io.stands import read_stand, write_stand
 from forestkit.io.state import Reader, Writer, require
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
+from forestkit.threads import thread_count
 from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.grove import Grove
@@ -54,6 +54,12 @@ class Forest(TreeEstimator):
 
     _splitter: ClassVar[str] = "best"
     _tree_class: ClassVar[type[DecisionTree]]
+    _attributes: ClassVar = {
+        "n_estimators_": "The number of trees.",
+        "shrinkage_": "The shrinkage that predictions use.",
+        "estimator_": "An unfitted tree with the parameters that the trees were grown with.",
+        "oob_score_": "The out-of-bag score, if oob_score is set.",
+    }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the trees on an array, a sparse matrix, or a pandas, polars or Arrow table.
@@ -142,7 +148,7 @@ class Forest(TreeEstimator):
 
     def _as_it_predicts(self, stand: Stand, outputs: Outputs) -> list[Tree]:
         self._parameters["voting"].allowed.check("voting", voting := getattr(self, "voting", "soft"))
-        return stand.as_it_predicts(voting, outputs, effective_n_jobs(self.n_jobs))
+        return stand.as_it_predicts(voting, outputs, thread_count(self.n_jobs))
 
     def _predicting_grove(self) -> Grove:
         grove, voting = self._model.grove, getattr(self, "voting", "soft")
@@ -204,6 +210,7 @@ class Forest(TreeEstimator):
 
     @property
     def estimator_params(self) -> tuple[str, ...]:
+        """The names of the parameters that the forest hands to its trees."""
         return ("criterion", *(name for name in TreeEstimator.__annotations__ if not name.startswith("_")))
 
     @property
@@ -250,6 +257,9 @@ class ForestClassifier(Classifier, Forest):
     voting: str = "soft"
 
     _tree_class = DecisionTreeClassifier
+    _attributes: ClassVar = {
+        "oob_decision_function_": "Each training row's out-of-bag probabilities, if oob_score is set."
+    }
 
 
 @with_parameters()
@@ -258,6 +268,7 @@ class ForestRegressor(Regressor, Forest):
     store_targets: bool = False
 
     _tree_class = DecisionTreeRegressor
+    _attributes: ClassVar = {"oob_prediction_": "Each training row's out-of-bag prediction, if oob_score is set."}
 
     def _stored_targets(self, user: str) -> np.ndarray:
         self._bags(user)
@@ -283,9 +294,7 @@ class ForestRegressor(Regressor, Forest):
         if calibration is None:
             raise ValueError(NEEDS_OUT_OF_BAG.format("predict_interval"))
         floor, multiple = self._derive(("width", coverage), lambda: choose_width(calibration, coverage))
-        squares = self._derive(
-            "squares", lambda: Grove(square_trees(grown.trees, targets, effective_n_jobs(self.n_jobs)))
-        )
+        squares = self._derive("squares", lambda: Grove(square_trees(grown.trees, targets, thread_count(self.n_jobs))))
 
         def walk(predicting: Grove, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
             means = mean_values(grown, matrix, n_jobs)

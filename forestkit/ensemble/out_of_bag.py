@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from joblib import effective_n_jobs
 
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, onward
 from forestkit.compiled.jit import helper
 from forestkit.data.blocks import Matrix
 from forestkit.ensemble.sampling import Bag
-from forestkit.threads import map_on_threads
-from forestkit.tree.grove import Grove, add_leaf
+from forestkit.threads import map_on_threads, thread_count
+from forestkit.tree.grove import Grove, add_leaf_values
 from forestkit.tree.nodes import Tree
 from forestkit.tree.predict import visit_leaves
 
@@ -48,7 +47,7 @@ class _SumsSink(NamedTuple):
         return is_out_of_bag(self.membership, tree, row)
 
     def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
-        add_leaf(onward(self.sums.totals, row * self.n_values), self.n_values, handle, leaf)
+        add_leaf_values(onward(self.sums.totals, row * self.n_values), self.n_values, handle, leaf)
         self.sums.n_trees[row] += 1
 
 
@@ -68,7 +67,7 @@ class OutOfBag:
     """Some trees, and the matrix that they were grown on."""
 
     def __init__(self, trees: list[Tree], bags: list[Bag], matrix: Matrix, n_jobs: int | None) -> None:
-        self.trees, self.matrix, self.n_threads = trees, matrix, effective_n_jobs(n_jobs)
+        self.trees, self.matrix, self.n_threads = trees, matrix, thread_count(n_jobs)
         marks = map_on_threads(lambda bag: np.packbits(bag.counts() == 0, bitorder="little"), bags, self.n_threads)
         self.membership = Membership(np.stack(marks), len(marks[0]))
 

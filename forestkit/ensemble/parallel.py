@@ -13,7 +13,7 @@ from joblib.parallel import get_active_backend
 
 from forestkit.data.weights import balancing_factors
 from forestkit.ensemble.sampling import Sampler
-from forestkit.threads import TaskQueue
+from forestkit.threads import TaskQueue, thread_count
 from forestkit.tree.grower import Cancelled, Grower, Plan
 from forestkit.tree.nodes import Tree
 
@@ -44,12 +44,10 @@ def shares_memory() -> bool:
 
 def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Callable[[int], object]) -> list[Tree]:
     """`report` is told how many more trees are done."""
-    n_workers, backend = min(effective_n_jobs(n_jobs), len(seeds)), get_active_backend(prefer="threads")[0]
-    client = getattr(backend, "client", None) if seeds else None
-    if (
-        client is not None and _runs_on_dask_worker()
-    ):  # Waiting there for other tasks could leave no thread to run them.
-        client, n_workers = None, 1
+    client = getattr(get_active_backend(prefer="threads")[0], "client", None) if seeds else None
+    if client is not None and _runs_on_dask_worker():
+        return _grow_on_threads(job, seeds, 1, report)  # Waiting for other tasks could leave no thread to run them.
+    n_workers = min((thread_count if shares_memory() else effective_n_jobs)(n_jobs), len(seeds))
     if client is None and (n_workers <= 1 or shares_memory()):
         return _grow_on_threads(job, seeds, n_workers, report)
     # One batch for each worker, so that the ranks travel to it once.

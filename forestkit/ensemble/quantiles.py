@@ -7,13 +7,12 @@ The quantile q is the lowest target at which the mean over the trees reaches q.
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import effective_n_jobs
 
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, prefetch
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.sorting import sort, sorting_room
 from forestkit.data.blocks import Matrix
-from forestkit.threads import share
+from forestkit.threads import share, thread_count
 from forestkit.tree.grove import Grove, members_of
 from forestkit.tree.predict import find_leaves
 
@@ -59,7 +58,7 @@ def predict_quantiles(
 
     for first in range(0, len(results), n_at_once):
         leaves = find_leaves(grove, matrix[first : first + n_at_once], n_jobs)
-        share(work, range(0, len(leaves), _ROWS_PER_CALL), effective_n_jobs(n_jobs))
+        share(work, range(0, len(leaves), _ROWS_PER_CALL), thread_count(n_jobs))
     return results
 
 

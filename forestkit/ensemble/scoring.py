@@ -22,7 +22,9 @@ class _Echo(BaseEstimator):
 
 
 class _RegressorEcho(RegressorMixin, _Echo):
-    pass
+    @property
+    def predict_proba(self) -> Any:
+        raise ValueError("This score needs probabilities, which a regressor has not. Use one such as 'r2'.")
 
 
 class _ClassifierEcho(ClassifierMixin, _Echo):

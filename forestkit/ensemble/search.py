@@ -82,7 +82,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         return get_tags(self.forest)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """The table is read and ranked once, unless the grid changes how."""
+        """Fit and score every candidate. The table is read and ranked once, unless the grid changes how."""
         if not isinstance(self.forest, Forest):
             raise TypeError(
                 f"forest must be a forestkit forest, but it is {self.forest!r}. Use GridSearchCV for other models."
@@ -130,14 +130,17 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         return self.best_estimator_
 
     def predict(self, X: Any) -> np.ndarray:
+        """By the best forest."""
         return self._best().predict(X)
 
     @available_if(_forest_has("predict_proba"))
     def predict_proba(self, X: Any) -> Any:
+        """By the best forest."""
         return self._best().predict_proba(X)
 
     @available_if(_forest_has("predict_log_proba"))
     def predict_log_proba(self, X: Any) -> Any:
+        """By the best forest."""
         return self._best().predict_log_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

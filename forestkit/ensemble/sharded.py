@@ -49,7 +49,8 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         raise TypeError("fit_sharded takes a Dask frame as X and a Dask series as y. For a table in memory, use fit.")
     if X.npartitions != y.npartitions:
         raise ValueError(f"X has {X.npartitions} partitions and y has {y.npartitions}. Take both from one Dask frame.")
-    parts = list(zip(X.to_delayed(), y.to_delayed(), strict=True))
+    # Optimised one by one, X and y would each get their own shuffle of a merged frame, with the rows in another order.
+    parts = list(zip(X.to_delayed(optimize_graph=False), y.to_delayed(optimize_graph=False), strict=True))
 
     counts = [dask.delayed(_count)(*part, index, request) for index, part in enumerate(parts)]
     while len(counts) > 1:

@@ -8,7 +8,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.ensemble.out_of_bag import OutOfBag
-from forestkit.tree.grove import Grove, add_leaf
+from forestkit.tree.grove import Grove, add_leaf_values
 from forestkit.tree.losses import Truth, leaf_loss, row_loss
 
 FEWEST_AUTO_TREES, MOST_AUTO_TREES = 50, 1000
@@ -63,7 +63,7 @@ def _add_tree(handles: Records, tree: int, leaves: Ints, n_rows: int, truth: Tru
         if leaves[row] >= 0:
             totals = onward(rows.totals, row * truth.n_values)
             rows.single_losses[row] += leaf_loss(truth, row, handles[tree], as_int(leaves[row]), rows.leaf_values)
-            add_leaf(totals, truth.n_values, handles[tree], as_int(leaves[row]))
+            add_leaf_values(totals, truth.n_values, handles[tree], as_int(leaves[row]))
             rows.n_trees[row] += 1
             rows.losses[row] = row_loss(truth, row, totals, rows.n_trees[row])
         loss += truth.weights[row] * rows.losses[row]

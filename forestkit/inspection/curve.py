@@ -34,6 +34,7 @@ class OOBCurve:
         )
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """The loss against the number of trees."""
         from forestkit.inspection.canvas import chart_axes
 
         ax = chart_axes(ax)

@@ -22,6 +22,7 @@ class Explanation:
     """`base_values + values.sum(axis=1)` is `predict` or, for a classifier, `predict_proba`.
 
     `values` is rows by features, and by classes or outputs if there are several. `base_values` has no feature axis.
+    `feature_names` and `output_names` label the axes.
     """
 
     values: np.ndarray
@@ -46,7 +47,7 @@ class Explanation:
         return format_level(value if isinstance(value, str) else float(value), column)
 
     def for_output(self, output: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str]:
-        """The values and base values of one class or output, and what they add up to."""
+        # The values and base values of one class or output, and what they add up to.
         if self.values.ndim == 2:
             return self.values[rows], self.base_values[rows], "prediction"
         values, base = self.values[rows], self.base_values[rows]

@@ -18,7 +18,10 @@ _MOST_PRINTED = 60
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Importance:
-    """The rise in a tree's out-of-bag loss when a feature is permuted, in the order of the columns."""
+    """The rise in a tree's out-of-bag loss when a feature is permuted.
+
+    `names`, `mean` and `standard_error` are in the order of the columns.
+    """
 
     names: list[str]
     mean: np.ndarray

@@ -17,7 +17,11 @@ _MOST_PRINTED = 20
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PruningTable:
-    """One row for each subtree on the pruning path, from the whole tree to its root."""
+    """One row for each subtree on the pruning path, from the whole tree to its root.
+
+    The columns are `alpha`, `n_leaves`, `train_loss`, `cv_loss` and `standard_error`. `best` is the row with the lowest
+    cross-validated loss, and `chosen` that of the fitted tree.
+    """
 
     alpha: np.ndarray
     n_leaves: np.ndarray
@@ -25,8 +29,8 @@ class PruningTable:
     cv_loss: np.ndarray
     standard_error: np.ndarray
     loss_name: str
-    best: int  # The row with the lowest cross-validated loss,
-    chosen: int  # and the row of the fitted tree.
+    best: int
+    chosen: int
 
     @classmethod
     def choosing(cls, rule: str, scores: PathScores) -> Self:

@@ -95,22 +95,27 @@ class Node:
 
     @property
     def is_leaf(self) -> bool:
+        """Whether the node has no children."""
         return bool(self.view.is_leaf[self.index])
 
     @property
     def left(self) -> "Node | None":
+        """The child for the rows that pass the split."""
         return None if self.is_leaf else Node(self.view, self.index + 1)
 
     @property
     def right(self) -> "Node | None":
+        """The child for the other rows."""
         return None if self.is_leaf else Node(self.view, int(self.view.rights[self.index]))
 
     @property
     def parent(self) -> "Node | None":
+        """None for the root."""
         return Node(self.view, int(self.view.parents[self.index])) if self.index else None
 
     @property
     def depth(self) -> int:
+        """The number of splits above the node."""
         return int(self.view.depths[self.index])
 
     @property
@@ -137,10 +142,12 @@ class Node:
 
     @property
     def weight(self) -> float:
+        """That of the training rows that come here."""
         return float(self.view.weights[self.index])
 
     @property
     def impurity(self) -> float:
+        """By the tree's criterion."""
         return float(self.view.impurities[self.index])
 
     @property
@@ -153,6 +160,7 @@ class Node:
 
     @property
     def prediction(self) -> Any:
+        """What `predict` would give for a row that ended here."""
         return self.view.outputs.predictions(self.view.values[[self.index]])[0]
 
     @property
@@ -165,6 +173,7 @@ class Node:
         return (Node(self.view, index) for index in range(self.index, stop))
 
     def leaves(self) -> Iterator["Node"]:
+        """Those of its subtree, from left to right."""
         return (node for node in self if node.is_leaf)
 
     def __repr__(self) -> str:

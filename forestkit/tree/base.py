@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
@@ -23,6 +22,7 @@ from forestkit.io.files import write_file
 from forestkit.io.models import write_model
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, check_format, require
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
+from forestkit.threads import thread_count
 from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
 from forestkit.tree.grove import Grove
 from forestkit.tree.predict import find_leaves, mean_values
@@ -66,6 +66,11 @@ class TreeEstimator(BaseEstimator):
     random_state: Any = None
 
     _parameters: ClassVar[dict[str, Parameter]]
+    _attributes: ClassVar = {
+        "n_features_in_": "The number of columns in X.",
+        "feature_names_in_": "Their labels, if all are text.",
+        "n_outputs_": "The number of columns in y.",
+    }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -207,7 +212,7 @@ class TreeEstimator(BaseEstimator):
 
         def walk(grove: Grove, matrix: Matrix, n_jobs: int | None) -> Explanation:
             explainer = self._derive(grove, lambda: Explainer(grove.trees, outputs.classes is not None))
-            values, base = shapley_values(explainer, matrix, effective_n_jobs(n_jobs))
+            values, base = shapley_values(explainer, matrix, thread_count(n_jobs))
             return make_explanation(values, base, matrix, schema.read_levels(open_table(X)), schema, outputs)
 
         return self._run(walk, self._predicting_grove(), X)
@@ -228,6 +233,11 @@ CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanc
 class Classifier(ClassifierMixin, TreeEstimator):
     criterion: str = "gini"
     class_weight: Any = None
+
+    _attributes: ClassVar = {
+        "classes_": "The sorted labels, or a list of them for each output.",
+        "n_classes_": "Their number.",
+    }
 
     def predict_proba(self, X: Any) -> Any:
         """Rows by `classes_`, or a list of such arrays for several outputs."""

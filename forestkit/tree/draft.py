@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forestkit.compiled import heap
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, onward
-from forestkit.compiled.heap import HEAP_ENTRY
 from forestkit.compiled.jit import as_int, helper
+from forestkit.compiled.vectors import reinterpret
 from forestkit.tree.criteria.protocol import Summary
 from forestkit.tree.nodes import LEAF, NODE
+from forestkit.tree.settle import Split
 from forestkit.tree.targets import Targets
+
+_NOISY_BITS = 22  # Of a gain. Without them, equal gains are tied whatever the order of the rows.
 
 
 def _record(integers: str, floats: str = "") -> np.dtype:
@@ -41,6 +45,7 @@ class Draft(NamedTuple):
     values: Floats  # For each output, and for each node unless the step is 0.
     values_step: int
     unit: float
+    best_first: bool
     gaps: Records
     buds: Records  # A stack, which keeps the next node's rows in the cache.
     forks: Records
@@ -63,10 +68,11 @@ def allocate_draft(targets: Targets, most_leaves: int, best_first: bool, keeps_v
         values=np.empty(n_nodes * step + targets.n_outputs),
         values_step=step,
         unit=targets.unit,
+        best_first=best_first,
         gaps=np.empty(most_leaves, GAP),
         buds=np.empty(most_leaves + 1, BUD),
         forks=np.empty(n_forks, FORK),
-        queue=np.empty(n_forks, HEAP_ENTRY),
+        queue=np.empty(n_forks, heap.HEAP_ENTRY),
         progress=np.zeros(1, PROGRESS),
     )
 
@@ -77,12 +83,32 @@ def values_of(draft: Draft, node: int) -> Floats:
 
 
 @helper
-def add_bud(draft: Draft, number: int, parent: int, depth: int, start: int, n_rows: int, left_weight: float) -> None:
+def _add_bud(draft: Draft, number: int, parent: int, depth: int, start: int, n_rows: int, left_weight: float) -> None:
     progress = draft.progress[0]
     bud = draft.buds[progress.n_buds]
     bud.number, bud.parent, bud.depth, bud.start, bud.n_rows = number, parent, depth, start, n_rows
     bud.left_weight = left_weight
     progress.n_buds += 1
+
+
+@helper
+def plant(draft: Draft, n_rows: int) -> None:
+    """Start again, with one bud."""
+    progress = draft.progress[0]
+    progress.n_nodes = progress.n_leaves = progress.n_gaps = progress.n_buds = progress.n_forks = progress.n_queued = 0
+    _add_bud(draft, 0, 0, 0, 0, n_rows, 0.0)
+
+
+@helper
+def count_leaves(draft: Draft) -> int:
+    """Buds among them."""
+    return draft.progress[0].n_gaps + 1
+
+
+@helper
+def pop_bud(draft: Draft) -> Records:
+    draft.progress[0].n_buds -= 1
+    return draft.buds[draft.progress[0].n_buds]
 
 
 @helper
@@ -103,6 +129,35 @@ def add_leaf(draft: Draft, bud: Records, summary: Summary) -> None:
 
 
 @helper
+def add_fork(draft: Draft, bud: Records, split: Split, gain: float) -> None:
+    """For the leaf that was added last."""
+    progress = draft.progress[0]
+    fork = draft.forks[progress.n_forks]
+    fork.node, fork.number, fork.depth = progress.n_nodes - 1, bud.number, bud.depth
+    fork.start, fork.n_rows, fork.n_left = bud.start, bud.n_rows, split.n_left
+    fork.feature, fork.test, fork.saw_missing = split.feature, split.test, split.saw_missing
+    fork.lower, fork.upper, fork.threshold, fork.gain = split.lower, split.upper, split.threshold, gain
+    rounded = (reinterpret(gain, np.int64) + (1 << _NOISY_BITS - 1)) >> _NOISY_BITS
+    heap.push(draft.queue, as_int(progress.n_queued), np.float64(rounded), as_int(progress.n_forks))
+    progress.n_queued += 1
+    progress.n_forks += draft.best_first  # Depth first, it has branched before the next one comes.
+
+
+@helper
+def has_fork(draft: Draft) -> bool:
+    """Depth first, a fork may branch at once. Best first, it waits until no bud is left that could outdo it."""
+    progress = draft.progress[0]
+    return progress.n_queued > 0 and (progress.n_buds == 0 or not draft.best_first)
+
+
+@helper
+def pop_fork(draft: Draft) -> Records:
+    progress = draft.progress[0]
+    progress.n_queued -= 1
+    return draft.forks[heap.pop(draft.queue, progress.n_queued + 1)]
+
+
+@helper
 def add_split(draft: Draft, fork: Records, start: int) -> int:
     """Turn the fork's leaf into a split whose rows are at `start`. Returns the number of its left bud."""
     progress = draft.progress[0]
@@ -111,7 +166,8 @@ def add_split(draft: Draft, fork: Records, start: int) -> int:
     gap.node, gap.feature, gap.lower, gap.upper = fork.node, fork.feature, fork.lower, fork.upper
     left, parent, depth, n_left = 2 * progress.n_gaps + 1, as_int(fork.node), fork.depth + 1, as_int(fork.n_left)
     progress.n_gaps += 1
+    progress.n_leaves -= not draft.best_first  # Depth first, its leaf was the last one.
     left_weight = -np.inf if fork.saw_missing else 0.0  # A split that met missing values has chosen their side.
-    add_bud(draft, left + 1, parent, depth, start + n_left, fork.n_rows - n_left, left_weight)
-    add_bud(draft, left, parent, depth, start, n_left, 0.0)
+    _add_bud(draft, left + 1, parent, depth, start + n_left, fork.n_rows - n_left, left_weight)
+    _add_bud(draft, left, parent, depth, start, n_left, 0.0)
     return left

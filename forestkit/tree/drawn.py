@@ -11,7 +11,7 @@ from forestkit.compiled.vectors import LANES, Vector, bit_length, convert, gathe
 from forestkit.tree.keys import MISSING_KEY, Span
 
 LEFT_KEY, RIGHT_KEY = 1, 2
-_ROWS_PER_HALVING = 4  # Looking up the values of this many rows costs as much as a step of a binary search.
+_ROWS_PER_HALVING = 10  # Looking up the values of this many rows costs as much as a step of a binary search.
 
 
 class Drawn(NamedTuple):
@@ -27,9 +27,8 @@ def allocate_drawn(n_features: int) -> Drawn:
 
 
 @optional()
-def draw_fraction(drawn: Drawn, draw: int, random_state: Longs) -> int:
+def draw_fraction(drawn: Drawn, draw: int, random_state: Longs) -> None:
     drawn.fractions[draw] = random_fraction(random_state)
-    return draw
 
 
 @helper

@@ -1,6 +1,6 @@
 """Single decision trees."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -43,6 +43,12 @@ _NOT_METADATA = {"check_input": UNUSED}
 class DecisionTree(TreeEstimator):
     splitter: str = "best"
     cv: Any = 5
+
+    _attributes: ClassVar = {
+        "ccp_alpha_": "The price of a leaf at which the tree was pruned.",
+        "pruning_table_": "A `PruningTable`, if ccp_alpha is 'cv' or 'cv_1se'.",
+        "max_features_": "How many features each node draws.",
+    }
 
     # scikit-learn's trees take `check_input`, and its ensembles pass it. Input is checked all the same.
     __metadata_request__fit = __metadata_request__predict = __metadata_request__predict_proba = _NOT_METADATA
@@ -134,6 +140,7 @@ class DecisionTree(TreeEstimator):
         return int(node_depths(self._tree).max())
 
     def get_n_leaves(self) -> int:
+        """The number of leaves."""
         return len(self._tree.leaf_sizes)
 
     @property
@@ -143,7 +150,7 @@ class DecisionTree(TreeEstimator):
 
     @property
     def root(self) -> Node:
-        """The nodes as linked objects."""
+        """The first `Node`, from which all others can be reached."""
         return Node(self._view, 0)
 
     def to_text(self, max_depth: int | None = None) -> str:
@@ -151,7 +158,7 @@ class DecisionTree(TreeEstimator):
         return to_text(self.root, max_depth)
 
     def rules(self) -> Rules:
-        """One rule for each leaf, from left to right."""
+        """One `Rule` for each leaf, from left to right."""
         return list_rules(self.root)
 
     def to_dot(self, max_leaves: int | None = 200) -> str:

@@ -15,22 +15,29 @@ from forestkit.tree.targets import Targets
 
 
 class Finisher:
-    def __init__(self, layout: Layout, targets: Targets, keeps_node_values: bool, lookup: tuple[Any, ...]) -> None:
-        """`lookup` holds the first arguments of `value_at`."""
-        self._layout, self._targets, self._keeps_node_values, self._lookup = layout, targets, keeps_node_values, lookup
+    def __init__(
+        self, layout: Layout, targets: Targets, keeps_node_values: bool, value_tables: tuple[Any, ...]
+    ) -> None:
+        """`value_tables` holds the first arguments of `value_at`."""
+        self._layout, self._targets, self._keeps_node_values, self._value_tables = (
+            layout,
+            targets,
+            keeps_node_values,
+            value_tables,
+        )
         n_entries = targets.n_rows * targets.n_outputs + layout.n_values if layout.n_values > 1 else 0
-        self._entries, self._tally = np.empty(n_entries, ENTRY), np.zeros(layout.n_values)
+        self._entries, self._by_label = np.empty(n_entries, ENTRY), np.zeros(layout.n_values)
         self._write_shares, self._copy_with_thresholds = Specialized(_write_shares), Specialized(_copy_with_thresholds)
 
     def finish(self, draft: Draft, rows: Rows, n_nodes: int) -> Tree:
         """The draft is in depth-first order."""
         n_values, n_outputs, n_entries = self._layout.n_values, self._targets.n_outputs, 0
         if n_values > n_outputs:
-            n_entries = self._write_shares(draft, rows, n_nodes, self._entries, self._tally, n_values)
+            n_entries = self._write_shares(draft, rows, n_nodes, self._entries, self._by_label, n_values)
         elif n_values > 1:
             n_entries = _write_values(draft, n_nodes, n_values, self._entries)
         parts = allocate_parts(n_nodes, (n_nodes + 1) // 2)
-        self._copy_with_thresholds(draft.parts, draft.gaps, n_nodes, self._lookup, parts)
+        self._copy_with_thresholds(draft.parts, draft.gaps, n_nodes, self._value_tables, parts)
         tree = Tree(self._layout, *parts, self._entries[:n_entries].copy() if n_entries else NO_ENTRIES)
         if self._keeps_node_values:
             tree = tree._replace(node_values=draft.values[: n_nodes * n_outputs].reshape(n_nodes, -1) * draft.unit)
@@ -67,9 +74,11 @@ def _walk_depth_first(nodes: Records, n_nodes: int, order: Longs, stack: Longs) 
 
 
 @kernel
-def _copy_with_thresholds(grown: Parts, gaps: Records, n_nodes: int, lookup: tuple[Any, ...], parts: Parts) -> None:
+def _copy_with_thresholds(
+    grown: Parts, gaps: Records, n_nodes: int, value_tables: tuple[Any, ...], parts: Parts
+) -> None:
     """Thresholds wait until now, when the cache misses on the values can overlap."""
-    grown, gaps, (columns, values, source), parts = as_buffers((grown, gaps, lookup, parts))
+    grown, gaps, (columns, values, source), parts = as_buffers((grown, gaps, value_tables, parts))
     for index in range(n_nodes):
         parts.nodes[index], parts.losses[index] = grown.nodes[index], grown.losses[index]
         parts.precisions[index] = 0
@@ -128,9 +137,9 @@ def _write_values(draft: Draft, n_nodes: int, n_values: int, entries: Records) -
 
 
 @kernel
-def _write_shares(draft: Draft, rows: Rows, n_nodes: int, entries: Records, tally: Floats, n_labels: int) -> int:
-    """Give each leaf entries for the classes of its rows, and return their number. `tally` is zero before and after."""
-    draft, rows, entries, tally = as_buffers((draft, rows, entries, tally))
+def _write_shares(draft: Draft, rows: Rows, n_nodes: int, entries: Records, by_label: Floats, n_labels: int) -> int:
+    """Give each leaf entries for its rows' classes, and return their number. `by_label` is zero before and after."""
+    draft, rows, entries, by_label = as_buffers((draft, rows, entries, by_label))
     for label in range(n_labels):
         _set_entry(entries[label], label, 1.0, True)
     n_entries, leaf = n_labels, 0
@@ -147,15 +156,15 @@ def _write_shares(draft: Draft, rows: Rows, n_nodes: int, entries: Records, tall
             labels, written, n_written, weight = targets_of(leaf_rows, output), onward(entries, n_entries), 0, 0.0
             for row in range(n_rows):
                 label = as_int(labels[row])
-                if tally[label] == 0:
+                if by_label[label] == 0:
                     written[n_written].column = label
                     n_written += 1
-                tally[label] += leaf_rows.weights[row]
+                by_label[label] += leaf_rows.weights[row]
                 weight += leaf_rows.weights[row]
             for i in range(n_written):
                 label = as_int(written[i].column)
-                _set_entry(written[i], label, tally[label] / weight, False)
-                tally[label] = 0.0
+                _set_entry(written[i], label, by_label[label] / weight, False)
+                by_label[label] = 0.0
             n_entries += n_written
         entries[n_entries - 1].is_last = True
     return n_entries

@@ -46,7 +46,7 @@ def entries_of(handle: Records) -> Records:
 
 
 @helper
-def add_leaf(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
+def add_leaf_values(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
     stored = nodes_of(handle)[leaf].threshold
     if n_values == 1:
         totals[0] += stored

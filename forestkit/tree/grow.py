@@ -1,27 +1,37 @@
-"""The grower, which serves every criterion, the single tree and every forest."""
+"""The grower, which serves every criterion, the single tree and every forest.
+
+A bud is a stretch of rows. Visiting it makes a leaf, and if the leaf has a split that is worth making, a fork too.
+Branching turns the fork's leaf into that split, and adds a bud for each side.
+"""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from forestkit.compiled import heap
 from forestkit.compiled.buffers import Ints, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel, optional
-from forestkit.compiled.vectors import reinterpret
 from forestkit.tree.criteria.protocol import EPSILON, Summary, summarize
-from forestkit.tree.draft import Draft, add_bud, add_leaf, add_split, values_of
+from forestkit.tree.draft import (
+    Draft,
+    add_fork,
+    add_leaf,
+    add_split,
+    count_leaves,
+    has_fork,
+    plant,
+    pop_bud,
+    pop_fork,
+    values_of,
+)
 from forestkit.tree.features import read_keys
 from forestkit.tree.levels import N_PLACEMENTS, Levels, forget_orderings, order_levels
 from forestkit.tree.monotonic import Constraints, divide_range, enter_range
 from forestkit.tree.rows import Rows, Sample, other_half, partition, rows_from, take_rows
 from forestkit.tree.search.candidate import LeafLimits
 from forestkit.tree.search.leaders import with_rounding
-from forestkit.tree.settle import Split, settle
+from forestkit.tree.settle import settle
 from forestkit.tree.split import Searcher, best_cut
 
 _WORK_PER_CALL = 1 << 23  # Rows times features. A kernel cannot see Ctrl-C, so it returns after this many.
 _WORK_PER_FEATURE = 16
-_NOISY_BITS = 22  # Of a gain. Without them, equal gains are tied whatever the order of the rows.
 
 
 class Limits(NamedTuple):
@@ -45,22 +55,15 @@ class Growth(NamedTuple):
 def grow(growth: Growth, sample: Sample, is_new: bool, most_placements: int) -> int:
     """Start a tree, or go on with it. Returns the number of nodes once it is complete, and 0 to be called again."""
     growth, sample = as_buffers((growth, sample))
-    draft, features, limits = growth.draft, growth.searcher.features, growth.limits
-    progress, work = draft.progress[0], 0
+    draft, features, work = growth.draft, growth.searcher.features, 0
     if is_new:
-        progress.n_nodes = progress.n_leaves = progress.n_gaps = progress.n_buds = progress.n_forks = (
-            progress.n_queued
-        ) = 0
-        add_bud(draft, 0, 0, 0, 0, take_rows(growth.rows, sample), 0.0)
+        plant(draft, take_rows(growth.rows, sample))
     while work < _WORK_PER_CALL and _has_room(features.levels, True, most_placements):
-        # Depth first, a fork branches at once. Best first, it waits until no bud is left that could outdo it.
-        may_branch = progress.n_buds == 0 or not limits.best_first
-        if progress.n_queued > 0 and may_branch and progress.n_gaps + 1 < limits.max_leaves:
-            _branch(growth, _pop(draft))
-        if progress.n_buds == 0:
-            return progress.n_nodes
-        progress.n_buds -= 1
-        bud = draft.buds[progress.n_buds]
+        if has_fork(draft) and count_leaves(draft) < growth.limits.max_leaves:
+            _branch(growth, pop_fork(draft))
+        if draft.progress[0].n_buds == 0:
+            return draft.progress[0].n_nodes
+        bud = pop_bud(draft)
         work += (bud.n_rows + _WORK_PER_FEATURE) * features.n_tried
         _visit(growth, bud)
     return 0
@@ -80,50 +83,29 @@ def _visit(growth: Growth, bud: Records) -> None:
         _start_orderings(searcher.features.levels, node, searcher, rows.ids)
 
     min_weight = limits.min_weight_in_leaf * progress.total_weight * (1 - 16 * EPSILON)
-    if (
-        node.is_pure
-        | (bud.depth >= limits.max_depth)
-        | (node.n < limits.min_rows_to_split)
-        | (node.weight < 2 * min_weight)
-    ):
+    if _must_stop(limits, draft, bud, node, min_weight):
         return
     leaf_limits = LeafLimits(limits.min_rows_in_leaf, min_weight, (limits.min_rows_in_leaf > 1) | (min_weight > 0))
-    choice = best_cut(searcher, node, rows.ids, leaf_limits)
-    if with_rounding(node, choice.gain) < limits.min_gain * progress.total_weight:
+    winner = best_cut(searcher, node, rows.ids, leaf_limits)
+    if with_rounding(node, winner.gain) < limits.min_gain * progress.total_weight:
         return
 
-    split = settle(searcher, node, rows.ids, choice)
+    split = settle(searcher, node, rows.ids, winner)
     children = rows_from(growth.rows, other_half(growth.rows, bud.start))
     partition(rows, children, node.n, split.keys, split.cut, split.n_left)
-    _push(draft, bud, split, choice.gain if choice.gain > with_rounding(node, 0.0) else 0.0)
-    progress.n_forks += limits.best_first
+    add_fork(draft, bud, split, winner.gain if winner.gain > with_rounding(node, 0.0) else 0.0)
 
 
 @helper
-def _push(draft: Draft, bud: Records, split: Split, gain: float) -> None:
-    progress = draft.progress[0]
-    fork = draft.forks[progress.n_forks]
-    fork.node, fork.number, fork.depth = progress.n_nodes - 1, bud.number, bud.depth
-    fork.start, fork.n_rows, fork.n_left = bud.start, bud.n_rows, split.n_left
-    fork.feature, fork.test, fork.saw_missing = split.feature, split.test, split.saw_missing
-    fork.lower, fork.upper, fork.threshold, fork.gain = split.lower, split.upper, split.threshold, gain
-    rounded = (reinterpret(gain, np.int64) + (1 << _NOISY_BITS - 1)) >> _NOISY_BITS
-    heap.push(draft.queue, as_int(progress.n_queued), np.float64(rounded), as_int(progress.n_forks))
-    progress.n_queued += 1
-
-
-@helper
-def _pop(draft: Draft) -> Records:
-    progress = draft.progress[0]
-    progress.n_queued -= 1
-    return draft.forks[heap.pop(draft.queue, progress.n_queued + 1)]
+def _must_stop(limits: Limits, draft: Draft, bud: Records, node: Summary, min_weight: float) -> bool:
+    is_small = (node.n < limits.min_rows_to_split) | (node.weight < 2 * min_weight)
+    return node.is_pure | is_small | (bud.depth >= limits.max_depth) | (count_leaves(draft) >= limits.max_leaves)
 
 
 @helper
 def _branch(growth: Growth, fork: Records) -> None:
     start = other_half(growth.rows, fork.start)
     left = add_split(growth.draft, fork, start)
-    growth.draft.progress[0].n_leaves -= not growth.limits.best_first  # Depth first, its leaf was the last one.
     _constrain_children(growth.searcher.features.constraints, left, growth, fork, start)
 
 
@@ -133,7 +115,7 @@ def _has_room(levels: Levels, otherwise: bool, most_placements: int) -> bool:
 
 
 @optional()
-def _start_orderings(levels: Levels, root: Summary, searcher: Searcher, ids: Ints) -> Summary:
+def _start_orderings(levels: Levels, root: Summary, searcher: Searcher, ids: Ints) -> None:
     features, keys = searcher.features, searcher.batch.keys
     forget_orderings(levels, features.n_features)
     if not (levels.per_node or root.is_pure):
@@ -142,15 +124,13 @@ def _start_orderings(levels: Levels, root: Summary, searcher: Searcher, ids: Int
             if column.is_categorical:
                 read_keys(features.ranks, features.lookup, column, ids, root.n, keys, as_int(0))
                 order_levels(levels, searcher.criterion, root, feature, as_int(column.n_ranks), keys)
-    return root
 
 
 @optional()
-def _constrain_children(constraints: Constraints, left: int, growth: Growth, fork: Records, start: int) -> int:
+def _constrain_children(constraints: Constraints, left: int, growth: Growth, fork: Records, start: int) -> None:
     direction, middle, value = as_int(constraints.directions[fork.feature]), 0.0, onward(constraints.current, 2)
     if direction != 0:
         for first, n in ((start, as_int(fork.n_left)), (start + fork.n_left, as_int(fork.n_rows - fork.n_left))):
             summarize(growth.searcher.criterion, rows_from(growth.rows, first), n, value)
             middle += value[0] / 2
     divide_range(constraints, as_int(fork.number), left, direction, middle)
-    return left

@@ -1,7 +1,7 @@
 """The grower's Python side: it owns the working memory, which one thread reuses from tree to tree."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Plan:
     random_thresholds: bool
     directions: np.ndarray | None
     ccp_alpha: float
-    tuning: Tuning = field(default_factory=Tuning)
+    tuning: Tuning
 
     @property
     def draws_features(self) -> bool:

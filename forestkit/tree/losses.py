@@ -7,7 +7,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.data.outputs import Outputs
-from forestkit.tree.grove import add_leaf, nodes_of
+from forestkit.tree.grove import add_leaf_values, nodes_of
 from forestkit.tree.targets import unit_of
 
 
@@ -76,7 +76,7 @@ def leaf_loss(truth: Truth, row: int, handle: Records, leaf: int, zeros: Floats)
     """`zeros` has room for a leaf's values, and is left as it was."""
     if truth.n_values == 1:
         return (nodes_of(handle)[leaf].threshold * (1 / truth.unit) - truth.y[row]) ** 2
-    add_leaf(zeros, truth.n_values, handle, leaf)
+    add_leaf_values(zeros, truth.n_values, handle, leaf)
     loss = row_loss(truth, row, zeros, 1.0)
     for column in range(truth.n_values):
         zeros[column] = 0.0

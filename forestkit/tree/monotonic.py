@@ -34,11 +34,10 @@ def keeps_to(corridor: Corridor, allowed: Vector, left: Vector, right: Vector) -
 
 
 @optional()
-def enter_range(constraints: Constraints, values: Floats, node: int) -> Floats:
+def enter_range(constraints: Constraints, values: Floats, node: int) -> None:
     """Make this node the one at hand, and bring its value into its range."""
     constraints.current[0], constraints.current[1] = constraints.lower[node], constraints.upper[node]
     values[0] = _clip(constraints, node, values[0])
-    return values
 
 
 @helper

@@ -15,15 +15,18 @@ from forestkit.tree.criteria.shares import Shares
 from forestkit.tree.grow import Limits
 from forestkit.tree.grower import Plan
 from forestkit.tree.nodes import Layout
+from forestkit.tree.split import Tuning
 from forestkit.tree.targets import label_targets, number_targets
+
+_LIGHTEST_IN_BULK = 1e-7
 
 
 def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool) -> Plan:
     outputs, (n_rows, n_features) = data.outputs, data.matrix.shape
-    if parameters["criterion"] == "poisson" and (data.y.min() < 0 or not data.y.any(axis=0).all()):
+    choice = choose_criterion(name := parameters["criterion"], outputs.is_binary)
+    if choice.needs_counts and (data.y.min() < 0 or not data.y.any(axis=0).all()):
         problem = f"is negative in row {_first_row(data, data.y < 0)}" if data.y.min() < 0 else "is all zero"
-        raise ValueError(f"criterion='poisson' needs counts or rates, but y {problem}. Use 'squared_error'.")
-    choice = choose_criterion(parameters["criterion"], outputs.is_binary)
+        raise ValueError(f"criterion={name!r} needs counts or rates, but y {problem}. Use 'squared_error'.")
     if issubclass(choice.criterion, Shares):
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
@@ -45,7 +48,14 @@ def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool)
         random_thresholds=parameters["splitter"] == "random",
         directions=_directions(parameters["monotonic_cst"], data),
         ccp_alpha=0.0 if isinstance(parameters["ccp_alpha"], str) else float(parameters["ccp_alpha"]),
+        tuning=_tuning(data.weights),
     )
+
+
+def _tuning(weights: np.ndarray | None) -> Tuning:
+    """A sparse column's zeros enter in bulk as the node's sums minus the others', in which very light rows are lost."""
+    is_uneven = weights is not None and weights.min() < _LIGHTEST_IN_BULK * weights.max()
+    return Tuning(stored_share=0.0) if is_uneven else Tuning()
 
 
 def _first_row(data: TrainingSet, is_bad: np.ndarray) -> int:

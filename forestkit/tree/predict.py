@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from joblib import effective_n_jobs
 from scipy import sparse
+from sklearn import get_config
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, generic, helper, kernel
@@ -20,8 +20,8 @@ from forestkit.data.blocks import (
     release_block,
     source_of,
 )
-from forestkit.threads import share
-from forestkit.tree.grove import Grove, add_leaf, nodes_of
+from forestkit.threads import share, thread_count
+from forestkit.tree.grove import Grove, add_leaf_values, nodes_of
 from forestkit.tree.nodes import LEAF, Tree
 from forestkit.tree.serve import mean_values_of_row
 from forestkit.tree.statistics import node_depths, node_parents
@@ -60,7 +60,7 @@ class Totals(NamedTuple):
     n_values: int
 
     def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
-        add_leaf(onward(self.totals, row * self.n_values), self.n_values, handle, leaf)
+        add_leaf_values(onward(self.totals, row * self.n_values), self.n_values, handle, leaf)
 
 
 class Leaves(NamedTuple):
@@ -94,7 +94,7 @@ def visit_leaves(grove: Grove, matrix: Matrix, sink: Any, n_jobs: int | None) ->
     if n_rows == 0:
         return
     most_threads = n_rows * n_trees // _WALKS_PER_THREAD
-    n_threads = min(effective_n_jobs(n_jobs), most_threads) if most_threads > 1 else 1
+    n_threads = min(thread_count(n_jobs), most_threads) if most_threads > 1 else 1
     n_columns = n_features + (grove.most_orderings if grove.most_orderings <= n_features else 0)
     # Blocks of equal size, in a number that the threads divide.
     n_blocks = n_threads * -(-n_rows // (n_threads * max(1, _CELLS_PER_BLOCK // n_columns)))
@@ -216,7 +216,8 @@ def paths_to(tree: Tree, leaves: np.ndarray) -> sparse.csr_matrix:
     starts = np.append(0, np.cumsum(node_depths(tree)[leaves] + 1))
     visited = np.empty(starts[-1], np.int64)
     _climb(node_parents(tree), np.array(leaves), len(leaves), starts, visited)
-    return sparse.csr_matrix((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
+    kind = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
+    return kind((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
 
 
 @kernel

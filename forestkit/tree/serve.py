@@ -5,7 +5,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward, viewed_as
 from forestkit.compiled.jit import Specialized, as_int, kernel
 from forestkit.data.blocks import InfiniteValue
-from forestkit.tree.grove import Grove, add_leaf
+from forestkit.tree.grove import Grove, add_leaf_values
 from forestkit.tree.walk import AnyRoute, Block, RowRoute, Walkers, descend
 
 
@@ -40,7 +40,7 @@ def _walk_row(
     else:
         descend(RowRoute(handles), block, walkers, n_trees)
     for tree in range(n_trees):
-        add_leaf(means, n_values, handles[tree], as_int(walkers.leaves[tree]))
+        add_leaf_values(means, n_values, handles[tree], as_int(walkers.leaves[tree]))
     for value in range(n_values):
         means[value] /= n_trees
     return False

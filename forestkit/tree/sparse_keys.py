@@ -35,7 +35,7 @@ def allocate_lookup(ranks: SparseRanks, n_tried: int) -> SparseLookup:
 
 
 @optional()
-def enter_node(lookup: SparseLookup, ids: Ints, n: int, ranks: SparseRanks, n_features: int) -> Ints:
+def enter_node(lookup: SparseLookup, ids: Ints, n: int, ranks: SparseRanks, n_features: int) -> None:
     """Number the node's rows. If they are few, also mark the columns in which they have entries."""
     if lookup.node[_NEXT] + n > _LAST_NUMBER:
         for row in range(ranks.n_rows):
@@ -50,7 +50,6 @@ def enter_node(lookup: SparseLookup, ids: Ints, n: int, ranks: SparseRanks, n_fe
     for row in range(n * lookup.node[_IS_MARKED]):
         for entry in range(ranks.row_starts[ids[row]], ranks.row_starts[ids[row] + 1]):
             lookup.number_by_feature[ranks.features[entry]] = first
-    return ids
 
 
 @optional()
@@ -65,11 +64,10 @@ def has_no_entry(lookup: SparseLookup, otherwise: bool, feature: int) -> bool:
 
 
 @optional()
-def prefetch_entries(lookup: SparseLookup, column: Records, ranks: SparseRanks) -> Records:
+def prefetch_entries(lookup: SparseLookup, column: Records, ranks: SparseRanks) -> None:
     for entry in (column.start, column.start + column.n_entries - 1):
         prefetch(ranks.rows, entry)
         prefetch(ranks.ranks, entry)
-    return column
 
 
 @helper

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper, optional
-from forestkit.compiled.sorting import POSITION_MASK
+from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
 from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep
 from forestkit.tree.drawn import keep_sides
 from forestkit.tree.features import (
@@ -22,10 +22,10 @@ from forestkit.tree.keys import MISSING_KEY, Span, move_missing, span_of
 from forestkit.tree.levels import order_keys
 from forestkit.tree.monotonic import corridor_of
 from forestkit.tree.search.across import MOST_ROWS_ACROSS, Across, search_across
-from forestkit.tree.search.candidate import TAG_KEY_BITS, Candidate, LeafLimits, Scratch
+from forestkit.tree.search.candidate import Candidate, LeafLimits, Scratch
 from forestkit.tree.search.histogram import choose_bins, search_histogram
 from forestkit.tree.search.lanes import search_lanes
-from forestkit.tree.search.leaders import Leaders, no_leaders, winner
+from forestkit.tree.search.leaders import Leaders, best_of, no_leaders
 from forestkit.tree.search.single import search_single_cut
 from forestkit.tree.search.sweep import search_sweep
 from forestkit.tree.search.zeros import search_around_zeros
@@ -56,7 +56,7 @@ class Searcher(NamedTuple):
     tuning: Tuning
 
 
-class Choice(NamedTuple):
+class Winner(NamedTuple):
     gain: float
     draw: int
     missing_left: int
@@ -73,12 +73,12 @@ class Round(NamedTuple):
 
 
 @helper
-def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -> Choice:
+def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -> Winner:
     """Try `n_tried` features, and more until one is not constant."""
     features = searcher.features
     enter_node(features.lookup, ids, node.n, features.ranks, features.n_features)
-    # Two rows have only one split, so the first feature that tells them apart will do. Random thresholds skip this:
-    # their draws must be the same whether a row is weighted or repeated.
+    # Two rows have only one split, so the first feature that tells them apart will do. Not so under constraints,
+    # which may refuse it, or with random thresholds, where a repeated row must change no draw.
     n_wanted = 1 if node.n == 2 and features.constraints is None and features.drawn is None else features.n_tried
     state, first, n_drawn = Round(no_leaders(), False, 0), 0, 0
     while first < n_wanted or (not state.found_varying and first < features.n_features):
@@ -96,9 +96,9 @@ def best_cut(searcher: Searcher, node: Summary, ids: Ints, limits: LeafLimits) -
         else:
             state = _search_in_turn(searcher, state, first, stop, node, ids, limits)
         first = stop
-    gain, tag = winner(state.leaders, node)
-    draw = tag >> (TAG_KEY_BITS + 1)
-    return Choice(gain, draw, (tag >> TAG_KEY_BITS) & 1, tag & POSITION_MASK, draw - state.first_in_batch)
+    gain, tag = best_of(state.leaders, node)
+    draw = tag >> (POSITION_BITS + 1)
+    return Winner(gain, draw, (tag >> POSITION_BITS) & 1, tag & POSITION_MASK, draw - state.first_in_batch)
 
 
 @helper
@@ -184,8 +184,8 @@ def _search(searcher: Searcher, leaders: Leaders, candidate: Candidate, n_keys: 
 
 
 @helper
-def _lanes_are_cheaper(tuning: Tuning, n: int, n_keys: int) -> bool:
-    """Lanes cost a step for each row and vector of cuts, and a histogram a few for each row and for each key."""
-    if n <= tuning.always_lanes or n_keys <= tuning.lane_keys:
+def _lanes_are_cheaper(tuning: Tuning, n: int, n_cuts: int) -> bool:
+    """Lanes cost a step for each row and vector of cuts, and a histogram a few for each row and for each cut."""
+    if n <= tuning.always_lanes or n_cuts <= tuning.lane_keys:
         return True
-    return n <= tuning.most_lanes and n * min(n, n_keys) < 24 * (n_keys + 20)
+    return n <= tuning.most_lanes and n * min(n, n_cuts) < 24 * (n_cuts + 20)

@@ -4,7 +4,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, read_only
 from forestkit.compiled.jit import as_int, kernel
-from forestkit.tree.grove import Grove, add_leaf, nodes_of
+from forestkit.tree.grove import Grove, add_leaf_values, nodes_of
 from forestkit.tree.nodes import LEAF, Tree
 
 
@@ -60,7 +60,7 @@ def _average_leaves(handles: Records, leaf_weights: Floats, width: int, values: 
     for index in range(handles[0].n_nodes - 1, -1, -1):
         own, right = onward(values, index * width), as_int(nodes[index].right)
         if nodes[index].test == LEAF:
-            add_leaf(own, width, handles[0], index)
+            add_leaf_values(own, width, handles[0], index)
             weights[index], leaf = leaf_weights[leaf], leaf - 1
             continue
         weights[index] = weights[index + 1] + weights[right]

@@ -90,6 +90,9 @@ def test_an_ordered_category_splits_in_its_order():
 def test_intervals_and_periods_are_read(regressor):
     X = pd.DataFrame({"band": pd.cut([1, 5, 9, 9], 3), "month": pd.period_range("2020-01", periods=4, freq="M")})
     assert_array_equal(regressor().fit(X, [0, 1, 2, 3]).predict(X), [0, 1, 2, 3])
+    for label in X:
+        model = regressor().fit(X[[label]], [0, 1, 2, 2])
+        assert_array_equal(model.predict(pa.table(X[[label]])), [0, 1, 2, 2])
 
 
 @pytest.mark.parametrize("marks", [["code"], [1], [False, True], np.array([1])], ids=str)
@@ -252,9 +255,10 @@ def test_a_sparse_matrix_is_never_made_dense():
     assert_array_equal(DecisionTreeRegressor().fit(X, y).predict(X), y)
 
 
-def test_a_damaged_sparse_matrix_is_refused(regressor):
-    X = sparse.csr_array(X4)
-    X.indices[0] = 7
+@pytest.mark.parametrize("layout", ["csr", "csc", "bsr", "coo"])
+def test_a_damaged_sparse_matrix_is_refused(regressor, layout):
+    X = sparse.csr_array(X4).asformat(layout)
+    (X.row if layout == "coo" else X.indices)[0] = 7_000_000
     with pytest.raises(ValueError, match="damaged"):
         regressor().fit(X4, Y4).predict(X)
 

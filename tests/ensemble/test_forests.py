@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import X4, Y4, assert_same_model, smooth_problem
+from scipy import sparse
+from sklearn import config_context
 from sklearn import ensemble as theirs
 from sklearn.metrics import f1_score, r2_score, roc_auc_score
 
@@ -187,3 +189,14 @@ def test_a_bad_forest_parameter_is_named(parameters):
 def test_verbose_shows_a_bar(capsys):
     RandomForestClassifier(7, verbose=1, n_jobs=2).fit(X4, Y4)
     assert "7/7" in capsys.readouterr().err
+
+
+def test_a_regressor_says_that_it_has_no_probabilities_to_score():
+    with pytest.raises(ValueError, match="needs probabilities"):
+        RandomForestRegressor(oob_score="roc_auc").fit(np.arange(20)[:, None], np.arange(20) % 2)
+
+
+def test_paths_follow_scikit_learns_choice_of_sparse_class():
+    X = np.arange(4)[:, None]
+    with config_context(sparse_interface="sparray"):
+        assert isinstance(RandomForestRegressor(2).fit(X, X[:, 0]).decision_path(X)[0], sparse.csr_array)

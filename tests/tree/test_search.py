@@ -140,3 +140,16 @@ def test_the_searches_agree_in_forests_with_categories_and_gaps(monkeypatch, kin
         force(monkeypatch, search)
         results.append(kind(3, random_state=0, **options).fit(X, y[:, 0], w).apply(X))
         assert_array_equal(results[-1], results[0])
+
+
+def test_a_million_rows_are_cut_at_the_very_best_place():
+    x = np.arange(1_000_000.0)
+    assert tree_for("squared_error", max_depth=1).fit(x[:, None], x).tree_.threshold[0] == 499_999.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_very_light_zeros_do_not_win_in_a_sparse_column(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.random((300, 3)) * (rng.random((300, 1)) < 0.1), rng.normal(size=300)
+    w = np.where(X[:, 0], rng.random(300), 1e-20)
+    assert_same_splits(*(tree_for("squared_error", max_depth=1).fit(held, y, w) for held in (X, sparse.csr_array(X))))

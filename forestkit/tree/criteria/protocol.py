@@ -4,7 +4,10 @@ A node's loss is its impurity times its weight, and a cut's gain is the loss tha
 gains from `Sums`, or from a sweep over sorted rows, or both. Every criterion has these fields:
 
 - `weights`: the node's weights, followed by zeros;
-- `totals`: the sum of each channel over the node.
+- `totals`: the sum of each channel over the node;
+- `n_outputs`: None for one.
+
+Python calls two more methods: `allocate(targets)`, and `most_channels()`, the most that any `Sums` of it will have.
 """
 
 from typing import Any, NamedTuple, TypeAlias

@@ -14,6 +14,7 @@ class Choice(NamedTuple):
     factor: float = 1.0  # From the criterion's loss to the one that users see.
     degree: int = 0  # Scaling the targets by s scales the loss by s to this power.
     averages: bool = True  # A node's value is the weighted mean of its children's.
+    needs_counts: bool = False  # Targets that are not negative, and not all zero.
 
 
 FOR_CLASSES = {
@@ -26,7 +27,7 @@ FOR_NUMBERS = {
     "squared_error": Choice(SquaredError, degree=2),
     "friedman_mse": Choice(SquaredError, degree=2),  # It has always chosen the same splits.
     "absolute_error": Choice(AbsoluteError, degree=1, averages=False),
-    "poisson": Choice(Poisson, degree=1),
+    "poisson": Choice(Poisson, degree=1, needs_counts=True),
 }
 
 

@@ -11,7 +11,15 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, onward, working_array
 from forestkit.compiled.jit import as_int, generic, helper
 from forestkit.compiled.vectors import LANES, Vector, add_where, bits_of, load, scatter_add, select, splat, store, total
-from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, Sums, channel_of, weight_beyond
+from forestkit.tree.criteria.protocol import (
+    FIRST_CHANNEL,
+    Criterion,
+    Summary,
+    Sums,
+    channel_of,
+    left_weights,
+    weight_beyond,
+)
 from forestkit.tree.keys import key_of
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
@@ -58,26 +66,19 @@ def _gains(self: Criterion, node: Summary, left: Sums, not_right: Sums) -> Vecto
 
 
 @helper
-def _left_weights(self: Criterion, node: Summary, sums: Sums) -> Vector:
-    weight = splat(0.0)
-    for channel in range(FIRST_CHANNEL, self.first_channels[1]):
-        weight += channel_of(sums, channel)
-    return weight
-
-
-@helper
 def _clear(node: Summary, sums: Sums) -> None:
     for cell in range(FIRST_CHANNEL * sums.stride, node.n_channels * sums.stride, LANES):
         store(sums.cells, cell, 0.0)
 
 
 @helper
-def _give_channel(self: Criterion, label: int, n_channels: int) -> int:
-    """Give the class the next channel unless it has one. Returns the number of channels."""
-    if self.channel_by_class[label] != 0:
-        return n_channels
-    self.channel_by_class[label], self.classes[n_channels] = n_channels, label
-    return n_channels + 1
+def _count_in(self: Criterion, label: int, weight: float, n_channels: int) -> int:
+    """Add to the class's weight, and give it the next channel unless it has one. Returns the number of channels."""
+    is_new = self.channel_by_class[label] == 0
+    self.channel_by_class[label] += n_channels * is_new
+    self.classes[n_channels] = label
+    self.weight_by_class[label] += weight
+    return n_channels + is_new
 
 
 class Shares(NamedTuple):
@@ -88,7 +89,7 @@ class Shares(NamedTuple):
     first_channels: Ints  # Of each output.
     classes: Ints  # Of each channel.
     channel_by_class: Ints  # 0 between nodes.
-    counters: Floats  # A vector for each class; 0 between nodes.
+    weight_by_class: Floats  # The same.
     swept: Floats  # The weight of each channel so far.
     stride: int
     n_outputs: int | None
@@ -105,7 +106,7 @@ class Shares(NamedTuple):
             first_channels=np.full(n_outputs + 1, FIRST_CHANNEL, np.int32),
             classes=np.zeros(n_channels, np.int32),
             channel_by_class=np.zeros(n_channels, np.int32),
-            counters=working_array(n_channels * LANES),
+            weight_by_class=np.zeros(n_channels),
             swept=np.zeros(n_channels),
             stride=stride,
             n_outputs=None if n_outputs == 1 else n_outputs,
@@ -113,7 +114,10 @@ class Shares(NamedTuple):
         )
 
     def left_weights(self, node: Summary, sums: Sums) -> Vector:
-        return _left_weights(self, node, sums)
+        weight = splat(0.0)
+        for channel in range(FIRST_CHANNEL, self.first_channels[1]):
+            weight += channel_of(sums, channel)
+        return weight
 
     def most_channels(self) -> int:
         return min(len(self.totals), self.channel_limit)
@@ -127,27 +131,24 @@ class Shares(NamedTuple):
             for start in range(0, n, LANES):
                 if start + LANES <= n and not bits_of(load(labels, start) != labels[start]):
                     label, weights = as_int(labels[start]), load(rows.weights, start)
-                    n_channels = _give_channel(self, label, n_channels)
+                    n_channels = _count_in(self, label, total(weights), n_channels)
                     store(channels, start, self.channel_by_class[label])
                     store(self.weights, start, weights)
-                    store(self.counters, label * LANES, load(self.counters, label * LANES) + weights)
                     continue
                 for row in range(start, min(start + LANES, n)):
                     label = as_int(labels[row])
-                    n_channels = _give_channel(self, label, n_channels)
+                    n_channels = _count_in(self, label, rows.weights[row], n_channels)
                     channels[row], self.weights[row] = self.channel_by_class[label], rows.weights[row]
-                    self.counters[label * LANES + row - start] += rows.weights[row]
             store(channels, n, n_channels - 1)
             self.first_channels[output + 1] = n_channels
 
             weight, folded, second = 0.0, 0.0, 0.0
             for channel in range(first, n_channels):
                 label = as_int(self.classes[channel])
-                class_weight = self.totals[channel] = total(load(self.counters, label * LANES))
+                class_weight = self.totals[channel] = self.weight_by_class[label]
                 weight, folded = weight + class_weight, fold(self, folded, class_weight)
                 second += class_weight * (label & 1)
-                store(self.counters, label * LANES, 0.0)
-                self.channel_by_class[label] = 0
+                self.channel_by_class[label], self.weight_by_class[label] = 0, 0.0
             values[output] = second / weight
             loss += select(n_channels - first > 1, max(side_loss(self, folded, weight), 0.0), 0.0)
         store(self.weights, n, 0.0)
@@ -206,7 +207,7 @@ class Shares(NamedTuple):
         return _gains(self, node, before, after)
 
     def side_values(self, node: Summary, sums: Sums) -> tuple[Vector, Vector]:
-        second, weight = FIRST_CHANNEL + 1, _left_weights(self, node, sums)
+        second, weight = FIRST_CHANNEL + 1, left_weights(self, node, sums)
         left = channel_of(sums, second)
         return left / weight, (self.totals[second] - left) / weight_beyond(node, weight)
 

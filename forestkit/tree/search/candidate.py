@@ -6,7 +6,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, working_array
 from forestkit.compiled.jit import helper, optional
-from forestkit.compiled.sorting import sorting_room
+from forestkit.compiled.sorting import POSITION_BITS, sorting_room
 from forestkit.compiled.vectors import LANES, Vector, convert, select
 from forestkit.tree.criteria.protocol import (
     FIRST_CHANNEL,
@@ -25,7 +25,6 @@ from forestkit.tree.search.leaders import Leaders, offer
 
 MOST_COLUMNS = 2048  # Of a histogram: two channels of this many still fit the fastest cache.
 SCAN_COLUMNS = 64
-TAG_KEY_BITS = 32
 
 
 class Scratch(NamedTuple):
@@ -89,7 +88,7 @@ def keeps_limits(candidate: Candidate, left_rows: Vector, left_weight: Vector) -
 
 @helper
 def offer_gains(leaders: Leaders, candidate: Candidate, gains: Vector, cuts: Vector, allowed: Vector) -> Leaders:
-    tags = convert(cuts, np.int64) + (candidate.number << TAG_KEY_BITS)
+    tags = convert(cuts, np.int64) + (candidate.number << POSITION_BITS)
     return offer(leaders, candidate.node, select(allowed & (cuts < candidate.high), gains, -np.inf), tags)
 
 

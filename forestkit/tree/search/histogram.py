@@ -51,13 +51,13 @@ class Bins(NamedTuple):
 @helper
 def choose_bins(candidate: Candidate, most_exact: int, most_coarse: int) -> Bins:
     """One key to a bin if there are `most_exact` at most, or else `most_coarse` bins at most."""
-    n_keys, shift, spread = candidate.high - candidate.low, 0, 0
-    if n_keys <= min(most_exact, MOST_COLUMNS):
-        spare = bit_length(min(candidate.node.n // _ROWS_PER_COPY, MOST_COLUMNS // 2)) - bit_length(n_keys)
+    n_cuts, shift, spread = candidate.high - candidate.low, 0, 0
+    if n_cuts <= min(most_exact, MOST_COLUMNS):
+        spare = bit_length(min(candidate.node.n // _ROWS_PER_COPY, MOST_COLUMNS // 2)) - bit_length(n_cuts)
         spread = min(max(spare, 0), 3)
     else:
-        shift = bit_length(int((n_keys - 1) / max(min(most_coarse, MOST_COLUMNS), 1)))
-    return Bins(shift, spread, LANES + whole_vectors((((n_keys - 1) >> shift) + 1) << spread))
+        shift = bit_length(int((n_cuts - 1) / max(min(most_coarse, MOST_COLUMNS), 1)))
+    return Bins(shift, spread, LANES + whole_vectors((((n_cuts - 1) >> shift) + 1) << spread))
 
 
 @optional(needs="cut_gains", inline=False)

@@ -13,6 +13,7 @@ from forestkit.compiled.vectors import Vector, highest, lowest, select, splat
 from forestkit.tree.criteria.protocol import EPSILON, Summary
 
 _NO_TAG = np.iinfo(np.int64).max
+_MOST_ROUNDINGS = 4096  # A larger node is summed in many parts, and its neighbouring cuts differ by less and less.
 
 
 class Leaders(NamedTuple):
@@ -28,18 +29,18 @@ def no_leaders() -> Leaders:
 @helper
 def with_rounding(node: Summary, gains: Vector) -> Vector:
     """The most that these gains could be: a sum of n terms is off by up to n roundings, and terms cancel."""
-    return gains * (1 + 4 * EPSILON * node.n) + 1024 * EPSILON * node.magnitude
+    return gains * (1 + 4 * EPSILON * min(node.n, _MOST_ROUNDINGS)) + 1024 * EPSILON * node.magnitude
 
 
 @helper
 def offer(leaders: Leaders, node: Summary, gains: Vector, tags: Vector) -> Leaders:
     tied = with_rounding(node, gains) >= leaders.gains
     wins = (gains > with_rounding(node, leaders.gains)) | (tied & (tags < leaders.tags))
-    return Leaders(max(leaders.gains, gains), select(wins, tags, leaders.tags))
+    return Leaders(select(wins, gains, leaders.gains), select(wins, tags, leaders.tags))
 
 
 @helper
-def winner(leaders: Leaders, node: Summary) -> tuple[float, int]:
+def best_of(leaders: Leaders, node: Summary) -> tuple[float, int]:
     """The best gain, which is -inf if no cut was allowed, and the first tag that reaches it."""
     gain = highest(leaders.gains)
     return gain, lowest(select(with_rounding(node, leaders.gains) >= gain, leaders.tags, _NO_TAG))

@@ -1,0 +1,122 @@
+"""Write reference.md from the docstrings. Run this after changing one; a test checks that the page is current."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import forestkit
+from forestkit.comparison.result import Comparison, Difference
+from forestkit.ensemble import fit_sharded
+from forestkit.inspection.curve import OOBCurve
+from forestkit.inspection.explanation import Explanation
+from forestkit.inspection.importance import Importance
+from forestkit.inspection.pruning_table import PruningTable
+from forestkit.inspection.text import Rule
+from forestkit.inspection.view import Node
+
+PAGE = Path(__file__).with_name("reference.md")
+ESTIMATORS = [getattr(forestkit, name) for name in forestkit.__all__ if name.endswith(("Classifier", "Regressor"))]
+RESULTS = [Comparison, Difference, PruningTable, Node, Rule, OOBCurve, Importance, Explanation]
+GROUPS = {
+    "all": "",
+    "trees": "Decision",
+    "forests": "Forest|Extra",
+    "classifiers": "Classifier",
+    "regressors": "Regressor",
+    "random forests": "Forest",
+    "extra trees": "Extra",
+    "forest classifiers": "(Forest|Trees)Classifier",
+    "forest regressors": "(Forest|Trees)Regressor",
+    "tree classifier": "TreeClassifier",
+}
+
+
+def group_name(kinds: list[type]) -> str:
+    return next(
+        name for name, part in GROUPS.items() if kinds == [k for k in ESTIMATORS if re.search(part, k.__name__)]
+    )
+
+
+def table(header: str, rows: Iterable[Iterable[str]]) -> str:
+    lines = [header.split(", "), ["---"] * len(header.split(", ")), *rows]
+    return "\n".join(f"| {' | '.join(' '.join(cell.split()) for cell in line)} |" for line in lines)
+
+
+def shared_table(header: str, rows_of: Any) -> str:
+    """A row that several estimators have stands once, with the name of their group."""
+    owners: dict[tuple[str, ...], list[type]] = {}
+    for kind in ESTIMATORS:
+        for row in rows_of(kind):
+            owners.setdefault(row, []).append(kind)
+    return table(header, ([row[0], group_name(kinds), *row[1:]] for row, kinds in sorted(owners.items())))
+
+
+def call_of(name: str, function: Any) -> str:
+    signature = inspect.signature(function)
+    shown = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name not in ("self", "check_input")
+    ]
+    return f"`{name}{signature.replace(parameters=shown, return_annotation=signature.empty)}`"
+
+
+def members(kind: type) -> Iterator[tuple[str, str]]:
+    """Our own methods and properties that have a docstring."""
+    for name in dir(kind):
+        member = inspect.getattr_static(kind, name)
+        function = member.fget if isinstance(member, property) else getattr(member, "fn", member)
+        if (
+            name[0] != "_"
+            and inspect.isfunction(function)
+            and function.__module__.startswith("forestkit")
+            and function.__doc__
+        ):
+            yield f"`{name}`" if isinstance(member, property) else call_of(name, function), function.__doc__
+
+
+def parameters(kind: Any) -> Iterator[tuple[str, ...]]:
+    for field in dataclasses.fields(kind):
+        allowed, meaning = kind._parameters[field.name]
+        yield f"`{field.name}`", f"`{field.default!r}`", allowed.description.replace("**", "^"), meaning
+
+
+def as_markdown(docstring: str) -> str:
+    """The sections of numpydoc become lists."""
+    text, *sections = re.split(r"\n\n\w+\n-+\n", inspect.cleandoc(docstring))
+    entries = (entry.partition("\n") for section in sections for entry in re.split(r"\n(?=\S)", section))
+    items = [
+        f"- `{head.replace(' : ', '`: ') if ' : ' in head else head + '`'}. {' '.join(body.split())}".strip()
+        for head, _, body in entries
+    ]
+    return "\n\n".join(filter(None, [text, "\n".join(items)]))
+
+
+def sections() -> Iterator[str]:
+    yield "# Reference\n\nMade from the docstrings by `python docs/make_reference.py`. `help()` shows the same."
+    yield "## Estimators"
+    yield table("Class, Is", ([f"`{kind.__name__}`", (kind.__doc__ or "").splitlines()[0]] for kind in ESTIMATORS))
+    yield "Each also has scikit-learn's `get_params` and `set_params`, and a regressor has its `score`, which is R²."
+    yield "### Parameters\n\n" + shared_table("Parameter, Of, Default, Values, Meaning", parameters)
+    yield "### Methods and properties\n\n" + shared_table("Member, Of, Meaning", members)
+    yield "### Fitted attributes"
+    yield shared_table("Attribute, Of, Meaning", lambda kind: ((f"`{a}`", b) for a, b in kind._attributes.items()))
+    for item in (forestkit.OOBSearch, forestkit.compare, forestkit.load, fit_sharded):
+        name = f"ensemble.{item.__name__}" if item is fit_sharded else item.__name__
+        yield f"## {name}\n\n{call_of(name, item)}\n\n{as_markdown(item.__doc__ or '')}"
+        if isinstance(item, type):
+            yield table("Member, Meaning", members(item))
+    yield "## Results"
+    for kind in RESULTS:
+        yield f"### {kind.__name__}\n\n{as_markdown(kind.__doc__ or '')}"
+        if rows := list(members(kind)):
+            yield table("Member, Meaning", rows)
+
+
+def make_page() -> str:
+    return "\n\n".join(sections()) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(make_page(), "utf-8")
