@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
 from scipy import sparse, stats
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import KFold, StratifiedKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -130,3 +130,8 @@ def test_names_stay_text():
 def test_a_bad_argument_is_named(arguments):
     with pytest.raises((ValueError, TypeError), match=next(iter(arguments))):
         compare(X, Y, **arguments)
+
+
+def test_a_failure_names_its_model():
+    with pytest.raises(ValueError, match="fitting the model 'ridge'"):
+        compare([["a"], ["b"]] * 10, np.arange(20) / 3, {"ridge": Ridge()})

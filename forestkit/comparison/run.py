@@ -3,7 +3,8 @@
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -214,7 +215,8 @@ def _evaluate(
     ):
         options[f"{prefix}groups"] = training.groups
     start = time.perf_counter()
-    model.fit(training.X, training.y, **options)
+    with _noting(f"That was in fitting the model {name!r}. Most that are not forestkit's take only numbers."):
+        model.fit(training.X, training.y, **options)
     fitted = time.perf_counter()
     predicted = np.ravel(model.predict(testing.X))
     result = {"fit": fitted - start, "predict": time.perf_counter() - fitted, "leaves": _count_leaves(last)}
@@ -223,8 +225,20 @@ def _evaluate(
     else:
         result |= classification_scores(model, testing.X, testing.y, predicted, classes, testing.weights)
     if scorer is not None:
-        result[metric] = scorer(model, testing.X, testing.y, **({"sample_weight": testing.weights} if weighted else {}))
+        with _noting(f"That was in scoring the model {name!r}. 'auc' and 'brier' work with any classes in any fold."):
+            result[metric] = scorer(
+                model, testing.X, testing.y, **({"sample_weight": testing.weights} if weighted else {})
+            )
     return result
+
+
+@contextmanager
+def _noting(note: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
 
 
 def _count_leaves(model: Any) -> float:

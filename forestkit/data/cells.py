@@ -173,10 +173,10 @@ def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:
             return Kind.DATETIME, (value - EPOCH.date()) / _MICROSECOND
         case dt.time(tzinfo=None):
             return Kind.TIME, (dt.datetime.combine(EPOCH, value) - EPOCH) / _MICROSECOND
+        case dt.timedelta() if hasattr(value, "to_numpy"):  # To Python, one from pandas may look like zero.
+            return _read_object(value.to_numpy(), is_category)
         case dt.timedelta():
-            return Kind.DURATION, dt.timedelta.__floordiv__(value, _MICROSECOND) + getattr(
-                value, "nanoseconds", 0
-            ) / 1000
+            return Kind.DURATION, value // _MICROSECOND
     if type(value).__name__ == "Period":
         return _read_object(value.start_time, is_category)
     # A category's levels may be anything, such as the intervals of pandas.cut.
@@ -208,7 +208,9 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
         raise TypeError(f"{name} holds lists or structs. Give each of their fields a column, or leave the column out.")
     is_category = isinstance(dtype, nw.Categorical | nw.Enum)
     cells = read_distinct(*code_series(series, name), name, is_category)
-    return cells._replace(is_ordered=is_category and nw.is_ordered_categorical(series))
+    # Older polars calls a Categorical ordered, by the order in which its levels happened to come.
+    has_order = dtype == nw.Enum or (is_category and not series.implementation.is_polars())
+    return cells._replace(is_ordered=has_order and nw.is_ordered_categorical(series))
 
 
 def read_column(column: nw.Series[Any] | np.ndarray, name: str) -> Cells:

@@ -92,6 +92,8 @@ def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
     """Each column as a narwhals series or an array."""
     if sparse.issparse(data):
         raise TypeError(f"Sparse data was passed for {name}, but dense data is required. Use {name}.toarray().")
+    if isinstance(data, str):
+        raise ValueError(f"{name} is the text {data!r}. Pass the column itself, as in frame[{data!r}].")
     held = data if isinstance(data, np.ndarray) else nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(held, nw.Series | nw.DataFrame):
         columns: list[Any] = [held] if isinstance(held, nw.Series) else list(held.iter_columns())

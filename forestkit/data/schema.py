@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.cells import Cells, Kind
-from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
+from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, RARE
 from forestkit.data.tables import Table, describe_column
 from forestkit.threads import map_on_threads, thread_count
 
@@ -59,7 +60,8 @@ class Column:
         missing = MISSING if self.n_codes else np.nan
         if cells.kind != self.kind and not (cells.kind in NUMERIC and self.kind in NUMERIC):
             if self.kind != Kind.EMPTY and not cells.is_empty():
-                raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. Convert it to match.")
+                advice = "Convert it to match" + ", or have the CSV reader keep it as text" * (self.kind == Kind.TEXT)
+                raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. {advice}.")
             encoded[:] = missing
             return None
         if self.levels is None:
@@ -70,10 +72,17 @@ class Column:
         is_unseen = lookup == -1
         lookup[is_unseen] = RARE if self.is_pooled else missing
         lookup.take(codes, out=encoded, mode="wrap")
-        if self.is_pooled or not is_unseen.any() or not len(unseen := np.unique(codes[is_unseen[codes]])):
+        return self._warning(name, distinct, codes[is_unseen[codes]], len(codes)) if is_unseen.any() else None
+
+    def _warning(self, name: str, distinct: np.ndarray, unseen_codes: np.ndarray, n_rows: int) -> str | None:
+        """A pool expects new levels, but not that most rows have new ones that are common."""
+        counts = np.bincount(unseen_codes)
+        unseen = np.flatnonzero(counts >= (FEWEST_ROWS_UNPOOLED if self.is_pooled else 1))
+        if counts[unseen].sum() <= self.is_pooled * n_rows / 2 or not self.levels:
             return None
         examples = ", ".join(map(repr, distinct[unseen[:5]].tolist())) + ", ..." * (len(unseen) > 5)
-        return f"{name} has levels that were not seen at fit, which count as missing: {examples}."
+        counted_as = "rare" if self.is_pooled else "missing"
+        return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
 
 
 NUMBERS = Column(Kind.NUMBER)
@@ -145,9 +154,10 @@ class Schema:
             places = {label: place for place, label in enumerate(table.labels)}
             if absent := [label for label in self.labels if label not in places]:
                 listed = ", ".join(map(repr, absent[:10])) + ", ..." * (len(absent) > 10)
-                raise ValueError(
-                    f"X lacks columns that {model_name} was fitted with: {listed}. Add them, even if empty."
-                )
+                others = [str(label) for label in places.keys() - set(self.labels)]
+                near = get_close_matches(str(absent[0]), others, n=1)
+                advice = f"Is {near[0]!r} one of them under another name?" if near else "Add them, even if empty."
+                raise ValueError(f"X lacks columns that {model_name} was fitted with: {listed}. {advice}")
             return [places[label] for label in self.labels]
         if table.shape[1] != len(self.columns):
             raise ValueError(

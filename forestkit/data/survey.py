@@ -1,6 +1,7 @@
 """Learning a schema from a training table, or from the parts of one."""
 
 import re
+import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from forestkit.data.schema import NUMBERS, NUMERIC, Column, Schema, find_columns
 from forestkit.data.tables import Table, describe_column
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[/.]\d\d?[/.]\d{4})([ T].*)?")
+_FRACTION = re.compile(r"[-+]?\d+\.\d+")
 _GAP_MARKERS = {"", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "none", "null", "unknown"}
 
 
@@ -98,6 +101,7 @@ def survey_column(cells: Cells, name: str, is_marked: bool) -> Survey:
         if cells.kind != Kind.TEXT:
             return survey
         _refuse_numbers_read_as_text(cells, name)
+        _warn_of_unparsed_text(cells, name)
     refuse_infinity(cells, name)
     distinct, codes = cells.coded()
     counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:]
@@ -136,3 +140,13 @@ def _refuse_numbers_read_as_text(cells: Cells, name: str) -> None:
             f"{name} mixes numbers with text ({distinct[codes[row]]!r}, first in row {row}). Convert it to numbers "
             "with None or NaN for missing values or, if it holds codes, name it in categorical_features."
         )
+
+
+def _warn_of_unparsed_text(cells: Cells, name: str) -> None:
+    for pattern, kind in ((_DATE, "dates"), (_FRACTION, "numbers")):
+        if len(cells.values) > MOST_LEVELS_UNPOOLED and all(map(pattern.fullmatch, cells.values)):
+            warnings.warn(
+                f"{name} holds text such as {cells.values[0]!r}, so its values count as levels without an order. "
+                f"Convert it to {kind}, or name it in categorical_features.",
+                stacklevel=2,
+            )

@@ -1,6 +1,6 @@
 """Whatever was passed as X, behind one interface."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -54,6 +54,13 @@ def open_table(X: Any) -> Table:
             raise TypeError("X is a lazy table. Load it first, with X.collect().")
         if isinstance(frame, nw.DataFrame):
             return _open_frame(_without_stored_index(frame))
+        if hasattr(X, "to_frame"):
+            raise ValueError(
+                "X is a series, which could be a row or a column. Reshape your data into a table, "
+                "as in frame.iloc[[row]] or frame[[label]]."
+            )
+    if isinstance(X[0] if isinstance(X, list | tuple) and X else X, Mapping):
+        raise TypeError("X holds dicts. Make a table of them, as in pandas.DataFrame([row]) for one row.")
     return _open_array(as_array(X, "X"))
 
 

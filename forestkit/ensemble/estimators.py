@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer_names
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
@@ -21,7 +20,7 @@ from forestkit.ensemble.parallel import shares_memory
 from forestkit.ensemble.permutation import permutation_rises
 from forestkit.ensemble.quantiles import check_quantiles, predict_quantiles
 from forestkit.ensemble.sampling import Bag, tree_seeds
-from forestkit.ensemble.scoring import out_of_bag_attributes
+from forestkit.ensemble.scoring import check_scorer_name, out_of_bag_attributes
 from forestkit.ensemble.shrinkage import shrink
 from forestkit.ensemble.sizing import LossTracker
 from forestkit.inspection.curve import OOBCurve
@@ -76,8 +75,7 @@ class Forest(TreeEstimator):
         return self
 
     def _checked_parameters(self) -> dict[str, Any]:
-        if isinstance(self.oob_score, str) and self.oob_score not in get_scorer_names():
-            raise ValueError(f"oob_score is {self.oob_score!r}, which is not among sklearn.metrics.get_scorer_names().")
+        check_scorer_name("oob_score", self.oob_score)
         return super()._checked_parameters() | {"splitter": self._splitter}
 
     def _tunes_itself(self) -> bool:

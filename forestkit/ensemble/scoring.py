@@ -5,10 +5,17 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, get_scorer_names
 
 from forestkit.data.outputs import Outputs, accuracy
 from forestkit.data.training import TrainingSet
+
+_SCORER_BY_METRIC = {
+    "auc": "roc_auc",
+    "brier": "neg_brier_score",
+    "mae": "neg_mean_absolute_error",
+    "rmse": "neg_root_mean_squared_error",
+}
 
 
 class _Echo(BaseEstimator):
@@ -36,6 +43,12 @@ class _ClassifierEcho(ClassifierMixin, _Echo):
         return self.outputs.one_or_all(self.outputs.probabilities(values))
 
 
+def check_scorer_name(argument: str, scoring: Any) -> None:
+    if isinstance(scoring, str) and scoring not in get_scorer_names():
+        advice = f"Use {_SCORER_BY_METRIC[scoring]!r}." if scoring in _SCORER_BY_METRIC else "See get_scorer_names()."
+        raise ValueError(f"{argument} is {scoring!r}, which is not a scorer of sklearn.metrics. {advice}")
+
+
 def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
     """By a scorer or its name or, if True, by accuracy or R². Rows count by their sample weights, and NaN rows not."""
     is_scored, outputs = ~np.isnan(values[:, 0]), data.outputs
@@ -46,7 +59,12 @@ def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
         options["sample_weight"] = data.sample_weight[is_scored] / data.sample_weight.max()
     echo = (_RegressorEcho if outputs.classes is None else _ClassifierEcho)(outputs)
     if isinstance(scoring, str) or callable(scoring):
-        return get_scorer(scoring)(echo, values, y, **options)
+        try:
+            return get_scorer(scoring)(echo, values, y, **options)
+        except ValueError as error:
+            if outputs.classes is not None and not outputs.is_binary:
+                error.add_note("y has over two classes, which need a scorer such as 'roc_auc_ovr' or 'f1_macro'.")
+            raise
     if outputs.classes is None:
         return echo.score(values, y, **options)
     return accuracy(y, outputs.predictions(values), options.get("sample_weight"))

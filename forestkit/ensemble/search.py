@@ -19,7 +19,7 @@ from forestkit.data.training import TrainingSet
 from forestkit.ensemble.estimators import Forest
 from forestkit.ensemble.fitting import Stand, grow_stand
 from forestkit.ensemble.out_of_bag import OutOfBag
-from forestkit.ensemble.scoring import score_values
+from forestkit.ensemble.scoring import check_scorer_name, score_values
 from forestkit.ensemble.shrinkage import STRENGTHS, shrunk_predictions
 from forestkit.parameters import is_integer
 from forestkit.tree.losses import truth_of
@@ -91,6 +91,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         template.set_params(n_jobs=self.n_jobs or template.n_jobs)._checked_parameters()
         if not is_integer(template.random_state):
             template.set_params(random_state=template._draw_seed() % 2**32)
+        check_scorer_name("scoring", self.scoring)
         scorer, tables = get_scorer(self.scoring), {}
 
         def read(forest: Forest) -> TrainingSet:

@@ -18,16 +18,15 @@ def class_colours(n_classes: int) -> list[str]:
 
 
 def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
-    """Blue is below the root's value or rate and orange above, so a rare class shows. Many classes mix their own."""
+    """Blue is below the root's value or rate and orange above, so a rare class shows. Many classes have one each."""
     values, root = view.values[nodes], view.values[0]
     if view.outputs.n_values == view.outputs.n_outputs:
         excess = values[:, 0] - root[0]
         strength = np.abs(excess) / np.maximum(np.where(excess > 0, excess.max(), -excess.min()), np.finfo(float).tiny)
         hues = np.where(excess[:, None] > 0, _rgb(ORANGE), _rgb(BLUE))
     else:
-        n_classes = view.outputs.n_classes[0]
-        mix = values[:, :n_classes] / np.sqrt(np.maximum(root[:n_classes], 1e-12))
-        mix /= mix.sum(axis=1, keepdims=True)
-        hues, strength = mix @ np.array([_rgb(colour) for colour in class_colours(n_classes)]), mix.max(axis=1)
+        shares = values[:, : view.outputs.n_classes[0]]
+        hues = np.array([_rgb(colour) for colour in class_colours(shares.shape[1])])[shares.argmax(axis=1)]
+        strength = shares.max(axis=1)
     mixed = _PAPER + (hues - _PAPER) * 0.8 * strength[:, None]
     return ["#" + bytes(colour).hex() for colour in mixed.round().astype(np.uint8)]

@@ -9,7 +9,7 @@ import numpy as np
 from forestkit.data.cells import Kind
 from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.schema import Column, Schema
-from forestkit.inspection.formats import format_level, format_threshold, one_line
+from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten
 from forestkit.tree.nodes import Tree
 
 
@@ -73,6 +73,8 @@ class Condition:
 
 
 def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> str:
+    if most_levels is not None:  # For a label, whose lines must not break inside a level.
+        levels = [shorten(level, 30).replace(" ", "\N{NO-BREAK SPACE}") for level in levels]
     if len(levels) == 1:
         return f"{name} = {levels[0]}"
     if most_levels is not None and len(levels) > most_levels + 1:

@@ -17,7 +17,7 @@ def branch_label(view: TreeView, index: int) -> str:
         lines = textwrap.wrap(text, _LINE_LENGTH, break_long_words=False, break_on_hyphens=False)
         if len(lines) <= 2:
             break
-    return "\n".join(lines)
+    return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def outcome_label(view: TreeView, index: int) -> str:

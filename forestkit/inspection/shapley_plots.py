@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from forestkit.data.codes import RARE
+from forestkit.data.codes import MISSING, RARE
 from forestkit.inspection.canvas import Axes, chart_axes, literal_text, pyplot
 from forestkit.inspection.colours import BLUE, GREY, INK, ORANGE
 from forestkit.inspection.explanation import Explanation
@@ -18,7 +18,9 @@ def plot_waterfall(explanation: Explanation, row: int, ax: Axes | None, output: 
     (values,), (base,), title = explanation.for_output(output, [row])
     order = np.argsort(-np.abs(values), kind="stable")
     shown, others = (order, order[:0]) if len(order) <= max_features else np.split(order, [max_features - 1])
-    labels = [f"{shorten(explanation.feature_names[i])} = {shorten(explanation.describe_cell(row, i))}" for i in shown]
+    labels = [
+        f"{shorten(explanation.feature_names[i])} = {shorten(explanation.describe_cell(row, i), 22)}" for i in shown
+    ]
     steps = values[shown]
     if len(others):
         labels, steps = [*labels, f"{len(others)} other features"], np.append(steps, values[others].sum())
@@ -39,8 +41,8 @@ def plot_waterfall(explanation: Explanation, row: int, ax: Axes | None, output: 
     ax.set_xlabel(title, **style)
     ax.use_sticky_edges = False
     ax.spines["left"].set_visible(False)
-    ax.margins(x=0.22)
     ax.set_ylim(len(steps) + 0.5, -1.5)
+    _widen_for_texts(ax)
     return ax
 
 
@@ -64,7 +66,7 @@ def plot_summary(explanation: Explanation, ax: Axes | None, output: Any, max_fea
         crowding = np.bincount(bins)[bins] - 1
         heights = place + rng.uniform(-0.27, 0.27, len(rows)) * np.sqrt(crowding / max(crowding.max(), 1))
         if explanation.schema.columns[feature].n_codes:
-            ax.scatter(effects, heights, s=7, color=GREY, linewidths=0)
+            ax.scatter(effects, heights, s=7, color=np.where(cells == MISSING, INK, GREY), linewidths=0)
             _name_extreme_levels(ax, explanation, feature, rows, effects, place, style)
         else:
             levels = rankdata(cells, "dense", nan_policy="omit")
@@ -73,11 +75,21 @@ def plot_summary(explanation: Explanation, ax: Axes | None, output: Any, max_fea
     ax.set_yticks(range(len(shown)), [shorten(explanation.feature_names[i]) for i in shown], **style)
     ax.set_xlabel(f"effect on the {title}", **style)
     ax.set_ylim(len(shown) - 0.4, -0.8)
-    ax.margins(x=0.08)
+    ax.margins(x=0.05)
+    _widen_for_texts(ax)
     for label, colour in [("low value", BLUE), ("high value", ORANGE), ("missing", INK), ("category", GREY)]:
         ax.scatter([], [], s=20, color=colour, label=label)
     ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=4, handletextpad=0, columnspacing=1)
     return ax
+
+
+def _widen_for_texts(ax: Axes) -> None:
+    """Texts keep their size as the limits move, so this takes a few rounds."""
+    for _ in range(3):
+        ax.figure.canvas.figure.draw_without_rendering()
+        edges = [ax.transData.inverted().transform(text.get_window_extent().padded(10))[:, 0] for text in ax.texts]
+        reach = np.concatenate([ax.get_xlim(), *edges])
+        ax.set_xlim(reach.min(), reach.max())
 
 
 def _name_extreme_levels(

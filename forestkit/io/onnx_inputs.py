@@ -12,6 +12,7 @@ from forestkit.io.onnx_graph import Graph, refusal
 
 MISSING_TIME = int(np.iinfo(np.int64).min)  # As NumPy's NaT.
 
+_NULLS_AS_TEXT = "nan", "None", "<NA>"  # What onnxruntime makes of the nulls in an array of objects.
 _AS_DOUBLES = Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY
 
 
@@ -51,8 +52,10 @@ def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
         facts: dict[str, Any] = {"holds": str(column.kind), "missing": "NaN"}
         if column.kind == Kind.TEXT:
             name = graph.input(str(label), object, 1, f"text; {token} is missing")
-            keys = text_tensor([*(column.levels or ()), token], describe_column(schema.labels, index))
-            encoded.append(_look_up(graph, _index_of(graph, name, keys), column))
+            levels = column.levels or ()
+            keys = [*levels, token, *(text for text in _NULLS_AS_TEXT if text not in levels)]
+            indices = _index_of(graph, name, text_tensor(keys, describe_column(schema.labels, index)))
+            encoded.append(_look_up(graph, graph.apply("Min", indices, len(levels)), column))
             facts["missing"] = token
         elif column.kind in _AS_DOUBLES:
             name = graph.input(str(label), np.float64, 1, f"{column.kind}; NaN is missing")

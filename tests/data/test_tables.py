@@ -284,7 +284,7 @@ def test_a_stored_pandas_index_is_no_feature():
     "X",
     [
         pl.DataFrame({"c": pl.Series([1, 2, 3, 4]).cast(pl.Time)}),
-        pl.DataFrame({"c": pl.Series([1, 2, 3, 4], dtype=pl.UInt128)}),
+        pl.DataFrame({"c": pl.Series([1, 2, 3, 4], dtype=getattr(pl, "UInt128", pl.Int128))}),
         np.arange(4).astype("m8[ps]")[:, None],
         pd.DataFrame({"c": pd.Categorical([1, 2, 3, None], [1, 2, 3, "n/a"])}),
         pa.table({"c": pa.DictionaryArray.from_arrays([2, 1, 3, None], [1, 2, 1, 3])}),
@@ -316,3 +316,39 @@ def test_any_labels_that_fit_can_be_scored(classifier, y):
     model = classifier().fit(X4, y)
     assert len(model.classes_) == len(set(y))
     assert model.score(X4[[0, 1, 2, 0]], y, [1, 1, 1, 2]) == 0.6
+
+
+def test_a_pool_warns_only_if_most_rows_have_common_new_levels():
+    cities = [f"City {number}" for number in [*range(40)] * 10 + [*range(40, 60)]]
+    model = DecisionTreeRegressor().fit(pd.DataFrame({"city": cities}), np.arange(420) % 40)
+    model.predict(pd.DataFrame({"city": [f"Town {number}" for number in range(600)]}))
+    model.predict(pd.DataFrame({"city": cities + ["Town"] * 100}))
+    with pytest.warns(UserWarning, match="count as rare: 'city 0'"):
+        model.predict(pd.DataFrame({"city": [city.lower() for city in cities] * 2}))
+
+
+@pytest.mark.parametrize(("form", "kind"), [("19{}-06-10", "dates"), ("9/19/19{} 0:00", "dates"), ("{}.5", "numbers")])
+def test_dates_and_fractions_left_as_text_are_pointed_out(form, kind):
+    X = pd.DataFrame({"c": [form.format(number) for number in range(10, 50)]})
+    with pytest.warns(UserWarning, match=f"Convert it to {kind}"):
+        DecisionTreeRegressor().fit(X, np.arange(40))
+    DecisionTreeRegressor(categorical_features=["c"]).fit(X, np.arange(40))
+
+
+@pytest.mark.parametrize(
+    ("X", "advice"),
+    [
+        ({"state": 1}, "DataFrame"),
+        ([{"state": 1}], "DataFrame"),
+        (pd.Series({"state": 1}), "iloc"),
+        (pd.DataFrame({"State": [1]}), "Is 'State' one of them"),
+    ],
+)
+def test_a_row_in_another_form_gets_advice_that_works(X, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        DecisionTreeRegressor().fit(pd.DataFrame({"state": Y4}), Y4).predict(X)
+
+
+def test_a_columns_name_in_place_of_the_column_is_refused(classifier):
+    with pytest.raises(ValueError, match="Pass the column itself"):
+        classifier().fit(X4, "target")

@@ -25,7 +25,7 @@ SORTED = X.assign(
     hint=np.where(Y > 1.5, "high", None), id=X.index.astype(str), y=np.digitize(Y, [-1, 1]).astype(str)
 ).sort_values("y")
 
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Running on a single-machine scheduler")
 
 
 @pytest.fixture(scope="module")

@@ -200,3 +200,9 @@ def test_paths_follow_scikit_learns_choice_of_sparse_class():
     X = np.arange(4)[:, None]
     with config_context(sparse_interface="sparray"):
         assert isinstance(RandomForestRegressor(2).fit(X, X[:, 0]).decision_path(X)[0], sparse.csr_array)
+
+
+@pytest.mark.parametrize(("name", "advice"), [("auc", "Use 'roc_auc'"), ("roc_auc", "roc_auc_ovr")])
+def test_a_scorer_that_cannot_work_gets_advice(name, advice):
+    with pytest.raises(ValueError, match=advice):
+        RandomForestClassifier(oob_score=name).fit(np.arange(30)[:, None], np.arange(30) % 3)

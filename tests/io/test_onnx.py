@@ -130,3 +130,11 @@ def test_extreme_trees_are_scored_the_same(x, y):
 def test_what_cannot_be_exported_is_refused_by_name(X, y, message):
     with pytest.raises(ValueError, match=message):
         DecisionTreeClassifier().fit(X, y).to_onnx()
+
+
+@pytest.mark.parametrize("null", [None, np.nan, pd.NA], ids=str)
+def test_nulls_among_the_texts_are_missing(null):
+    texts = np.array([["a"]] * 10 + [[None]] * 10 + [[str(number)] for number in range(40)], object)
+    model = DecisionTreeRegressor().fit(pd.DataFrame(texts, columns=["c"]), [0] * 10 + [1] * 10 + [2] * 40)
+    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    assert session.run(None, {"c": np.array([["a"], [null], ["new"]], object)})[0].tolist() == [0, 1, 2]
