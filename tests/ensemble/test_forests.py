@@ -206,3 +206,35 @@ def test_paths_follow_scikit_learns_choice_of_sparse_class():
 def test_a_scorer_that_cannot_work_gets_advice(name, advice):
     with pytest.raises(ValueError, match=advice):
         RandomForestClassifier(oob_score=name).fit(np.arange(30)[:, None], np.arange(30) % 3)
+
+
+def test_a_group_is_drawn_by_its_mean_weight():
+    groups, w = np.repeat(np.arange(60), 5), np.repeat([0.1, 0.6, 2.3], 100)
+    forest = RandomForestRegressor(300, max_depth=1, random_state=0).fit(*smooth_problem(0), w, groups=groups)
+    assert_allclose(np.bincount(np.concatenate(forest.estimators_samples_) // 100) / 30_000, [0.25, 0.6, 1], rtol=0.08)
+
+
+def test_a_weighted_sample_without_replacement_keeps_the_proportions_of_the_weights():
+    X, w = np.repeat([0, 1, 2], 100)[:, None], np.repeat([0.1, 0.6, 2.3], 100)
+    forest = RandomForestRegressor(300, bootstrap=False, max_samples=0.5, random_state=0).fit(X, X[:, 0], w)
+    weights = np.mean([[leaf.weight for leaf in tree.root.leaves()] for tree in forest], axis=0)
+    assert_allclose(weights, [5, 30, 115], rtol=0.05)
+
+
+@pytest.mark.parametrize(("share", "n_drawn"), [(0.395, 19), (0.999, 49), (0.001, 1)])
+def test_a_share_of_the_rows_is_rounded_down_but_not_to_none(share, n_drawn):
+    forest = RandomForestRegressor(1, bootstrap=False, max_samples=share, random_state=0).fit(*smooth_problem(0, 50))
+    assert len(forest.estimators_samples_[0]) == n_drawn
+
+
+def test_balanced_subsample_balances_the_sample_weights():
+    X, y = smooth_problem(0)
+    forest = RandomForestClassifier(5, class_weight="balanced_subsample", random_state=0)
+    forest.fit(X, np.digitize(y, [0, 1]), np.exp(y / 2))
+    assert_allclose([tree.root.value for tree in forest], 1 / 3)
+
+
+def test_a_named_out_of_bag_score_counts_rows_by_their_sample_weights():
+    (X, y), w = smooth_problem(0), np.random.default_rng(0).lognormal(size=300)
+    forest = RandomForestRegressor(40, oob_score="neg_mean_absolute_error", random_state=0).fit(X, y, w)
+    assert forest.oob_score_ == pytest.approx(-np.average(np.abs(forest.oob_prediction_ - y), weights=w))

@@ -10,7 +10,7 @@ from sklearn.model_selection import cross_val_score
 
 from forestkit import ExtraTreesRegressor, OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.data import training
-from forestkit.ensemble import sizing
+from forestkit.ensemble import out_of_bag, sizing
 from forestkit.ensemble.shrinkage import STRENGTHS
 
 X, Y = smooth_problem(0)
@@ -190,3 +190,20 @@ def test_the_search_passes_over_a_candidate_without_a_score_and_its_winner_can_b
         OOBSearch(RandomForestRegressor("auto", random_state=0), {"shrinkage": [0, 50]}).fit(X, Y[::-1]).best_estimator_
     )
     assert_array_equal(clone(best).fit(X, Y[::-1]).predict(X), best.predict(X))
+
+
+def test_trees_walked_in_several_batches_keep_their_own_samples(monkeypatch):
+    monkeypatch.setattr(out_of_bag, "_NODE_VALUES_PER_BATCH", 1)
+    forest = RandomForestRegressor(30, random_state=0).fit(X, Y)
+    is_out = [~np.isin(np.arange(len(Y)), rows) for rows in forest.estimators_samples_]
+    predicted = np.average([tree.predict(X) for tree in forest], weights=is_out, axis=0)
+    assert forest.oob_curve(X, Y).loss[-1] == pytest.approx(mean_squared_error(Y, predicted))
+
+
+def test_auto_counts_rows_by_their_sample_weights():
+    rng, is_light = np.random.default_rng(0), np.arange(600) >= 300
+    # The light rows are far off, and their noise is beyond the trees' reach, so that few trees would do for them.
+    rows, y = np.vstack([X, np.full(X.shape, 100)]), np.append(Y, rng.normal(0, 5, 300))
+    alone = RandomForestRegressor("auto", random_state=0).fit(X, Y)
+    weighted = RandomForestRegressor("auto", random_state=0).fit(rows, y, np.where(is_light, 1e-6, 1))
+    assert weighted.n_estimators_ == pytest.approx(alone.n_estimators_, rel=0.3)

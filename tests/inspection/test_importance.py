@@ -75,3 +75,11 @@ def test_standard_errors_count_groups_and_not_their_rows():
         importance = RandomForestRegressor(40, random_state=0).fit(X, y, groups=groups).oob_importance(X, y)
         scores += [*importance.mean / importance.standard_error]
     assert 0.5 < np.std(scores) < 1.6
+
+
+def test_rows_count_by_their_sample_weights():
+    X = np.random.default_rng(0).integers(0, 2, (2000, 3))
+    y, w = np.where(X[:, 0], X[:, 1], X[:, 2]), np.where(X[:, 0], 4, 1)
+    importance = RandomForestRegressor(40, random_state=0).fit(X, y, w).oob_importance(X, y)
+    # Where a feature decides y, another row's value costs 1 half of the time.
+    assert_allclose(importance.mean[1:], [0.8 / 2, 0.2 / 2], rtol=0.1)

@@ -201,3 +201,46 @@ def test_equal_gains_are_split_in_the_same_order_however_the_rows_come(seed):
     assert_same_splits(
         *(DecisionTreeRegressor(max_leaf_nodes=60).fit(X[rows], y[rows]) for rows in (order, slice(None)))
     )
+
+
+def test_absolute_error_takes_the_best_cut_that_keeps_to_a_constraint():
+    x = np.arange(30.0)
+    y = np.repeat([0, 3, -6], [12, 12, 6]) + np.random.default_rng(0).normal(size=30) / 10
+    rising = [left for left in reference.cuts(x) if np.median(y[left]) <= np.median(y[~left])]
+    best = max(rising, key=lambda left: reference.gain("absolute_error", y, np.ones(30), left))
+    tree = tree_for("absolute_error", max_depth=1, monotonic_cst=[1]).fit(x[:, None], y)
+    assert_array_equal(tree.apply(x[:, None]) == 1, best)
+
+
+@pytest.mark.parametrize("constraints", [[1, -1], [-1, 1]], ids=str)
+def test_two_rows_are_split_by_the_feature_whose_constraint_allows_it(constraints):
+    X = [[0, 0], [1, 1]]
+    tree = DecisionTreeRegressor(monotonic_cst=constraints, random_state=0).fit(X, [0, 1])
+    assert tree.tree_.feature[0] == constraints.index(1)
+    assert_array_equal(tree.predict(X), [0, 1])
+
+
+def test_between_equal_children_a_missing_value_goes_as_in_scikit_learn():
+    X, y = np.arange(4.0)[:, None], [0, 0, 1, 1]
+    ours, other = (kind().fit(X, y) for kind in (DecisionTreeRegressor, theirs.DecisionTreeRegressor))
+    assert ours.predict([[np.nan]]) == other.predict([[np.nan]]) == [1]
+
+
+def test_a_random_threshold_divides_neighbouring_floats():
+    X = [[1.0], [np.nextafter(1.0, 2)]]
+    forest = ExtraTreesRegressor(20, max_depth=1, random_state=0).fit(X, [0, 1])
+    assert_array_equal(forest.predict(X), [0, 1])
+
+
+def test_a_split_on_being_missing_keeps_values_beyond_the_training_range_with_the_present_ones():
+    tree = DecisionTreeRegressor().fit([[0], [1], [np.nan], [np.nan]], [0, 0, 1, 1])
+    assert_array_equal(tree.predict([[-1e30], [2], [1e30], [np.nan]]), [0, 0, 0, 1])
+
+
+def test_no_more_than_max_features_are_tried_once_one_of_them_varies():
+    y = np.arange(50.0)
+    X = np.column_stack([y, np.random.default_rng(0).normal(size=50), np.zeros((50, 18))])
+    forest = RandomForestRegressor(400, max_features=9, max_depth=1, bootstrap=False, random_state=0).fit(X, y)
+    # The signal wins if it is among the nine, or if neither varying feature is and it comes before the noise.
+    chance = 9 / 20 + (11 / 20) * (10 / 19) / 2
+    assert stats.binomtest(sum(int(tree.tree_.feature[0] == 0) for tree in forest), 400, chance).pvalue > 0.001

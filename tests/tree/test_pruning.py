@@ -134,3 +134,22 @@ def test_unusable_folds_are_refused(cv):
 def test_a_refit_drops_the_old_table():
     tree = DecisionTreeRegressor(ccp_alpha="cv").fit(*smooth_problem(0))
     assert not hasattr(tree.set_params(ccp_alpha=0.1).fit(*smooth_problem(0)), "pruning_table_")
+
+
+def test_a_number_of_folds_is_stratified_for_classes():
+    y = np.random.default_rng(0).permutation(np.repeat([0, 1], [80, 20]))
+    table = DecisionTreeClassifier(ccp_alpha="cv", cv=10).fit(np.zeros((100, 1)), y).pruning_table_
+    assert_allclose(table.cv_loss, [0.2 * 0.8])  # Only if every fold predicts the shares of the whole.
+
+
+def test_a_row_that_several_folds_test_counts_in_each():
+    X, y = smooth_problem(0, 40)
+    folds = list(ShuffleSplit(6, test_size=0.5, random_state=0).split(X))
+    table = DecisionTreeRegressor(ccp_alpha="cv", cv=folds).fit(X, y).pruning_table_
+    assert_allclose(table.cv_loss[-1], np.mean([(y[test] - y[train].mean()) ** 2 for train, test in folds]))
+
+
+def test_twigs_that_differ_by_rounding_go_at_one_alpha():
+    path = DecisionTreeRegressor().cost_complexity_pruning_path(X4, [0.1, 0.2, 10.1, 10.2])
+    assert_array_equal(path.n_leaves, [4, 2, 1])
+    assert_allclose(path.ccp_alphas, [0, 0.00125, 25])

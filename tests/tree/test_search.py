@@ -153,3 +153,9 @@ def test_very_light_zeros_do_not_win_in_a_sparse_column(seed):
     X, y = rng.random((300, 3)) * (rng.random((300, 1)) < 0.1), rng.normal(size=300)
     w = np.where(X[:, 0], rng.random(300), 1e-20)
     assert_same_splits(*(tree_for("squared_error", max_depth=1).fit(held, y, w) for held in (X, sparse.csr_array(X))))
+
+
+def test_poisson_leaves_no_side_without_counts_in_any_output():
+    X, y, w = make_case(0, 40, "poisson", 0, 2)
+    y[:, 1] *= X[:, 0] > 0
+    assert_is_cart(tree_for("poisson").fit(X, y, w), X, y, w)
