@@ -119,7 +119,8 @@ PARAMETERS = {
     "bootstrap": Parameter(BOOLEAN, "Draw each tree's rows with replacement."),
     "max_samples": Parameter(
         integer(1) | share(math.inf) | NONE,
-        "How many rows each tree draws, or their share. With bootstrap=False they are drawn without replacement.",
+        "How many rows each tree draws, or their share, rounded down. "
+        "With bootstrap=False they are drawn without replacement.",
     ),
     "oob_score": Parameter(
         BOOLEAN | instance("a scorer's name", str) | Allowed("a function", callable),

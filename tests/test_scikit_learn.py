@@ -47,7 +47,8 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_parameter_method_and_attribute_carries_over(name):
     ours, other = getattr(forestkit, name)(), getattr(tree if "Decision" in name else ensemble, name)()
-    assert other.get_params().items() <= ours.get_params().items()
+    documented = {"categorical_features": "from_dtype"}
+    assert (other.get_params() | documented).items() <= ours.get_params().items()
     for parameter in ours.get_params():
         assert f"{parameter} : " in inspect.getdoc(type(ours))
     ours, other = (model.fit(pd.DataFrame(X, columns=list("abcde")), Y > 0) for model in (ours, other))

@@ -13,6 +13,7 @@ import numpy as np
 _EXACT_INTEGERS = 2.0**53
 _MICROSECOND = dt.timedelta(microseconds=1)
 SECOND, MINUTE, DAY = 10**6, 60 * 10**6, 86_400 * 10**6
+_FURTHEST_TIME = 290_000 * 366 * DAY  # Microseconds that still fit 64 bits.
 EPOCH = dt.datetime(1970, 1, 1)
 
 
@@ -88,14 +89,16 @@ def reaches_inexact_integers(floats: np.ndarray) -> bool:
 
 def _read_times(array: np.ndarray, name: str) -> Cells:
     family, unit = f"{array.dtype.kind}8", np.datetime_data(array.dtype)[0]
+    is_finer = unit in ("ns", "ps", "fs", "as")
+    if not is_finer and unit != "us":
+        furthest = np.array(_FURTHEST_TIME, f"{family}[us]").astype(array.dtype).astype(np.int64)
+        if (is_beyond := (abs(array.astype(np.int64)) > furthest) & ~np.isnat(array)).any():
+            raise ValueError(f"{name} holds a time beyond 290,000 years in row {is_beyond.argmax()}. Check its unit.")
     whole = array.astype(f"{family}[us]", copy=False)
     floats, loses_digits = whole.view(np.int64).astype(np.float64), False
-    if unit in ("ns", "ps", "fs", "as"):
-        if (rest := np.nan_to_num((array - whole) / np.timedelta64(1, "us"))).any():
-            floats += rest
-            loses_digits = len(np.unique(floats)) < len(np.unique(array))
-    elif unit != "us" and (wrapped := (whole.astype(array.dtype) != array) & ~np.isnat(array)).any():
-        raise ValueError(f"{name} holds a time beyond 290,000 years in row {wrapped.argmax()}. Check its unit.")
+    if is_finer and (rest := np.nan_to_num((array - whole) / np.timedelta64(1, "us"))).any():
+        floats += rest
+        loses_digits = len(np.unique(floats)) < len(np.unique(array))
     floats[np.isnat(array)] = np.nan
     return Cells(Kind.DATETIME if family == "M8" else Kind.DURATION, floats, loses_digits=loses_digits)
 

@@ -222,6 +222,12 @@ class TreeEstimator(BaseEstimator):
         """Each feature's share of the decrease in impurity. It favours features with many distinct values."""
         return impurity_importances(self._model.grove.trees)
 
+    @property
+    def is_categorical_(self) -> np.ndarray | None:
+        """A mask of the columns that are split by subsets of their levels, or None if there are none."""
+        mask = np.array([column.n_codes > 0 for column in self._model.schema.columns])
+        return mask if mask.any() else None
+
 
 CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanced' gives all classes the same weight."
 

@@ -101,6 +101,13 @@ def test_coded_columns_can_be_marked(regressor, marks):
     model = regressor(max_depth=1, categorical_features=marks).fit(X, y)
     assert_array_equal(model.predict(X), y)
     assert_array_equal(model.predict(X.assign(code=[10.0, 20.0, 30.0, np.nan]))[:3], y[:3])
+    assert model.is_categorical_.tolist() == [True, True]
+
+
+def test_is_categorical_marks_the_columns_split_by_subsets(regressor):
+    X = pd.DataFrame({"text": list("ab"), "code": [10, 20], "size": pd.Categorical(["S", "L"], ordered=True)})
+    assert regressor().fit(X, [0, 1]).is_categorical_.tolist() == [True, False, False]
+    assert regressor().fit(X[["code", "size"]], [0, 1]).is_categorical_ is None
 
 
 def test_lists_and_arrays_may_hold_text(regressor):
@@ -296,7 +303,15 @@ def test_unusual_columns_keep_their_values_apart(X):
     assert_array_equal(DecisionTreeRegressor().fit(X, range(4)).predict(X), range(4))
 
 
-@pytest.mark.parametrize("X", [np.array([[0], [1.7e15]]).astype("M8[s]"), [[0], [10**400]]])
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.array([[0], [1.7e15]]).astype("M8[s]"),
+        np.array([[-280_000], [-300_000]]).astype("M8[Y]"),
+        np.array([["NaT"], [2 * 10**8]], "m8[D]"),
+        [[0], [10**400]],
+    ],
+)
 def test_values_out_of_range_are_refused(X):
     with pytest.raises(ValueError, match=r"Column 0 .* row 1"):
         DecisionTreeRegressor().fit(X, [0, 1])

@@ -84,13 +84,15 @@ def test_a_sharded_forest_is_an_ordinary_one_and_does_not_depend_on_the_workers(
         forest.oob_curve(features, SORTED.y)
 
 
-def test_rows_keep_their_targets_through_a_merge(client):
+@pytest.mark.parametrize(("method", "settings"), [("p2p", {}), ("disk", {"scheduler": "threads"})])
+def test_rows_keep_their_targets_through_a_merge(client, method, settings):
     keys = np.arange(len(Y))
     left, right = (
         dd.from_pandas(part.assign(key=keys), npartitions=12) for part in (X[["a"]], pd.DataFrame({"y": X.a}))
     )
-    merged = left.merge(right, on="key", shuffle_method="p2p", broadcast=False)
-    forest = fit_sharded(RandomForestRegressor(4), merged[["a"]], merged["y"], shard_rows=5000)
+    merged = left.merge(right, on="key", shuffle_method=method, broadcast=False)
+    with dask.config.set(settings):
+        forest = fit_sharded(RandomForestRegressor(4), merged[["a"]], merged["y"], shard_rows=5000)
     assert forest.score(X[["a"]], X.a) > 0.999
 
 
