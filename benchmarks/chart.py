@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from benchmarks.peers import LIBRARIES
 
 _COLOURS = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#555555"
-_TICKS = 1, 2, 4, 8, 16, 32
+_TICKS = 1, 2, 4, 8, 16, 32, 64
 
 
 def save_chart(by_step: dict[str, dict[str, dict[str, float]]], path: Path) -> None:
@@ -20,7 +20,8 @@ def save_chart(by_step: dict[str, dict[str, dict[str, float]]], path: Path) -> N
         for peer, colour, marker in zip(LIBRARIES[1:], _COLOURS, "osD^vP", strict=True):
             points = [(ratios[name][peer], row) for row, name in enumerate(names) if peer in ratios[name]]
             if points:
-                ax.scatter(*zip(*points, strict=True), s=26, color=colour, marker=marker, label=peer, zorder=2)
+                layer = 2 + (peer == LIBRARIES[1])  # The main rival stays in sight.
+                ax.scatter(*zip(*points, strict=True), s=26, color=colour, marker=marker, label=peer, zorder=layer)
         ax.axvline(1, color="black", linewidth=1)
         ax.set(title=step, xscale="log", xlabel="forestkit is this many times as fast", ylim=(len(names) - 0.4, -0.6))
         ax.set_xticks(_TICKS, [f"{tick}x" for tick in _TICKS])
