@@ -103,6 +103,10 @@ class Schema:
         """That of an array of floats that is one row, and that `encode` would pass on without a word."""
         return (1, len(self.columns)) if self.holds_only_numbers and self.feature_names is None else None
 
+    @property
+    def n_codes(self) -> np.ndarray:
+        return np.array([column.n_codes for column in self.columns])
+
     def name_of(self, index: int) -> str:
         """For people to read."""
         label = index if self.labels is None else self.labels[index]

@@ -106,8 +106,7 @@ def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int |
     with schema.naming_infinity(matrix, rows):
         if sparse.issparse(matrix):
             return rank_sparse(matrix)
-        n_codes = np.array([column.n_codes for column in schema.columns])
-        return rank_dense(matrix, n_codes, thread_count(n_jobs), keeps_all_values)
+        return rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_all_values)
 
 
 def read_again(

@@ -78,11 +78,8 @@ def read_model(
             "an output has no classes",
         )
     schema = Schema(labels, columns, frozenset(stored["with_missing"]))
-    n_trees, n_codes = (
-        check_integer(stored["n_trees"], "n_trees", 1, 2**31),
-        np.array([column.n_codes for column in columns]),
-    )
-    trees = read_trees(reader, n_trees, n_codes, outputs.n_values, n_targets)
+    n_trees = check_integer(stored["n_trees"], "n_trees", 1, 2**31)
+    trees = read_trees(reader, n_trees, schema.n_codes, outputs.n_values, n_targets)
     if outputs.is_binary and len(single := np.flatnonzero(np.equal(outputs.n_classes, 1))):
         for tree in trees:
             require(

@@ -225,7 +225,7 @@ class TreeEstimator(BaseEstimator):
     @property
     def is_categorical_(self) -> np.ndarray | None:
         """A mask of the columns that are split by subsets of their levels, or None if there are none."""
-        mask = np.array([column.n_codes > 0 for column in self._model.schema.columns])
+        mask = self._model.schema.n_codes > 0
         return mask if mask.any() else None
 
 
