@@ -1,4 +1,4 @@
-"""Accuracy on held-out rows. Losses are squared errors or Brier scores, relative to scikit-learn's default forest."""
+"""Accuracy on held-out rows. Losses are squared errors or Brier scores."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn import ensemble
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
@@ -16,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import forestkit
-from benchmarks.tables import R_TABLES, Unavailable, as_numbers, is_text, load_frame, parser, split_rows
+from benchmarks.tables import PANELS, R_TABLES, Unavailable, as_numbers, is_text, load_frame, parser, split_rows
 from benchmarks.timing import print_header, print_row
 
 WITH_TEXT = (
@@ -33,6 +34,7 @@ WITH_TEXT = (
     "taxi",
     "wages",
 )
+WITH_NOISE = "adult", "churn", "computers", "concrete", "credit", "diamonds", "gapminder", "hpc", "wages"
 LOCAL = "adult", "letter", "shuttle", "soybean", "spam"
 MOST_ROWS, N_SEEDS, N_FOLDS = 12_000, 5, 3
 
@@ -67,25 +69,48 @@ def held_out_loss(model: Any, X: Any, y: np.ndarray) -> float:
     return loss(model, model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X), y)
 
 
+def each_fold(n_rows: int, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, int]]]:
+    for seed in range(N_SEEDS):
+        for train, test in KFold(N_FOLDS, shuffle=True, random_state=seed).split(range(n_rows)):
+            yield train, test, {"n_jobs": threads, "random_state": seed}
+
+
 def categories(folder: Path | None, threads: int) -> None:
-    """Raw frames against alphabetical codes, and the effect of a column of unique text IDs."""
-    print_header("table", "forestkit / scikit-learn", "with an ID / without", "with an ID: out of bag / test")
+    """Raw frames against alphabetical codes."""
+    print_header("table", "forest / on codes", "forest / scikit-learn on codes", "pruned tree / on codes")
     ratios = []
-    for name, frame, y, kind in each_sample(WITH_TEXT, folder, MOST_ROWS):
-        coded, with_id, losses = as_numbers(frame), frame.assign(id=[f"id{row}" for row in range(len(y))]), []
-        for seed in range(N_SEEDS):
-            for train, test in KFold(N_FOLDS, shuffle=True, random_state=seed).split(y):
-                common = {"n_jobs": threads, "random_state": seed}
-                theirs = getattr(ensemble, kind)(**common).fit(coded[train], y[train])
-                ours = getattr(forestkit, kind)(**common).fit(frame.iloc[train], y[train])
-                noisy = getattr(forestkit, kind)(oob_score=True, **common).fit(with_id.iloc[train], y[train])
-                out_of_bag = noisy.oob_decision_function_ if hasattr(noisy, "classes_") else noisy.oob_prediction_
-                tests = (theirs, coded[test]), (ours, frame.iloc[test]), (noisy, with_id.iloc[test])
-                losses.append([*(held_out_loss(*pair, y[test]) for pair in tests), loss(noisy, out_of_bag, y[train])])
+    for name, frame, y, kind in each_sample([*WITH_TEXT, *PANELS], folder, MOST_ROWS):
+        coded, losses = pd.DataFrame(as_numbers(frame)), []
+        forest, tree = getattr(forestkit, kind), getattr(forestkit, kind.replace("RandomForest", "DecisionTree"))
+        for train, test, common in each_fold(len(y), threads):
+            pairs = [(forest(**common), frame), (forest(**common), coded), (getattr(ensemble, kind)(**common), coded)]
+            pairs += [(tree(ccp_alpha="cv"), frame), (tree(ccp_alpha="cv"), coded)]
+            losses.append([held_out_loss(m.fit(X.iloc[train], y[train]), X.iloc[test], y[test]) for m, X in pairs])
         means = np.mean(losses, axis=0)
-        ratios.append((means[1:] / means[:-1]).tolist())
+        ratios.append((means[[0, 0, 3]] / means[[1, 2, 4]]).tolist())
         print_row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]))
     print_means(ratios)
+
+
+def noise(folder: Path | None, threads: int) -> None:
+    """What a text column of noise costs, whose levels have 1, 3 or 8 rows in the training folds on average."""
+    print_header("table", "1 row", "3 rows", "8 rows", "out of bag / test, lowest", "highest", "pruned tree's splits")
+    for name, frame, y, kind in each_sample(WITH_NOISE, folder, 6000):
+        forest, tree = getattr(forestkit, kind), getattr(forestkit, kind.replace("RandomForest", "DecisionTree"))
+        losses, n_splits, rng = [], np.zeros(2), np.random.default_rng(0)
+        for train, test, common in each_fold(len(y), threads):
+            codes = [np.arange(len(y)), *(rng.integers(0, len(train) // size, len(y)) for size in (3, 8))]
+            for X in (frame, *(frame.assign(noise=[f"n{code}" for code in own]) for own in codes)):
+                model = forest(oob_score=True, **common).fit(X.iloc[train], y[train])
+                out_of_bag = model.oob_decision_function_ if hasattr(model, "classes_") else model.oob_prediction_
+                losses.append([held_out_loss(model, X.iloc[test], y[test]), loss(model, out_of_bag, y[train])])
+                if X is not frame:
+                    features = tree(ccp_alpha="cv").fit(X.iloc[train], y[train]).tree_.feature
+                    n_splits += [np.sum(features == frame.shape[1]), np.sum(features >= 0)]
+        tests, out_of_bags = np.reshape(losses, (-1, 4, 2)).mean(axis=0).T
+        honesty = out_of_bags[1:] / tests[1:]
+        figures = *(tests[1:] / tests[0]), honesty.min(), honesty.max()
+        print_row(name, *(f"{figure:.3f}" for figure in figures), f"{n_splits[0] / max(n_splits[1], 1):.1%}")
 
 
 def peer_predictions(
@@ -116,7 +141,7 @@ def peer_predictions(
 
 
 def tuning(folder: Path | None, threads: int) -> None:
-    """Each table is split 80 to 20 once. Small ones are averaged over five splits."""
+    """Relative to scikit-learn's default forest. A table is split 80 to 20 once or, if it is small, five times."""
     print_header("table", "default", "OOBSearch", "YDF", "fastforest", "auto / 1,000 trees", "auto's trees")
     ratios = []
     for name, frame, y, kind in each_sample(dict.fromkeys([*LOCAL, *R_TABLES]), folder, 60_000):
@@ -182,7 +207,7 @@ def false_alarms(folder: Path | None, threads: int) -> None:
         print_row(name, n_rows, f"{n_clear / 400:.1%}")
 
 
-GROUPS = {group.__name__: group for group in (categories, tuning, intervals, false_alarms)}
+GROUPS = {group.__name__: group for group in (categories, noise, tuning, intervals, false_alarms)}
 
 
 def main() -> None:

@@ -97,7 +97,7 @@ def sections() -> Iterator[str]:
     yield "# Reference\n\nMade from the docstrings by `python docs/make_reference.py`. `help()` shows the same."
     yield "## Estimators"
     yield table("Class, Is", ([f"`{kind.__name__}`", (kind.__doc__ or "").splitlines()[0]] for kind in ESTIMATORS))
-    yield "Each also has scikit-learn's `get_params` and `set_params`, and a regressor has its `score`, which is R²."
+    yield "Each also has scikit-learn's `get_params` and `set_params`."
     yield "### Parameters\n\n" + shared_table("Parameter, Of, Default, Values, Meaning", parameters)
     yield "### Methods and properties\n\n" + shared_table("Member, Of, Meaning", members)
     yield "### Fitted attributes"

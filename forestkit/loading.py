@@ -5,7 +5,8 @@ from typing import Any
 
 from forestkit.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from forestkit.io.files import read_file
-from forestkit.io.state import Reader, check_format
+from forestkit.io.migration import migrated
+from forestkit.io.state import Reader
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 _CLASSES = {
@@ -26,7 +27,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             header, arrays = read_file(file)
-            check_format(header)
+            header = migrated(header)
             model = _CLASSES[header["class"]]()
             model._restore(header, Reader(arrays))
             _ = model._model, model._checked_parameters()

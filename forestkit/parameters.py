@@ -95,7 +95,8 @@ PARAMETERS = {
     ),
     "categorical_features": Parameter(
         one_of("from_dtype") | sequence("a list of labels or indices or a mask") | NONE,
-        "Columns of codes to split by subsets, in addition to text and category columns.",
+        "Columns of codes to split by subsets, in addition to text and category columns. Text in them is never read "
+        "as numbers or dates.",
     ),
     "random_state": Parameter(
         Allowed("an int in [0, 2**32)", lambda value: is_integer(value) and 0 <= value < 2**32)
@@ -123,7 +124,7 @@ PARAMETERS = {
         "With bootstrap=False they are drawn without replacement.",
     ),
     "oob_score": Parameter(
-        BOOLEAN | instance("a scorer's name", str) | Allowed("a function", callable),
+        BOOLEAN | instance("a scorer's name", str) | Allowed("a scorer or a function", callable),
         "Score each row with the trees that did not draw it: by accuracy or R² if True, by a scikit-learn scorer such "
         "as 'roc_auc', or by a function of y and the predictions.",
     ),

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from forestkit import DecisionTreeRegressor, OOBSearch, RandomForestRegressor, compare
+from forestkit import DecisionTreeRegressor, OOBSearch, RandomForestClassifier, RandomForestRegressor, compare
 from forestkit.comparison.task import infer_task
 
 X, Y = smooth_problem(0)
@@ -85,7 +85,8 @@ def test_the_task_can_be_overridden():
 def test_groups_stay_within_one_fold():
     rng, customers = np.random.default_rng(0), np.repeat(np.arange(60), 6)
     rows, y = rng.normal(size=(60, 3))[customers], rng.normal(size=60)[customers]
-    assert compare(rows, y).scores["tree"]["r2"].mean() > 0.9
+    rows += rng.normal(size=rows.shape) / 1000  # Near copies, which only the groups tell from unseen rows.
+    assert compare(rows, y).scores["tree"]["r2"].mean() > 0.8
     grouped = compare(rows, y, groups=customers)
     assert grouped.scores["tree"]["r2"].mean() < 0
     assert np.median(grouped.leaves["pruned tree"]) < 10
@@ -135,3 +136,13 @@ def test_a_bad_argument_is_named(arguments):
 def test_a_failure_names_its_model():
     with pytest.raises(ValueError, match="fitting the model 'ridge'"):
         compare([["a"], ["b"]] * 10, np.arange(20) / 3, {"ridge": Ridge()})
+
+
+def test_the_forest_is_tuned_as_the_tree_is_so_it_wins_on_a_weak_signal():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(4000, 4))
+    labels = rng.random(4000) < 0.06 * np.exp(table[:, 0] / 2 + table[:, 1] / 2)
+    result = compare(table, labels)
+    untuned = compare(table, labels, {"forest": RandomForestClassifier(random_state=0)})
+    assert result.best == "forest"
+    assert untuned.scores["forest"]["brier"].mean() > result.scores["pruned tree"]["brier"].mean()

@@ -1,5 +1,6 @@
 """Cross-validating several models on the same folds."""
 
+import contextlib
 import time
 import warnings
 from collections import defaultdict
@@ -20,16 +21,17 @@ from tqdm.auto import tqdm
 from forestkit.comparison.metrics import BUILT_IN, DEFAULT, TITLES, classification_scores, regression_scores
 from forestkit.comparison.result import Comparison
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
-from forestkit.data.folds import shuffled_folds
-from forestkit.data.outputs import read_groups, read_labels, read_numbers
-from forestkit.data.tables import open_table
+from forestkit.data.folds import reunite_copies, shuffled_folds
+from forestkit.data.outputs import read_groups, read_labels, read_numbers, warn_of_misaligned_rows
+from forestkit.data.tables import in_memory, open_table
+from forestkit.data.text_formats import TextFormat
 from forestkit.data.training import Request, read_training_set
 from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.ensemble.estimators import Forest
 from forestkit.parameters import NONE, PARAMETERS, is_integer, one_of
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.base import draw_seed
+from forestkit.tree.base import TreeEstimator, draw_seed
 from forestkit.tree.estimators import DecisionTree
 
 
@@ -38,10 +40,12 @@ class _Data(NamedTuple):
     y: np.ndarray
     weights: np.ndarray | None
     groups: np.ndarray | None
+    copies: np.ndarray | None = None  # By row that has weight.
+    text_formats: dict[int, TextFormat | None] | None = None  # Learned on all rows: a fold's might be ambiguous.
 
     def take(self, rows: np.ndarray) -> "_Data":
         weights, groups = (None if column is None else column[rows] for column in (self.weights, self.groups))
-        return _Data(_safe_indexing(self.X, rows), self.y[rows], weights, groups)
+        return _Data(_safe_indexing(self.X, rows), self.y[rows], weights, groups, None, self.text_formats)
 
 
 def compare(
@@ -59,6 +63,8 @@ def compare(
     verbose: int = 0,
 ) -> Comparison:
     """Cross-validate a constant, a full tree, a pruned tree and a forest, and say which wins and how surely.
+
+    The pruned tree chooses its size, and the forest its shrinkage, within each fold.
 
     Parameters
     ----------
@@ -85,24 +91,28 @@ def compare(
     """
     for name, value in {"cv": cv, "n_jobs": n_jobs, "random_state": random_state, "verbose": verbose}.items():
         PARAMETERS[name].allowed.check(name, value)
+    X = in_memory(X)
+    warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
     n_rows, seed = open_table(X).shape[0], draw_seed(random_state) % 2**32
     task = _choose_task(task, models, y, n_rows)
     metric, scorer = _choose_metric(scoring, task)
     data = _read(X, y, sample_weight, groups, task, n_rows)
     classes = np.unique(data.y) if task == CLASSIFICATION else None
+    # A fault in X is better told by its row in the whole table than in a fold. Given models may accept what we do not.
+    with contextlib.suppress(*(() if models is None else (TypeError, ValueError))):
+        data = _with_copies_and_formats(data, classes is not None)
     folds = _make_folds(cv, data, classes is not None, seed)
-
     if models is None:
-        models = _default_models(classes is not None, seed)
-        # A fault in X is better told by its row in the whole table than in a fold.
-        read_training_set(X, y, sample_weight, Request("compare", classes is not None, None, None))
+        has_rows_out_of_bag = data.groups is None or all(np.ptp(data.groups[train]) > 0 for train, _ in folds)
+        models = _default_models(classes is not None, has_rows_out_of_bag, seed)
 
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with (
         tqdm(total=len(folds) * len(models), unit="fit", disable=not verbose) as bar,
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # A fold's test rows often have some.
+        # A fold's test rows often have new levels or a gap, and what concerns the whole table has been said.
+        warnings.filterwarnings("ignore", ".*(not seen at fit|missing in every row|use a regressor|is a constant)")
         for train, test in folds:
             training, testing = data.take(train), data.take(test)
             for name, model in models.items():
@@ -159,32 +169,41 @@ def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: in
     return _Data(indexable(X)[0], targets[:, 0], read_weights(sample_weight, n_rows), read_groups(groups, n_rows))
 
 
+def _with_copies_and_formats(data: _Data, classifies: bool) -> _Data:
+    whole = read_training_set(data.X, data.y, data.weights, Request("compare", classifies, None, None))
+    text_formats = {index: column.text_format for index, column in enumerate(whole.schema.columns)}
+    return data._replace(copies=whole.copies if data.groups is None else None, text_formats=text_formats)
+
+
 def _make_folds(cv: Any, data: _Data, classifies: bool, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """Without the rows of zero weight."""
     is_present = np.ones(len(data.y), bool) if data.weights is None else data.weights > 0
+    rows = np.flatnonzero(is_present)
     if is_integer(cv):
-        rows = np.flatnonzero(is_present)
         labels = np.unique(data.y[rows], return_inverse=True)[1] if classifies else None
-        folds = shuffled_folds(cv, len(rows), labels, None if data.groups is None else data.groups[rows], seed)
-        return [(rows[train], rows[test]) for train, test in folds]
-    folds = []
-    for parts in check_cv(cv).split(data.X, data.y, data.groups):
-        train, test = (rows[is_present[rows]] for rows in (np.arange(len(data.y))[part] for part in parts))
-        if data.groups is not None and np.isin(data.groups[test], data.groups[train]).any():
-            raise ValueError(
-                "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
-            )
-        folds.append((train, test))
-    return folds
+        groups = None if data.groups is None else data.groups[rows]
+        folds = shuffled_folds(cv, len(rows), labels, groups, seed, data.copies)
+    else:
+        folds, places = [], np.cumsum(is_present) - 1
+        for parts in check_cv(cv).split(data.X, data.y, data.groups):
+            train, test = (side[is_present[side]] for side in (np.arange(len(data.y))[part] for part in parts))
+            if data.groups is not None and np.isin(data.groups[test], data.groups[train]).any():
+                raise ValueError(
+                    "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
+                )
+            folds.append((places[train], places[test]))
+        folds = reunite_copies(folds, data.copies)
+    return [(rows[train], rows[test]) for train, test in folds]
 
 
-def _default_models(classifies: bool, seed: int) -> dict[str, Any]:
+def _default_models(classifies: bool, tunes_forest: bool, seed: int) -> dict[str, Any]:
     tree = DecisionTreeClassifier if classifies else DecisionTreeRegressor
+    forest = RandomForestClassifier if classifies else RandomForestRegressor
     return {
         "baseline": DummyClassifier() if classifies else DummyRegressor(),
         "tree": tree(),
         "pruned tree": tree(ccp_alpha="cv", random_state=seed),
-        "forest": (RandomForestClassifier if classifies else RandomForestRegressor)(random_state=seed),
+        "forest": forest(shrinkage="oob" if tunes_forest else 0.0, random_state=seed),
     }
 
 
@@ -214,9 +233,11 @@ def _evaluate(
         isinstance(last, OOBSearch) or (isinstance(last, Forest) and last._tunes_itself())
     ):
         options[f"{prefix}groups"] = training.groups
-    start = time.perf_counter()
+    X, start = training.X, time.perf_counter()
+    if isinstance(model, TreeEstimator | OOBSearch) and type(model).__module__.startswith("forestkit."):
+        X = open_table(X)._replace(text_formats=training.text_formats)
     with _noting(f"That was in fitting the model {name!r}. Most that are not forestkit's take only numbers."):
-        model.fit(training.X, training.y, **options)
+        model.fit(X, training.y, **options)
     fitted = time.perf_counter()
     predicted = np.ravel(model.predict(testing.X))
     result = {"fit": fitted - start, "predict": time.perf_counter() - fitted, "leaves": _count_leaves(last)}

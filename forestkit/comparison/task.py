@@ -7,6 +7,7 @@ import numpy as np
 
 from forestkit.data.cells import Kind, read_column
 from forestkit.data.outputs import split_columns
+from forestkit.data.text_formats import parse_column
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 
@@ -18,6 +19,9 @@ def infer_task(y: Any, n_rows: int) -> str:
     """Whole numbers are classes if there are two, or if they look like the numbers of classes and not like counts."""
     column: nw.Series[Any] | np.ndarray = split_columns(y, "y", n_rows)[0]
     cells = read_column(column, "y")
+    if cells.kind == Kind.TEXT and len(cells.values) > _MOST_NUMBERED_CLASSES:
+        parsed = parse_column(cells, "y")[0]
+        cells = parsed if parsed.kind == Kind.NUMBER else cells
     if cells.kind in (Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY) or cells.is_category:
         return CLASSIFICATION
     if cells.kind != Kind.NUMBER:

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, prefetch, read_only
-from forestkit.compiled.jit import generic, kernel
+from forestkit.compiled.jit import as_int, generic, helper, kernel
+from forestkit.compiled.vectors import reinterpret
 
 Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
 
@@ -38,6 +39,27 @@ def release_block(source: Any, window: Window, block: Floats, stride: int) -> No
     """Make the block ready for the next `read_block`."""
 
 
+@generic
+def add_row_hashes(source: Any, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
+    """Add a hash of each cell to its row's entry, in `hashes` of parts by rows, for its column's part."""
+    raise NotImplementedError
+
+
+@helper
+def scramble(cell: float, place: int) -> np.uint64:
+    """A cell's term in a checksum. That of a zero is zero, so a sparse matrix has the dense one's sums."""
+    bits = reinterpret(cell + 0.0 if cell == cell else np.inf, np.uint64)
+    mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * place)
+    return mixed ^ mixed >> np.uint64(29)
+
+
+@helper
+def _hash_cell(cell: float, column: int) -> np.uint64:
+    """`scramble` is nearly linear in the place, so by itself it would give rows such as 1001 and 0110 one sum."""
+    mixed = scramble(np.float64(cell), column) * np.uint64(0xBF58476D1CE4E5B9)
+    return mixed ^ mixed >> np.uint64(31)
+
+
 class DenseSource(NamedTuple):
     values: Floats
     row_step: int
@@ -62,6 +84,14 @@ class DenseSource(NamedTuple):
                     infinite |= abs(value) == np.inf
         return nan * HAS_NAN | infinite * HAS_INFINITY
 
+    def add_row_hashes(self, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
+        for first in range(0, n_rows, _TILE_ROWS):
+            for column in range(n_columns):
+                cells = onward(self.values, first * self.row_step + column * self.column_step)
+                sums = onward(hashes, parts[column] * n_rows + first)
+                for row in range(min(_TILE_ROWS, n_rows - first)):
+                    sums[row] += _hash_cell(cells[row * self.row_step], column)
+
 
 class SparseSource(NamedTuple):
     """Reads whole rows only, into a block of zeros."""
@@ -84,6 +114,12 @@ class SparseSource(NamedTuple):
         for row in range(window.n_rows):
             for entry in range(self.row_starts[window.first_row + row], self.row_starts[window.first_row + row + 1]):
                 block[self.columns[entry] * stride + row] = 0.0
+
+    def add_row_hashes(self, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
+        for row in range(n_rows):
+            for entry in range(self.row_starts[row], self.row_starts[row + 1]):
+                column = as_int(self.columns[entry])
+                hashes[parts[column] * n_rows + row] += _hash_cell(self.values[entry], column)
 
 
 def copy_window(source: DenseSource | SparseSource, window: Window, block: np.ndarray, stride: int) -> None:

@@ -30,6 +30,10 @@ class Kind(StrEnum):
     EMPTY = "only missing values"
 
 
+class SpelledNumber(str):
+    """A number in a column that also holds text. It equals its spelling, so that 7 and "7" are one level."""
+
+
 class Cells(NamedTuple):
     kind: Kind
     values: np.ndarray  # Floats with NaN for missing, or text. With `codes`, the distinct values.
@@ -52,6 +56,29 @@ class Cells(NamedTuple):
 
     def is_empty(self) -> bool:
         return bool(np.isnan(self.values).all() if self.codes is None else (self.codes < 0).all())
+
+    def counts(self) -> np.ndarray:
+        """The number of rows for each of the distinct values."""
+        distinct, codes = self.coded()
+        return np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:]
+
+    def used_values(self) -> tuple[list[Any], np.ndarray]:
+        """The distinct values that some row has, and their numbers of rows."""
+        counts = self.counts()
+        return self.coded()[0][counts > 0].tolist(), counts[counts > 0]
+
+    def with_values(self, kind: Kind, values: np.ndarray) -> "Cells":
+        """The same rows, with floats in place of the `used_values`."""
+        by_code = np.full(len(self.coded()[0]) + 1, np.nan)
+        by_code[:-1][self.counts() > 0] = values
+        return Cells(kind, by_code[self.coded()[1]])
+
+    def only(self, rows: np.ndarray) -> "Cells":
+        """With all other rows missing."""
+        distinct, codes = self.coded()
+        kept = np.full(len(codes), -1)
+        kept[rows] = codes[rows]
+        return self._replace(values=distinct, codes=kept)
 
     def take(self, rows: np.ndarray) -> "Cells":
         return self._replace(values=self.values[rows]) if self.codes is None else self._replace(codes=self.codes[rows])
@@ -120,8 +147,13 @@ def _unreadable(value: Any, name: str, row: int) -> TypeError:
     )
 
 
-def read_distinct(distinct: Sequence[Any], codes: np.ndarray, name: str, is_category: bool = False) -> Cells:
-    """Read Python objects, of which each row holds the one that its code names, or none if that is -1."""
+def read_distinct(
+    distinct: Sequence[Any], codes: np.ndarray, name: str, is_category: bool = False, may_mix: bool = True
+) -> Cells:
+    """Read Python objects, of which each row holds the one that its code names, or none if that is -1.
+
+    With `may_mix`, a column that holds some text is read as text throughout.
+    """
     if set(map(type, distinct)) == {str}:
         return Cells(Kind.TEXT, np.array(distinct, object), codes, is_category)
     present = [code for code, value in enumerate(distinct) if not is_missing(value)]
@@ -132,6 +164,9 @@ def read_distinct(distinct: Sequence[Any], codes: np.ndarray, name: str, is_cate
     kinds, values = zip(*(_read_object(distinct[code], is_category) for code in present), strict=True)
     if {Kind.BOOLEAN, Kind.NUMBER} == set(kinds):
         kinds = (Kind.NUMBER,) * len(kinds)
+    elif may_mix and Kind.TEXT in kinds and None not in kinds:
+        values = tuple(map(_spell, (distinct[code] for code in present), kinds, values))
+        kinds = (Kind.TEXT,) * len(kinds)
     for code, kind in zip(present, kinds, strict=True):
         if kind is None:
             raise _unreadable(distinct[code], name, int(np.argmax(codes == code)))
@@ -153,6 +188,12 @@ def read_distinct(distinct: Sequence[Any], codes: np.ndarray, name: str, is_cate
         zone=zone and str(zone),
         loses_digits=kinds[0] == Kind.NUMBER and len(merged) < len({distinct[code] for code in present}),
     )
+
+
+def _spell(original: Any, kind: Kind, value: Any) -> str:
+    if kind == Kind.NUMBER:
+        return SpelledNumber(original if isinstance(original, numbers.Integral) else repr(value).removesuffix(".0"))
+    return value if kind == Kind.TEXT else str(original)
 
 
 def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:
@@ -216,6 +257,15 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
     return cells._replace(is_ordered=has_order and nw.is_ordered_categorical(series))
 
 
+def read_pandas_series(series: Any, name: str) -> Cells:
+    """The common types go past narwhals, which takes longer to wrap a small column than this takes to read it."""
+    if series.dtype.name in ("object", "str"):
+        return read_distinct(*_code_pandas_series(series, name), name)
+    if isinstance(series.dtype, np.dtype):
+        return read_array(series.to_numpy(), name)
+    return read_series(nw.from_native(series, series_only=True), name)
+
+
 def read_column(column: nw.Series[Any] | np.ndarray, name: str) -> Cells:
     return read_series(column, name) if isinstance(column, nw.Series) else read_array(column, name)
 
@@ -230,6 +280,8 @@ def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarra
             return code_objects(_objects_in(native), name)
         if library.types.is_dictionary(native.type) and native.num_chunks > 1:
             return _code_chunks(native, name)
+        if library.types.is_decimal(native.type) and native.type.bit_width < 128:  # Arrow cannot encode these.
+            native = native.cast(library.decimal128(native.type.precision, native.type.scale))
         coded = native.dictionary_encode().combine_chunks()
         return _objects_in(coded.dictionary), coded.indices.cast("int32").fill_null(-1).to_numpy()
     if series.implementation.is_polars():
@@ -238,7 +290,11 @@ def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarra
         if series.dtype != nw.Enum:
             native = native.cast(library.Enum(native.unique().drop_nulls().cast(library.String)))
         return native.dtype.categories.to_list(), native.to_physical().cast(library.Int32).fill_null(-1).to_numpy()
-    if native.dtype == "category":
+    return _code_pandas_series(native, name)
+
+
+def _code_pandas_series(native: Any, name: str) -> tuple[list[Any], np.ndarray]:
+    if native.dtype.name == "category":
         return native.array.categories.tolist(), native.array.codes
     try:
         codes, distinct = native.array.factorize()

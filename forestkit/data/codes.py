@@ -2,6 +2,4 @@
 
 MISSING, RARE, FIRST_LEVEL = 0, 1, 2
 
-# In a column with more levels than the first number, those with fewer rows than the second are pooled as RARE.
-MOST_LEVELS_UNPOOLED = 32
-FEWEST_ROWS_UNPOOLED = 10
+MOST_LEVELS_UNPOOLED = 32  # Only a column with more may have its small levels pooled as RARE.

@@ -1,4 +1,4 @@
-"""Folds for cross-validation."""
+"""Folds for cross-validation. They keep copied rows together, or a copy in the training rows would be the answer."""
 
 import warnings
 
@@ -11,9 +11,18 @@ _MOST_GROUPS_TO_STRATIFY = 2000  # Stratifying takes a Python loop over the grou
 
 
 def shuffled_folds(
-    n_folds: int, n_rows: int, labels: np.ndarray | None, groups: np.ndarray | None, seed: int
+    n_folds: int,
+    n_rows: int,
+    labels: np.ndarray | None,
+    groups: np.ndarray | None,
+    seed: int,
+    copies: np.ndarray | None = None,
 ) -> list[Fold]:
     """Each fold's training and test rows. They are stratified by the labels if a class is large enough for that."""
+    if groups is None and copies is not None and copies.max() + 1 >= n_folds:
+        firsts = np.unique(copies, return_index=True)[1]
+        folds = shuffled_folds(n_folds, len(firsts), None if labels is None else labels[firsts], None, seed)
+        return [(_rows_of(copies, train), _rows_of(copies, test)) for train, test in folds]
     n_units, unit = (n_rows, "n_samples") if groups is None else (len(np.unique(groups)), "the number of groups")
     if n_folds > n_units:
         raise ValueError(f"cv={n_folds} is more than {unit}={n_units}. Use fewer folds.")
@@ -28,3 +37,22 @@ def shuffled_folds(
         return list(
             splitter(int(n_folds), shuffle=True, random_state=seed % 2**32).split(np.empty(n_rows), labels, groups)
         )
+
+
+def _rows_of(copies: np.ndarray, distinct_rows: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(np.isin(copies, distinct_rows))
+
+
+def reunite_copies(folds: list[Fold], copies: np.ndarray | None) -> list[Fold]:
+    """In a fold that has copies on both sides, they all go where one of them is, which is the same in every fold."""
+    if copies is None:
+        return folds
+    leaders, order = np.empty(copies.max() + 1, np.intp), np.random.default_rng(0).permutation(len(copies))
+    leaders[copies[order]] = order
+    united = []
+    for train, test in folds:
+        divided = np.intersect1d(copies[train], copies[test])
+        to_test = divided[np.isin(leaders[divided], test)]
+        moves_out, moves_in = np.isin(copies[train], to_test), np.isin(copies[test], np.setdiff1d(divided, to_test))
+        united.append((np.append(train[~moves_out], test[moves_in]), np.append(test[~moves_in], train[moves_out])))
+    return [(train, test) for train, test in united if len(train) and len(test)] or folds

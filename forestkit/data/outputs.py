@@ -1,5 +1,6 @@
 """Reading y, and turning the values that trees store back into predictions in y's terms."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,11 @@ from scipy import sparse
 
 from forestkit.data.cells import Kind, code_objects, code_series, is_missing, read_column, read_distinct
 from forestkit.data.tables import as_array
+from forestkit.data.text_formats import parse_numbers
+from forestkit.data.text_values import read_number
 
 _LARGEST_TARGET = 1e300  # A forest sums its trees' predictions.
+_FEWEST_ROWS_TO_WARN = 20
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,36 @@ def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
     return columns
 
 
+def warn_of_misaligned_rows(X: Any, **others: Any) -> None:
+    """Rows are paired by position. A pandas index shows when one side has been sorted or shuffled without the other."""
+    if not nw.dependencies.is_pandas_dataframe(X):
+        return
+    for name, other in others.items():
+        is_indexed = nw.dependencies.is_pandas_series(other) or nw.dependencies.is_pandas_dataframe(other)
+        if (
+            is_indexed
+            and not X.index.equals(other.index)
+            and X.index.symmetric_difference(other.index, sort=False).empty
+        ):
+            warnings.warn(
+                f"X and {name} have the same index labels in another order, but rows are paired by position. "
+                f"Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if position is meant.",
+                stacklevel=4,
+            )
+
+
+def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
+    for classes in outputs.classes or ():
+        if 2 * len(classes) > n_rows > _FEWEST_ROWS_TO_WARN and (
+            classes.dtype.kind in "iuf" or all(isinstance(label, str) and read_number(label) for label in classes)
+        ):
+            warnings.warn(
+                f"y holds {len(classes):,} distinct numbers in {n_rows:,} rows, and each becomes a class. "
+                "If they are measurements, use a regressor.",
+                stacklevel=5,
+            )
+
+
 def _refuse_missing(missing: np.ndarray, name: str) -> None:
     if missing.any():
         raise ValueError(
@@ -122,6 +156,8 @@ def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
     columns = []
     for column in split_columns(data, name, n_rows):
         cells = read_column(column, name)
+        if cells.kind == Kind.TEXT:
+            cells = parse_numbers(cells, name)
         if cells.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY):
             advice = "Convert it to numbers" + ", or use a classifier" * (name == "y")
             raise ValueError(f"{name} must hold numbers, but it holds {cells.kind}. {advice}.")
@@ -177,7 +213,7 @@ def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _sort_labels(distinct: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     _refuse_missing(np.array([*map(is_missing, distinct), True])[codes], "y")
-    kind = read_distinct(distinct, codes, "y", is_category=True).kind
+    kind = read_distinct(distinct, codes, "y", is_category=True, may_mix=False).kind
     used = np.flatnonzero(np.bincount(codes, minlength=len(distinct)))
     labels = np.fromiter((distinct[code] for code in used), object, len(used))
     if kind in (Kind.NUMBER, Kind.BOOLEAN):

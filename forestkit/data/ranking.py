@@ -9,9 +9,9 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import bit_length, reinterpret
-from forestkit.data.blocks import Window, copy_window, source_of
+from forestkit.data.blocks import Window, copy_window, scramble, source_of
 from forestkit.data.packing import interleave, pack, reserve
-from forestkit.data.ranks import COLUMN, DenseRanks, scramble
+from forestkit.data.ranks import COLUMN, DenseRanks
 from forestkit.threads import share
 
 _ROWS_PER_VALUE = 16  # A column with fewer does not keep its values.

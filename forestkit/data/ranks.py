@@ -10,7 +10,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records
 from forestkit.compiled.jit import helper
-from forestkit.compiled.vectors import reinterpret, select
+from forestkit.compiled.vectors import select
 from forestkit.data.blocks import DenseSource, Matrix, source_of
 
 COLUMN = np.dtype(
@@ -70,11 +70,3 @@ def value_at(columns: Records, values: Floats, source: DenseSource, feature: int
 def checksum_of(ranks: Ranks, y: np.ndarray) -> int:
     """Tells one training set from another, whichever way each was held."""
     return zlib.crc32(np.ascontiguousarray(y + 0.0).data, zlib.crc32(ranks.columns["checksum"].tobytes()))
-
-
-@helper
-def scramble(cell: float, row: int) -> np.uint64:
-    """A cell's term in its column's checksum. That of a zero is zero, so a sparse column has the dense one's sum."""
-    bits = reinterpret(cell + 0.0 if cell == cell else np.inf, np.uint64)
-    mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * row)
-    return mixed ^ mixed >> np.uint64(29)

@@ -13,79 +13,13 @@ import numpy as np
 
 from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.cells import Cells, Kind
-from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, FIRST_LEVEL, MISSING, RARE
+from forestkit.data.codes import MISSING
+from forestkit.data.columns import NUMERIC, Column
 from forestkit.data.tables import Table, describe_column
+from forestkit.data.text_formats import apply_format
 from forestkit.threads import map_on_threads, thread_count
 
-NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 _FEWEST_ROWS_FOR_THREADS = 4096
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column with levels enters the matrix as their codes or, if they are ordered, as their indices."""
-
-    kind: Kind
-    levels: tuple[Any, ...] | None = None
-    is_ordered: bool = False
-    unused_levels: frozenset[Any] = frozenset()  # Of an ordered category: no row had them, but they have their place.
-    is_pooled: bool = False  # Rare levels are not listed, and share a code with unseen ones.
-    zone: str | None = None  # In which dates are shown.
-    tick: int = 0  # For times: the microseconds in a day, minute or second, or else 1, if all were whole ones.
-
-    @property
-    def n_codes(self) -> int:
-        """0 unless the column is split by subsets."""
-        return 0 if self.levels is None or self.is_ordered else FIRST_LEVEL + len(self.levels)
-
-    @cached_property
-    def _code_by_level(self) -> dict[Any, int]:
-        return {level: code for code, level in enumerate(self.levels or (), 0 if self.is_ordered else FIRST_LEVEL)}
-
-    def encode_plain(self, cell: Any) -> float | None:
-        """The code of a null, or of a plain number or a known text in a column of that kind. Otherwise None."""
-        kind = type(cell)
-        if cell is None or (kind is float and cell != cell):
-            return MISSING if self.n_codes else np.nan
-        if self.levels is None:
-            return cell if self.kind in NUMERIC and kind in (float, int, bool) and abs(cell) < 1e308 else None
-        return (
-            self._code_by_level.get(cell, RARE if self.is_pooled else None)
-            if kind is str and self.kind == Kind.TEXT
-            else None
-        )
-
-    def encode(self, cells: Cells, name: str, encoded: np.ndarray) -> str | None:
-        """Fill `encoded`. Returns a warning if there is cause for one."""
-        missing = MISSING if self.n_codes else np.nan
-        if cells.kind != self.kind and not (cells.kind in NUMERIC and self.kind in NUMERIC):
-            if self.kind != Kind.EMPTY and not cells.is_empty():
-                advice = "Convert it to match" + ", or have the CSV reader keep it as text" * (self.kind == Kind.TEXT)
-                raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. {advice}.")
-            encoded[:] = missing
-            return None
-        if self.levels is None:
-            encoded[:] = cells.by_row()
-            return None
-        distinct, codes = cells.coded()
-        lookup = np.array([*(self._code_by_level.get(value, -1) for value in distinct.tolist()), missing], np.float64)
-        is_unseen = lookup == -1
-        lookup[is_unseen] = RARE if self.is_pooled else missing
-        lookup.take(codes, out=encoded, mode="wrap")
-        return self._warning(name, distinct, codes[is_unseen[codes]], len(codes)) if is_unseen.any() else None
-
-    def _warning(self, name: str, distinct: np.ndarray, unseen_codes: np.ndarray, n_rows: int) -> str | None:
-        """A pool expects new levels, but not that most rows have new ones that are common."""
-        counts = np.bincount(unseen_codes)
-        unseen = np.flatnonzero(counts >= (FEWEST_ROWS_UNPOOLED if self.is_pooled else 1))
-        if counts[unseen].sum() <= self.is_pooled * n_rows / 2 or not self.levels:
-            return None
-        examples = ", ".join(map(repr, distinct[unseen[:5]].tolist())) + ", ..." * (len(unseen) > 5)
-        counted_as = "rare" if self.is_pooled else "missing"
-        return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
-
-
-NUMBERS = Column(Kind.NUMBER)
 
 
 @dataclass(frozen=True)
@@ -93,6 +27,8 @@ class Schema:
     labels: list[Hashable] | None
     columns: list[Column]
     with_missing: frozenset[int] = frozenset()  # The columns that had missing values.
+    # The columns whose numbers were too large to be fractions, so that "5%" can only mean 5 there.
+    takes_percent: frozenset[int] = frozenset()
 
     @cached_property
     def holds_only_numbers(self) -> bool:
@@ -103,7 +39,7 @@ class Schema:
         """That of an array of floats that is one row, and that `encode` would pass on without a word."""
         return (1, len(self.columns)) if self.holds_only_numbers and self.feature_names is None else None
 
-    @property
+    @cached_property
     def n_codes(self) -> np.ndarray:
         return np.array([column.n_codes for column in self.columns])
 
@@ -119,14 +55,43 @@ class Schema:
         return np.array(self.labels, object) if is_named else None
 
     def encode(self, table: Table, model_name: str, n_jobs: int | None = 1) -> Matrix:
-        places = self._find_columns(table, model_name)
+        matrix = self._encode(table, self._find_columns(table, model_name), n_jobs)
+        if table.shape[0] > 1 and isinstance(matrix, np.ndarray):  # A gap in a single row is an ordinary event.
+            self._warn_of_empty_columns(matrix, table, model_name)
+        return matrix
+
+    def _encode(self, table: Table, places: list[int] | None, n_jobs: int | None) -> Matrix:
         if table.numbers is not None and self.holds_only_numbers:
             return table.numbers if places is None else table.numbers[:, places]
-        if table.read_rows is not None and (matrix := self._encode_plain_cells(table.read_rows(), places)) is not None:
+        rows = None if table.read_rows is None else table.read_rows()
+        if rows is not None and (matrix := self._encode_plain_cells(rows, places)) is not None:
             return matrix
         return self._encode_columns(
             lambda i: table.read_column(i if places is None else places[i]), table.shape[0], n_jobs
         )
+
+    @cached_property
+    def _coded_columns(self) -> np.ndarray:
+        return np.flatnonzero(self.n_codes)
+
+    def _warn_of_empty_columns(self, matrix: np.ndarray, table: Table, model_name: str) -> None:
+        suspects = np.isnan(matrix[0])
+        suspects[self._coded_columns] = matrix[0, self._coded_columns] == MISSING
+        empty = []
+        for index in set(np.flatnonzero(suspects).tolist()) - self.with_missing:
+            column, encoded = self.columns[index], matrix[:, index]
+            if not column.n_codes and not np.isnan(encoded).all():
+                continue
+            # New levels are coded as missing too, and have their own warning.
+            if column.levels is None or (not np.any(encoded > 0) and self._cells_of(table, index).is_empty()):
+                empty.append(index)
+        if empty:
+            others = ", ".join(repr(self.name_of(index)) for index in sorted(empty)[1:10]) + ", ..." * (len(empty) > 10)
+            warnings.warn(
+                f"{describe_column(self.labels, min(empty))} is missing in every row, but never was when {model_name} "
+                f"was fitted{f', and so are {others}' if others else ''}. Check how the table was read or joined.",
+                stacklevel=5,
+            )
 
     def continued_by(self, other: "Schema") -> "Schema":
         """This schema, for a warm start on a table whose own is `other`."""
@@ -146,29 +111,44 @@ class Schema:
 
     def read_levels(self, table: Table) -> dict[int, Cells]:
         """The columns with levels as the table has them, rare and unseen ones too. `encode` has accepted the table."""
-        places = {label: place for place, label in enumerate(table.labels or ())}
-        wanted = [index for index, column in enumerate(self.columns) if column.levels is not None]
-        return {i: table.read_column(places[self.labels[i]] if places and self.labels else i) for i in wanted}
+        return {i: self._cells_of(table, i) for i, column in enumerate(self.columns) if column.levels is not None}
+
+    def _cells_of(self, table: Table, index: int) -> Cells:
+        places, column = self._find_labels(table.labels, "the model"), self.columns[index]
+        cells = table.read_column(index if places is None else places[index])
+        if cells.kind == Kind.TEXT != column.kind:
+            return apply_format(cells, column.kind, column.text_format, index in self.takes_percent, "X")
+        return cells
+
+    def _find_labels(self, labels: list[Hashable] | None, model_name: str) -> list[int] | None:
+        if self.labels is None or labels is None or labels == self.labels:
+            return None
+        places = {label: place for place, label in enumerate(labels)}
+        if not all(label in places for label in self.labels):
+            # A CSV or Arrow file spells the label 0 as "0".
+            own = set(self.labels)
+            spelled = {str(label): place for label, place in places.items() if label not in own}
+            places = {label: spelled[str(label)] for label in self.labels if str(label) in spelled} | places
+        if absent := [label for label in self.labels if label not in places]:
+            listed = ", ".join(map(repr, absent[:10])) + ", ..." * (len(absent) > 10)
+            near = get_close_matches(str(absent[0]), list(spelled), n=1)
+            advice = f"Is {near[0]!r} one of them under another name?" if near else "Add them, even if empty."
+            raise ValueError(f"X lacks columns that {model_name} was fitted with: {listed}. {advice}")
+        return [places[label] for label in self.labels]
 
     def _find_columns(self, table: Table, model_name: str) -> list[int] | None:
         """Where each column is in the table, or None if each is in its own place."""
         if self.labels is not None and table.labels is not None:
-            if table.labels == self.labels:
-                return None
-            places = {label: place for place, label in enumerate(table.labels)}
-            if absent := [label for label in self.labels if label not in places]:
-                listed = ", ".join(map(repr, absent[:10])) + ", ..." * (len(absent) > 10)
-                others = [str(label) for label in places.keys() - set(self.labels)]
-                near = get_close_matches(str(absent[0]), others, n=1)
-                advice = f"Is {near[0]!r} one of them under another name?" if near else "Add them, even if empty."
-                raise ValueError(f"X lacks columns that {model_name} was fitted with: {listed}. {advice}")
-            return [places[label] for label in self.labels]
+            return self._find_labels(table.labels, model_name)
         if table.shape[1] != len(self.columns):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {model_name} is expecting {len(self.columns)} features as input."
             )
         if self.feature_names is not None:
             message = f"X does not have valid feature names, but {model_name} was fitted with feature names"
+            warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
+        elif table.labels is not None and [*map(str, table.labels)] != [*map(str, range(len(self.columns)))]:
+            message = f"X has feature names, but {model_name} was fitted without feature names"
             warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
         return None
 
@@ -186,10 +166,11 @@ class Schema:
         matrix = np.empty((n_rows, len(self.columns)), order="F")
 
         def encode(index: int) -> str | None:
-            return self.columns[index].encode(read_column(index), describe_column(self.labels, index), matrix[:, index])
+            name, takes_percent = describe_column(self.labels, index), index in self.takes_percent
+            return self.columns[index].encode(read_column(index), name, matrix[:, index], takes_percent)
 
         for message in filter(None, for_each_column(encode, matrix.shape, n_jobs)):
-            warnings.warn(message, stacklevel=5)
+            warnings.warn(message, stacklevel=6)
         return matrix
 
     @contextmanager

@@ -6,9 +6,9 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers,
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort, sorting_room
 from forestkit.compiled.vectors import LANES
-from forestkit.data.blocks import Matrix, source_of
+from forestkit.data.blocks import Matrix, scramble, source_of
 from forestkit.data.ranking import rank_vector
-from forestkit.data.ranks import COLUMN, SparseRanks, scramble
+from forestkit.data.ranks import COLUMN, SparseRanks
 
 
 def rank_sparse(matrix: Matrix) -> SparseRanks:

@@ -1,9 +1,8 @@
 """Learning a schema from a training table, or from the parts of one."""
 
-import re
-import warnings
 from collections import Counter
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +10,16 @@ from scipy import sparse
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.cells import DAY, MINUTE, SECOND, Cells, Kind
-from forestkit.data.codes import FEWEST_ROWS_UNPOOLED, MOST_LEVELS_UNPOOLED
-from forestkit.data.schema import NUMBERS, NUMERIC, Column, Schema, find_columns, for_each_column, infinity_error
+from forestkit.data.codes import MOST_LEVELS_UNPOOLED
+from forestkit.data.columns import NUMBERS, NUMERIC, Column
+from forestkit.data.schema import Schema, find_columns, for_each_column, infinity_error
 from forestkit.data.tables import Table, describe_column
+from forestkit.data.text_formats import TextFormat, apply_format, parse_column
+from forestkit.data.text_values import NULL_SPELLINGS
 
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[/.]\d\d?[/.]\d{4})([ T].*)?")
-_FRACTION = re.compile(r"[-+]?\d+\.\d+")
-_GAP_MARKERS = {"", "-", "--", ".", "?", "#n/a", "missing", "n/a", "na", "nan", "none", "null", "unknown"}
+# By Good and Turing's estimate, a new row is twice as likely to bring a new level as to meet one of those seen once, if
+# these outnumber those seen twice by this factor. They are then identifiers, and pooled they stand for the new ones.
+_SINGLES_PER_PAIR, _FEWEST_POOLED_SINGLES = 4, 10
 
 
 class Survey(NamedTuple):
@@ -29,27 +30,38 @@ class Survey(NamedTuple):
     tick: int = 0
     is_ordered: bool = False
     counts: dict[Any, int] | None = None  # Of the levels, in their order if they have one.
-    is_complete: bool = True  # Or else rare levels are left out.
+    has_nulls: bool = False  # Of a column with levels.
+    may_hold_values: bool = False  # The levels are plain text, which may spell numbers or times.
+    is_complete: bool = True  # False if there were too many levels to count them all.
 
-    def to_column(self, fewest_rows: int = FEWEST_ROWS_UNPOOLED) -> Column:
+    def to_column(self) -> Column:
         column = Column(self.kind, zone=self.zone, tick=self.tick)
         if self.counts is None:
             return column
-        used = [level for level, count in self.counts.items() if count]
+        nulls = [] if self.has_nulls else list(filter(self.counts.get, NULL_SPELLINGS))
+        column = replace(column, null_level=nulls[0]) if len(nulls) == 1 else column
+        counts = np.fromiter(self.counts.values(), np.int64, len(self.counts))
+
+        def levels_where(is_wanted: np.ndarray) -> list[Any]:
+            wanted = compress(self.counts or (), is_wanted.tolist())
+            return list(map(str, wanted) if self.kind == Kind.TEXT else wanted)  # No SpelledNumber.
+
         if self.is_ordered:
-            return replace(
-                column,
-                levels=tuple(self.counts),
-                is_ordered=True,
-                unused_levels=frozenset(self.counts).difference(used),
-            )
-        pools = len(used) > MOST_LEVELS_UNPOOLED or not self.is_complete
-        levels = tuple(sorted(level for level in used if not pools or self.counts[level] >= fewest_rows))
-        return replace(column, levels=levels, is_pooled=len(levels) < len(used) or not self.is_complete)
+            levels, unused = tuple(levels_where(counts >= 0)), frozenset(levels_where(counts == 0))
+            return replace(column, levels=levels, is_ordered=True, unused_levels=unused)
+        n_singles, n_pairs = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+        has_many = np.count_nonzero(counts) > MOST_LEVELS_UNPOOLED
+        expects_new = not self.is_complete or bool(has_many and is_mostly_new(counts))
+        if self.is_complete and not (has_many and n_singles > _SINGLES_PER_PAIR * n_pairs + _FEWEST_POOLED_SINGLES):
+            return replace(column, levels=tuple(sorted(levels_where(counts > 0))), expects_new=expects_new)
+        rare = frozenset(() if expects_new else levels_where(counts == 1))
+        levels = tuple(sorted(levels_where(counts > 1)))
+        return replace(column, levels=levels, is_pooled=True, rare_levels=rare, expects_new=expects_new)
 
     def joined(self, other: "Survey", name: str) -> "Survey":
         if Kind.EMPTY in (self.kind, other.kind):
-            return other if self.kind == Kind.EMPTY else self
+            filled = other if self.kind == Kind.EMPTY else self
+            return filled._replace(has_nulls=self.has_nulls or other.has_nulls)
         if (self.kind, self.is_ordered, self.counts is None) != (other.kind, other.is_ordered, other.counts is None):
             raise TypeError(f"{name} has different types in different parts of the table. Give it one type.")
         if self.is_ordered and list(self.counts or ()) != list(other.counts or ()):
@@ -58,8 +70,16 @@ class Survey(NamedTuple):
         if counts is not None:
             counts.update(other.counts)
         return self._replace(
-            tick=min(self.tick, other.tick), counts=counts, is_complete=self.is_complete and other.is_complete
+            tick=min(self.tick, other.tick),
+            counts=counts,
+            has_nulls=self.has_nulls or other.has_nulls,
+            is_complete=self.is_complete and other.is_complete,
         )
+
+
+def is_mostly_new(counts: np.ndarray) -> bool:
+    """Whether most rows have a level of their own, given each level's number of rows."""
+    return bool(2 * np.count_nonzero(counts == 1) > counts.sum())
 
 
 def marked_columns(table: Table, categorical_features: Any) -> set[int]:
@@ -80,12 +100,23 @@ def learn_schema(
 
     def learn(index: int) -> Column:
         cells, name = table.read_column(index), describe_column(table.labels, index)
+        text_format = None
+        if cells.kind == Kind.TEXT and index not in marked:
+            cells, text_format = _parse(cells if rows is None else cells.only(rows), name, table, index)
         cells = cells if rows is None else cells.take(rows)
         column = survey_column(cells, name, index in marked).to_column()
+        column = column if column.kind == Kind.EMPTY else replace(column, text_format=text_format)
         column.encode(cells, name, matrix[:, index])
         return column
 
     return Schema(table.labels, for_each_column(learn, matrix.shape, n_jobs)), matrix
+
+
+def _parse(cells: Cells, name: str, table: Table, index: int) -> tuple[Cells, TextFormat | None]:
+    if table.text_formats is None:
+        return parse_column(cells, name)
+    given = table.text_formats[index]
+    return cells if given is None else apply_format(cells, given.kind, given, False, name), given
 
 
 def survey_column(cells: Cells, name: str, is_marked: bool) -> Survey:
@@ -95,18 +126,18 @@ def survey_column(cells: Cells, name: str, is_marked: bool) -> Survey:
             "round times to microseconds, or convert identifiers to text."
         )
     if cells.is_empty():
-        return Survey(Kind.EMPTY)
+        return Survey(Kind.EMPTY, has_nulls=len(cells.by_row()) > 0)
     survey = Survey(cells.kind, cells.zone, 0 if cells.kind in (*NUMERIC, Kind.TEXT) else _tick_of(cells.values))
-    if not (is_marked or cells.is_category):
-        if cells.kind != Kind.TEXT:
-            return survey
-        _refuse_numbers_read_as_text(cells, name)
-        _warn_of_unparsed_text(cells, name)
+    if not (is_marked or cells.is_category or cells.kind == Kind.TEXT):
+        return survey
     refuse_infinity(cells, name)
     distinct, codes = cells.coded()
-    counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(distinct) + 1)[1:]
+    counts = cells._replace(values=distinct, codes=codes).counts()
     return survey._replace(
-        is_ordered=cells.is_ordered and not is_marked, counts=dict(zip(distinct.tolist(), counts.tolist(), strict=True))
+        is_ordered=cells.is_ordered and not is_marked,
+        counts=dict(zip(distinct.tolist(), counts.tolist(), strict=True)),
+        has_nulls=bool(counts.sum() < len(codes)),
+        may_hold_values=cells.kind == Kind.TEXT and not (is_marked or cells.is_category),
     )
 
 
@@ -121,32 +152,3 @@ def _tick_of(times: np.ndarray) -> int:
         if all((np.rint(part / tick) * tick == part).all() for part in (times[:100], times)):
             return tick
     return 0
-
-
-def _refuse_numbers_read_as_text(cells: Cells, name: str) -> None:
-    """One marker such as "n/a" makes a CSV reader take measurements for text, which would lose their order."""
-    distinct, codes = cells.coded()
-    markers, n_numbers, has_fractions = [], 0, False
-    for code, level in enumerate(distinct):
-        if _NUMBER.fullmatch(level):
-            n_numbers, has_fractions = n_numbers + 1, has_fractions or "." in level
-        elif level.strip().lower() in _GAP_MARKERS:
-            markers.append(code)
-        else:
-            return
-    if markers and (n_numbers > MOST_LEVELS_UNPOOLED or (has_fractions and n_numbers > 1)):
-        row = np.argmax(np.isin(codes, markers))
-        raise TypeError(
-            f"{name} mixes numbers with text ({distinct[codes[row]]!r}, first in row {row}). Convert it to numbers "
-            "with None or NaN for missing values or, if it holds codes, name it in categorical_features."
-        )
-
-
-def _warn_of_unparsed_text(cells: Cells, name: str) -> None:
-    for pattern, kind in ((_DATE, "dates"), (_FRACTION, "numbers")):
-        if len(cells.values) > MOST_LEVELS_UNPOOLED and all(map(pattern.fullmatch, cells.values)):
-            warnings.warn(
-                f"{name} holds text such as {cells.values[0]!r}, so its values count as levels without an order. "
-                f"Convert it to {kind}, or name it in categorical_features.",
-                stacklevel=2,
-            )

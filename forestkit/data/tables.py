@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Cells, Kind, reaches_inexact_integers, read_array, read_series
+from forestkit.data.cells import Cells, Kind, reaches_inexact_integers, read_array, read_pandas_series, read_series
+from forestkit.data.text_formats import TextFormat
 
 MOST_ROWS = 500_000_000  # Kernels index twice the rows, and their ranks with room to spare, in 32 bits.
 _MOST_CELLS_AS_OBJECTS = 500  # Up to here, reading cell by cell is faster than asking a library for each column.
@@ -19,7 +20,8 @@ class Table(NamedTuple):
     labels: list[Hashable] | None
     read_column: Callable[[int], Cells]
     numbers: Matrix | None = None  # The whole table, if it holds nothing else.
-    read_rows: Callable[[], Any] | None = None  # As Python objects, if there are few.
+    read_rows: Callable[[], Any] | None = None  # As Python objects, if there are few. It may give None.
+    text_formats: dict[int, TextFormat | None] | None = None  # By column, if learned on a table that this is part of.
 
 
 def describe_column(labels: list[Hashable] | None, index: int) -> str:
@@ -38,12 +40,20 @@ def as_array(data: Any, name: str) -> np.ndarray:
     return np.asarray(data, object) if keeps_objects and isinstance(data, list | tuple) else array
 
 
-def open_table(X: Any) -> Table:
+def in_memory(X: Any) -> Any:
+    """X in a form that can be read more than once. An Arrow record batch, or a stream of them, becomes a table."""
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch | arrow.RecordBatchReader) else X
+
+
+def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
+    """`wanted_labels` are those of a fitted model, which are columns even if the table calls them its index."""
+    if isinstance(X, Table):
+        return X
     if sparse.issparse(X):
         return _open_sparse(X)
     if not isinstance(X, np.ndarray | list | tuple):
-        if hasattr(X, "to_struct_array") and hasattr(X, "num_rows") and not hasattr(X, "to_batches"):
-            X = nw.dependencies.get_pyarrow().table(X)  # A record batch.
+        X = in_memory(X)
         if hasattr(X, "__dask_graph__"):
             raise TypeError("X is a Dask collection. Use X.compute(), or fit with forestkit.ensemble.fit_sharded.")
         try:
@@ -53,7 +63,7 @@ def open_table(X: Any) -> Table:
         if isinstance(frame, nw.LazyFrame):
             raise TypeError("X is a lazy table. Load it first, with X.collect().")
         if isinstance(frame, nw.DataFrame):
-            return _open_frame(_without_stored_index(frame))
+            return _open_frame(_without_stored_index(frame, wanted_labels or []))
         if hasattr(X, "to_frame"):
             raise ValueError(
                 "X is a series, which could be a row or a column. Reshape your data into a table, "
@@ -64,11 +74,13 @@ def open_table(X: Any) -> Table:
     return _open_array(as_array(X, "X"))
 
 
-def _without_stored_index(frame: nw.DataFrame[Any]) -> nw.DataFrame[Any]:
+def _without_stored_index(frame: nw.DataFrame[Any], wanted_labels: list[Hashable]) -> nw.DataFrame[Any]:
     """Arrow and Parquet keep a pandas index as a column, which is no feature and may give the target away."""
     if frame.implementation.is_pandas():
         return frame
-    stored = [label for label in frame.columns if label.startswith("__index_level_")]
+    metadata = frame.to_native().schema.pandas_metadata if frame.implementation.is_pyarrow() else None
+    named = [label for label in (metadata or {}).get("index_columns", ()) if label not in wanted_labels]
+    stored = [label for label in frame.columns if label.startswith("__index_level_") or label in named]
     return frame.drop(stored) if stored else frame
 
 
@@ -109,13 +121,13 @@ def _open_frame(frame: nw.DataFrame[Any]) -> Table:
             return Cells(Kind.NUMBER, numbers[:, index].astype(np.float64))
         if not is_pandas:
             return read_series(frame.get_column(labels[index]), name)
-        column = native.iloc[:, index]
-        if isinstance(column.dtype, np.dtype) and column.dtype != object:
-            return read_array(column.to_numpy(), name)
-        return read_series(nw.from_native(column, series_only=True), name)
+        return read_pandas_series(native[labels[index]], name)
 
     def read_rows() -> Any:
-        return native.to_numpy(object).tolist() if is_pandas else frame.rows()
+        try:
+            return native.to_numpy(object).tolist() if is_pandas else frame.rows()
+        except NotImplementedError:  # pandas cannot convert every Arrow type.
+            return None
 
     return Table(shape, labels, read_column, numbers, read_rows if is_small else None)
 

@@ -8,16 +8,29 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.codes import MISSING
-from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers
+from forestkit.data.cells import Kind
+from forestkit.data.codes import MISSING, MOST_LEVELS_UNPOOLED
+from forestkit.data.copies import find_copies
+from forestkit.data.outputs import (
+    Outputs,
+    read_groups,
+    read_labels,
+    read_numbers,
+    warn_of_measurements,
+    warn_of_misaligned_rows,
+)
+from forestkit.data.pooling import Signal, choose_pooled, pool_levels
 from forestkit.data.ranking import rank_dense
 from forestkit.data.ranks import Ranks, checksum_of
 from forestkit.data.schema import Schema
 from forestkit.data.sparse_ranking import rank_sparse
 from forestkit.data.survey import learn_schema
-from forestkit.data.tables import MOST_ROWS, open_table
+from forestkit.data.tables import MOST_ROWS, describe_column, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
 from forestkit.threads import thread_count
+
+_N_SAMPLED = 256  # Rows that show whether a column's numbers are larger than fractions.
+_LARGEST_FRACTION = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,7 +42,8 @@ class Request:
     class_weight: Any
     categorical_features: Any
     n_jobs: int | None = 1
-    mean_one_weights: bool = False
+    in_forest: bool = False
+    holds_out_rows: bool = True  # In samples or folds, which must keep copied rows together.
     keeps_all_values: bool = False  # In the ranks, for growers that draw thresholds or that cannot see the matrix.
     schema: Schema | None = None  # That of an earlier fit, which this one continues,
     outputs: Outputs | None = None  # or with this, those of the whole table of which this is a shard.
@@ -50,10 +64,12 @@ class TrainingSet:
     rows: np.ndarray | None  # Where they are in the user's table, unless they are all of it.
     n_given: int
     groups: np.ndarray | None  # Numbered from 0, without gaps.
+    copies: np.ndarray | None  # The same for the distinct rows, if some rows are copies of others.
+    noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
 
 
 def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, groups: Any = None) -> TrainingSet:
-    table = open_table(X)
+    table = open_table(X, None if request.schema is None else request.schema.labels)
     n_rows = table.shape[0]
     for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if count == 0:
@@ -62,8 +78,10 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
         raise ValueError(f"X has {n_rows:,} rows, and the limit is {MOST_ROWS:,}. Fit on a sample of them.")
     if y is None:
         raise ValueError(f"{request.model_name} requires y to be passed, but the target y is None.")
+    warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
     if request.classifies:
         targets, outputs = read_labels(y, n_rows)
+        warn_of_measurements(outputs, n_rows)
         if request.outputs is not None:
             triples = zip(request.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
             targets = np.column_stack([np.searchsorted(known, own)[codes] for known, own, codes in triples])
@@ -85,21 +103,69 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
             rows = np.flatnonzero(weights)
             weights, targets = weights[rows], targets[rows]
             sample_weight = None if sample_weight is None else sample_weight[rows]
-        weights, unit = normalize(weights, request.mean_one_weights)
+        weights, unit = normalize(weights, to_mean_one=request.in_forest)
 
     if (groups := read_groups(groups, n_rows)) is not None:
         groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
     if (schema := request.schema) is None:
         schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
+        _warn_if_all_are_identifiers(schema)
     else:
         if request.outputs is None:
             schema = schema.continued_by(learn_schema(table, request.categorical_features, rows, request.n_jobs)[0])
-        matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*is missing in every row")
+            matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
+
+    ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, request)
+    signal, is_shard = Signal(matrix, targets, request.classifies, copies), request.outputs is not None
+    if (request.schema is None or is_shard) and (pooled := choose_pooled(signal, schema)):
+        schema = pool_levels(schema, matrix, pooled, signal, keeps_schema=is_shard)
+        ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, request)
+        signal = Signal(matrix, targets, request.classifies, copies)
+    return TrainingSet(
+        schema=_with_observations(schema, matrix, ranks),
+        outputs=outputs,
+        matrix=matrix,
+        ranks=ranks,
+        y=targets,
+        weights=weights,
+        weight_unit=unit,
+        sample_weight=sample_weight,
+        rows=rows,
+        n_given=n_rows,
+        groups=groups,
+        copies=copies,
+        noise_ratios=signal.noise_ratios(schema, request.in_forest),
+    )
+
+
+def _rank_and_find_copies(
+    schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, request: Request
+) -> tuple[Ranks, np.ndarray | None]:
     ranks = _rank(schema, matrix, rows, request.n_jobs, request.keeps_all_values)
+    copies_matter = request.holds_out_rows or schema.n_codes.max() > MOST_LEVELS_UNPOOLED  # They would feign a signal.
+    return ranks, find_copies(matrix, ranks.columns, y) if copies_matter else None
+
+
+def _warn_if_all_are_identifiers(schema: Schema) -> None:
+    if all(column.expects_new and not column.levels for column in schema.columns):
+        warnings.warn(
+            f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of column, "
+            "so the model is a constant. If X comes from a CSV file, check the separator.",
+            stacklevel=5,
+        )
+
+
+def _with_observations(schema: Schema, matrix: Matrix, ranks: Ranks) -> Schema:
+    """The schema, with the columns that had missing values and those whose numbers were not fractions."""
     coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
     with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
-    schema = replace(schema, with_missing=with_missing)
-    return TrainingSet(schema, outputs, matrix, ranks, targets, weights, unit, sample_weight, rows, n_rows, groups)
+    if schema.labels is None:
+        return replace(schema, with_missing=with_missing)
+    is_large = (np.abs(matrix[:: len(matrix) // _N_SAMPLED + 1]) > _LARGEST_FRACTION).any(axis=0)
+    large = [index for index in np.flatnonzero(is_large).tolist() if schema.columns[index].kind == Kind.NUMBER]
+    return replace(schema, with_missing=with_missing, takes_percent=schema.takes_percent.union(large))
 
 
 def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_all_values: bool) -> Ranks:
@@ -113,7 +179,7 @@ def read_again(
     X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
 ) -> tuple[Matrix, np.ndarray, int]:
     """The matrix and targets of what should be a model's training set, and their checksum or, if it cannot be, -1."""
-    table = open_table(X)
+    table = open_table(X, schema.labels)
     n_rows, kept = table.shape[0], slice(None) if rows is None else rows
     targets, found = (read_numbers(y, "y", n_rows), outputs) if outputs.classes is None else read_labels(y, n_rows)
     with warnings.catch_warnings():

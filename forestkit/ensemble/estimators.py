@@ -14,13 +14,13 @@ from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.data.training import Request, TrainingSet, read_again, read_training_set
 from forestkit.ensemble.fitting import NEEDS_OUT_OF_BAG, Stand, check_out_of_bag, grow_stand
-from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, square_trees
+from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, square_trees, warn_of_forecasts
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.ensemble.parallel import shares_memory
 from forestkit.ensemble.permutation import permutation_rises
 from forestkit.ensemble.quantiles import check_quantiles, predict_quantiles
 from forestkit.ensemble.sampling import Bag, tree_seeds
-from forestkit.ensemble.scoring import check_scorer_name, out_of_bag_attributes
+from forestkit.ensemble.scoring import check_scorer_name, out_of_bag_attributes, try_scorer
 from forestkit.ensemble.shrinkage import shrink
 from forestkit.ensemble.sizing import LossTracker
 from forestkit.inspection.curve import OOBCurve
@@ -35,6 +35,7 @@ from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, Deci
 from forestkit.tree.grove import Grove
 from forestkit.tree.losses import Truth, loss_name, truth_of
 from forestkit.tree.nodes import NO_MEMBERS, NO_STARTS, Tree
+from forestkit.tree.planning import is_constrained
 from forestkit.tree.predict import mean_values, paths_to
 
 _OUT_OF_BAG_ATTRIBUTES = "oob_score_", "oob_prediction_", "oob_decision_function_"
@@ -71,6 +72,7 @@ class Forest(TreeEstimator):
         if continues:
             self._bags("warm_start")
         data = self._read(X, y, sample_weight, groups, self._model if continues else None)
+        try_scorer("oob_score", self.oob_score, data)
         self._finish(grow_stand(parameters, data, self._stand if continues else Stand([], [], self._draw_seed())), data)
         return self
 
@@ -118,6 +120,8 @@ class Forest(TreeEstimator):
         require(len(stand.bags) in (0, len(trees)), "the samples do not match the trees")
         require(all(len(tree.orderings) <= len(schema.columns) for tree in trees), "a tree has too many orderings")
         require(n_targets == 0 or outputs == Outputs(1), "it has targets that it cannot use")
+        dated = set(stand.calibration.last_dates if stand.calibration else ())
+        require(dated <= set(range(len(schema.columns))), "a column of dates is out of range")
         require(set(scores) <= set(_OUT_OF_BAG_ATTRIBUTES), "it has an unknown attribute")
         grown_with = self._tree_class(**reader.fields(stored["tree_parameters"]))
         grown_with._checked_parameters()
@@ -131,7 +135,8 @@ class Forest(TreeEstimator):
             class_weight=None if class_weight == "balanced_subsample" else class_weight,
             categorical_features=self.categorical_features,
             n_jobs=self.n_jobs,
-            mean_one_weights=True,
+            in_forest=True,
+            holds_out_rows=bool(self.bootstrap) or self.max_samples is not None,
             keeps_all_values=self._splitter == "random" or not shares_memory(),
         )
 
@@ -272,6 +277,11 @@ class ForestRegressor(Regressor, Forest):
         self._bags(user)
         if self._stand.targets is None:
             raise ValueError(f"{user} needs the targets in each leaf. Set store_targets=True and fit again.")
+        if is_constrained(self.estimator_.monotonic_cst):
+            raise ValueError(
+                f"{user} cannot keep monotonic_cst, which constrains the trees' predictions and not the spread of the "
+                "targets in their leaves. Fit a forest without monotonic_cst for that."
+            )
         return self._stand.targets
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
@@ -295,6 +305,7 @@ class ForestRegressor(Regressor, Forest):
         squares = self._derive("squares", lambda: Grove(square_trees(grown.trees, targets, thread_count(self.n_jobs))))
 
         def walk(predicting: Grove, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+            warn_of_forecasts(calibration, matrix, self._model.schema)
             means = mean_values(grown, matrix, n_jobs)
             halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
             centres = means if predicting is grown else mean_values(predicting, matrix, n_jobs)

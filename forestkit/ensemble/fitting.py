@@ -54,7 +54,7 @@ def grow_stand(
         checksum_of(data.ranks, data.y),
         parameters["n_jobs"],
     )
-    sampler = make_sampler(len(data.y), parameters["bootstrap"], parameters["max_samples"], data.weights, data.groups)
+    sampler = make_sampler(data, parameters["bootstrap"], parameters["max_samples"])
     if user := out_of_bag_user or _out_of_bag_user(parameters):
         check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table, len(data.y))
     stores = bool(parameters.get("store_targets"))

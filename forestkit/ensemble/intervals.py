@@ -4,12 +4,17 @@ The spread is the standard deviation of the targets that share a row's leaves. T
 asked-for share of the training rows when each is predicted out of bag, as in conformal prediction.
 """
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers
 from forestkit.compiled.jit import kernel
+from forestkit.data.blocks import Matrix
+from forestkit.data.cells import Kind
+from forestkit.data.schema import Schema
+from forestkit.data.tables import describe_column
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.threads import map_on_threads
@@ -20,6 +25,7 @@ from forestkit.tree.targets import unit_of
 # The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
 _FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
 _FEWEST_TREES_TO_HALVE = 16  # Out of bag, for the average row.
+_FEWEST_ROWS_PER_PERIOD = 10
 
 
 class Calibration(NamedTuple):
@@ -31,6 +37,7 @@ class Calibration(NamedTuple):
     halved: np.ndarray  # The errors and spreads from half of the trees, if there are enough. Otherwise the same again.
     in_bag_share: float
     n_effective: float  # The number of equal, independent rows that these are worth.
+    last_dates: dict[int, float]  # By column of dates, unless whole periods were out of bag together.
 
 
 def _standardise(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -81,14 +88,45 @@ def calibrate(out_of_bag: OutOfBag, predicting: list[Tree], targets: np.ndarray,
     whole = errors_and_spreads(n_trees)
     halved = errors_and_spreads(n_trees // 2) if share * n_trees >= _FEWEST_TREES_TO_HALVE else whole
     known, weights = ~np.isnan(halved[0]), np.ones(len(y)) if weights is None else weights
-    units = weights[known] if data.groups is None else np.bincount(data.groups[known], weights[known])
+    groups = data.copies if data.groups is None else data.groups
+    units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
     n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
-    return Calibration(whole[0, known], whole[1, known], weights[known], halved[:, known], 1 - share, n_effective)
+    errors, spreads = whole[0, known], whole[1, known]
+    return Calibration(errors, spreads, weights[known], halved[:, known], 1 - share, n_effective, _last_dates(data))
+
+
+def _last_dates(data: TrainingSet) -> dict[int, float]:
+    last_dates = {}
+    for index, column in enumerate(data.schema.columns):
+        if column.kind in (Kind.DATETIME, Kind.ZONED) and column.levels is None:
+            dates = data.matrix[:, index]
+            if data.groups is not None and _are_periods(data.groups[~np.isnan(dates)], dates[~np.isnan(dates)]):
+                return {}
+            last_dates[index] = float(np.fmax.reduce(dates))
+    return last_dates
+
+
+def _are_periods(groups: np.ndarray, dates: np.ndarray) -> bool:
+    n_changes = np.count_nonzero(np.diff(groups[np.lexsort((groups, dates))]))
+    return bool(n_changes < min(len(dates) / _FEWEST_ROWS_PER_PERIOD, len(np.unique(dates))))
+
+
+def warn_of_forecasts(calibration: Calibration, matrix: Matrix, schema: Schema) -> None:
+    """A row out of bag has neighbours in time in the bag, so its error is smaller than a forecast's."""
+    for index, last_date in calibration.last_dates.items():
+        if 2 * np.count_nonzero(matrix[:, index] > last_date) > len(matrix):
+            warnings.warn(
+                f"{describe_column(schema.labels, index)} is past the last training date in most rows. Intervals are "
+                "calibrated within the training period, so they cover less than asked of a forecast. Fit with groups "
+                "that are periods, such as months.",
+                stacklevel=5,
+            )
+            return
 
 
 def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:
     """The floor and the multiple: half of an interval is `multiple * (spread + floor)`."""
-    errors, spreads, weights, halved, in_bag_share, n_effective = calibration
+    errors, spreads, weights, halved, in_bag_share, n_effective, _ = calibration
     if (level := coverage * (n_effective + 1) / max(n_effective, 1)) > 1 or not len(weights):
         raise ValueError(
             f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows (or groups) out of bag, "

@@ -16,6 +16,7 @@ from forestkit.compiled.buffers import Floats, Longs, as_buffers
 from forestkit.compiled.jit import kernel
 from forestkit.compiled.random import random_below, random_fraction
 from forestkit.data.tables import MOST_ROWS
+from forestkit.data.training import TrainingSet
 from forestkit.parameters import is_integer
 
 _LOWEST_CHANCE = 0.25  # Without it, one huge weight would empty the sample.
@@ -84,9 +85,9 @@ class Bag(NamedTuple):
         )
 
 
-def make_sampler(
-    n_rows: int, bootstrap: bool, max_samples: float | None, weights: np.ndarray | None, groups: np.ndarray | None
-) -> Sampler:
+def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) -> Sampler:
+    """Without groups, copied rows are drawn together, and `max_samples` still counts rows."""
+    n_rows, weights, groups = len(data.y), data.weights, data.groups
     n_units, unit = (n_rows, "rows") if groups is None else (int(groups.max()) + 1, "groups")
     n_draws = (
         int(max_samples or n_units) if is_integer(max_samples) else max(1, math.floor((max_samples or 1) * n_units))
@@ -95,6 +96,9 @@ def make_sampler(
         raise ValueError(
             f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {most:,}."
         )
+    if groups is None and data.copies is not None:
+        groups, n_units = data.copies, int(data.copies.max()) + 1
+        n_draws = max(1, n_draws * n_units // n_rows)
     return Sampler(n_rows, n_draws if bootstrap or n_draws < n_units else None, bool(bootstrap), weights, groups)
 
 

@@ -1,6 +1,8 @@
 """Scoring predictions that are already made."""
 
+import inspect
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +51,43 @@ def check_scorer_name(argument: str, scoring: Any) -> None:
         raise ValueError(f"{argument} is {scoring!r}, which is not a scorer of sklearn.metrics. {advice}")
 
 
+def _is_metric(scoring: Any) -> bool:
+    """A metric takes y and the predictions, where a scorer takes a model, X and y."""
+    try:
+        inspect.signature(scoring).bind(None, None)
+    except TypeError:
+        return False
+    return True
+
+
+def try_scorer(argument: str, scoring: Any, data: TrainingSet) -> None:
+    """Score perfect predictions of a few rows, so that a scorer that does not suit y fails before any tree grows."""
+    if not (isinstance(scoring, str) or type(scoring).__module__.startswith("sklearn.")):
+        return  # A user's own function is called for the score only.
+    outputs = data.outputs
+    if outputs.classes is None:
+        rows = np.unique([0, len(data.y) // 2, *data.y.argmin(axis=0), *data.y.argmax(axis=0)])
+    else:
+        rows = np.unique(np.concatenate([np.unique(output, return_index=True)[1] for output in data.y.T]))
+    values = y = data.y[rows]
+    if outputs.n_values > outputs.n_outputs:
+        values = np.hstack([output[:, None] == np.arange(n) for output, n in zip(y.T, outputs.n_classes, strict=True)])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            score_values(scoring, values.astype(np.float64), replace(data, y=y, sample_weight=None))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"{argument}={scoring!r} cannot score this y. {_advice(outputs)} ({error})") from error
+
+
+def _advice(outputs: Outputs) -> str:
+    if outputs.classes is None:
+        return "For numbers, use a scorer such as 'r2'."
+    if not outputs.is_binary:
+        return "For over two classes, use a scorer such as 'roc_auc_ovr' or 'f1_macro'."
+    positive = outputs.classes[0].tolist()[-1]
+    return f"If it needs a positive class, name that, as in make_scorer(f1_score, pos_label={positive!r})."
+
+
 def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
     """By a scorer or its name or, if True, by accuracy or R². Rows count by their sample weights, and NaN rows not."""
     is_scored, outputs = ~np.isnan(values[:, 0]), data.outputs
@@ -59,12 +98,7 @@ def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
         options["sample_weight"] = data.sample_weight[is_scored] / data.sample_weight.max()
     echo = (_RegressorEcho if outputs.classes is None else _ClassifierEcho)(outputs)
     if isinstance(scoring, str) or callable(scoring):
-        try:
-            return get_scorer(scoring)(echo, values, y, **options)
-        except ValueError as error:
-            if outputs.classes is not None and not outputs.is_binary:
-                error.add_note("y has over two classes, which need a scorer such as 'roc_auc_ovr' or 'f1_macro'.")
-            raise
+        return get_scorer(scoring)(echo, values, y, **options)
     if outputs.classes is None:
         return echo.score(values, y, **options)
     return accuracy(y, outputs.predictions(values), options.get("sample_weight"))
@@ -77,7 +111,7 @@ def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet)
             "score leaves them out. Use more trees.",
             stacklevel=4,
         )
-    scoring = (lambda echo, X, y, **_: oob_score(y, echo.predict(X))) if callable(oob_score) else oob_score
+    scoring = (lambda echo, X, y, **_: oob_score(y, echo.predict(X))) if _is_metric(oob_score) else oob_score
     outputs, by_given_row = data.outputs, np.full((data.n_given, values.shape[1]), np.nan)
     by_given_row[slice(None) if data.rows is None else data.rows] = values
     attributes: dict[str, Any] = {"oob_score_": score_values(scoring, values, data)}

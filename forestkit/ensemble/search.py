@@ -15,11 +15,12 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
+from forestkit.data.tables import in_memory
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.estimators import Forest
 from forestkit.ensemble.fitting import Stand, grow_stand
 from forestkit.ensemble.out_of_bag import OutOfBag
-from forestkit.ensemble.scoring import check_scorer_name, score_values
+from forestkit.ensemble.scoring import check_scorer_name, score_values, try_scorer
 from forestkit.ensemble.shrinkage import STRENGTHS, shrunk_predictions
 from forestkit.parameters import is_integer
 from forestkit.tree.losses import truth_of
@@ -92,12 +93,15 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         if not is_integer(template.random_state):
             template.set_params(random_state=template._draw_seed() % 2**32)
         check_scorer_name("scoring", self.scoring)
+        X = in_memory(X)
         scorer, tables = get_scorer(self.scoring), {}
 
         def read(forest: Forest) -> TrainingSet:
             key = repr((getattr(forest, "class_weight", None), forest.categorical_features))
             if key not in tables:
                 tables[key] = forest._read(X, y, sample_weight, groups, None)
+                try_scorer("scoring", self.scoring, tables[key])
+                try_scorer("oob_score", forest.oob_score, tables[key])
             return tables[key]
 
         grid = (

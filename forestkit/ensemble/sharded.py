@@ -1,17 +1,20 @@
 """A forest on a Dask table that no one machine can hold. Each tree sees one random shard of the rows."""
 
 import math
+import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from forestkit.data.codes import FEWEST_ROWS_UNPOOLED
+from forestkit.data.cells import Cells
+from forestkit.data.columns import Column
 from forestkit.data.outputs import Outputs, read_labels, read_numbers
 from forestkit.data.schema import Schema
 from forestkit.data.survey import Survey, marked_columns, refuse_infinity, survey_column
 from forestkit.data.tables import describe_column, open_table
+from forestkit.data.text_formats import Unreadable, learn_format
 from forestkit.data.training import Request, read_training_set
 from forestkit.ensemble.estimators import Forest
 from forestkit.ensemble.fitting import Stand, grow_stand
@@ -19,7 +22,7 @@ from forestkit.parameters import integer
 
 AnyForest = TypeVar("AnyForest", bound=Forest)
 
-_MOST_LEVELS_REPORTED = 20_000  # By one partition, of one column. Otherwise a column of IDs would be gathered.
+_MOST_LEVELS_REPORTED = 200_000  # Of one column. Otherwise a column of IDs would be gathered.
 _MERGED_AT_ONCE = 16
 
 
@@ -64,7 +67,7 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         raise ValueError(
             f"shard_rows={shard_rows:,} makes {n_shards} shards, and each needs a tree. Raise it or n_estimators."
         )
-    schema = Schema(labels, [survey.to_column(FEWEST_ROWS_UNPOOLED * n_shards) for survey in surveys])
+    schema = Schema(labels, [_column_of(survey, describe_column(labels, i)) for i, survey in enumerate(surveys)])
 
     if request.class_weight == "balanced":  # Over the table, and not over each shard.
         by_output = [
@@ -81,9 +84,10 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
         for shard, pieces in enumerate(zip(*hands, strict=True))
     ]
-    stands, missing = zip(*dask.compute(*shards), strict=True)
+    stands, observed = zip(*dask.compute(*shards), strict=True)
     stand = stands[0]._replace(trees=[tree for stand in stands for tree in stand.trees], seed=seed)
-    forest._adopt_stand(stand, replace(schema, with_missing=frozenset().union(*missing)), outputs)
+    with_missing, takes_percent = (frozenset[int]().union(*sets) for sets in zip(*observed, strict=True))
+    forest._adopt_stand(stand, replace(schema, with_missing=with_missing, takes_percent=takes_percent), outputs)
     return forest
 
 
@@ -133,8 +137,26 @@ def _trim(survey: Survey) -> Survey:
     """Only the commonest levels, if there are very many."""
     if survey.counts is None or survey.is_ordered or len(survey.counts) <= _MOST_LEVELS_REPORTED:
         return survey
-    fewest = sorted(survey.counts.values())[-_MOST_LEVELS_REPORTED - 1] + 1
-    return survey._replace(counts={level: n for level, n in survey.counts.items() if n >= fewest}, is_complete=False)
+    return survey._replace(counts=dict(Counter(survey.counts).most_common(_MOST_LEVELS_REPORTED)), is_complete=False)
+
+
+def _column_of(survey: Survey, name: str) -> Column:
+    """Text is read by one format in all shards, which is learned from the values that were counted."""
+    if survey.may_hold_values and survey.counts:
+        try:
+            learned = learn_format(list(survey.counts), np.fromiter(survey.counts.values(), np.int64))
+        except Unreadable as fault:
+            raise fault.in_column(name) from None
+        if learned is not None:
+            text_format, values = learned
+            column = survey_column(Cells(text_format.kind, values), name, False).to_column()
+            return replace(column, text_format=text_format)
+    if not survey.is_complete and min((survey.counts or {}).values()) > 1:
+        warnings.warn(
+            f"{name} has over {_MOST_LEVELS_REPORTED:,} levels that repeat. fit_sharded pools all but the commonest.",
+            stacklevel=3,
+        )
+    return survey.to_column()
 
 
 def _merge(merged: _Census, *others: _Census) -> _Census:
@@ -163,7 +185,7 @@ def _deal(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tuple[Any, Any
     ]
 
 
-def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> tuple[Stand, frozenset[int]]:
+def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> tuple[Stand, list[frozenset[int]]]:
     import pandas
 
     if not (filled := [piece for piece in pieces if len(piece[0])]):
@@ -175,4 +197,4 @@ def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -
         stand = grow_stand(shared.parameters | {"n_estimators": n_trees}, data, Stand([], [], seed))
     except ValueError as error:
         raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None
-    return stand._replace(bags=[]), data.schema.with_missing
+    return stand._replace(bags=[]), [data.schema.with_missing, data.schema.takes_percent]

@@ -59,7 +59,7 @@ class TreeArrays:
 
     def apply(self, X: Any) -> np.ndarray:
         schema = self._view.schema
-        with schema.naming_infinity(matrix := schema.encode(open_table(X), "the tree")):
+        with schema.naming_infinity(matrix := schema.encode(open_table(X, schema.labels), "the tree")):
             return find_leaves(Grove([self._view.tree]), matrix)[:, 0]
 
     def predict(self, X: Any) -> np.ndarray:

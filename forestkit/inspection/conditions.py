@@ -8,7 +8,8 @@ import numpy as np
 
 from forestkit.data.cells import Kind
 from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
-from forestkit.data.schema import Column, Schema
+from forestkit.data.columns import Column
+from forestkit.data.schema import Schema
 from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten
 from forestkit.tree.nodes import Tree
 
@@ -19,6 +20,8 @@ class Bound(NamedTuple):
 
 
 _LOWEST, _HIGHEST = Bound(-math.inf), Bound(math.inf)
+_FEWEST_DIGITS = 6
+_MOST_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Condition:
         above, up_to = max(self.above, deeper.above), min(self.up_to, deeper.up_to)
         return Condition(self.feature, self.allows_missing and deeper.allows_missing, above, up_to, codes, others)
 
-    def describe(self, schema: Schema, digits: int = 6, most_levels: int | None = None) -> str:
+    def describe(self, schema: Schema, most_levels: int | None = None) -> str:
         """Where missing values go is said only of columns that had any."""
         column, name = schema.columns[self.feature], one_line(schema.name_of(self.feature))
         or_missing = self.allows_missing and self.feature in schema.with_missing
@@ -48,10 +51,12 @@ class Condition:
         if self.codes is None and (self.above, self.up_to) == (_LOWEST, _HIGHEST):
             return f"{name} is not missing"
         if column.levels is not None or column.kind == Kind.BOOLEAN:
-            text = _describe_levels(name, self._levels(column), most_levels)
+            levels = self._levels(column)
+            is_range = column.is_ordered and len(levels) > _MOST_LISTED_IN_ORDER
+            text = self._describe_range(name, levels) if is_range else _describe_levels(name, levels, most_levels)
         else:
             above, up_to = (
-                format_threshold(*bound, column, digits) if math.isfinite(bound.threshold) else ""
+                format_threshold(*bound, column, _FEWEST_DIGITS) if math.isfinite(bound.threshold) else ""
                 for bound in (self.above, self.up_to)
             )
             text = (
@@ -62,6 +67,11 @@ class Condition:
                 else f"{name} <= {up_to}"
             )
         return text + or_other + " or missing" * or_missing
+
+    def _describe_range(self, name: str, levels: list[str]) -> str:
+        if self.above == _LOWEST:
+            return f"{name} <= {levels[-1]}"
+        return f"{name} >= {levels[0]}" if self.up_to == _HIGHEST else f"{levels[0]} <= {name} <= {levels[-1]}"
 
     def _levels(self, column: Column) -> list[str]:
         levels = (0.0, 1.0) if column.levels is None else column.levels

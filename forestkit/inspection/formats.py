@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from forestkit.data.cells import DAY, MINUTE, SECOND, Kind
-from forestkit.data.schema import Column
+from forestkit.data.columns import Column
 
 _TIME_UNITS: dict[int, Any] = {DAY: "D", MINUTE: "m", SECOND: "s", 1: "us"}
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from forestkit.inspection.formats import format_share, one_line
+from forestkit.inspection.formats import one_line
 from forestkit.inspection.view import TreeView
 
 _LINE_LENGTH = 34
@@ -13,7 +13,7 @@ def branch_label(view: TreeView, index: int) -> str:
     """On two lines if fewer levels make it fit. Names and thresholds are never cut."""
     condition = view.last_condition(index)
     for most_levels in range(_MOST_LEVELS, 0, -1):
-        text = condition.describe(view.schema, digits=4, most_levels=most_levels)
+        text = condition.describe(view.schema, most_levels=most_levels)
         lines = textwrap.wrap(text, _LINE_LENGTH, break_long_words=False, break_on_hyphens=False)
         if len(lines) <= 2:
             break
@@ -24,9 +24,12 @@ def outcome_label(view: TreeView, index: int) -> str:
     """Of two classes always the second's rate, which can be compared between nodes."""
     outputs = view.outputs
     if outputs.classes is not None and outputs.n_classes == [2]:
-        return f"{format_share(view.values[index, 0])} {one_line(outputs.classes[0][1])}"
+        return f"{view.describe_share(view.values[index, 0])} {one_line(outputs.classes[0][1])}"
     return textwrap.shorten(view.describe_value(index), 2 * _LINE_LENGTH, placeholder=" …")
 
 
 def size_label(view: TreeView, index: int, is_cut_off: bool) -> str:
-    return view.describe_size(index) + f" … {view.n_leaves[index]:,} leaves" * is_cut_off
+    return (
+        view.describe_size(index, 1 if view.outputs.n_classes == [2] else None)
+        + f" … {view.n_leaves[index]:,} leaves" * is_cut_off
+    )

@@ -34,7 +34,7 @@ class _Drawing:
 
     def draw(self) -> None:
         view = self.view
-        root_label = f"{view.describe_size(0)}\n{outcome_label(view, 0)}" if self.is_open[0] else "all rows"
+        root_label = f"{size_label(view, 0, False)}\n{outcome_label(view, 0)}" if self.is_open[0] else "all rows"
         labels = {index: branch_label(view, index) if index else root_label for index in self.is_open}
         heights, starts, stops = self._stack(labels), {0: 0.0}, {0: 0.0}
         for index, label in labels.items():
@@ -103,6 +103,10 @@ class _Drawing:
     def _draw_legend(self) -> None:
         classes, left = (self.view.outputs.classes or [])[0], _GAP
         self.height += 2 * _LINE
+        if self.view.is_weighted:
+            title, width = self.write("Weighted shares:")
+            title.set_position((left, self.height - _LINE / 2))
+            left += width + 2 * _GAP
         for label, colour in zip(classes, class_colours(len(classes)), strict=True):
             name, width = self.write(one_line(label))
             if left > _GAP and left + _LINE + width > self.width:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
@@ -19,8 +20,10 @@ from forestkit.tree.nodes import Tree
 class TreeView:
     """A tree with all that is derived for each of its nodes."""
 
-    def __init__(self, tree: Tree, schema: Schema, outputs: Outputs) -> None:
-        self.tree, self.schema, self.outputs = tree, schema, outputs
+    def __init__(self, tree: Tree, schema: Schema, outputs: Outputs, class_counts: sparse.csr_array | None) -> None:
+        """`class_counts` is leaves by classes, for a classifier whose rows had weights."""
+        self.tree, self.schema, self.outputs, self._class_counts = tree, schema, outputs, class_counts
+        self.is_weighted = class_counts is not None or not np.array_equal(tree.leaf_weights, tree.leaf_sizes)
         self.is_leaf, self.rights = tree.is_leaf, tree.nodes["right"]
         self.parents, self.depths = statistics.node_parents(tree), statistics.node_depths(tree)
         self.sizes, self.values = statistics.node_sizes(tree), statistics.node_values(tree)
@@ -68,13 +71,15 @@ class TreeView:
         values = self.values[index : index + 1]
         if self.outputs.classes is None:
             # Targets far from zero need more digits to tell the nodes apart.
-            return ", ".join(
-                format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True)
-            )
+            numbers = (format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True))
+            return ", ".join(numbers) + (" (weighted)" if self.is_weighted else "")
         pairs = zip(self.outputs.classes, self.outputs.probabilities(values), strict=True)
         return ", ".join(
-            f"{one_line(classes[shares.argmax()])} ({format_share(shares.max())})" for classes, shares in pairs
+            f"{one_line(classes[shares.argmax()])} ({self.describe_share(shares.max())})" for classes, shares in pairs
         )
+
+    def describe_share(self, share: float) -> str:
+        return ("weighted " if self.is_weighted else "") + format_share(share)
 
     @cached_property
     def _digits(self) -> list[int]:
@@ -82,8 +87,23 @@ class TreeView:
         offset = np.abs(self.values).max(axis=0) / np.where(spread > 0, spread, np.inf)
         return (4 + np.log10(np.maximum(offset, 1)).astype(int)).tolist()
 
-    def describe_size(self, index: int) -> str:
-        return f"{self.sizes[index]:,} row" + "s" * int(self.sizes[index] != 1)
+    def describe_size(self, index: int, shown_class: int | None = None) -> str:
+        """With weights, also the observed share of the predicted class of each output, or of `shown_class`."""
+        size = f"{self.sizes[index]:,} row" + "s" * int(self.sizes[index] != 1)
+        if self._class_counts is None:
+            return size
+        first_leaf, first_class, shares = self._first_leaves[index], 0, []
+        counts = self._class_counts[first_leaf : first_leaf + self.n_leaves[index]].sum(axis=0)
+        weighted = self.outputs.probabilities(self.values[index : index + 1])
+        for classes, own in zip(self.outputs.classes or (), weighted, strict=True):
+            shown = own.argmax() if shown_class is None else shown_class
+            shares.append(f"{format_share(counts[first_class + shown] / self.sizes[index])} {one_line(classes[shown])}")
+            first_class += len(classes)
+        return f"{size} ({', '.join(shares)})"
+
+    @cached_property
+    def _first_leaves(self) -> np.ndarray:
+        return np.cumsum(self.is_leaf) - self.is_leaf
 
 
 @dataclass(frozen=True, repr=False)

@@ -105,6 +105,7 @@ def _describe_splits(tree: Tree, first_split: int, first_leaf: int, first_column
         for split in subsets:
             start, size, features[split] = tree.orderings[features[split] - n_features].tolist()
             placements = tree.placements[start : start + size]
+            placements = placements[~np.isnan(placements["position"])]
             # The set is the side to which unplaced levels do not go.
             is_member = (placements["position"] <= nodes["threshold"][split]) != missing_is_true[split]
             sets.append(np.append(placements["code"][is_member], np.nan))

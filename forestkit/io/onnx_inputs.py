@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from forestkit.data.cells import Kind
-from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
-from forestkit.data.schema import Column, Schema
+from forestkit.data.columns import NEW_LEVEL, Column
+from forestkit.data.schema import Schema
 from forestkit.data.tables import describe_column
+from forestkit.data.text_values import NULL_SPELLINGS
 from forestkit.io.onnx_graph import Graph, refusal
 
 MISSING_TIME = int(np.iinfo(np.int64).min)  # As NumPy's NaT.
@@ -52,10 +53,7 @@ def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
         facts: dict[str, Any] = {"holds": str(column.kind), "missing": "NaN"}
         if column.kind == Kind.TEXT:
             name = graph.input(str(label), object, 1, f"text; {token} is missing")
-            levels = column.levels or ()
-            keys = [*levels, token, *(text for text in _NULLS_AS_TEXT if text not in levels)]
-            indices = _index_of(graph, name, text_tensor(keys, describe_column(schema.labels, index)))
-            encoded.append(_look_up(graph, graph.apply("Min", indices, len(levels)), column))
+            encoded.append(_encode_text(graph, name, column, token, describe_column(schema.labels, index)))
             facts["missing"] = token
         elif column.kind in _AS_DOUBLES:
             name = graph.input(str(label), np.float64, 1, f"{column.kind}; NaN is missing")
@@ -64,6 +62,8 @@ def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
             facts |= {"missing": MISSING_TIME, "unit": "us" if column.tick else "ns"}
             name = graph.input(str(label), np.int64, 1, f"{column.kind} in {facts['unit']}; {MISSING_TIME} is missing")
             encoded.append(_encode_numbers(graph, _microseconds(graph, name, facts["unit"]), column))
+        if column.text_format is not None:
+            facts["parsed"] = f"text at fit, read as {column.text_format}; pass the values and not the text"
         declared[name] = facts
     return graph.apply("Concat", *encoded, axis=1), declared
 
@@ -86,15 +86,25 @@ def _index_of(graph: Graph, values: str, keys: np.ndarray) -> str:
     )
 
 
+def _encode_text(graph: Graph, texts: str, column: Column, token: str, name: str) -> str:
+    """ONNX cannot fold a spelling, so the common other spellings of each level are listed."""
+    levels = column.levels or ()
+    others = {spell(level) for level in levels for spell in (str.lower, str.upper, str.title, str.strip)}
+    codes = {text: column.code_of(text) for text in sorted(others | NULL_SPELLINGS)}
+    codes = {text: code for text, code in codes.items() if code != NEW_LEVEL}
+    codes |= dict.fromkeys((token, *_NULLS_AS_TEXT), column.null_code)
+    codes |= {level: column.code_of(level) for level in levels}
+    return _look_up(graph, _index_of(graph, texts, text_tensor(list(codes), name)), list(codes.values()), column)
+
+
 def _encode_numbers(graph: Graph, values: str, column: Column) -> str:
     if column.levels is None:
         return values
     indices = _index_of(graph, values, np.array([*column.levels, np.inf]))
-    return _look_up(graph, graph.apply("Where", graph.apply("IsNaN", values), len(column.levels), indices), column)
+    indices = graph.apply("Where", graph.apply("IsNaN", values), len(column.levels), indices)
+    return _look_up(graph, indices, [*map(column.code_of, column.levels), column.null_code], column)
 
 
-def _look_up(graph: Graph, indices: str, column: Column) -> str:
-    """The levels come first, then missing, and last what is unseen."""
-    first, missing = (FIRST_LEVEL, MISSING) if column.n_codes else (0, np.nan)
-    codes = [*range(first, first + len(column.levels or ())), missing, RARE if column.is_pooled else missing]
-    return graph.apply("Gather", np.array(codes, np.float64), indices)
+def _look_up(graph: Graph, indices: str, codes: list[float], column: Column) -> str:
+    """The index -1 stands for a new level."""
+    return graph.apply("Gather", np.array([*codes, column.new_code], np.float64), indices)

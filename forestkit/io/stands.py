@@ -40,6 +40,7 @@ def read_stand(reader: Reader, stored: dict[str, Any]) -> Stand:
         for name, shape in [("spreads", (n_rows,)), ("weights", (n_rows,)), ("halved", (2, n_rows))]:
             check_array(getattr(calibration, name), name, np.float64, shape, 0)
         require(0 <= calibration.in_bag_share <= 1 and calibration.n_effective >= 0, "the calibration is out of range")
+        require(set(map(type, calibration.last_dates.values())) <= {float}, "a last date is not a number")
     bags = [bag for sampling in stored["samplings"] for bag in _read_bags(reader.fields(sampling))]
     seed, n_tried = (
         check_integer(stored["seed"], "seed", 0, _MOST_SEED),

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 
 _ARRAY_KINDS = "biufUSmM"
 
@@ -16,13 +16,6 @@ _ARRAY_KINDS = "biufUSmM"
 def require(condition: Any, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
-
-
-def check_format(header: dict[str, Any]) -> None:
-    require(
-        header["format"] == FORMAT,
-        f"it has format {header['format']!r}, and this release reads {FORMAT}. Upgrade forestkit.",
-    )
 
 
 class Unstorable(TypeError):

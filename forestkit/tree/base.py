@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -9,18 +10,20 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import r2_score
 from sklearn.utils import check_random_state
 
 from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.outputs import Outputs, accuracy, read_labels
+from forestkit.data.outputs import Outputs, accuracy, read_labels, read_numbers, warn_of_misaligned_rows
 from forestkit.data.schema import Schema
-from forestkit.data.tables import open_table
+from forestkit.data.tables import in_memory, open_table
 from forestkit.data.weights import read_weights
 from forestkit.inspection.explanation import Explanation, make_explanation
 from forestkit.inspection.shapley import Explainer, shapley_values
 from forestkit.io.files import write_file
+from forestkit.io.migration import migrated
 from forestkit.io.models import write_model
-from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, check_format, require
+from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
 from forestkit.threads import thread_count
 from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
@@ -158,8 +161,7 @@ class TreeEstimator(BaseEstimator):
         return {"header": header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        header, reader = state["header"], Reader(state["arrays"], state["objects"])
-        check_format(header)
+        header, reader = migrated(state["header"]), Reader(state["arrays"], state["objects"])
         self._restore(header, reader)
         self.__dict__.update(state["attributes"])
 
@@ -183,7 +185,7 @@ class TreeEstimator(BaseEstimator):
 
     def _run(self, walk: Callable[[Grove, Matrix, int | None], Any], grove: Grove, X: Any) -> Any:
         schema, n_jobs = self._model.schema, getattr(self, "n_jobs", 1)
-        matrix = schema.encode(open_table(X), type(self).__name__, n_jobs)
+        matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, n_jobs)
         with schema.naming_infinity(matrix):
             return walk(grove, matrix, n_jobs)
 
@@ -209,11 +211,14 @@ class TreeEstimator(BaseEstimator):
     def explain(self, X: Any) -> Explanation:
         """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
         schema, outputs, _ = self._model
+        X = in_memory(X)
 
         def walk(grove: Grove, matrix: Matrix, n_jobs: int | None) -> Explanation:
             explainer = self._derive(grove, lambda: Explainer(grove.trees, outputs.classes is not None))
             values, base = shapley_values(explainer, matrix, thread_count(n_jobs))
-            return make_explanation(values, base, matrix, schema.read_levels(open_table(X)), schema, outputs)
+            return make_explanation(
+                values, base, matrix, schema.read_levels(open_table(X, schema.labels)), schema, outputs
+            )
 
         return self._run(walk, self._predicting_grove(), X)
 
@@ -256,6 +261,14 @@ class Classifier(ClassifierMixin, TreeEstimator):
         codes, given = read_labels(y, len(predicted))
         if given.n_outputs != self.n_outputs_ or given.holds_text != self._model.outputs.holds_text:
             raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
+        for own, classes in zip(given.classes or (), self._model.outputs.classes or (), strict=True):
+            if set(own.tolist()).isdisjoint(classes.tolist()):
+                warnings.warn(
+                    f"No label in y is one of the model's classes, so the score is 0. y has {own.tolist()[:5]}, and "
+                    f"the classes are {classes.tolist()[:5]}.",
+                    stacklevel=2,
+                )
+        warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight)
         return accuracy(given.as_given(codes), predicted, read_weights(sample_weight, len(predicted)))
 
     def predict_log_proba(self, X: Any) -> Any:
@@ -270,3 +283,10 @@ class Regressor(RegressorMixin, TreeEstimator):
     criterion: str = "squared_error"
 
     class_weight = None  # No parameter, but scikit-learn's regressors have the attribute.
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²: the share of the variance of y that the predictions explain, averaged over the outputs."""
+        predicted = self.predict(X)
+        warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight)
+        weights = read_weights(sample_weight, len(predicted))
+        return r2_score(read_numbers(y, "y", len(predicted)), predicted, sample_weight=weights)

@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 from forestkit.compiled.buffers import Floats, Longs, as_buffers, onward
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
-from forestkit.data.folds import Fold, shuffled_folds
+from forestkit.data.folds import Fold, reunite_copies, shuffled_folds
 from forestkit.data.training import TrainingSet
 from forestkit.tree.grove import Grove
 from forestkit.tree.grower import Grower
@@ -35,9 +35,9 @@ class PathScores(NamedTuple):
 def make_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
     """Each fold's training and test rows, as indices into the training set."""
     if not isinstance(cv, int | np.integer):
-        return _given_folds(check_cv(cv).split(X, y), data)
+        return reunite_copies(_given_folds(check_cv(cv).split(X, y), data), data.copies)
     labels = data.y[:, 0] if data.outputs.n_outputs == 1 and data.outputs.classes is not None else None
-    return shuffled_folds(int(cv), len(data.y), labels, None, seed)
+    return shuffled_folds(int(cv), len(data.y), labels, None, seed, data.copies)
 
 
 def _given_folds(folds: Iterable[Fold], data: TrainingSet) -> list[Fold]:
@@ -66,7 +66,8 @@ def cross_validate_path(
         fold_tree = grower.grow(np.bincount(train, minlength=len(weights)) * weights, seed)
         sums += _path_losses(fold_tree, middles, data.matrix[test], truth.take(test))
         tested += np.bincount(test, minlength=len(weights)) * weights
-    losses, errors = mean_and_error(sums, tested.sum(), np.square(tested).sum())
+    by_unit = tested if data.copies is None else np.bincount(data.copies, tested)  # Copies add no certainty.
+    losses, errors = mean_and_error(sums, tested.sum(), np.square(by_unit).sum())
     return PathScores(
         path.alphas,
         path.n_leaves,

@@ -8,13 +8,20 @@ from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 
+from forestkit.data.tables import in_memory
 from forestkit.data.training import Request, TrainingSet, read_training_set
 from forestkit.inspection.arrays import TreeArrays
 from forestkit.inspection.dot import to_dot
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.inspection.text import Rules, list_rules, to_text
 from forestkit.inspection.view import Node, TreeView
-from forestkit.io.models import read_model, read_pruning_table, write_pruning_table
+from forestkit.io.models import (
+    read_class_counts,
+    read_model,
+    read_pruning_table,
+    write_class_counts,
+    write_pruning_table,
+)
 from forestkit.io.state import Reader, Writer, require
 from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
 from forestkit.tree.base import Classifier, Model, Regressor, TreeEstimator
@@ -23,9 +30,9 @@ from forestkit.tree.grove import Grove
 from forestkit.tree.grower import Grower, Plan
 from forestkit.tree.nodes import Tree
 from forestkit.tree.planning import make_plan
-from forestkit.tree.predict import paths_to
+from forestkit.tree.predict import find_leaves, paths_to
 from forestkit.tree.prune import prune_at, pruning_path
-from forestkit.tree.statistics import node_depths
+from forestkit.tree.statistics import count_classes, merge_leaves, node_depths
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,11 +57,14 @@ class DecisionTree(TreeEstimator):
         "max_features_": "How many features each node draws.",
     }
 
+    _class_counts = None  # Once fitted with weights: leaves by classes, the rows that were observed.
+
     # scikit-learn's trees take `check_input`, and its ensembles pass it. Input is checked all the same.
     __metadata_request__fit = __metadata_request__predict = __metadata_request__predict_proba = _NOT_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table."""
+        X = in_memory(X)
         data, plan = self._prepare(X, y, sample_weight)
         grower, seed = Grower(plan), self._seed_for(plan)
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
@@ -64,8 +74,14 @@ class DecisionTree(TreeEstimator):
             table = PruningTable.choosing(self.ccp_alpha, cross_validate_path(tree, grower, data, weights, folds, seed))
             alpha, attributes = table.alpha[table.chosen], {"pruning_table_": table}
             tree = prune_at(tree, alpha)
+        class_counts = None
+        if data.weights is not None and data.outputs.classes is not None:
+            leaves = find_leaves(Grove([tree]), data.matrix)[:, 0]
+            class_counts = count_classes(tree, leaves, data.y, data.outputs.n_classes)
         model = Model(data.schema, data.outputs, Grove([tree]))
-        self._adopt(model, max_features_=plan.n_tried, ccp_alpha_=float(alpha), **attributes)
+        self._adopt(
+            model, max_features_=plan.n_tried, ccp_alpha_=float(alpha), _class_counts=class_counts, **attributes
+        )
         return self
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[TrainingSet, Plan]:
@@ -75,6 +91,7 @@ class DecisionTree(TreeEstimator):
             is_classifier(self),
             parameters.get("class_weight"),
             self.categorical_features,
+            holds_out_rows=isinstance(self.ccp_alpha, str),
             keeps_all_values=self.splitter == "random",
         )
         data = read_training_set(X, y, sample_weight, request)
@@ -101,19 +118,25 @@ class DecisionTree(TreeEstimator):
         number().check("alpha", alpha)
         tree, alpha = prune_at(self._tree, alpha), max(float(alpha), self.ccp_alpha_)
         pruned = self._unfitted_copy().set_params(ccp_alpha=alpha)
-        pruned._adopt(self._model._replace(grove=Grove([tree])), max_features_=self.max_features_, ccp_alpha_=alpha)
+        counts = None if self._class_counts is None else merge_leaves(self._class_counts, self._tree, tree)
+        model = self._model._replace(grove=Grove([tree]))
+        pruned._adopt(model, max_features_=self.max_features_, ccp_alpha_=alpha, _class_counts=counts)
         return pruned
 
     def _write_fitted(self, writer: Writer) -> dict[str, Any]:
         table = write_pruning_table(writer, self.pruning_table_) if hasattr(self, "pruning_table_") else None
-        return writer.fields({"n_tried": self.max_features_, "alpha": self.ccp_alpha_}) | {"pruning_table": table}
+        counts = None if self._class_counts is None else write_class_counts(writer, self._class_counts)
+        fields = writer.fields({"n_tried": self.max_features_, "alpha": self.ccp_alpha_})
+        return fields | {"pruning_table": table, "class_counts": counts}
 
     def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
         (schema, outputs, trees), stored = read_model(reader, header["model"], is_classifier(self), 0), header["fitted"]
         require(len(trees) == 1, "it has more than one tree")
         attributes = {"max_features_": int(stored["n_tried"]), "ccp_alpha_": float(reader.value(stored["alpha"]))}
         table = stored["pruning_table"] and {"pruning_table_": read_pruning_table(reader, stored["pruning_table"])}
-        self._adopt(Model(schema, outputs, Grove(trees)), **attributes, **table or {})
+        counts = stored["class_counts"]
+        counts = None if counts is None else read_class_counts(reader, counts, trees[0], outputs)
+        self._adopt(Model(schema, outputs, Grove(trees)), _class_counts=counts, **attributes, **table or {})
 
     @property
     def _tree(self) -> Tree:
@@ -121,7 +144,8 @@ class DecisionTree(TreeEstimator):
 
     @property
     def _view(self) -> TreeView:
-        return self._derive("view", lambda: TreeView(self._tree, self._model.schema, self._model.outputs))
+        schema, outputs, _ = self._model
+        return self._derive("view", lambda: TreeView(self._tree, schema, outputs, self._class_counts))
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         """The most probable class, or the predicted number, for each row."""

@@ -22,7 +22,7 @@ from forestkit.tree.draft import (
     values_of,
 )
 from forestkit.tree.features import read_keys
-from forestkit.tree.levels import N_PLACEMENTS, Levels, forget_orderings, order_levels
+from forestkit.tree.levels import N_PLACEMENTS, Levels, forget_orderings, is_ordered_per_node, order_levels
 from forestkit.tree.monotonic import Constraints, divide_range, enter_range
 from forestkit.tree.rows import Rows, Sample, other_half, partition, rows_from, take_rows
 from forestkit.tree.search.candidate import LeafLimits
@@ -118,10 +118,10 @@ def _has_room(levels: Levels, otherwise: bool, most_placements: int) -> bool:
 def _start_orderings(levels: Levels, root: Summary, searcher: Searcher, ids: Ints) -> None:
     features, keys = searcher.features, searcher.batch.keys
     forget_orderings(levels, features.n_features)
-    if not (levels.per_node or root.is_pure):
+    if not root.is_pure:
         for feature in range(features.n_features):
             column = features.ranks.columns[feature]
-            if column.is_categorical:
+            if column.is_categorical and not is_ordered_per_node(levels, feature):
                 read_keys(features.ranks, features.lookup, column, ids, root.n, keys, as_int(0))
                 order_levels(levels, searcher.criterion, root, feature, as_int(column.n_ranks), keys)
 

@@ -43,6 +43,7 @@ class Plan:
     limits: Limits
     n_tried: int
     in_forest: bool
+    noise_ratios: np.ndarray
     random_thresholds: bool
     directions: np.ndarray | None
     ccp_alpha: float
@@ -118,6 +119,7 @@ def _allocate_searcher(plan: Plan, most_leaves: int) -> Searcher:
 def _allocate_features(plan: Plan, most_leaves: int, n_channels: int) -> Features:
     n_rows, n_features = plan.targets.n_rows, plan.layout.n_features
     lookup = constraints = None
+    random_state = np.zeros(1, np.uint64)
     if isinstance(plan.ranks, SparseRanks):
         lookup = allocate_lookup(plan.ranks, plan.n_tried)
     if plan.directions is not None:
@@ -126,12 +128,14 @@ def _allocate_features(plan: Plan, most_leaves: int, n_channels: int) -> Feature
     return Features(
         ranks=type(plan.ranks)(plan.ranks.n_rows, *map(read_only, plan.ranks[1:])),
         lookup=lookup,
-        levels=allocate_levels(plan.ranks.columns, n_rows, n_channels, per_node=not plan.in_forest),
+        levels=allocate_levels(
+            plan.ranks.columns, n_rows, n_channels, plan.noise_ratios, random_state, per_node=not plan.in_forest
+        ),
         constraints=constraints,
         drawn=allocate_drawn(n_features) if plan.random_thresholds else None,
         n_features=n_features,
         n_tried=plan.n_tried,
         shuffles=plan.draws_features,
         order=np.arange(n_features + BATCH_SIZE, dtype=np.int32) % n_features,  # A batch's spare lanes read on.
-        random_state=np.zeros(1, np.uint64),
+        random_state=random_state,
     )

@@ -2,8 +2,11 @@
 
 The order is that of the levels' mean targets, which holds CART's best subset for two classes and for squared error
 (Breiman et al., 1984). For more classes or outputs it follows the first principal component of those means
-(Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node. A forest's tree orders them once,
-on its own sample, and shrinks the means so that small levels avoid the extremes. The schema has pooled the rare ones.
+(Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node, and a forest's tree once.
+
+The means of small levels are mostly the noise of their own rows, so an order by them would look more useful than it is.
+A column with a noise ratio (see `data/pooling.py`) is therefore ordered once in any tree, by a random draw from what
+each level's true mean could be. That is the order of the means if the signal is strong, and a random one if it is weak.
 """
 
 from typing import NamedTuple
@@ -12,6 +15,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, onward
 from forestkit.compiled.jit import as_int, helper, optional, subroutine
+from forestkit.compiled.random import random_fraction
 from forestkit.compiled.sorting import POSITION_BITS, sort, sorting_room
 from forestkit.compiled.vectors import LANES, gather, store
 from forestkit.data.codes import MISSING, RARE
@@ -19,7 +23,7 @@ from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, Summary, 
 from forestkit.tree.keys import Span, span_of
 from forestkit.tree.nodes import ORDERING, PLACEMENT
 
-_PRIOR_WEIGHT = 15.0  # A forest shrinks a level's mean as if this many average rows were added to it.
+_PRIOR_WEIGHT = 15.0  # Without a noise ratio, a forest shrinks a level's mean as if this many average rows were added.
 _POWER_ITERATIONS = 10
 _COPIES = 4  # Columns for each level while summing, so that an addition need not wait for the one before.
 _SLOT_BITS = 24
@@ -29,10 +33,12 @@ _ABSENT = -1
 
 
 class Levels(NamedTuple):
-    per_node: bool
+    per_node: bool  # For the features without a noise ratio.
+    noise_ratios: Floats  # By feature, and 0 for none.
+    random_state: Longs
     first_codes: Longs  # Where each feature begins in `positions`.
     positions: Ints  # Of each code in the current order.
-    ordering_by_feature: Ints  # Once a forest's tree has stored it.
+    ordering_by_feature: Ints  # Once it is stored, if the feature is ordered once.
 
     codes: Ints  # Those in the node, in the order in which they were met, which numbers their slots.
     slot_by_code: Ints  # _ABSENT between nodes.
@@ -49,13 +55,22 @@ class Levels(NamedTuple):
 N_CODES, N_ORDERINGS, N_PLACEMENTS = range(3)
 
 
-def allocate_levels(columns: np.ndarray, n_rows: int, n_channels: int, per_node: bool) -> Levels | None:
+def allocate_levels(
+    columns: np.ndarray,
+    n_rows: int,
+    n_channels: int,
+    noise_ratios: np.ndarray,
+    random_state: np.ndarray,
+    per_node: bool,
+) -> Levels | None:
     n_codes = np.where(columns["is_categorical"], columns["n_ranks"], 0).astype(np.int64)
     most, n_all = int(n_codes.max()) + 2, int(n_codes.sum())
     if n_all == 0:
         return None
     return Levels(
         per_node=per_node,
+        noise_ratios=noise_ratios.copy(),
+        random_state=random_state,
         first_codes=np.cumsum(n_codes) - n_codes,
         positions=np.empty(n_all, np.int32),
         ordering_by_feature=np.empty(len(columns), np.int32),
@@ -72,6 +87,11 @@ def allocate_levels(columns: np.ndarray, n_rows: int, n_channels: int, per_node:
 
 
 @helper
+def is_ordered_per_node(levels: Levels, feature: int) -> bool:
+    return levels.per_node & (levels.noise_ratios[feature] == 0)
+
+
+@helper
 def forget_orderings(levels: Levels, n_features: int) -> None:
     levels.counts[N_ORDERINGS] = levels.counts[N_PLACEMENTS] = 0
     for feature in range(n_features):
@@ -85,7 +105,7 @@ def order_keys(
     """Replace codes by their positions."""
     if not column.is_categorical:
         return span
-    if levels.per_node:
+    if is_ordered_per_node(levels, feature):
         order_levels(levels, criterion, node, feature, as_int(column.n_ranks), keys)
     positions = onward(levels.positions, levels.first_codes[feature])
     # The last vector may reach past the node's rows, where the keys are still codes of this column.
@@ -103,11 +123,15 @@ def order_levels(levels: Levels, criterion: Criterion, node: Summary, feature: i
             n_slots += 1
     levels.counts[N_CODES] = n_slots
 
-    _score_levels(levels, criterion, node, _sum_levels(levels, criterion, node, keys, n_slots), n_slots)
+    sums, noise_ratio = _sum_levels(levels, criterion, node, keys, n_slots), levels.noise_ratios[feature]
+    prior = noise_ratio if levels.per_node | (noise_ratio > 0) else _PRIOR_WEIGHT
+    _score_levels(levels, criterion, node, sums, n_slots, prior)
+    if noise_ratio > 0:
+        _blur_scores(levels, sums.cells, n_slots, noise_ratio)
     _sort_levels(levels, n_slots)
 
     positions = onward(levels.positions, levels.first_codes[feature])
-    if not levels.per_node:  # A level that is not in the tree's sample goes with the rare ones.
+    if not is_ordered_per_node(levels, feature):  # A level that is not in the tree's sample goes with the rare ones.
         rare = levels.slot_by_code[RARE]
         for code in range(n_codes):
             positions[code] = _ABSENT if rare == _ABSENT or code == MISSING else as_int(levels.scores[rare])
@@ -135,7 +159,7 @@ def _sum_levels(levels: Levels, criterion: Criterion, node: Summary, keys: Ints,
 
 
 @helper
-def _score_levels(levels: Levels, criterion: Criterion, node: Summary, sums: Sums, n_slots: int) -> None:
+def _score_levels(levels: Levels, criterion: Criterion, node: Summary, sums: Sums, n_slots: int, prior: float) -> None:
     """Project each level's mean, taken from the node's, on the principal component, found by power iteration."""
     weights, scores, direction = sums.cells, levels.scores, levels.direction
     widest, widest_spread = FIRST_CHANNEL, -1.0
@@ -151,7 +175,6 @@ def _score_levels(levels: Levels, criterion: Criterion, node: Summary, sums: Sum
     # Two channels vary along one line only, so the second is the component.
     is_line = node.n_channels - FIRST_CHANNEL <= 2
     direction[node.n_channels - 1 if is_line else widest] = 1.0
-    prior = 0.0 if levels.per_node else _PRIOR_WEIGHT
     for remaining in range(0 if is_line else _POWER_ITERATIONS, -1, -1):
         for slot in range(n_slots):
             projection = 0.0
@@ -164,6 +187,22 @@ def _score_levels(levels: Levels, criterion: Criterion, node: Summary, sums: Sum
                 for slot in range(n_slots):
                     loading += scores[slot] * sums.cells[channel * sums.stride + slot]
                 direction[channel] = loading / widest_spread
+
+
+@helper
+def _blur_scores(levels: Levels, weights: Floats, n_slots: int, noise_ratio: float) -> None:
+    """Add to each shrunk mean an error of its posterior variance.
+
+    If true means have the variance v, a shrunk mean of reliability r has the variance r v, and its error (1 - r) v.
+    """
+    squares, reliabilities = 0.0, 0.0
+    for slot in range(n_slots):
+        squares += levels.scores[slot] * levels.scores[slot]
+        reliabilities += weights[slot] / (weights[slot] + noise_ratio)
+    for slot in range(n_slots):
+        variance = squares / reliabilities * noise_ratio / (weights[slot] + noise_ratio)
+        width = np.sqrt(12 * variance)  # Of a uniform error, which takes no logarithm and so is the same everywhere.
+        levels.scores[slot] += width * (random_fraction(levels.random_state) - 0.5)
 
 
 @helper
@@ -184,10 +223,11 @@ def keep_ordering(levels: Levels, feature: int, column: Records, n_features: int
     """The feature that a split tests. For a category this is its ordering, which is numbered after the columns."""
     if not column.is_categorical:
         return feature
-    if levels.per_node or levels.ordering_by_feature[feature] == _ABSENT:
-        n_codes = levels.counts[N_CODES] if levels.per_node else as_int(column.n_ranks)
+    per_node = is_ordered_per_node(levels, feature)
+    if per_node or levels.ordering_by_feature[feature] == _ABSENT:
+        n_codes = levels.counts[N_CODES] if per_node else as_int(column.n_ranks)
         for slot in range(n_codes):
-            levels.items[slot] = as_int(levels.codes[slot] if levels.per_node else slot) << POSITION_BITS
+            levels.items[slot] = as_int(levels.codes[slot] if per_node else slot) << POSITION_BITS
         sort(levels.items, n_codes, POSITION_BITS)
 
         ordering = levels.orderings[levels.counts[N_ORDERINGS]]

@@ -45,6 +45,7 @@ def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool)
         limits=_limits(parameters, n_rows, loss_unit),
         n_tried=_count_features(parameters["max_features"], n_features),
         in_forest=in_forest,
+        noise_ratios=data.noise_ratios,
         random_thresholds=parameters["splitter"] == "random",
         directions=_directions(parameters["monotonic_cst"], data),
         ccp_alpha=0.0 if isinstance(parameters["ccp_alpha"], str) else float(parameters["ccp_alpha"]),
@@ -90,6 +91,11 @@ def _count_features(max_features: Any, n_features: int) -> int:
     if isinstance(max_features, str):
         return max(1, int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features)))
     return max(1, int(max_features * n_features))
+
+
+def is_constrained(monotonic_cst: Any) -> bool:
+    directions = monotonic_cst.values() if isinstance(monotonic_cst, Mapping) else monotonic_cst
+    return directions is not None and any(directions)
 
 
 def _directions(monotonic_cst: Any, data: TrainingSet) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """What a tree does not store about its nodes, derived from what it does."""
 
 import numpy as np
+from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, read_only
 from forestkit.compiled.jit import as_int, kernel
@@ -37,6 +38,20 @@ def node_weights(tree: Tree) -> np.ndarray:
 
 def node_sizes(tree: Tree) -> np.ndarray:
     return sum_over_leaves(tree, tree.leaf_sizes).astype(np.intp)
+
+
+def count_classes(tree: Tree, leaves: np.ndarray, y: np.ndarray, n_classes: list[int]) -> sparse.csr_array:
+    """Leaves by the classes of all outputs: the number of rows, whatever their weights. `leaves` is by row."""
+    numbers, columns = (np.cumsum(tree.is_leaf) - 1)[leaves], y + np.cumsum([0, *n_classes[:-1]])
+    entries = np.ones(y.size, np.int64), (np.repeat(numbers, y.shape[1]), columns.ravel())
+    return sparse.csr_array(entries, (len(tree.leaf_sizes), sum(n_classes)))
+
+
+def merge_leaves(by_leaf: sparse.csr_array, tree: Tree, pruned: Tree) -> sparse.csr_array:
+    """Sums for the leaves of a pruned tree, each of which has the rows of a stretch of the first tree's."""
+    ends = np.searchsorted(np.cumsum(tree.leaf_sizes), np.cumsum(pruned.leaf_sizes)) + 1
+    n_leaves = len(tree.leaf_sizes)
+    return sparse.csr_array((np.ones(n_leaves, by_leaf.dtype), np.arange(n_leaves), np.append(0, ends))) @ by_leaf
 
 
 def node_impurities(tree: Tree) -> np.ndarray:

@@ -125,7 +125,8 @@ def test_a_tree_5000_deep_works_throughout():
 
 def test_a_class_for_each_row_does_not_bloat_the_model():
     X, y = np.random.default_rng(0).normal(size=(2000, 2)), np.arange(2000)
-    tree = DecisionTreeClassifier().fit(X, y)
+    with pytest.warns(UserWarning, match="2,000 distinct numbers .* use a regressor"):
+        tree = DecisionTreeClassifier().fit(X, y)
     assert_array_equal(tree.predict(X), y)
     assert len(pickle.dumps(tree)) < 50 * 4000
 

@@ -120,8 +120,8 @@ def test_lists_and_arrays_may_hold_text(regressor):
 @pytest.mark.parametrize(
     ("at_fit", "at_predict"),
     [
-        ([1, 2], ["1", "2"]),
-        (["1", "2"], [1, 2]),
+        (["a", "b"], [1, 2]),
+        (["01", "1"], [1, 2]),
         (pd.to_datetime(["2020", "2021"]), pd.to_datetime(["2020", "2021"], utc=True)),
         (pd.to_datetime(["2020", "2021"], utc=True), pd.to_datetime(["2020", "2021"])),
         (pd.to_timedelta([1, 2], "s"), [1, 2]),
@@ -135,8 +135,7 @@ def test_another_kind_of_value_is_refused(regressor, at_fit, at_predict):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([1.5, 2, "n/a", 4], r"mixes numbers .*'n/a', first in row 2"),
-        (["1.5", "2", "n/a", "4"], r"mixes numbers .*'n/a', first in row 2"),
+        ([1.5, 2, "three", 4], "'three' in row 2, among numbers"),
         ([1, [2], 3, 4], "holds a list in row 1"),
         (pd.array([2**53, 2**53 + 1, None, 0], "Int64"), "too close"),
         (pd.to_datetime([2**60, 2**60 + 1, 0, 1]), "too close"),
@@ -331,23 +330,6 @@ def test_any_labels_that_fit_can_be_scored(classifier, y):
     model = classifier().fit(X4, y)
     assert len(model.classes_) == len(set(y))
     assert model.score(X4[[0, 1, 2, 0]], y, [1, 1, 1, 2]) == 0.6
-
-
-def test_a_pool_warns_only_if_most_rows_have_common_new_levels():
-    cities = [f"City {number}" for number in [*range(40)] * 10 + [*range(40, 60)]]
-    model = DecisionTreeRegressor().fit(pd.DataFrame({"city": cities}), np.arange(420) % 40)
-    model.predict(pd.DataFrame({"city": [f"Town {number}" for number in range(600)]}))
-    model.predict(pd.DataFrame({"city": cities + ["Town"] * 100}))
-    with pytest.warns(UserWarning, match="count as rare: 'city 0'"):
-        model.predict(pd.DataFrame({"city": [city.lower() for city in cities] * 2}))
-
-
-@pytest.mark.parametrize(("form", "kind"), [("19{}-06-10", "dates"), ("9/19/19{} 0:00", "dates"), ("{}.5", "numbers")])
-def test_dates_and_fractions_left_as_text_are_pointed_out(form, kind):
-    X = pd.DataFrame({"c": [form.format(number) for number in range(10, 50)]})
-    with pytest.warns(UserWarning, match=f"Convert it to {kind}"):
-        DecisionTreeRegressor().fit(X, np.arange(40))
-    DecisionTreeRegressor(categorical_features=["c"]).fit(X, np.arange(40))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ NUMBERS, Y = smooth_problem(0, 9000)
 X = pd.DataFrame(NUMBERS, columns=list("abcde")).assign(band=np.digitize(NUMBERS[:, 1], [-1, 0, 1]).astype(str))
 # Sorted by label, so that the partitions disagree on the classes, and on the levels of one column.
 SORTED = X.assign(
-    hint=np.where(Y > 1.5, "high", None), id=X.index.astype(str), y=np.digitize(Y, [-1, 1]).astype(str)
+    hint=np.where(Y > 1.5, "high", None), id="c" + X.index.astype(str), y=np.digitize(Y, [-1, 1]).astype(str)
 ).sort_values("y")
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore:Running on a single-machine scheduler")
@@ -159,3 +159,32 @@ def test_classes_are_balanced_over_the_whole_table():
         forest = RandomForestClassifier(3, class_weight="balanced", bootstrap=False, random_state=0)
         fit_sharded(forest, table[["x"]], table["y"], shard_rows=300)
     assert sum(tree.root.weight * tree.root.value for tree in forest) == pytest.approx([450, 450])
+
+
+def test_shards_agree_on_the_formats_of_text_and_keep_small_levels():
+    rng, stores = np.random.default_rng(0), np.arange(3000) % 500
+    days = pd.Timestamp("2021-01-01") + pd.to_timedelta(np.sort(rng.integers(0, 40, 3000)), "D")
+    clean = pd.DataFrame({"price": rng.integers(0, 9999, 3000) / 4, "day": days, "store": [f"s{s}" for s in stores]})
+    text = clean.assign(price=[f"{price} €".replace(".", ",") for price in clean.price], day=days.strftime("%d/%m/%Y"))
+    y = pd.Series(rng.normal(size=500)[stores] + clean.price / 2000 + days.day_of_year / 20)
+    with dask.config.set(scheduler="synchronous"):
+        expected, forest = (
+            fit_sharded(RandomForestRegressor(20, random_state=0), *(dd.from_pandas(part, 6) for part in (table, y)))
+            for table in (clean, text)
+        )
+        ambiguous = text.assign(day=[f"{1 + row % 12:02}/{1 + row // 12 % 12:02}/2021" for row in range(3000)])
+        with pytest.raises(ValueError, match=r"Column 'day' of X holds '02/01/2021', which could have the day first"):
+            fit_sharded(RandomForestRegressor(), dd.from_pandas(ambiguous, 6), dd.from_pandas(y, 6))
+    assert_array_equal(forest.predict(text), expected.predict(clean))
+    assert forest.feature_importances_[2] > 0.5
+
+
+def test_shards_pool_a_noise_column_and_a_column_of_booleans_with_gaps_is_its_own_again():
+    flags = pd.Series([True, False, None] * 3000, dtype=object)
+    table = X[["a"]].assign(noise=[f"n{row // 3 % 1500}" for row in range(9000)], flag=flags)
+    y = table.a + flags.map({True: 5, False: 0, None: -5})
+    with dask.config.set(scheduler="synchronous"):
+        parts = dd.from_pandas(table, 3), dd.from_pandas(y, 3)
+        forest = fit_sharded(RandomForestRegressor(4, random_state=0), *parts, shard_rows=5000)
+    assert forest.score(table, y) > 0.99
+    assert forest.feature_importances_[1] == 0

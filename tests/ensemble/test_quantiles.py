@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
@@ -127,3 +128,31 @@ def test_warm_start_keeps_quantiles_and_intervals():
 def test_what_a_forest_cannot_give_says_what_to_change(forest, call, message):
     with pytest.raises(ValueError, match=message):
         call(forest.fit(X, Y))
+
+
+@pytest.mark.parametrize("constraint", [[1, 0], {0: 1}])
+def test_quantiles_and_intervals_refuse_a_constraint_that_they_cannot_keep(constraint):
+    X, y = smooth_problem(0, n_features=2)
+    forest = RandomForestRegressor(30, monotonic_cst=constraint, store_targets=True).fit(X, y)
+    with pytest.raises(ValueError, match="predict_quantiles cannot keep monotonic_cst"):
+        forest.predict_quantiles(X, [0.5])
+    with pytest.raises(ValueError, match="predict_interval cannot keep monotonic_cst"):
+        forest.predict_interval(X)
+    assert forest.set_params(monotonic_cst=[0, 0]).fit(X, y).predict_interval(X).shape == (300, 2)
+
+
+def test_intervals_past_the_training_dates_warn_unless_periods_were_left_out():
+    coverages = []
+    for seed in range(8):
+        rng, days = np.random.default_rng(seed), np.repeat(np.arange(900), 3)
+        X = pd.DataFrame({"day": pd.Timestamp("2021") + pd.to_timedelta(days, "D"), "x": rng.normal(size=2700)})
+        y = X.x + rng.normal(size=130)[days // 7] + rng.normal(size=2700) / 2  # Each week has a level of its own.
+        past, future, forest = X[:2100], X[2100:], RandomForestRegressor(50, store_targets=True, random_state=0)
+        forest.fit(past, y[:2100], groups=np.arange(2100) % 200 if seed % 2 else None).predict_interval(past)
+        with pytest.warns(UserWarning, match="Column 'day' of X is past the last training date"):
+            naive = forest.predict_interval(future)
+        by_month = forest.fit(past, y[:2100], groups=past.day.dt.to_period("M")).predict_interval(future)
+        coverages.append([np.mean((low <= y[2100:]) & (y[2100:] <= high)) for low, high in (naive.T, by_month.T)])
+    naive, by_month = np.mean(coverages, axis=0)
+    assert naive < 0.8
+    assert by_month == pytest.approx(0.9, abs=0.05)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.metrics import brier_score_loss, mean_squared_error
+from sklearn.metrics import brier_score_loss, f1_score, make_scorer, mean_squared_error
 from sklearn.model_selection import cross_val_score
 
 from forestkit import ExtraTreesRegressor, OOBSearch, RandomForestClassifier, RandomForestRegressor
@@ -207,3 +207,23 @@ def test_auto_counts_rows_by_their_sample_weights():
     alone = RandomForestRegressor("auto", random_state=0).fit(X, Y)
     weighted = RandomForestRegressor("auto", random_state=0).fit(rows, y, np.where(is_light, 1e-6, 1))
     assert weighted.n_estimators_ == pytest.approx(alone.n_estimators_, rel=0.3)
+
+
+def test_oob_score_takes_a_scorer_object():
+    X, y = smooth_problem(0)
+    labels = np.where(y > 0, "good", "bad")
+    forest = RandomForestClassifier(40, oob_score=make_scorer(f1_score, pos_label="bad"), random_state=0).fit(X, labels)
+    predicted = forest.classes_[forest.oob_decision_function_.argmax(axis=1)]
+    assert forest.oob_score_ == f1_score(labels, predicted, pos_label="bad")
+
+
+@pytest.mark.parametrize(
+    ("scoring", "n_classes", "advice"),
+    [("f1", 2, "pos_label='b'"), ("average_precision", 2, "pos_label='b'"), ("roc_auc", 3, "roc_auc_ovr")],
+)
+def test_a_scorer_that_does_not_suit_y_is_refused_before_any_tree_grows(scoring, n_classes, advice, monkeypatch):
+    monkeypatch.setattr("forestkit.tree.grower.Grower.grow", lambda *_: pytest.fail("A tree was grown."))
+    X, labels = smooth_problem(0)[0], np.array(list("abc"))[np.arange(300) % n_classes]
+    for model in (RandomForestClassifier(oob_score=scoring), OOBSearch(RandomForestClassifier(), scoring=scoring)):
+        with pytest.raises(ValueError, match=f"'{scoring}' cannot score this y.*{advice}"):
+            model.fit(X, labels)

@@ -12,7 +12,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import X4, smooth_problem
 
-from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor
+from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor, load
 
 AWKWARD = ["R&D", "age<30", 'a"b', "a\\b", "cost_$_per_$", "</script>", "年龄", "&lt;", "\\N"]
 
@@ -158,3 +158,36 @@ def test_the_pruning_table_prints_and_plots():
     assert int(chosen.split()[1]) == tree.get_n_leaves()
     assert_array_equal(table.plot().lines[1].get_xydata(), np.column_stack([table.n_leaves, table.cv_loss]))
     assert len(pd.DataFrame(table.to_dict())) == len(table)
+
+
+def test_a_weighted_tree_shows_observed_shares_beside_its_rows(tmp_path):
+    X, y = np.repeat([0, 1, 2], [100, 50, 50])[:, None], ["bad"] * 11 + ["good"] * 188 + ["bad"]
+    tree = DecisionTreeClassifier(class_weight={"bad": 10}).fit(X, y)
+    tree.save(tmp_path / "tree.fk")
+    for model in (tree, load(tmp_path / "tree.fk"), tree.prune(n_leaves=3)):
+        assert str(model.rules()[0]) == "x0 <= 0.5 -> bad (weighted 55%), 100 rows (11% bad)"
+    assert tree.prune(n_leaves=2).root.right.outcome == "good (weighted 90.8%), 100 rows (99.0% good)"
+    assert {"weighted 45% good", "100 rows (89% good)"} <= {text.get_text() for text in tree.plot().texts}
+    assert r"weighted 45% good\n100 rows (89% good)" in tree.to_dot()
+
+
+def test_every_weighted_figure_says_so():
+    y, weights = [0, 2, 5, 5], [3, 1, 1, 1]
+    assert DecisionTreeRegressor(max_depth=1).fit(X4, y, weights).root.left.outcome == "0.5 (weighted), 2 rows"
+    assert "weighted" not in DecisionTreeRegressor().fit(X4, y, [7] * 4).to_text()
+    forest = RandomForestClassifier(1, class_weight="balanced_subsample", bootstrap=False).fit(X4, [0, 0, 0, 1])
+    assert forest[0].root.outcome == "0 (weighted 50%), 4 rows"
+
+
+def test_a_threshold_has_the_same_digits_in_rules_and_pictures():
+    tree = DecisionTreeRegressor().fit([[14.01], [15.3]], [0, 1])
+    assert tree.rules()[0].condition == "x0 <= 14.655"
+    assert "x0 <= 14.655" in {text.get_text() for text in tree.plot().texts}
+    assert "x0 <= 14.655" in tree.to_dot()
+
+
+def test_an_ordered_category_is_given_as_a_range():
+    grades = [f"{letter}{number}" for letter in "ABCD" for number in range(1, 6)]
+    X = pd.DataFrame({"grade": pd.Categorical(grades, grades, ordered=True)})
+    rules = DecisionTreeRegressor().fit(X, np.repeat([0, 1, 2], [6, 8, 6])).rules()
+    assert [rule.condition for rule in rules] == ["grade <= B1", "B2 <= grade <= C4", "grade >= C5"]

@@ -82,11 +82,29 @@ def test_every_kind_of_column_is_scored_the_same(model, y):
 
 
 @pytest.mark.parametrize("make", [DecisionTreeRegressor, lambda: RandomForestRegressor(4, random_state=0)])
-def test_many_levels_with_rare_and_unseen_ones_are_scored_the_same(make):
+@pytest.mark.parametrize("effect", [0, 0.5, 5])
+@pytest.mark.filterwarnings("ignore:.*not seen at fit")
+def test_many_levels_with_rare_and_unseen_ones_are_scored_the_same(make, effect):
     def table(n_levels):
         return pd.DataFrame({"a": (RNG.zipf(1.1, 6000) % n_levels).astype(str), "b": RNG.choice(list("pqrst"), 6000)})
 
-    assert_scores_the_same(make().fit(table(400), RNG.normal(size=6000)), table(500))
+    X = table(400)
+    assert_scores_the_same(make().fit(X, RNG.normal(size=6000) + effect * np.sin(X.a.astype(int))), table(500))
+
+
+def test_other_spellings_of_levels_and_nulls_are_scored_the_same():
+    model = DecisionTreeRegressor().fit(pd.DataFrame({"c": ["Oslo", "NA", "Lima", "Lima"]}), [1, 2, 3, 3])
+    assert_scores_the_same(model, pd.DataFrame({"c": ["oslo", "OSLO", "NA", None, "n/a", "Lima"]}))
+
+
+def test_a_column_that_was_text_is_taken_parsed_and_the_metadata_says_so():
+    text = pd.DataFrame({"rate": ["1,5 %", "2,5 %", "7 %"], "day": ["13/01/2021", "01/01/2021", "02/03/2021"]})
+    model = RandomForestRegressor(5, random_state=0).fit(text, [1, 2, 3])
+    days = pd.to_datetime(text.day, dayfirst=True)
+    assert_scores_the_same(model, pd.DataFrame({"rate": [1.5, 2.5, 7], "day": days}))
+    declared = json.loads(model.to_onnx().metadata_props[0].value)
+    assert "numbers in %, decimal comma" in declared["rate"]["parsed"]
+    assert "day first" in declared["day"]["parsed"]
 
 
 @pytest.mark.filterwarnings("ignore:.*not seen at fit")

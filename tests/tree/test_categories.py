@@ -65,6 +65,7 @@ def test_a_deep_tree_on_one_category_keeps_every_ordering():
     assert_array_equal(tree.predict(levels), y)
 
 
+@pytest.mark.filterwarnings("ignore:Column 'rare' of X has levels that were not seen")
 def test_a_forest_gains_nothing_and_loses_little_from_an_id_column():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"x": rng.normal(size=6000), "z": rng.normal(size=6000), "id": [f"c{i}" for i in range(6000)]})

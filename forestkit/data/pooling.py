@@ -1,0 +1,169 @@
+"""How much a category's levels say about the target, and so which of them are too small to keep apart.
+
+The measure is the intraclass correlation: that of the targets of two rows with the same level. With correlation r, a
+level's mean over n rows has the reliability n / (n + k), where k = (1 - r) / r is the noise ratio.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from forestkit.data.codes import FIRST_LEVEL, MOST_LEVELS_UNPOOLED, RARE
+from forestkit.data.columns import Column
+from forestkit.data.schema import Schema
+from forestkit.data.survey import is_mostly_new
+
+_SMALL_LEVEL = 20  # Rows, from which a level is never pooled.
+_LEAST_SHARE_POOLED = 0.02  # Of the rows. Small levels that hold fewer do no harm.
+_PRECISE_LEVEL = 500  # Rows in the average level, from which the means are precise whatever the signal.
+_RELIABLE = 5.0  # Times the noise ratio: rows in the average level, from which a single tree trusts the means.
+_LEAST_NOISE_RATIO, _MOST_NOISE_RATIO = 1e-4, 1e4
+_CLASS_BUCKETS = 8  # More classes share this many indicators.
+_MOST_ROWS, _MOST_COLUMNS, _MOST_BINS = 50_000, 100, 32  # For the search for a hidden signal.
+# Standard errors by which a correlation must be above zero. Slopes need more, since there is one for each column.
+_MARGIN, _MARGIN_OF_SLOPES = 3.0, 4.0
+
+
+class Signal:
+    """Measures categories on the distinct rows of a training set. Weights are ignored: uneven ones would blur it."""
+
+    def __init__(self, matrix: np.ndarray, y: np.ndarray, classifies: bool, copies: np.ndarray | None) -> None:
+        self._matrix, self._y, self._classifies, self._copies = matrix, y, classifies, copies
+
+    @cached_property
+    def _rows(self) -> np.ndarray | slice:
+        return slice(None) if self._copies is None else np.unique(self._copies, return_index=True)[1]
+
+    @cached_property
+    def _targets(self) -> list[np.ndarray]:
+        """Each output, or an indicator for each of its classes, standardised."""
+        outputs = list(self._y[self._rows].T)
+        if self._classifies:
+            buckets = [(output % _CLASS_BUCKETS, min(int(output.max()) + 1, _CLASS_BUCKETS)) for output in outputs]
+            outputs = [output == bucket for output, n in buckets for bucket in range(n == 2, n)]
+        return [_standardised(output) for output in outputs if output.min() < output.max()]
+
+    def codes(self, index: int) -> np.ndarray:
+        return self._matrix[self._rows, index].astype(np.intp)
+
+    def noise_ratios(self, schema: Schema, in_forest: bool) -> np.ndarray:
+        ratios = np.zeros(len(schema.columns))
+        for index in np.flatnonzero(schema.n_codes).tolist():
+            ratios[index] = self._noise_ratio(index, schema.columns[index], in_forest)
+        return ratios
+
+    def _noise_ratio(self, index: int, column: Column, in_forest: bool) -> float:
+        """That of a column whose levels' means need care, or else 0. A single tree with few levels stays pure CART."""
+        n_levels = len(column.levels or ())
+        has_many = n_levels > MOST_LEVELS_UNPOOLED or column.is_pooled
+        most_rows = _PRECISE_LEVEL if has_many else _SMALL_LEVEL if in_forest else 0
+        if not n_levels or (len(self._y) >= most_rows * n_levels and not column.is_pooled):
+            return 0.0
+        if not (self._targets and (pairs := _Pairs(self.codes(index))).weight):
+            return 0.0
+        correlation = max(float(np.mean([*map(pairs.correlation, self._targets)])), 1 / _MOST_NOISE_RATIO)
+        ratio = max(1 / correlation - 1, _LEAST_NOISE_RATIO)
+        return float(ratio) if in_forest or pairs.n_rows < _RELIABLE * ratio * n_levels else 0.0
+
+    def is_clear(self, index: int, n_codes: np.ndarray) -> bool:
+        """Whether the levels clearly matter: for the target itself, or for what the other columns leave of it."""
+        codes = self.codes(index)
+        if not (pairs := _Pairs(codes)).weight:
+            return False
+        if any(pairs.correlation(target) > _MARGIN * pairs.standard_error for target in self._targets):
+            return True
+        step = len(codes) // _MOST_ROWS + 1
+        rows = np.flatnonzero(codes % step == codes[len(codes) // 2] % step)  # Whole levels.
+        pairs = _Pairs(codes[rows])
+        others = [other for other in range(min(len(n_codes), _MOST_COLUMNS)) if other != index]
+        binned = [_bins(self._matrix[self._rows, other][rows], n_codes[other]) for other in others]
+        return any(
+            pairs.correlation(_standardised(score)) > margin * pairs.standard_error
+            for target in self._targets
+            for score, margin in _hidden_signals(target[rows], binned)
+        )
+
+
+def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
+    """What is left of the target after the other columns' additive effects, and its slopes on those columns."""
+    residuals = target - target.mean()
+    for bins in binned:
+        counts = np.bincount(bins)
+        fitted = (np.bincount(bins, residuals) / np.maximum(counts, 1))[bins]
+        by_chance = np.count_nonzero(counts) / len(bins) * np.square(residuals).sum()
+        if np.square(fitted).sum() > 2 * by_chance:
+            residuals = residuals - fitted
+    yield residuals, _MARGIN
+    for bins in binned:
+        yield residuals * (bins - bins.mean()), _MARGIN_OF_SLOPES
+
+
+def _bins(values: np.ndarray, n_codes: int) -> np.ndarray:
+    if n_codes:
+        return values.astype(np.intp)
+    n_bins = min(_MOST_BINS, int(len(values) ** 0.5))
+    edges = np.unique(np.sort(values)[np.arange(n_bins) * len(values) // n_bins])
+    return np.searchsorted(edges, values)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    centred = values - np.mean(values, dtype=np.float64)
+    centred /= np.abs(centred).max() or 1  # Squares of the target itself may overflow or vanish.
+    return centred / (np.sqrt(np.square(centred).mean()) or 1)
+
+
+class _Pairs:
+    """The pairs of rows that share a level. Large levels count as small ones, whose signal is what matters."""
+
+    def __init__(self, codes: np.ndarray) -> None:
+        counts = np.bincount(codes, minlength=FIRST_LEVEL)
+        counts[:FIRST_LEVEL] = 0  # Missing and pooled rows say nothing about the other levels.
+        weights, n_pairs = np.clip(counts, 1, _SMALL_LEVEL) - 1.0, np.maximum(counts * (counts - 1.0), 1)
+        self.codes, self.n_rows, self.weight = codes, counts.sum(), weights.sum()
+        self._factors = weights / n_pairs / (self.weight or 1)
+        self._row_factors = self._factors[codes]
+        self.standard_error = np.sqrt(2 * (np.square(self._factors) * n_pairs).sum())  # If levels mean nothing.
+
+    def correlation(self, standardised: np.ndarray) -> float:
+        sums = np.bincount(self.codes, standardised, FIRST_LEVEL)
+        return float((self._factors * sums * sums).sum() - (self._row_factors * standardised * standardised).sum())
+
+
+def choose_pooled(signal: Signal, schema: Schema) -> dict[int, np.ndarray]:
+    """For each column with many small levels that show no signal: a mask of the codes to pool."""
+    pooled, n_codes = {}, schema.n_codes
+    for index in np.flatnonzero(n_codes > FIRST_LEVEL + MOST_LEVELS_UNPOOLED).tolist():
+        counts = np.bincount(signal.codes(index), minlength=n_codes[index])
+        is_small = (counts < _SMALL_LEVEL) & (np.arange(len(counts)) >= FIRST_LEVEL)
+        if counts[is_small].sum() >= _LEAST_SHARE_POOLED * counts.sum() and not signal.is_clear(index, n_codes):
+            pooled[index] = is_small
+    return pooled
+
+
+def pool_levels(
+    schema: Schema, matrix: np.ndarray, pooled: dict[int, np.ndarray], signal: Signal, keeps_schema: bool
+) -> Schema:
+    """Give the pooled levels the code RARE in the matrix, and return the schema that does the same.
+
+    The shards of a table keep its schema: a forest's tree sends the levels that it has not seen with the rare ones.
+    """
+    columns = list(schema.columns)
+    for index, is_pooled in pooled.items():
+        if not keeps_schema:
+            columns[index] = _without_levels(columns[index], is_pooled, np.bincount(signal.codes(index)))
+        codes = np.arange(len(is_pooled)) if keeps_schema else np.cumsum(~is_pooled) - 1
+        matrix[:, index] = np.where(is_pooled, RARE, codes)[matrix[:, index].astype(np.intp)]
+    return replace(schema, columns=columns)
+
+
+def _without_levels(column: Column, is_pooled: np.ndarray, counts: np.ndarray) -> Column:
+    by_code = list(zip(column.levels or (), is_pooled[FIRST_LEVEL:], strict=True))
+    return replace(
+        column,
+        levels=tuple(level for level, is_rare in by_code if not is_rare),
+        is_pooled=True,
+        rare_levels=frozenset(level for level, is_rare in by_code if is_rare).union(column.rare_levels or ()),
+        expects_new=column.expects_new or is_mostly_new(counts[FIRST_LEVEL:]),
+    )

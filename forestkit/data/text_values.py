@@ -1,0 +1,163 @@
+"""The spellings of numbers, dates and gaps that are read from text. docs/tables.md lists them for users.
+
+Some spellings depend on a convention: the decimal mark, or the order of a date's parts. So a text is read under every
+convention, and `text_formats.py` chooses one for the whole column.
+"""
+
+import datetime as dt
+import re
+from functools import lru_cache
+from math import nan
+from typing import NamedTuple
+
+from forestkit.data.cells import DAY, EPOCH, SECOND, Kind, SpelledNumber
+
+POINT, COMMA = NUMBER_CONVENTIONS = "decimal point", "decimal comma"
+DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_CONVENTIONS = "day first", "month first", "year first"
+
+# What one CSV reader or spreadsheet takes for a null, another leaves as text.
+NULL_SPELLINGS = frozenset(
+    {"", " ", "?", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"}
+    | {"#NA", "#N/A", "#N/A N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
+    | {"1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
+)
+# Among numbers and dates, more texts can only be gaps.
+_GAPS = {text.strip().lower() for text in NULL_SPELLINGS} | {"-", "--", "\u2013", "\u2014", ".", "missing", "unknown"}
+
+_CURRENCY = r"[a-z]{0,2}[$€£¥₹₩₽₺₪₫₱฿]|usd|eur|gbp|jpy|chf|cad|aud|inr|cny|sek|nok|dkk|pln|brl|kr\.?|rs\.?|zł"
+MEASURES = re.compile(
+    rf"{_CURRENCY}|%|[kmµ]?g|t|lb|oz|[kcm]?m|mi|mile|ft|in|[cdm]?l|gal|cc|°[cf]?|[km]?wh?|hp|[kmgt]b|[kmg]?hz"
+    r"|km/h|mph|m/s|m²|m2|sq ?ft"
+)
+PERIODS = re.compile(r"ms|s|sec|second|min|minute|h|hr|hour|day|week|month|yr|year")
+MULTIPLES = re.compile(r"k|m|b|bn|thousand|million|billion|lakh|crore")
+
+_AMOUNT = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+]?)(?:(?P<prefix>{_CURRENCY}|%) ?(?P<late_sign>-?))?"
+    r"(?P<digits>[.,]?[0-9]+(?:[.,' ][0-9]+)*\.?|inf(?:inity)?\b)(?P<exponent>e[-+]?[0-9]+)?"
+    r" ?(?P<suffix>(?!(?:st|nd|rd|th)\b)(?:[%°$€£¥₹₩₽₺₪₫₱฿]|[^\W\d_])(?:[^\W\d_]|[/.$]|[23]\b| ft){0,11})?(?(open)\))"
+)
+# Thousands come in threes, or in India in twos before the last three, and always with the same separator.
+_GROUPED = r"(?:[0-9]*|[1-9][0-9]{{0,2}}([{}' ])(?:(?:[0-9]{{3}}\1)*|(?:[0-9]{{2}}\1)*)[0-9]{{3}})(?:[{}][0-9]*)?"
+_DIGITS = [
+    (re.compile(_GROUPED.format(separator, mark)), str.maketrans(mark, ".", f"{separator}' "))
+    for separator, mark in (",.", ".,")
+]
+_PLAIN_CHARACTERS = str.maketrans("\u2212\u2019\u00a0\u202f", "-'  ")
+
+_CLOCK = re.compile(
+    r"(?:^|[ t,+]+)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?"
+    r" ?([ap]m)? ?(z|utc|gmt|[-+][0-9]{2}(?::?[0-9]{2})?)?$"
+)
+_NO_OFFSET = dt.timedelta()
+_N_DAYS = re.compile(r"(-?[0-9]{1,8}) days?")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {name[:n]: f"M{i}" for i, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, None)}
+_DAY_WORDS = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,]+|(?<=[0-9])(?:st|nd|rd|th)\b")
+_DAY_PARTS = re.compile(r"[0-9]+|[^-/., 0-9]+")
+# By the shape of a date, where Y is four digits, n is fewer and M is a month's name: its format under each convention.
+# Names become M1 to M12 first, since strptime's own depend on the locale.
+_DAY_FORMATS = {
+    "nnY": ("%d %m %Y", "%m %d %Y", ""),
+    "nnn": ("%d %m %y", "%m %d %y", "%y %m %d"),
+    "Ynn": ("%Y %m %d",) * 3,
+    "nMY": ("%d M%m %Y",) * 3,
+    "nMn": ("%d M%m %y",) * 3,
+    "MnY": ("M%m %d %Y",) * 3,
+    "YMn": ("%Y M%m %d",) * 3,
+    "Yn": ("%Y %m",) * 3,
+    "nY": ("%m %Y",) * 3,
+    "MY": ("M%m %Y",) * 3,
+    "YM": ("%Y M%m",) * 3,
+    "Mn": ("M%m %y",) * 3,
+}
+_MONTH_YEARS = range(1800, 2200)  # Otherwise a code such as "1234-05" would be a month.
+_UNCLEAR_YEARS = range(2050, 2069)  # Programs disagree on the century of these, if they have two digits.
+
+
+class Reading(NamedTuple):
+    kind: Kind
+    values: tuple[float, ...]  # Under each convention for its kind. NaN where the text breaks the convention.
+    unit: str = ""
+    digits: str = ""  # Of a number, with its sign and separators.
+    has_century: bool = True
+
+
+def is_gap(text: str) -> bool:
+    return text.strip().lower() in _GAPS
+
+
+def read_number(text: str) -> Reading | None:
+    if isinstance(text, SpelledNumber):
+        return Reading(Kind.NUMBER, (float(text), float(text)), digits=text)
+    plain = text if text.isascii() else text.translate(_PLAIN_CHARACTERS)
+    if not (match := _AMOUNT.fullmatch(plain.strip().lower())):
+        return None
+    bracket, sign, prefix, late_sign, digits, exponent, suffix = match.groups("")
+    minus = "-" if bracket or "-" in (sign, late_sign) else ""
+    if digits.startswith("inf") and exponent:
+        return None
+    values = tuple(
+        float(minus + digits.translate(table) + exponent) if pattern.fullmatch(digits) or "inf" in digits else nan
+        for pattern, table in _DIGITS
+    )
+    if values[0] != values[0] and values[1] != values[1]:
+        return None
+    suffix = suffix.removesuffix("s") if len(suffix) > 2 and "/" not in suffix else suffix  # "1 year", "2 years".
+    return Reading(Kind.NUMBER, values, f"{prefix} {suffix}".strip(), minus + digits + exponent)
+
+
+def read_boolean(text: str) -> Reading | None:
+    value = {"false": 0.0, "true": 1.0}.get(text.strip().lower())
+    return read_number(text) if value is None else Reading(Kind.NUMBER, (value, value))
+
+
+def read_time(text: str) -> Reading | None:
+    """A date with or without a time, a time of day, or days and a time as Python and pandas write a duration."""
+    text = text.strip().lower()
+    if len(text) > 80:
+        return None
+    if not (clock := _CLOCK.search(text)):
+        return _read_day(text)
+    hour, minute, second, fraction, half, zone = clock.groups("")
+    hours = int(hour) % 12 + 12 * (half == "pm") if half and int(hour) <= 12 else int(hour)
+    try:
+        time = dt.time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}{'Z' if zone.isalpha() else zone}")
+    except ValueError:
+        return None
+    seconds = 3600 * hours + 60 * time.minute + time.second - (time.utcoffset() or _NO_OFFSET).total_seconds()
+    microseconds, nanoseconds = divmod(int(fraction.ljust(9, "0")), 1000)
+
+    start: Reading | None
+    if not (day := text[: clock.start()]):
+        start = Reading(Kind.TIME, (0.0,) * 3)
+    elif n_days := _N_DAYS.fullmatch(day):
+        start = Reading(Kind.DURATION, (float(int(n_days[1]) * DAY),) * 3)
+    else:
+        start = _read_day(day)
+    if start is None or (zone and start.kind != Kind.DATETIME):
+        return None
+    values = tuple(value + (seconds * SECOND + microseconds) + nanoseconds / 1000 for value in start.values)
+    return Reading(Kind.ZONED if zone else start.kind, values, has_century=start.has_century)
+
+
+@lru_cache(1 << 15)  # Many times share few days.
+def _read_day(text: str) -> Reading | None:
+    parts = [_MONTH_NUMBERS.get(part, part) for part in _DAY_PARTS.findall(_DAY_WORDS.sub("", text))]
+    shape = "".join("M" if part[0] == "M" else "Y" if len(part) == 4 else "n" for part in parts)
+    if shape not in _DAY_FORMATS or (shape == "Mn" and "-" not in text):  # "Jan-21" is a month, and "Jan 21" a day.
+        return None
+    by_format = {form: _parse_day(" ".join(parts), form) for form in set(_DAY_FORMATS[shape])}
+    years = {day.year for day in by_format.values() if day}
+    if not years or (len(parts) == 2 and years.isdisjoint(_MONTH_YEARS)):
+        return None
+    days = [by_format[form] for form in _DAY_FORMATS[shape]]
+    values = tuple(float((day - EPOCH).days * DAY) if day else nan for day in days)
+    return Reading(Kind.DATETIME, values, has_century="Y" in shape or years.isdisjoint(_UNCLEAR_YEARS))
+
+
+def _parse_day(text: str, form: str) -> dt.datetime | None:
+    try:
+        return dt.datetime.strptime(text, form)
+    except ValueError:
+        return None
