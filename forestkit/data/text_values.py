@@ -6,6 +6,7 @@ convention, and `text_formats.py` chooses one for the whole column.
 
 import datetime as dt
 import re
+import unicodedata
 from functools import lru_cache
 from math import nan
 from typing import NamedTuple
@@ -26,8 +27,8 @@ _GAPS = {text.strip().lower() for text in NULL_SPELLINGS} | {"-", "--", "\u2013"
 
 _CURRENCY = r"[a-z]{0,2}[$€£¥₹₩₽₺₪₫₱฿]|usd|eur|gbp|jpy|chf|cad|aud|inr|cny|sek|nok|dkk|pln|brl|kr\.?|rs\.?|zł"
 MEASURES = re.compile(
-    rf"{_CURRENCY}|%|[kmµ]?g|t|lb|oz|[kcm]?m|mi|mile|ft|in|[cdm]?l|gal|cc|°[cf]?|[km]?wh?|hp|[kmgt]b|[kmg]?hz"
-    r"|km/h|mph|m/s|m²|m2|sq ?ft"
+    rf"{_CURRENCY}|%|[km\u03bc]?g|t|lb|oz|[kcm]?m|mi|mile|ft|in|[cdm]?l|gal|cc|°[cf]?|[km]?wh?|hp|[kmgt]b|[kmg]?hz"
+    r"|km/h|mph|m/s|m2|sq ?ft"
 )
 PERIODS = re.compile(r"ms|s|sec|second|min|minute|h|hr|hour|day|week|month|yr|year")
 MULTIPLES = re.compile(r"k|m|b|bn|thousand|million|billion|lakh|crore")
@@ -43,7 +44,7 @@ _DIGITS = [
     (re.compile(_GROUPED.format(separator, mark)), str.maketrans(mark, ".", f"{separator}' "))
     for separator, mark in (",.", ".,")
 ]
-_PLAIN_CHARACTERS = str.maketrans("\u2212\u2019\u00a0\u202f", "-'  ")
+_PLAIN_CHARACTERS = str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-'")
 
 _CLOCK = re.compile(
     r"(?:^|[ t,+]+)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?"
@@ -90,7 +91,7 @@ def is_gap(text: str) -> bool:
 def read_number(text: str) -> Reading | None:
     if isinstance(text, SpelledNumber):
         return Reading(Kind.NUMBER, (float(text), float(text)), digits=text)
-    plain = text if text.isascii() else text.translate(_PLAIN_CHARACTERS)
+    plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
     if not (match := _AMOUNT.fullmatch(plain.strip().lower())):
         return None
     bracket, sign, prefix, late_sign, digits, exponent, suffix = match.groups("")
