@@ -1,10 +1,14 @@
-"""Short jobs on several threads. joblib checks on its workers every 10 ms, which is longer than many such jobs take."""
+"""Jobs on several threads, as many as joblib's settings ask for.
+
+joblib's own threads are checked every 10 ms, which is longer than many jobs take, and do not start on systems without
+semaphores.
+"""
 
 import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +17,8 @@ from joblib.parallel import SequentialBackend, get_active_backend
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_SECONDS_PER_WAIT = 0.1  # On Windows, a wait without a limit is deaf to Ctrl-C.
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -52,26 +58,31 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(32, cpu_count()), "forestkit")
 
 
-def share(work: Callable[[Iterable[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
+def share(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
     """Call `work` on up to `n_threads` threads, this one among them, which share out the tasks."""
-    n_helpers = min(n_threads, len(tasks)) - 1
-    if n_helpers < 1:
-        work(tasks)
-        return
     queue, helpers = TaskQueue(tasks), []
+    if (n_helpers := min(n_threads, len(tasks)) - 1) < 1:
+        work(queue)
+        return
     try:
         with contextlib.suppress(RuntimeError):  # No thread can start, as when Python is about to exit.
             for _ in range(n_helpers):
                 helpers.append(_pool(os.getpid()).submit(queue.serve, work))
         work(queue)
+        helpers = _wait_for_those_started(helpers)
     except BaseException:
         queue.cancelled = True
+        _wait_for_those_started(helpers)
         raise
-    finally:
-        helpers = [started for started in helpers if not started.cancel()]
-        wait(helpers)
     for finished in helpers:
         finished.result()
+
+
+def _wait_for_those_started(helpers: list[Future[None]]) -> list[Future[None]]:
+    started = [helper for helper in helpers if not helper.cancel()]
+    while wait(started, _SECONDS_PER_WAIT).not_done:
+        pass
+    return started
 
 
 def map_on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int) -> list[Result]:

@@ -1,18 +1,20 @@
-"""The natural logarithm on vectors, for which LLVM would call the scalar function lane by lane."""
+"""The natural logarithm. The system's own takes one lane at a time, and its last bit differs between systems."""
 
 import math
 
 import numpy as np
 
-from forestkit.compiled.jit import dispatch
-from forestkit.compiled.vectors import Vector, VectorType, convert, reinterpret
+from forestkit.compiled.jit import helper
+from forestkit.compiled.vectors import Vector, convert, reinterpret
 
 _FRACTION_BITS = 52
 _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _LOG_2 = math.log(2)
 
 
-def _log_of_lanes(x: Vector) -> Vector:
+@helper
+def log(x: Vector) -> Vector:
+    """The logarithm of a positive normal float, or of each lane."""
     # x = m 2^e with m near 1, and log m = 2 atanh z for z = (m - 1) / (m + 1). As |z| < 0.172, ten terms suffice.
     bits = reinterpret(x, np.int64)
     exponent = (bits - _BITS_OF_ROOT_HALF) >> _FRACTION_BITS
@@ -23,11 +25,3 @@ def _log_of_lanes(x: Vector) -> Vector:
     even = 2 + z4 * (2 / 5 + z4 * (2 / 9 + z4 * (2 / 13 + z4 * (2 / 17))))
     odd = 2 / 3 + z4 * (2 / 7 + z4 * (2 / 11 + z4 * (2 / 15 + z4 * (2 / 19))))
     return convert(exponent, np.float64) * _LOG_2 + z * (even + z2 * odd)
-
-
-def log(x: Vector) -> Vector:
-    """The logarithm of a positive normal float, or of each lane."""
-    return math.log(x)
-
-
-dispatch(log, lambda x: _log_of_lanes if isinstance(x, VectorType) else log)

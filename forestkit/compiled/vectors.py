@@ -15,6 +15,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from forestkit.compiled.buffers import item_pointer
 from forestkit.compiled.jit import helper
+from forestkit.compiled.processor import COMPRESS, Compress
 
 LANES = 8
 
@@ -247,7 +248,12 @@ def select(_typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def convert(_typing: Any, vector: Any, item_class: Any) -> Any:
-    """Signed integer lanes as floats, or as integers of another width."""
+    """Signed integer lanes as floats, or as integers of another width. A scalar is cast."""
+    if not isinstance(vector, VectorType):
+        scalar = item_class.dtype
+        return scalar(vector, item_class), lambda context, builder, _, args: context.cast(
+            builder, args[0], vector, scalar
+        )
     result = VectorType(item_class.dtype)
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
@@ -337,18 +343,27 @@ def compress(_typing: Any, vector: Any, mask: Any) -> Any:
     """The lanes for which the mask holds, and then lanes that hold anything."""
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-        (lanes, holds), kind = arguments, arguments[0].type
-        name = f"llvm.experimental.vector.compress.v{LANES}{kind.element.intrinsic_name}"
-        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, holds.type, kind]), name)
-        return builder.call(function, [lanes, holds, kind(ir.Undefined)])
+        emit = _compress_by_instruction if COMPRESS == Compress.INSTRUCTION else _compress_by_lanes
+        return emit(builder, *arguments)
 
     return vector(vector, mask), build
 
 
-@intrinsic
-def compresses_quickly(_typing: Any) -> Any:
-    """Whether `compress` is one instruction on the processor that this is compiled for."""
-    return types.boolean(), lambda context, *_: cgutils.bool_t("+avx512vl" in context.codegen().magic_tuple()[2])
+def _compress_by_instruction(builder: Any, lanes: Any, holds: Any) -> Any:
+    kind = lanes.type
+    name = f"llvm.experimental.vector.compress.v{LANES}{kind.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, holds.type, kind]), name)
+    return builder.call(function, [lanes, holds, kind(ir.Undefined)])
+
+
+def _compress_by_lanes(builder: Any, lanes: Any, holds: Any) -> Any:
+    """Each lane is written to the next free place in memory, which moves on only if the lane is wanted."""
+    memory = cgutils.alloca_once(builder, lanes.type)
+    items, place = builder.bitcast(memory, lanes.type.element.as_pointer()), _INDEX(0)
+    for lane in map(_INDEX, range(LANES)):
+        builder.store(builder.extract_element(lanes, lane), builder.gep(items, [place]))
+        place = builder.add(place, builder.zext(builder.extract_element(holds, lane), _INDEX))
+    return builder.load(memory)
 
 
 @helper

@@ -1,4 +1,4 @@
-"""How a category's levels are numbered. Kernels in forestkit.compiled's cache depend on these constants."""
+"""How a category's levels are numbered."""
 
 MISSING, RARE, FIRST_LEVEL = 0, 1, 2
 

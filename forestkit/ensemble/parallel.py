@@ -1,7 +1,7 @@
 """Growing many trees at once, on whichever joblib backend is active. Threads are the default."""
 
+import contextlib
 import itertools
-import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,11 +13,10 @@ from joblib.parallel import get_active_backend
 
 from forestkit.data.weights import balancing_factors
 from forestkit.ensemble.sampling import Sampler
-from forestkit.threads import TaskQueue, thread_count
+from forestkit.threads import TaskQueue, share, thread_count
 from forestkit.tree.grower import Cancelled, Grower, Plan
 from forestkit.tree.nodes import Tree
 
-_POLL_SECONDS = 5e-5
 _CELLS_PER_THREAD = 1000  # Rows times tried features. With smaller trees, threads only wait for the GIL.
 
 
@@ -96,35 +95,14 @@ def _grow_on_threads(job: Job, seeds: list[list[int]], n_threads: int, report: C
     """This thread is one of the workers, which lets it see Ctrl-C between two calls of the kernel."""
     trees: dict[int, Tree] = {}
     n_threads = min(n_threads, 1 + job.plan.targets.n_rows * job.plan.n_tried // _CELLS_PER_THREAD)
-    queue, failures = TaskQueue(range(len(seeds))), []
 
-    def work(indices: Iterable[int]) -> None:
+    def work(queue: TaskQueue[int]) -> None:
         grower = Grower(job.plan)
-        for index in indices:
-            trees[index] = job.grow(grower, seeds[index], lambda: queue.cancelled)
-            report(1)
+        with contextlib.suppress(Cancelled):  # The thread that failed reports why.
+            for index in queue:
+                trees[index] = job.grow(grower, seeds[index], lambda: queue.cancelled)
+                report(1)
 
-    def attempt(action: Callable[[], None]) -> None:
-        try:
-            action()
-        except Cancelled:
-            pass
-        except BaseException as failure:
-            queue.cancelled = True
-            failures.append(failure)
-
-    def wait() -> None:
-        while parallel.n_completed_tasks < n_threads - 1:  # joblib's own wait sleeps 10 ms, and some fits take less.
-            time.sleep(_POLL_SECONDS)
-
-    if n_threads > 1:
-        parallel = Parallel(n_threads, prefer="threads", return_as="generator", pre_dispatch="all")
-        results = parallel(delayed(attempt)(lambda: work(queue)) for _ in range(n_threads - 1))
-        attempt(lambda: work(queue))
-        attempt(wait)
-        list(results)
-    elif seeds:
-        work(queue)
-    if failures:
-        raise failures[0]
+    if seeds:
+        share(work, range(len(seeds)), n_threads)
     return [trees[index] for index in range(len(seeds))]

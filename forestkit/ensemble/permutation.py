@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
-from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.random import random_below
 from forestkit.compiled.vectors import select
 from forestkit.data.blocks import Window, read_block, source_of
-from forestkit.ensemble.out_of_bag import Membership, OutOfBag, is_out_of_bag
+from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.threads import map_on_threads
 from forestkit.tree.grove import Grove, nodes_of, ordering_of
 from forestkit.tree.losses import Truth, leaf_loss, mean_and_error
+from forestkit.tree.predict import Membership, is_out_of_bag
 from forestkit.tree.walk import Block, Walkers, column_of, descend, goes_left, next_place, write_orderings
 
 # Rows are shuffled into blocks, and swap values within a block. The sizes must not depend on the number of threads.
@@ -148,7 +149,7 @@ def _allocate(ids: np.ndarray, groups: np.ndarray, n_columns: int, n_values: int
     )
 
 
-@kernel
+@unrolled_kernel
 def _measure(
     source: Any, block: Block, handles: Records, n_trees: int, membership: Membership, truth: Truth, work: _Work
 ) -> None:

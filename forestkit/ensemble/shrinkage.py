@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, read_only
+from forestkit.compiled.buffers import Floats, Longs, as_buffers, onward, read_only
 from forestkit.compiled.jit import kernel
 from forestkit.compiled.vectors import LANES, load, store
 from forestkit.ensemble.out_of_bag import OutOfBag
@@ -90,7 +90,7 @@ def _predict_at(out_of_bag: OutOfBag, strengths: Sequence[float], shape: tuple[i
 
 
 @kernel
-def _add_rows(totals: Floats, values: Floats, width: int, rows: Longs, leaves: Ints, n: int) -> None:
+def _add_rows(totals: Floats, values: Floats, width: int, rows: Longs, leaves: Longs, n: int) -> None:
     totals, values, rows, leaves = as_buffers((totals, values, rows, leaves))
     for i in range(n):
         total, value, column = onward(totals, rows[i] * width), onward(values, leaves[i] * width), 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward
+from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.tree.grove import Grove, add_leaf_values
@@ -56,7 +56,7 @@ class LossTracker:
 
 
 @kernel
-def _add_tree(handles: Records, tree: int, leaves: Ints, n_rows: int, truth: Truth, rows: _Rows) -> float:
+def _add_tree(handles: Records, tree: int, leaves: Longs, n_rows: int, truth: Truth, rows: _Rows) -> float:
     handles, leaves, truth, rows = as_buffers((handles, leaves, truth, rows))
     loss, weight = 0.0, 0.0
     for row in range(n_rows):

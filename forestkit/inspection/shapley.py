@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import roots_legendre
 
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers, onward
-from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
 from forestkit.data.blocks import Matrix, Window, copy_window, source_of
 from forestkit.threads import map_on_threads
@@ -110,7 +110,7 @@ def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tupl
     return contributions / len(trees), base / len(trees)
 
 
-@kernel
+@unrolled_kernel
 def _explain(
     tree: _Prepared, block: Block, path: _Path, n_values: int, are_shares: bool, contributions: Floats
 ) -> None:

@@ -105,14 +105,16 @@ class Grower:
 def _allocate_searcher(plan: Plan, most_leaves: int) -> Searcher:
     n_rows, criterion = plan.targets.n_rows, plan.choice.criterion.allocate(plan.targets)
     features = _allocate_features(plan, most_leaves, len(criterion.totals))
-    needs_own_turn = features.lookup or features.constraints or (features.levels and not plan.in_forest)
+    needs_own_turn, tuning = features.lookup or features.constraints, plan.tuning
+    if features.levels and not plan.in_forest:  # Its keys depend on the node. A setting spares compiling once more.
+        tuning = tuning._replace(rows_across=0, drawn_rows_across=0)
     return Searcher(
         criterion=criterion,
         features=features,
         batch=allocate_batch(n_rows, plan.n_tried, features.lookup is not None),
         across=None if needs_own_turn else allocate_across(plan.ranks.columns, features.levels),
         scratch=allocate_scratch(n_rows, criterion.most_channels()),
-        tuning=plan.tuning,
+        tuning=tuning,
     )
 
 

@@ -2,7 +2,6 @@
 
 A node's left child is the next node, so a subtree is a contiguous stretch. Rows go left if their value is at most the
 threshold. Only leaves keep statistics; `forestkit.tree.statistics` derives those of the inner nodes.
-Kernels in forestkit.compiled's cache depend on the constants here.
 """
 
 from typing import NamedTuple

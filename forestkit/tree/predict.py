@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, onward
-from forestkit.compiled.jit import as_int, generic, helper, kernel
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, onward
+from forestkit.compiled.jit import as_int, helper, kernel, unrolled_kernel
 from forestkit.compiled.vectors import LANES, bit_length
 from forestkit.data.blocks import (
     HAS_INFINITY,
@@ -43,32 +43,39 @@ _WALKS_PER_THREAD = 1 << 13  # Less work than this takes less time than waking a
 _FEWEST_ROWS_PER_CALL = 256
 
 
-@generic
-def wants(sink: Any, tree: int, row: int) -> bool:
-    return True
+NO_BITS, NO_TOTALS, NO_LEAVES = np.empty(0, np.uint8), np.empty(0), np.empty(0, np.int64)
 
 
-@generic
-def take(sink: Any, handle: Records, tree: int, row: int, leaf: int) -> None:
-    raise NotImplementedError
+class Membership(NamedTuple):
+    bits: Bytes  # Trees by rows: whether the row is out of bag.
+    bytes_per_tree: int  # 0 stands for every row in every tree.
 
 
-class Totals(NamedTuple):
-    """Sums the values of each row's leaves."""
-
-    totals: Floats
-    n_values: int
-
-    def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
-        add_leaf_values(onward(self.totals, row * self.n_values), self.n_values, handle, leaf)
+EVERY_ROW = Membership(NO_BITS, 0)
 
 
-class Leaves(NamedTuple):
-    leaves: Longs
-    n_trees: int
+@helper
+def is_out_of_bag(membership: Membership, tree: int, row: int) -> bool:
+    return (membership.bits[tree * membership.bytes_per_tree + (row >> 3)] >> (row & 7)) & 1 == 1
 
-    def take(self, handle: Records, tree: int, row: int, leaf: int) -> None:
-        self.leaves[row * self.n_trees + tree] = leaf
+
+class Sink(NamedTuple):
+    """What becomes of the leaves that a walk finds. It is one type for all uses, so that the walk is compiled once."""
+
+    membership: Membership  # Only the rows that are out of bag are walked.
+    totals: Floats = NO_TOTALS  # Rows by values: each leaf's values are added here,
+    n_values: int = 0  # or, if this is 0, its index is written to `leaves`.
+    leaves: Longs = NO_LEAVES
+    row_step: int = 0  # In `leaves`.
+    tree_step: int = 0
+
+
+@helper
+def _take(sink: Sink, handle: Records, tree: int, row: int, leaf: int) -> None:
+    if sink.n_values:
+        add_leaf_values(onward(sink.totals, row * sink.n_values), sink.n_values, handle, leaf)
+    else:
+        sink.leaves[row * sink.row_step + tree * sink.tree_step] = leaf
 
 
 def mean_values(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
@@ -76,7 +83,7 @@ def mean_values(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndar
     if matrix.shape[0] == 1 and isinstance(matrix, np.ndarray):
         return mean_values_of_row(grove, matrix)
     totals = np.zeros((matrix.shape[0], grove.layout.n_values))
-    visit_leaves(grove, matrix, Totals(totals, grove.layout.n_values), n_jobs)
+    visit_leaves(grove, matrix, Sink(EVERY_ROW, totals.ravel(), grove.layout.n_values), n_jobs)
     totals /= len(grove.trees)
     return totals
 
@@ -84,11 +91,11 @@ def mean_values(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndar
 def find_leaves(grove: Grove, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
     """Rows by trees."""
     leaves = np.empty((matrix.shape[0], len(grove.trees)), np.int64)
-    visit_leaves(grove, matrix, Leaves(leaves, len(grove.trees)), n_jobs)
+    visit_leaves(grove, matrix, Sink(EVERY_ROW, leaves=leaves.ravel(), row_step=len(grove.trees), tree_step=1), n_jobs)
     return leaves
 
 
-def visit_leaves(grove: Grove, matrix: Matrix, sink: Any, n_jobs: int | None) -> None:
+def visit_leaves(grove: Grove, matrix: Matrix, sink: Sink, n_jobs: int | None) -> None:
     """Hand the sink the leaf of each row in each tree that it wants. For one row, the trees come in order."""
     (n_rows, n_features), n_trees, source = matrix.shape, len(grove.trees), source_of(matrix)
     if n_rows == 0:
@@ -126,12 +133,12 @@ def visit_leaves(grove: Grove, matrix: Matrix, sink: Any, n_jobs: int | None) ->
     share(walk_rows, range(0, n_rows, call_rows), n_threads)
 
 
-@kernel
+@unrolled_kernel
 def _walk(
     source: Any,
     handles: Records,
     n_trees: int,
-    sink: Any,
+    sink: Sink,
     cells: Floats,
     room: Ints,
     stride: int,
@@ -166,35 +173,55 @@ def _walkers_in(room: Ints) -> Walkers:
 
 
 @helper
-def _walk_tree(handles: Records, tree: int, whole: Block, window: Window, has_nan: bool, room: Ints, sink: Any) -> None:
+def _walk_tree(
+    handles: Records, tree: int, whole: Block, window: Window, has_nan: bool, room: Ints, sink: Sink
+) -> None:
     handle, walkers, wanted = handles[0], _walkers_in(room), onward(room, 3 * MOST_WALKERS)
+    nodes = nodes_of(handle)
     for first in range(0, window.n_rows, MOST_WALKERS):
         block = Block(onward(whole.cells, first), whole.stride, whole.n_columns, whole.n_features)
-        n_rows, first_row, n = min(MOST_WALKERS, window.n_rows - first), window.first_row + first, 0
+        n_rows, first_row = min(MOST_WALKERS, window.n_rows - first), window.first_row + first
         looks_up = block.n_features + handle.n_orderings > block.n_columns
         has_gaps = looks_up or write_orderings(block, handle, n_rows) or has_nan
         if looks_up:
             for row in range(n_rows):
                 walkers.leaves[row] = 0
         else:
-            sweep_top(nodes_of(handle), block, n_rows, walkers.leaves, onward(room, 4 * MOST_WALKERS))
-        n_walking = 0
+            sweep_top(nodes, block, n_rows, walkers.leaves, onward(room, 4 * MOST_WALKERS))
         for row in range(n_rows):
-            is_wanted, place = wants(sink, tree, first_row + row), walkers.leaves[row]
-            walkers.ids[n_walking], walkers.places[n_walking], wanted[n] = row, place, row
-            n, n_walking = n + is_wanted, n_walking + (is_wanted & (nodes_of(handle)[place].test != LEAF))
+            wanted[row] = row
+        n = n_rows if sink.membership.bytes_per_tree == 0 else _keep_out_of_bag(sink, tree, first_row, wanted, n_rows)
+        n_walking = 0
+        for i in range(n):
+            row = wanted[i]
+            walkers.ids[n_walking], walkers.places[n_walking] = row, walkers.leaves[row]
+            n_walking += nodes[walkers.leaves[row]].test != LEAF
         if looks_up:
             descend(AnyRoute(handles, bit_length(MOST_WALKERS)), block, walkers, n_walking)
         elif has_gaps:
-            descend(GappedRoute(nodes_of(handle)), block, walkers, n_walking)
+            descend(GappedRoute(nodes), block, walkers, n_walking)
         else:
-            descend(PlainRoute(nodes_of(handle)), block, walkers, n_walking)
-        for i in range(n):
-            take(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
+            descend(PlainRoute(nodes), block, walkers, n_walking)
+        if sink.n_values == 1:  # The commonest case gets a loop without tests.
+            for i in range(n):
+                sink.totals[first_row + wanted[i]] += nodes[walkers.leaves[wanted[i]]].threshold
+        else:
+            for i in range(n):
+                _take(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
 
 
 @helper
-def _walk_trees_together(handles: Records, n_trees: int, whole: Block, window: Window, room: Ints, sink: Any) -> None:
+def _keep_out_of_bag(sink: Sink, tree: int, first_row: int, rows: Ints, n_rows: int) -> int:
+    """List the rows that are out of bag, counted from `first_row`, and return their number."""
+    n_kept = 0
+    for row in range(n_rows):
+        rows[n_kept] = row
+        n_kept += is_out_of_bag(sink.membership, tree, first_row + row)
+    return n_kept
+
+
+@helper
+def _walk_trees_together(handles: Records, n_trees: int, whole: Block, window: Window, room: Ints, sink: Sink) -> None:
     walkers, row_bits = _walkers_in(room), bit_length(window.n_rows - 1)
     block = Block(whole.cells, whole.stride, whole.n_features, whole.n_features)
     for first in range(0, n_trees, MOST_WALKERS >> row_bits):
@@ -206,9 +233,9 @@ def _walk_trees_together(handles: Records, n_trees: int, whole: Block, window: W
         descend(AnyRoute(onward(handles, first), row_bits), block, walkers, n)
         for tree in trees:
             for row in range(window.n_rows):
-                if wants(sink, tree, window.first_row + row):
+                if sink.membership.bytes_per_tree == 0 or is_out_of_bag(sink.membership, tree, window.first_row + row):
                     leaf = as_int(walkers.leaves[(tree - first) << row_bits | row])
-                    take(sink, handles[tree], tree, window.first_row + row, leaf)
+                    _take(sink, handles[tree], tree, window.first_row + row, leaf)
 
 
 def paths_to(tree: Tree, leaves: np.ndarray) -> sparse.csr_matrix:

@@ -6,10 +6,10 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, onward
 from forestkit.compiled.jit import dispatch, helper
+from forestkit.compiled.processor import COMPRESS, Compress
 from forestkit.compiled.vectors import (
     LANES,
     compress,
-    compresses_quickly,
     count_of,
     lanes_below,
     load,
@@ -95,35 +95,37 @@ def partition(parent: Rows, children: Rows, n: int, keys: Ints, cut: int, n_left
     for output in range(output_count(parent.n_outputs)):
         source = parent.ids, parent.weights, targets_of(parent, output)
         target = children.ids, children.weights, targets_of(children, output)
-        if compresses_quickly():
-            _move_vectors(source, target, n, keys, cut, output == 0)
-        else:
-            _move_rows(source, target, n, keys, cut, n_left)
+        _move(source, target, n, keys, cut, n_left, output == 0)
 
 
-@helper
-def _move_rows(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, n_left: int) -> None:
+def _move_rows(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, n_left: int, moves_all: bool) -> None:
+    (ids, weights, targets), (new_ids, new_weights, new_targets) = source, target
     left, right = 0, n_left
     for row in range(n):
         goes_left = keys[row] <= cut
         place = select(goes_left, left, right)
-        target[0][place], target[1][place], target[2][place] = source[0][row], source[1][row], source[2][row]
+        new_ids[place], new_weights[place], new_targets[place] = ids[row], weights[row], targets[row]
         left += goes_left
         right += 1 - goes_left
 
 
-@helper
-def _move_vectors(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, moves_all: bool) -> None:
-    beyond, place = (load(target[0], n), load(target[1], n), load(target[2], n)), 0  # The last vector reaches there.
+def _move_vectors(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, n_left: int, moves_all: bool) -> None:
+    (ids, weights, targets), (new_ids, new_weights, new_targets) = source, target
+    # The last vector reaches past the node's rows, so what lies there is put back.
+    next_ids, next_weights, next_targets = load(new_ids, n), load(new_weights, n), load(new_targets, n)
+    place = 0
     for is_right in range(2):
         for start in range(0, n, LANES):
             block = load(keys, start)
             moves = lanes_below(start, n) & ((block > cut) if is_right else (block <= cut))
             if moves_all:
-                store(target[0], place, compress(load(source[0], start), moves))
-                store(target[1], place, compress(load(source[1], start), moves))
-            store(target[2], place, compress(load(source[2], start), moves))
+                store(new_ids, place, compress(load(ids, start), moves))
+                store(new_weights, place, compress(load(weights, start), moves))
+            store(new_targets, place, compress(load(targets, start), moves))
             place += count_of(moves)
-    store(target[0], n, beyond[0])
-    store(target[1], n, beyond[1])
-    store(target[2], n, beyond[2])
+    store(new_ids, n, next_ids)
+    store(new_weights, n, next_weights)
+    store(new_targets, n, next_targets)
+
+
+_move = helper(_move_rows if COMPRESS == Compress.AVOID else _move_vectors)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, onward, viewed_as
-from forestkit.compiled.jit import Specialized, as_int, kernel
+from forestkit.compiled.jit import Specialized, as_int, unrolled_kernel
 from forestkit.data.blocks import InfiniteValue
 from forestkit.tree.grove import Grove, add_leaf_values
 from forestkit.tree.walk import AnyRoute, Block, RowRoute, Walkers, descend
@@ -21,7 +21,7 @@ def mean_values_of_row(grove: Grove, row: np.ndarray) -> np.ndarray:
 
 
 @Specialized
-@kernel
+@unrolled_kernel
 def _walk_row(
     handles: Records, n_trees: int, n_orderings: int, room: Floats, n_features: int, means: Floats, n_values: int
 ) -> bool:
