@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from samples import smooth_problem
-from sklearn import ensemble, tree
+from sklearn import config_context, ensemble, tree
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.feature_selection import RFE
 from sklearn.inspection import partial_dependence, permutation_importance
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -34,11 +34,14 @@ def expected_failures(estimator):
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 
+STRICT = {"xfail_strict": True} if "xfail_strict" in inspect.signature(parametrize_with_checks).parameters else {}
+
+
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [getattr(forestkit, name)(**({} if "Decision" in name else {"n_estimators": 5})) for name in NAMES],
     expected_failed_checks=expected_failures,
-    xfail_strict=True,
+    **STRICT,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -90,3 +93,14 @@ def test_partial_dependence_and_graphviz_equal_scikit_learns():
     assert_allclose(ours.tree_.predict(rows), other.tree_.predict(rows))
     assert_allclose(ours.tree_.compute_feature_importances(False), other.tree_.compute_feature_importances(False))
     assert tree.export_graphviz(ours, filled=True) == tree.export_graphviz(other, filled=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda forest: forest, lambda forest: forestkit.OOBSearch(forest, {})])
+def test_groups_for_a_splitter_need_no_request_under_metadata_routing(wrap):
+    X, groups = np.random.default_rng(0).normal(size=(90, 2)), np.arange(90) // 3
+    model = wrap(forestkit.RandomForestRegressor(30, random_state=0))
+    expected = cross_val_score(model, X, X[:, 0], cv=GroupKFold(3), groups=groups)
+    with config_context(enable_metadata_routing=True):
+        options = {"cv": GroupKFold(3), "params": {"groups": groups}}
+        assert (cross_val_score(model, X, X[:, 0], **options) == expected).all()
+        assert (cross_val_score(model.set_fit_request(groups=True), X, X[:, 0], **options) != expected).all()

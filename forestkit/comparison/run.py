@@ -265,6 +265,8 @@ def _noting(note: str) -> Iterator[None]:
 def _count_leaves(model: Any) -> float:
     if isinstance(model, DummyClassifier | DummyRegressor):
         return 1
+    if isinstance(model, Forest):  # Its `estimators_` would shrink every tree.
+        return sum(len(tree.leaf_sizes) for tree in model._model.grove.trees)
     if hasattr(model, "get_n_leaves"):
         return model.get_n_leaves()
     if hasattr(model, "best_estimator_"):

@@ -20,7 +20,7 @@ def infer_task(y: Any, n_rows: int) -> str:
     column: nw.Series[Any] | np.ndarray = split_columns(y, "y", n_rows)[0]
     cells = read_column(column, "y")
     if cells.kind == Kind.TEXT and len(cells.values) > _MOST_NUMBERED_CLASSES:
-        parsed = parse_column(cells, "y")[0]
+        parsed = parse_column(cells, "y", is_feature=False)[0]
         cells = parsed if parsed.kind == Kind.NUMBER else cells
     if cells.kind in (Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY) or cells.is_category:
         return CLASSIFICATION

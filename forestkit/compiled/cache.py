@@ -40,10 +40,19 @@ _FOLDER_NAME = _PREFIX + hashlib.sha256(b"".join([_VERSIONS, *_sources(resources
 
 
 def folders() -> list[Path]:
-    """Kernels are read from any of these, and written to the first that takes them."""
+    """Kernels are read from any of these, and written to the first that is writable."""
     own = _PACKAGE / "__pycache__"
     roots = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else [own, user_cache_path("forestkit")]
     return [root / _FOLDER_NAME for root in roots]
+
+
+def writable_folder() -> Path | None:
+    for folder in folders():
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return None
 
 
 def _file_name(kernel_name: str, variant: str) -> str:
@@ -67,20 +76,17 @@ def read(kernel_name: str, variant: str) -> bytes | None:
 
 
 def write(kernel_name: str, variant: str, content: bytes) -> None:
-    """If no folder takes it, the next process compiles again."""
-    name = _file_name(kernel_name, variant)
-    for folder in folders():
-        partial = folder / f"{uuid.uuid4().hex}.tmp"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(_checksum(name, content) + content)
-            os.replace(partial, folder / name)
-        except OSError:
-            with contextlib.suppress(OSError):
-                partial.unlink()
-        else:
-            _remove_stale_files(folder)
-            return
+    """If this fails, the next process compiles again."""
+    if (folder := writable_folder()) is None:
+        return
+    _remove_stale_files(folder)
+    name, partial = _file_name(kernel_name, variant), folder / f"{uuid.uuid4().hex}.tmp"
+    try:
+        partial.write_bytes(_checksum(name, content) + content)
+        os.replace(partial, folder / name)
+    except OSError:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 @functools.cache

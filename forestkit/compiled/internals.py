@@ -42,7 +42,8 @@ def processor_features() -> list[str]:
 class _HelperLibrary(JITCodeLibrary):
     """Code that is only ever linked into a kernel, and optimised there.
 
-    numba would link, optimise and emit a helper once more for each level of callers above it.
+    numba would link, optimise and emit a helper once more for each level of callers above it. This does not
+    link the helpers that it calls, so only a kernel can use it.
     """
 
     @property
@@ -109,6 +110,13 @@ class _Pipeline(Compiler):
 
 class _HelperPipeline(_Pipeline):
     library_class = _HelperLibrary
+    _results: ClassVar[dict[Any, Any]] = {}
+
+    def compile_extra(self, function: Any) -> Any:
+        """numba would compile a helper again for each set of options that one of its callers has."""
+        if (key := (function, tuple(self.state.args), self.state.flags.forceinline)) not in self._results:
+            self._results[key] = super().compile_extra(function)
+        return self._results[key]._replace(metadata={})  # Each user notes its timings there.
 
 
 class _KernelPipeline(_Pipeline):
@@ -177,7 +185,8 @@ def make_kernel(function: Callable[..., Any], unrolls: bool, settings: str, on_m
     """`settings` names all else that the machine code depends on. `on_miss` is called before compiling."""
     options = {**_OPTIONS, "nopython": True, "nogil": True, "boundscheck": None}
     kernel = _Kernel(function, targetoptions=options, pipeline_class=_UnrollingPipeline if unrolls else _KernelPipeline)
-    kernel._cache = _DiskCache(f"{function.__module__}.{function.__name__}", settings, on_miss)
+    if function.__module__.startswith("forestkit."):  # The cache would not notice an edit to any other source.
+        kernel._cache = _DiskCache(f"{function.__module__}.{function.__name__}", settings, on_miss)
     return kernel
 
 

@@ -17,6 +17,7 @@ from forestkit.data.text_values import NULL_SPELLINGS
 
 NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 NEW_LEVEL = -1  # In place of a code.
+_FEWEST_LOST_NULLS = 10
 
 
 def fold_spelling(text: str) -> str:
@@ -33,7 +34,7 @@ class Column:
     is_ordered: bool = False
     unused_levels: frozenset[Any] = frozenset()  # Of an ordered category: no row had them, but they have their place.
     is_pooled: bool = False  # Some levels are left out of `levels`, and share the code RARE with new ones.
-    rare_levels: frozenset[Any] | None = frozenset()  # The pooled levels worth remembering, or None if none are known.
+    rare_levels: frozenset[Any] | None = frozenset()  # The pooled levels worth remembering, or None to match exactly.
     expects_new: bool = False  # New levels give no warning, since most rows had a level of their own at fit.
     null_level: str | None = None  # A text such as "NA" that stood for the nulls at fit.
     text_format: TextFormat | None = None  # If numbers or times were spelled as text at fit.
@@ -131,10 +132,25 @@ class Column:
         lookup[is_new] = self.new_code
         lookup.take(codes, out=encoded, mode="wrap")
         if self.expects_new or not is_new.any() or not len(new := np.unique(codes[is_new[codes]])):
-            return None
+            return self._warning_of_lost_nulls(name, distinct, codes)
         examples = ", ".join(map(repr, distinct[new[:5]].tolist())) + ", ..." * (len(new) > 5)
         counted_as = "rare" if self.is_pooled else "missing"
         return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
+
+    @cached_property
+    def _spelled_nulls(self) -> list[str]:
+        return sorted(NULL_SPELLINGS.intersection(self.levels or ()) - {self.null_level, "?", " "})
+
+    def _warning_of_lost_nulls(self, name: str, distinct: np.ndarray, codes: np.ndarray) -> str | None:
+        """A level such as "NA" that had nulls beside it at fit cannot be told from them after a reader merges them."""
+        if not self._spelled_nulls or self.null_level or np.count_nonzero(codes < 0) < _FEWEST_LOST_NULLS:
+            return None
+        if not set(distinct.tolist()).isdisjoint(self._spelled_nulls):
+            return None
+        return (
+            f"{name} has nulls but not the level {self._spelled_nulls[0]!r}, which it had at fit. If the CSV reader "
+            "took that for a null, read the file as at fit."
+        )
 
     def _is_own_kind(self, kind: Kind) -> bool:
         return kind == self.kind or (kind in NUMERIC and self.kind in NUMERIC)

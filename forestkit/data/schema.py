@@ -93,6 +93,15 @@ class Schema:
                 stacklevel=5,
             )
 
+    def with_own_formats(self, table: Table) -> Table:
+        """The table, to be read by the formats that this schema has learned."""
+        places = self._find_labels(table.labels, "the model") or range(len(self.columns))
+        pairs = zip(places, self.columns, strict=True)
+        formats = {
+            place: column.text_format for place, column in pairs if column.text_format or column.kind == Kind.TEXT
+        }
+        return table._replace(text_formats=formats)
+
     def continued_by(self, other: "Schema") -> "Schema":
         """This schema, for a warm start on a table whose own is `other`."""
         if len(other.columns) != len(self.columns):

@@ -20,6 +20,7 @@ from forestkit.data.text_values import NULL_SPELLINGS
 # By Good and Turing's estimate, a new row is twice as likely to bring a new level as to meet one of those seen once, if
 # these outnumber those seen twice by this factor. They are then identifiers, and pooled they stand for the new ones.
 _SINGLES_PER_PAIR, _FEWEST_POOLED_SINGLES = 4, 10
+_SHARE_OF_NULLS = 0.8  # From which one spelling of a null, such as "NA", stands for the real nulls too.
 
 
 class Survey(NamedTuple):
@@ -30,7 +31,7 @@ class Survey(NamedTuple):
     tick: int = 0
     is_ordered: bool = False
     counts: dict[Any, int] | None = None  # Of the levels, in their order if they have one.
-    has_nulls: bool = False  # Of a column with levels.
+    n_nulls: int = 0  # Of a column with levels.
     may_hold_values: bool = False  # The levels are plain text, which may spell numbers or times.
     is_complete: bool = True  # False if there were too many levels to count them all.
 
@@ -38,8 +39,9 @@ class Survey(NamedTuple):
         column = Column(self.kind, zone=self.zone, tick=self.tick)
         if self.counts is None:
             return column
-        nulls = [] if self.has_nulls else list(filter(self.counts.get, NULL_SPELLINGS))
-        column = replace(column, null_level=nulls[0]) if len(nulls) == 1 else column
+        nulls = {text: count for text in sorted(NULL_SPELLINGS) if (count := self.counts.get(text))}
+        if nulls and max(nulls.values()) >= _SHARE_OF_NULLS * (sum(nulls.values()) + self.n_nulls):
+            column = replace(column, null_level=max(nulls, key=nulls.__getitem__))
         counts = np.fromiter(self.counts.values(), np.int64, len(self.counts))
 
         def levels_where(is_wanted: np.ndarray) -> list[Any]:
@@ -61,7 +63,7 @@ class Survey(NamedTuple):
     def joined(self, other: "Survey", name: str) -> "Survey":
         if Kind.EMPTY in (self.kind, other.kind):
             filled = other if self.kind == Kind.EMPTY else self
-            return filled._replace(has_nulls=self.has_nulls or other.has_nulls)
+            return filled._replace(n_nulls=self.n_nulls + other.n_nulls)
         if (self.kind, self.is_ordered, self.counts is None) != (other.kind, other.is_ordered, other.counts is None):
             raise TypeError(f"{name} has different types in different parts of the table. Give it one type.")
         if self.is_ordered and list(self.counts or ()) != list(other.counts or ()):
@@ -72,7 +74,7 @@ class Survey(NamedTuple):
         return self._replace(
             tick=min(self.tick, other.tick),
             counts=counts,
-            has_nulls=self.has_nulls or other.has_nulls,
+            n_nulls=self.n_nulls + other.n_nulls,
             is_complete=self.is_complete and other.is_complete,
         )
 
@@ -113,7 +115,7 @@ def learn_schema(
 
 
 def _parse(cells: Cells, name: str, table: Table, index: int) -> tuple[Cells, TextFormat | None]:
-    if table.text_formats is None:
+    if table.text_formats is None or index not in table.text_formats:
         return parse_column(cells, name)
     given = table.text_formats[index]
     return cells if given is None else apply_format(cells, given.kind, given, False, name), given
@@ -126,7 +128,7 @@ def survey_column(cells: Cells, name: str, is_marked: bool) -> Survey:
             "round times to microseconds, or convert identifiers to text."
         )
     if cells.is_empty():
-        return Survey(Kind.EMPTY, has_nulls=len(cells.by_row()) > 0)
+        return Survey(Kind.EMPTY, n_nulls=len(cells.by_row()))
     survey = Survey(cells.kind, cells.zone, 0 if cells.kind in (*NUMERIC, Kind.TEXT) else _tick_of(cells.values))
     if not (is_marked or cells.is_category or cells.kind == Kind.TEXT):
         return survey
@@ -136,7 +138,7 @@ def survey_column(cells: Cells, name: str, is_marked: bool) -> Survey:
     return survey._replace(
         is_ordered=cells.is_ordered and not is_marked,
         counts=dict(zip(distinct.tolist(), counts.tolist(), strict=True)),
-        has_nulls=bool(counts.sum() < len(codes)),
+        n_nulls=len(codes) - int(counts.sum()),
         may_hold_values=cells.kind == Kind.TEXT and not (is_marked or cells.is_category),
     )
 

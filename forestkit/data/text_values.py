@@ -34,10 +34,11 @@ PERIODS = re.compile(r"ms|s|sec|second|min|minute|h|hr|hour|day|week|month|yr|ye
 MULTIPLES = re.compile(r"k|m|b|bn|thousand|million|billion|lakh|crore")
 
 _AMOUNT = re.compile(
-    rf"(?P<open>\()?(?P<sign>[-+]?)(?:(?P<prefix>{_CURRENCY}|%) ?(?P<late_sign>-?))?"
+    rf"(?P<sign>[-+]?)(?:(?P<prefix>{_CURRENCY}|%) *(?P<late_sign>-?))?"
     r"(?P<digits>[.,]?[0-9]+(?:[.,' ][0-9]+)*\.?|inf(?:inity)?\b)(?P<exponent>e[-+]?[0-9]+)?"
-    r" ?(?P<suffix>(?!(?:st|nd|rd|th)\b)(?:[%°$€£¥₹₩₽₺₪₫₱฿]|[^\W\d_])(?:[^\W\d_]|[/.$]|[23]\b| ft){0,11})?(?(open)\))"
+    r" ?(?P<suffix>(?!(?:st|nd|rd|th)\b)(?:[/%°$€£¥₹₩₽₺₪₫₱฿]|[^\W\d_])(?:[^\W\d_]|[/.$]|[23]\b| ft){0,11})?"
 )
+_BRACKETED = re.compile(r"([^(0-9]*)\((.*)\)")  # A negative amount in accounts.
 # Thousands come in threes, or in India in twos before the last three, and always with the same separator.
 _GROUPED = r"(?:[0-9]*|[1-9][0-9]{{0,2}}([{}' ])(?:(?:[0-9]{{3}}\1)*|(?:[0-9]{{2}}\1)*)[0-9]{{3}})(?:[{}][0-9]*)?"
 _DIGITS = [
@@ -74,6 +75,13 @@ _DAY_FORMATS = {
 }
 _MONTH_YEARS = range(1800, 2200)  # Otherwise a code such as "1234-05" would be a month.
 _UNCLEAR_YEARS = range(2050, 2069)  # Programs disagree on the century of these, if they have two digits.
+_QUARTER = re.compile(r"([0-9]{4})[- ]?q([1-4])")
+# Texts that no reader here takes, but that are clearly a fraction, a time or a date.
+UNKNOWN_FORMAT = re.compile(
+    r"[^0-9]{0,8}[0-9]+(?:[, ][0-9]{3})*[.,][0-9]+[^0-9]{0,12}"
+    r"|[^:]{0,24}[0-9]:[0-9]{2}(?::[0-9]{2}){0,2}[^:]{0,12}"
+    r"|[0-9]{1,2}\.? (?:de )?[^\W\d_]{3,12}\.? (?:de )?[12][0-9]{3}"
+)
 
 
 class Reading(NamedTuple):
@@ -92,9 +100,12 @@ def read_number(text: str) -> Reading | None:
     if isinstance(text, SpelledNumber):
         return Reading(Kind.NUMBER, (float(text), float(text)), digits=text)
     plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
-    if not (match := _AMOUNT.fullmatch(plain.strip().lower())):
+    plain = plain.strip().lower()
+    if bracket := plain.endswith(")") and _BRACKETED.fullmatch(plain):
+        plain = "".join(bracket.groups())
+    if not (match := _AMOUNT.fullmatch(plain)):
         return None
-    bracket, sign, prefix, late_sign, digits, exponent, suffix = match.groups("")
+    sign, prefix, late_sign, digits, exponent, suffix = match.groups("")
     minus = "-" if bracket or "-" in (sign, late_sign) else ""
     if digits.startswith("inf") and exponent:
         return None
@@ -144,6 +155,8 @@ def read_time(text: str) -> Reading | None:
 
 @lru_cache(1 << 15)  # Many times share few days.
 def _read_day(text: str) -> Reading | None:
+    if quarter := _QUARTER.fullmatch(text):
+        return _read_day(f"{quarter[1]}-{3 * int(quarter[2]) - 2}")
     parts = [_MONTH_NUMBERS.get(part, part) for part in _DAY_PARTS.findall(_DAY_WORDS.sub("", text))]
     shape = "".join("M" if part[0] == "M" else "Y" if len(part) == 4 else "n" for part in parts)
     if shape not in _DAY_FORMATS or (shape == "Mn" and "-" not in text):  # "Jan-21" is a month, and "Jan 21" a day.

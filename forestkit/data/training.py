@@ -112,7 +112,10 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
         _warn_if_all_are_identifiers(schema)
     else:
         if request.outputs is None:
-            schema = schema.continued_by(learn_schema(table, request.categorical_features, rows, request.n_jobs)[0])
+            as_at_first = schema.with_own_formats(table)
+            schema = schema.continued_by(
+                learn_schema(as_at_first, request.categorical_features, rows, request.n_jobs)[0]
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*is missing in every row")
             matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]

@@ -18,10 +18,11 @@ from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, sq
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.ensemble.parallel import shares_memory
 from forestkit.ensemble.permutation import permutation_rises
-from forestkit.ensemble.quantiles import check_quantiles, predict_quantiles
+from forestkit.ensemble.quantiles import check_quantiles, cumulate_large_leaves, predict_quantiles
 from forestkit.ensemble.sampling import Bag, tree_seeds
 from forestkit.ensemble.scoring import check_scorer_name, out_of_bag_attributes, try_scorer
-from forestkit.ensemble.shrinkage import shrink
+from forestkit.ensemble.shrinkage import shrink, shrunk_predictions
+from forestkit.ensemble.shrunk_pieces import MOST_DENSE_VALUES, mean_of_pieces, shrink_in_pieces
 from forestkit.ensemble.sizing import LossTracker
 from forestkit.inspection.curve import OOBCurve
 from forestkit.inspection.importance import Importance, group_features
@@ -39,6 +40,8 @@ from forestkit.tree.planning import is_constrained
 from forestkit.tree.predict import mean_values, paths_to
 
 _OUT_OF_BAG_ATTRIBUTES = "oob_score_", "oob_prediction_", "oob_decision_function_"
+# With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
+GROUPS_NOT_ROUTED = {"groups": False}
 
 
 @with_parameters()
@@ -60,6 +63,8 @@ class Forest(TreeEstimator):
         "estimator_": "An unfitted tree with the parameters that the trees were grown with.",
         "oob_score_": "The out-of-bag score, if oob_score is set.",
     }
+
+    __metadata_request__fit = GROUPS_NOT_ROUTED
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the trees on an array, a sparse matrix, or a pandas, polars or Arrow table.
@@ -88,12 +93,28 @@ class Forest(TreeEstimator):
         calibrates = stand.targets is not None and all(bag.sampler.n_draws for bag in stand.bags)
         if self.oob_score or calibrates:
             out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, self.n_jobs)
-            predicting = self._as_it_predicts(stand, data.outputs)
         if self.oob_score:
-            attributes = out_of_bag_attributes(self.oob_score, out_of_bag.values(predicting), data)
+            attributes = out_of_bag_attributes(self.oob_score, self._out_of_bag_values(stand, out_of_bag, data), data)
         if calibrates and stand.targets is not None:
+            predicting = self._as_it_predicts(stand, data.outputs)
             stand = stand._replace(calibration=calibrate(out_of_bag, predicting, stand.targets, data))
         self._adopt_stand(stand, data.schema, data.outputs, **attributes)
+
+    def _out_of_bag_values(self, stand: Stand, out_of_bag: OutOfBag, data: TrainingSet) -> np.ndarray:
+        if self._shrinks_in_pieces(stand, data.outputs):
+            return next(shrunk_predictions(out_of_bag, [stand.shrinkage]))
+        return out_of_bag.values(self._as_it_predicts(stand, data.outputs))
+
+    def _shrinks_in_pieces(self, stand: Stand, outputs: Outputs) -> bool:
+        return (
+            stand.shrinkage > 0 and outputs.n_values > MOST_DENSE_VALUES and getattr(self, "voting", "soft") == "soft"
+        )
+
+    def _mean_values(self, matrix: Matrix) -> np.ndarray:
+        if not self._shrinks_in_pieces(self._stand, self._model.outputs):
+            return super()._mean_values(matrix)
+        pieces = self._derive("pieces", lambda: [shrink_in_pieces(tree, self.shrinkage_) for tree in self._stand.trees])
+        return mean_of_pieces(self._model.grove, pieces, matrix, self.n_jobs)
 
     def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
         attributes = {
@@ -286,10 +307,10 @@ class ForestRegressor(Regressor, Forest):
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
         """Rows by quantiles of the target, as a quantile regression forest estimates them. They never cross."""
-        walk = partial(
-            predict_quantiles, targets=self._stored_targets("predict_quantiles"), levels=check_quantiles(quantiles)
-        )
-        return self._run(walk, self._model.grove, X)
+        targets, levels = self._stored_targets("predict_quantiles"), check_quantiles(quantiles)
+        cumulative = self._derive("cumulative", lambda: cumulate_large_leaves(self._model.grove))
+        walk = partial(predict_quantiles, targets=targets, levels=levels, is_cumulative=cumulative is not None)
+        return self._run(walk, cumulative or self._model.grove, X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Rows by 2: intervals that hold this share of new targets, and that are wider where the target is noisier."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from forestkit.data.blocks import Matrix
 from forestkit.ensemble.sampling import Bag
+from forestkit.ensemble.shrunk_pieces import MOST_DENSE_VALUES
 from forestkit.threads import map_on_threads, thread_count
 from forestkit.tree.grove import Grove
 from forestkit.tree.nodes import Tree
@@ -34,7 +35,7 @@ class OutOfBag:
     def leaves(self) -> Iterator[tuple[list[Tree], np.ndarray]]:
         """A few trees at a time, with their leaves as trees by rows: -1 where the row is in the bag."""
         n_rows, first_tree = self.matrix.shape[0], self.trees[0]
-        size = max(len(first_tree.nodes) * first_tree.layout.n_values, n_rows)
+        size = max(len(first_tree.nodes) * min(first_tree.layout.n_values, MOST_DENSE_VALUES), n_rows)
         n_at_once = max(2 * self.n_threads, _NODE_VALUES_PER_BATCH // size)
         for first in range(0, len(self.trees), n_at_once):
             trees, membership = (

@@ -47,6 +47,8 @@ def grow_trees(job: Job, seeds: list[list[int]], n_jobs: int | None, report: Cal
     if client is not None and _runs_on_dask_worker():
         return _grow_on_threads(job, seeds, 1, report)  # Waiting for other tasks could leave no thread to run them.
     n_workers = min((thread_count if shares_memory() else effective_n_jobs)(n_jobs), len(seeds))
+    if client is not None and n_workers == 0:
+        raise RuntimeError("The Dask cluster has no workers. Start some, and wait with client.wait_for_workers(1).")
     if client is None and (n_workers <= 1 or shares_memory()):
         return _grow_on_threads(job, seeds, n_workers, report)
     # One batch for each worker, so that the ranks travel to it once.

@@ -11,6 +11,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, onward, prefetch
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.sorting import sort, sorting_room
+from forestkit.compiled.vectors import select
 from forestkit.data.blocks import Matrix
 from forestkit.threads import share, thread_count
 from forestkit.tree.grove import Grove, members_of
@@ -18,6 +19,7 @@ from forestkit.tree.predict import find_leaves
 
 _LEAVES_AT_ONCE = 1 << 22
 _ROWS_PER_CALL = 256
+_MOST_MEMBERS_TO_SPREAD = 200  # In the leaf of the average row. With more, a binary search of each leaf is faster.
 _ROUNDING = 1 - 1e-12
 
 
@@ -25,6 +27,7 @@ class _Distribution(NamedTuple):
     targets: Floats  # Distinct and ascending.
     masses: Floats  # Of each; zero between rows.
     ranks: Longs  # Those with mass.
+    n_targets: int
 
 
 def check_quantiles(quantiles: Any) -> np.ndarray:
@@ -34,17 +37,47 @@ def check_quantiles(quantiles: Any) -> np.ndarray:
     return levels.astype(np.float64)
 
 
+def cumulate_large_leaves(grove: Grove) -> Grove | None:
+    """If leaves are large: the trees with each leaf's members in order, and running shares in place of weights."""
+    sizes = np.concatenate([tree.leaf_sizes for tree in grove.trees])
+    if np.average(sizes, weights=sizes) <= _MOST_MEMBERS_TO_SPREAD:
+        return None
+    trees = []
+    for tree in grove.trees:
+        leaves = np.repeat(np.arange(len(tree.leaf_sizes)), tree.leaf_sizes)
+        trees.append(
+            tree._replace(members=tree.members[np.argsort(leaves << 32 | tree.members["rank"], kind="stable")])
+        )
+        _cumulate(Grove(trees[-1:]).handles)
+    return Grove(trees)
+
+
+@kernel
+def _cumulate(handles: Records) -> None:
+    handles = as_buffers(handles)
+    for node in range(handles[0].n_nodes):
+        members, n_members = members_of(handles[0], node)
+        for i in range(1, n_members):
+            members[i].weight += members[i - 1].weight
+        for i in range(n_members):
+            members[i].weight /= members[n_members - 1].weight
+
+
 def predict_quantiles(
-    grove: Grove, matrix: Matrix, n_jobs: int | None, targets: np.ndarray, levels: np.ndarray
+    grove: Grove, matrix: Matrix, n_jobs: int | None, targets: np.ndarray, levels: np.ndarray, is_cumulative: bool
 ) -> np.ndarray:
     n_trees, order = len(grove.trees), np.argsort(levels)
     results, n_at_once = np.empty((matrix.shape[0], len(levels))), max(1, _LEAVES_AT_ONCE // n_trees)
 
+    find = _find_by_bisection if is_cumulative else _find
+
     def work(starts: Any) -> None:
-        distribution = _Distribution(np.array(targets), np.zeros(len(targets)), sorting_room(len(targets)))
+        distribution = _Distribution(
+            np.array(targets), np.zeros(len(targets)), sorting_room(len(targets)), len(targets)
+        )
         for start in starts:
             some = leaves[start : start + _ROWS_PER_CALL]
-            _find(
+            find(
                 grove.handles,
                 n_trees,
                 some,
@@ -77,7 +110,7 @@ def _find(
     handles, leaves, distribution, levels, columns, results = as_buffers(
         (handles, leaves, distribution, levels, columns, results)
     )
-    targets, masses, ranks = distribution
+    targets, masses, ranks, _ = distribution
     for row in range(n_rows):
         n_ranks = _spread_mass(handles, n_trees, onward(leaves, row * n_trees), distribution)
         sort(ranks, n_ranks, 0)
@@ -89,6 +122,50 @@ def _find(
             results[row * n_levels + columns[level]] = targets[ranks[place]]
         for place in range(n_ranks):
             masses[ranks[place]] = 0.0
+
+
+@kernel
+def _find_by_bisection(
+    handles: Records,
+    n_trees: int,
+    leaves: Longs,
+    n_rows: int,
+    distribution: _Distribution,
+    levels: Floats,
+    columns: Longs,
+    n_levels: int,
+    results: Floats,
+) -> None:
+    """As `_find`, for the trees of `cumulate_large_leaves`."""
+    handles, leaves, distribution, levels, columns, results = as_buffers(
+        (handles, leaves, distribution, levels, columns, results)
+    )
+    for row in range(n_rows):
+        low = 0
+        for level in range(n_levels):
+            high, wanted = distribution.n_targets - 1, levels[level] * n_trees * _ROUNDING
+            while low < high:
+                middle = (low + high) >> 1
+                mass, n_above = _mass_up_to(handles, n_trees, onward(leaves, row * n_trees), middle)
+                is_reached = n_above == 0 if levels[level] == 1 else (mass >= wanted) & (mass > 0)
+                low, high = (low, middle) if is_reached else (middle + 1, high)
+            results[row * n_levels + columns[level]] = distribution.targets[low]
+
+
+@helper
+def _mass_up_to(handles: Records, n_trees: int, leaves: Longs, rank: int) -> tuple[float, int]:
+    """The mass of the targets up to this rank, and the number of members above it."""
+    mass, n_above = 0.0, 0
+    for tree in range(n_trees):
+        members, n_members = members_of(handles[tree], leaves[tree])
+        start, stop = 0, as_int(n_members)
+        while start < stop:
+            middle = (start + stop) >> 1
+            is_within = members[middle].rank <= rank
+            start, stop = select(is_within, middle + 1, start), select(is_within, stop, middle)
+        mass += members[start - 1].weight if start else 0.0
+        n_above += n_members - start
+    return mass, n_above
 
 
 @helper

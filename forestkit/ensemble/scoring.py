@@ -51,18 +51,18 @@ def check_scorer_name(argument: str, scoring: Any) -> None:
         raise ValueError(f"{argument} is {scoring!r}, which is not a scorer of sklearn.metrics. {advice}")
 
 
-def _is_metric(scoring: Any) -> bool:
+def _as_scorer(scoring: Any) -> Any:
     """A metric takes y and the predictions, where a scorer takes a model, X and y."""
     try:
         inspect.signature(scoring).bind(None, None)
     except TypeError:
-        return False
-    return True
+        return scoring
+    return lambda echo, X, y, **_: scoring(y, echo.predict(X))
 
 
 def try_scorer(argument: str, scoring: Any, data: TrainingSet) -> None:
-    """Score perfect predictions of a few rows, so that a scorer that does not suit y fails before any tree grows."""
-    if not (isinstance(scoring, str) or type(scoring).__module__.startswith("sklearn.")):
+    """Score a plain prediction of a few rows, so that a scorer that does not suit y fails before any tree grows."""
+    if not (isinstance(scoring, str) or getattr(scoring, "__module__", "").startswith("sklearn.")):
         return  # A user's own function is called for the score only.
     outputs = data.outputs
     if outputs.classes is None:
@@ -70,11 +70,13 @@ def try_scorer(argument: str, scoring: Any, data: TrainingSet) -> None:
     else:
         rows = np.unique(np.concatenate([np.unique(output, return_index=True)[1] for output in data.y.T]))
     values = y = data.y[rows]
-    if outputs.n_values > outputs.n_outputs:
+    if outputs.classes is None:
+        values = np.broadcast_to(y.mean(axis=0), y.shape)
+    elif not outputs.is_binary:
         values = np.hstack([output[:, None] == np.arange(n) for output, n in zip(y.T, outputs.n_classes, strict=True)])
     try:
         with warnings.catch_warnings(action="ignore"):
-            score_values(scoring, values.astype(np.float64), replace(data, y=y, sample_weight=None))
+            score_values(_as_scorer(scoring), values.astype(np.float64), replace(data, y=y, sample_weight=None))
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"{argument}={scoring!r} cannot score this y. {_advice(outputs)} ({error})") from error
 
@@ -111,10 +113,9 @@ def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet)
             "score leaves them out. Use more trees.",
             stacklevel=4,
         )
-    scoring = (lambda echo, X, y, **_: oob_score(y, echo.predict(X))) if _is_metric(oob_score) else oob_score
     outputs, by_given_row = data.outputs, np.full((data.n_given, values.shape[1]), np.nan)
     by_given_row[slice(None) if data.rows is None else data.rows] = values
-    attributes: dict[str, Any] = {"oob_score_": score_values(scoring, values, data)}
+    attributes: dict[str, Any] = {"oob_score_": score_values(_as_scorer(oob_score), values, data)}
     if outputs.classes is None:
         return attributes | {"oob_prediction_": outputs.predictions(by_given_row)}
     shares = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from forestkit.data.tables import in_memory
 from forestkit.data.training import TrainingSet
-from forestkit.ensemble.estimators import Forest
+from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED, Forest
 from forestkit.ensemble.fitting import Stand, grow_stand
 from forestkit.ensemble.out_of_bag import OutOfBag
 from forestkit.ensemble.scoring import check_scorer_name, score_values, try_scorer
@@ -61,6 +61,8 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
     best_estimator_, best_params_, best_score_, best_index_, cv_results_
         As in GridSearchCV. The best forest has seen all the rows, so it is kept and not fitted again.
     """
+
+    __metadata_request__fit = GROUPS_NOT_ROUTED
 
     def __init__(
         self,
@@ -186,7 +188,7 @@ def _predict(forests: list[Forest], data: TrainingSet) -> Iterator[tuple[Stand, 
     stand = grow_stand(parameters, data, Stand([], [], forests[0]._draw_seed()), "OOBSearch")
     out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, parameters["n_jobs"])
     if len(forests) == 1:
-        yield stand, out_of_bag.values(forests[0]._as_it_predicts(stand, data.outputs))
+        yield stand, forests[0]._out_of_bag_values(stand, out_of_bag, data)
         return
     strengths = [float(forest.shrinkage) for forest in forests]
     for strength, values in zip(strengths, shrunk_predictions(out_of_bag, strengths), strict=True):

@@ -146,7 +146,7 @@ def _column_of(survey: Survey, name: str) -> Column:
         try:
             learned = learn_format(list(survey.counts), np.fromiter(survey.counts.values(), np.int64))
         except Unreadable as fault:
-            raise fault.in_column(name) from None
+            raise fault.in_column(name, may_be_labels=True) from None
         if learned is not None:
             text_format, values = learned
             column = survey_column(Cells(text_format.kind, values), name, False).to_column()

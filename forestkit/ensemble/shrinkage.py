@@ -1,7 +1,7 @@
 """Hierarchical shrinkage (Agarwal et al., 2022): each step from parent to child is divided by 1 + strength / rows."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +10,7 @@ from forestkit.compiled.buffers import Floats, Longs, as_buffers, onward, read_o
 from forestkit.compiled.jit import kernel
 from forestkit.compiled.vectors import LANES, load, store
 from forestkit.ensemble.out_of_bag import OutOfBag
+from forestkit.ensemble.shrunk_pieces import MOST_DENSE_VALUES, add_shrunk_values, shrink_in_pieces
 from forestkit.threads import map_on_threads
 from forestkit.tree.losses import Truth
 from forestkit.tree.nodes import Tree
@@ -18,6 +19,7 @@ from forestkit.tree.statistics import node_parents, node_values, sum_over_leaves
 STRENGTHS = 0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 150.0, 500.0
 
 _MOST_TOTALS = 1 << 25  # Held at once. Beyond this, the strengths are tried in several passes.
+_FEWEST_ROWS_TO_CHOOSE, _VALUES_TO_CHOOSE = 300, 1 << 18
 
 
 class _Steps(NamedTuple):
@@ -63,30 +65,38 @@ def shrink(tree: Tree, strength: float, keeps_node_values: bool = False) -> Tree
     return shrunk._replace(node_values=values if keeps_node_values else None)
 
 
-def shrunk_predictions(out_of_bag: OutOfBag, strengths: Sequence[float]) -> Iterator[np.ndarray]:
-    """The out-of-bag values at each strength, from one walk through the trees."""
-    shape = out_of_bag.matrix.shape[0], out_of_bag.trees[0].layout.n_values
+def shrunk_predictions(out_of_bag: OutOfBag, strengths: Sequence[float], step: int = 1) -> Iterator[np.ndarray]:
+    """The out-of-bag values of every `step`-th row at each strength, from one walk through the trees."""
+    shape = -(-out_of_bag.matrix.shape[0] // step), out_of_bag.trees[0].layout.n_values
     n_at_once = max(out_of_bag.n_threads, _MOST_TOTALS // (shape[0] * shape[1]))
     for first in range(0, len(strengths), n_at_once):
-        yield from _predict_at(out_of_bag, strengths[first : first + n_at_once], shape)
+        yield from _predict_at(out_of_bag, strengths[first : first + n_at_once], shape, step)
 
 
-def _predict_at(out_of_bag: OutOfBag, strengths: Sequence[float], shape: tuple[int, int]) -> list[np.ndarray]:
-    totals, n_trees = [np.zeros(shape) for _ in strengths], np.zeros(shape[0])
+def _predict_at(
+    out_of_bag: OutOfBag, strengths: Sequence[float], shape: tuple[int, int], step: int
+) -> list[np.ndarray]:
+    totals, n_trees, is_dense = [np.zeros(shape) for _ in strengths], np.zeros(shape[0]), shape[1] <= MOST_DENSE_VALUES
 
-    def prepare(pair: tuple[Tree, np.ndarray]) -> tuple[_Steps, np.ndarray, np.ndarray]:
-        rows = np.flatnonzero(pair[1] >= 0)
-        return _steps_of(pair[0]), rows, pair[1][rows]
+    def prepare(pair: tuple[Tree, np.ndarray]) -> tuple[Any, np.ndarray, np.ndarray]:
+        tree, leaves = pair
+        rows = np.flatnonzero(leaves >= 0)
+        return _steps_of(tree) if is_dense else tree, rows, leaves[rows]
 
     def add_batch(index: int) -> None:
-        for steps, rows, leaves in batch:
-            _add_rows(totals[index], _shrunk_values(steps, strengths[index]), shape[1], rows, leaves, len(rows))
+        for tree, rows, leaves in batch:
+            if is_dense:
+                _add_rows(totals[index], _shrunk_values(tree, strengths[index]), shape[1], rows, leaves, len(rows))
+            else:
+                add_shrunk_values(shrink_in_pieces(tree, strengths[index]), rows, leaves, len(rows), totals[index])
 
     for trees, by_tree in out_of_bag.leaves():
-        batch = map_on_threads(prepare, list(zip(trees, by_tree, strict=True)), out_of_bag.n_threads)
+        batch = map_on_threads(prepare, list(zip(trees, by_tree[:, ::step], strict=True)), out_of_bag.n_threads)
         map_on_threads(add_batch, range(len(strengths)), out_of_bag.n_threads)
-        n_trees += (by_tree >= 0).sum(axis=0)
-    return [total / np.where(n_trees > 0, n_trees, np.nan)[:, None] for total in totals]
+        n_trees += (by_tree[:, ::step] >= 0).sum(axis=0)
+    for total in totals:
+        total /= np.where(n_trees > 0, n_trees, np.nan)[:, None]
+    return totals
 
 
 @kernel
@@ -102,5 +112,8 @@ def _add_rows(totals: Floats, values: Floats, width: int, rows: Longs, leaves: L
 
 
 def best_strength(out_of_bag: OutOfBag, truth: Truth) -> float:
-    losses = [truth.mean_loss(values) for values in shrunk_predictions(out_of_bag, STRENGTHS)]
-    return STRENGTHS[int(np.argmin(losses))]
+    """With many classes, a sample of the rows decides."""
+    n_wanted = max(_FEWEST_ROWS_TO_CHOOSE, _VALUES_TO_CHOOSE // truth.n_values)
+    step = max(1, len(truth.weights) // n_wanted) if truth.n_values > MOST_DENSE_VALUES else 1
+    sample = truth.take(np.arange(0, len(truth.weights), step))
+    return STRENGTHS[int(np.argmin([*map(sample.mean_loss, shrunk_predictions(out_of_bag, STRENGTHS, step))]))]

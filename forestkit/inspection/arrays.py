@@ -50,7 +50,7 @@ class TreeArrays:
         tree = self._view.tree
         goes_left = (tree.nodes["test"] & 1).astype(np.uint8)
         for split in np.flatnonzero(self._is_subset):
-            goes_left[split] = condition_of(tree, self._view.schema, int(split), is_left=True).allows_missing
+            goes_left[split] = condition_of(tree, self._view.schema, int(split), True, {}).allows_missing
         return read_only(goes_left)
 
     @property

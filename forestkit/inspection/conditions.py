@@ -24,29 +24,27 @@ _FEWEST_DIGITS = 6
 _MOST_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Condition:
     feature: int
     allows_missing: bool
     above: Bound = _LOWEST
     up_to: Bound = _HIGHEST
-    codes: frozenset[int] | None = None  # For a column that is split by subsets.
-    other_codes: frozenset[int] = frozenset()  # They come here too, though no training row at the split had them.
+    codes: np.ndarray | None = None  # For a column that is split by subsets: all that come here, in ascending order.
+    is_listed: np.ndarray | None = None  # For each of them: whether every split on the way placed it.
 
-    def __and__(self, deeper: "Condition") -> "Condition":
-        codes, others = None, self.other_codes
-        if self.codes is not None and deeper.codes is not None:
-            codes = self.codes & deeper.codes
-            others = ((self.codes | others) & (deeper.codes | deeper.other_codes)) - codes
-        above, up_to = max(self.above, deeper.above), min(self.up_to, deeper.up_to)
-        return Condition(self.feature, self.allows_missing and deeper.allows_missing, above, up_to, codes, others)
+    @property
+    def listed_codes(self) -> list[int]:
+        return [] if self.codes is None else self.codes[self.is_listed & (self.codes != MISSING)].tolist()
 
     def describe(self, schema: Schema, most_levels: int | None = None) -> str:
         """Where missing values go is said only of columns that had any."""
         column, name = schema.columns[self.feature], one_line(schema.name_of(self.feature))
         or_missing = self.allows_missing and self.feature in schema.with_missing
-        or_other = " or other" * bool(self.other_codes - (set() if column.is_pooled else {RARE}))
-        if self.above.threshold >= self.up_to.threshold or self.codes == frozenset():
+        or_other, first_other = "", RARE if column.is_pooled else FIRST_LEVEL
+        if self.codes is not None and self.is_listed is not None and (self.codes[~self.is_listed] >= first_other).any():
+            or_other = " or other"
+        if self.above.threshold >= self.up_to.threshold or (self.codes is not None and not self.listed_codes):
             return f"{name} is missing{or_other}"
         if self.codes is None and (self.above, self.up_to) == (_LOWEST, _HIGHEST):
             return f"{name} is not missing"
@@ -76,10 +74,11 @@ class Condition:
     def _levels(self, column: Column) -> list[str]:
         levels = (0.0, 1.0) if column.levels is None else column.levels
         if self.codes is None:
-            inside = (level for i, level in enumerate(levels) if self.above.threshold < i <= self.up_to.threshold)
-            return [format_level(level, column) for level in inside if level not in column.unused_levels]
-        named = [format_level(levels[code - FIRST_LEVEL], column) for code in sorted(self.codes - {RARE})]
-        return named + ["<rare>"] * (RARE in self.codes and column.is_pooled)
+            first, stop = (int(np.clip(bound.threshold + 1, 0, len(levels))) for bound in (self.above, self.up_to))
+            return [format_level(level, column) for level in levels[first:stop] if level not in column.unused_levels]
+        codes = self.listed_codes
+        named = [format_level(levels[code - FIRST_LEVEL], column) for code in codes if code != RARE]
+        return named + ["<rare>"] * (RARE in codes and column.is_pooled)
 
 
 def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> str:
@@ -92,21 +91,22 @@ def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> s
     return f"{name} in {{{', '.join(levels)}}}"
 
 
-def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool) -> Condition:
+def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool, earlier: dict[int, Condition]) -> Condition:
+    """That of one side of a split, within the `earlier` conditions, which are by feature."""
     threshold, test, _ = tree.nodes[split].tolist()
     feature, takes_missing = test >> 1, bool(test & 1) == is_left
     if feature < tree.layout.n_features:
         bound = Bound(threshold, int(tree.precisions[split]) if math.isfinite(threshold) else 0)
-        return (
-            Condition(feature, takes_missing, up_to=bound)
-            if is_left
-            else Condition(feature, takes_missing, above=bound)
-        )
+        outer = earlier.get(feature, Condition(feature, True))
+        above, up_to = (outer.above, min(outer.up_to, bound)) if is_left else (max(outer.above, bound), outer.up_to)
+        return Condition(feature, outer.allows_missing and takes_missing, above, up_to)
     start, size, feature = tree.orderings[feature - tree.layout.n_features].tolist()
-    placements = tree.placements[start : start + size]
-    placements = placements[~np.isnan(placements["position"])]
-    codes = frozenset(placements["code"][(placements["position"] <= threshold) == is_left].tolist())
-    unplaced = frozenset(range(schema.columns[feature].n_codes) if takes_missing else ()).difference(
-        placements["code"].tolist()
-    )
-    return Condition(feature, MISSING in codes | unplaced, codes=codes - {MISSING}, other_codes=unplaced - {MISSING})
+    placements, outer = tree.placements[start : start + size], earlier.get(feature, Condition(feature, True))
+    codes = np.arange(schema.columns[feature].n_codes, dtype=np.int32) if outer.codes is None else outer.codes
+    # An ordering that places every code needs no search, which would copy it.
+    is_whole = size == schema.columns[feature].n_codes
+    found = placements[codes if is_whole else np.searchsorted(placements["code"], codes).clip(max=size - 1)]
+    is_placed = (found["code"] == codes) & ~np.isnan(found["position"])
+    comes = np.where(is_placed, (found["position"] <= threshold) == is_left, takes_missing)
+    is_listed = is_placed if outer.is_listed is None else is_placed & outer.is_listed
+    return Condition(feature, MISSING in codes[comes][:1], codes=codes[comes], is_listed=is_listed[comes])

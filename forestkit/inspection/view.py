@@ -24,7 +24,7 @@ class TreeView:
         """`class_counts` is leaves by classes, for a classifier whose rows had weights."""
         self.tree, self.schema, self.outputs, self._class_counts = tree, schema, outputs, class_counts
         self.is_weighted = class_counts is not None or not np.array_equal(tree.leaf_weights, tree.leaf_sizes)
-        self.is_leaf, self.rights = tree.is_leaf, tree.nodes["right"]
+        self.is_leaf, self.rights, self._features = tree.is_leaf, tree.nodes["right"], tree.features
         self.parents, self.depths = statistics.node_parents(tree), statistics.node_depths(tree)
         self.sizes, self.values = statistics.node_sizes(tree), statistics.node_values(tree)
         self.weights = statistics.node_weights(tree) * tree.layout.weight_unit
@@ -40,18 +40,18 @@ class TreeView:
         merged = self._conditions[path.pop()]
         for node in reversed(path):
             parent = int(self.parents[node])
-            own = condition_of(self.tree, self.schema, parent, node == parent + 1)
-            merged = merged | {own.feature: merged[own.feature] & own if own.feature in merged else own}
+            own = condition_of(self.tree, self.schema, parent, node == parent + 1, merged)
+            merged = merged | {own.feature: own}
             self._conditions[node] = merged
         return merged
 
     def last_condition(self, index: int) -> Condition:
         """That of the split above a node. It lists only the levels that the splits higher up let through."""
         parent = int(self.parents[index])
-        own = condition_of(self.tree, self.schema, parent, index == parent + 1)
-        merged = self.conditions(index)[own.feature]
-        if self.schema.columns[own.feature].levels is not None:
+        merged = self.conditions(index)[feature := int(self._features[parent])]
+        if self.schema.columns[feature].levels is not None:
             return merged
+        own = condition_of(self.tree, self.schema, parent, index == parent + 1, {})
         return Condition(own.feature, merged.allows_missing, own.above, own.up_to)
 
     def top(self, max_leaves: int | None) -> dict[int, bool]:

@@ -15,11 +15,11 @@ def migrated(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 read no text as numbers or dates, and did not list the levels that it pooled."""
+    """Format 1 read no text as numbers or dates, matched levels exactly, and did not list those that it pooled."""
     header["model"]["takes_percent"] = []
     for column in filter(None, header["model"]["columns"]):
         is_pooled = column["is_pooled"]
-        column |= {"rare_levels": None if is_pooled else [], "expects_new": is_pooled}
+        column |= {"rare_levels": None, "expects_new": is_pooled}
         column |= {"null_level": None, "text_format": None}
     if "stand" not in header["fitted"]:
         header["fitted"]["class_counts"] = None

@@ -24,8 +24,14 @@ def to_onnx(trees: list[Tree], schema: Schema, outputs: Outputs) -> ModelProto:
     matrix, declared = add_inputs(graph, schema)
     leaves = graph.cast(_add_trees(graph, matrix, trees, schema), np.int64)
     # A running sum has the order of `predict`, so that tied classes stay tied.
-    sums = graph.apply("CumSum", graph.apply("Gather", table.toarray(), graph.apply("Gather", rows, leaves)), 1)
-    values = graph.apply("Div", graph.apply("Gather", sums, -1, axis=1), float(len(trees)))
+    terms = graph.apply("Gather", rows, leaves)
+    if outputs.n_values > 1:
+        sums = graph.add_in_turn(table.toarray(), terms)
+    else:
+        sums = graph.apply(
+            "Gather", graph.apply("CumSum", graph.apply("Gather", table.toarray(), terms), 1), -1, axis=1
+        )
+    values = graph.apply("Div", sums, float(len(trees)))
     if outputs.classes is not None:
         _add_classes(graph, values, outputs)
     elif outputs.n_outputs == 1:
@@ -65,13 +71,28 @@ def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> 
         matrix = graph.apply("Concat", matrix, _add_positions(graph, matrix, ordered, schema), axis=1)
 
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    leaf_numbers = _repeat_leaves_of_roots(joined, roots)
     tensors = {name: joined.pop(name) for name in ("nodes_splits", "nodes_modes", "membership_values")}
     attributes = {name: values.astype(np.int64).tolist() for name, values in joined.items()}
     attributes |= {name: tensor for name, tensor in tensors.items() if len(tensor)}
-    leaf_numbers = np.arange(n_leaves, dtype=np.float64)
     return graph.apply(
         "TreeEnsemble", matrix, tree_roots=roots, n_targets=len(trees), leaf_weights=leaf_numbers, **attributes
     )
+
+
+def _repeat_leaves_of_roots(attributes: dict[str, np.ndarray], roots: list[int]) -> np.ndarray:
+    """Give a root's leaf a number that no split has, and return the leaf that each number stands for.
+
+    onnxruntime before 1.24 takes a root for a leaf if its children have the same number, though only one is a leaf.
+    """
+    leaves = list(range(len(attributes["leaf_targetids"])))
+    for root in roots:
+        if attributes["nodes_trueleafs"][root] != attributes["nodes_falseleafs"][root]:
+            children = attributes["nodes_truenodeids" if attributes["nodes_trueleafs"][root] else "nodes_falsenodeids"]
+            leaves.append(children[root])
+            children[root] = len(leaves) - 1
+    attributes["leaf_targetids"] = attributes["leaf_targetids"][leaves]
+    return np.array(leaves, np.float64)
 
 
 def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[Tree, Any]], schema: Schema) -> str:
@@ -88,17 +109,12 @@ def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[Tree, Any]], s
 def _describe_splits(tree: Tree, first_split: int, first_leaf: int, first_column: int | None) -> dict[str, np.ndarray]:
     """The attributes of a TreeEnsemble for one tree. Its orderings are columns from `first_column`, or else sets."""
     is_leaf, n_features = tree.is_leaf, tree.layout.n_features
-    numbers = np.where(is_leaf, first_leaf + np.cumsum(is_leaf), first_split + np.cumsum(~is_leaf)) - 1
     # A tree of one leaf gets a split whose branches both lead there.
     splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
     nodes = tree.nodes[splits]
     if_true, if_false = np.minimum(splits + 1, len(is_leaf) - 1), nodes["right"].copy()
     features, missing_is_true = np.maximum(nodes["test"] >> 1, 0), nodes["test"] & 1
-    modes, sets, subsets = (
-        np.full(len(splits), _AT_MOST, np.uint8),
-        [np.empty(0)],
-        np.flatnonzero(features >= n_features),
-    )
+    modes, subsets, sets = np.full(len(splits), _AT_MOST, np.uint8), np.flatnonzero(features >= n_features), {}
     if first_column is not None:
         features[subsets] += first_column - n_features
     else:
@@ -108,11 +124,15 @@ def _describe_splits(tree: Tree, first_split: int, first_leaf: int, first_column
             placements = placements[~np.isnan(placements["position"])]
             # The set is the side to which unplaced levels do not go.
             is_member = (placements["position"] <= nodes["threshold"][split]) != missing_is_true[split]
-            sets.append(np.append(placements["code"][is_member], np.nan))
+            sets[split] = np.append(placements["code"][is_member], np.nan)
             if missing_is_true[split]:
                 if_true[split], if_false[split] = if_false[split], if_true[split]
         modes[subsets], missing_is_true[subsets] = _MEMBER, 0
-    return {
+    # Some runtimes read the sets in the order of the splits, and others as they descend, true side first.
+    order = _true_side_first(splits, if_true, if_false) if sets else np.arange(len(splits))
+    numbers = first_leaf + np.cumsum(is_leaf) - 1
+    numbers[splits[order][~is_leaf[splits]]] = first_split + np.arange(np.count_nonzero(~is_leaf))
+    by_split = {
         "nodes_featureids": features,
         "nodes_splits": nodes["threshold"],
         "nodes_modes": modes,
@@ -121,8 +141,18 @@ def _describe_splits(tree: Tree, first_split: int, first_leaf: int, first_column
         "nodes_trueleafs": is_leaf[if_true],
         "nodes_falsenodeids": numbers[if_false],
         "nodes_falseleafs": is_leaf[if_false],
-        "membership_values": np.concatenate(sets),
     }
+    members = np.concatenate([np.empty(0), *(sets[split] for split in order if split in sets)])
+    return {name: values[order] for name, values in by_split.items()} | {"membership_values": members}
+
+
+def _true_side_first(splits: np.ndarray, if_true: np.ndarray, if_false: np.ndarray) -> np.ndarray:
+    """The places in `splits`, in depth-first order."""
+    places, order, waiting = {node: place for place, node in enumerate(splits.tolist())}, [], [0]
+    while waiting:
+        order.append(place := waiting.pop())
+        waiting += [places[child] for child in (if_false[place], if_true[place]) if child in places]
+    return np.array(order)
 
 
 def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:

@@ -63,6 +63,20 @@ class Graph:
         self._nodes.append(helper.make_node(operator, names, [result := self._private()], domain=domain, **attributes))
         return result
 
+    def add_in_turn(self, table: np.ndarray, indices: str) -> str:
+        """For each row of `indices`, the sum of those rows of the table. Only one term is held at a time."""
+        total, column, terms, result = (self._private() for _ in range(4))
+        steps = [
+            helper.make_node("Gather", [self._constant(table), column], [terms]),
+            helper.make_node("Add", [total, terms], [result]),
+        ]
+        sums = [helper.make_tensor_value_info(name, type_of(np.float64), None) for name in (total, result)]
+        scanned = helper.make_tensor_value_info(column, type_of(np.int32), None)
+        body = helper.make_graph(steps, "add one column", [sums[0], scanned], [sums[1]])
+        shape = self.apply("Concat", self.apply("Shape", indices, end=1), [table.shape[1]], axis=0)
+        zeros = self.apply("ConstantOfShape", shape, value=np.zeros(1))
+        return self.apply("Scan", zeros, self.apply("Transpose", indices), body=body, num_scan_inputs=1)
+
     def cast(self, tensor: str, dtype: Any) -> str:
         return self.apply("Cast", tensor, to=type_of(dtype))
 

@@ -29,11 +29,13 @@ from forestkit.threads import thread_count
 from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
 from forestkit.tree.grove import Grove
 from forestkit.tree.predict import find_leaves, mean_values
-from forestkit.tree.serve import mean_values_of_row
 from forestkit.tree.statistics import impurity_importances
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+# With more classes, `predict` holds the shares of only so many at once.
+_MOST_VALUES_IN_ONE_PASS, _VALUES_PER_PART = 64, 1 << 21
 
 
 class Model(NamedTuple):
@@ -192,21 +194,32 @@ class TreeEstimator(BaseEstimator):
     def _predicting_grove(self) -> Grove:
         return self._model.grove
 
+    def _mean_values(self, matrix: Matrix) -> np.ndarray:
+        return mean_values(self._predicting_grove(), matrix, getattr(self, "n_jobs", 1))
+
     def _values(self, X: Any) -> np.ndarray:
-        grove = self._predicting_grove()
-        if type(X) is np.ndarray and X.shape == self._fitted.schema.plain_row_shape and X.dtype.char in "fd":
+        if type(X) is np.ndarray and X.shape == self._model.schema.plain_row_shape and X.dtype.char in "fd":
             try:
-                return mean_values_of_row(grove, X)
+                return self._mean_values(X)
             except InfiniteValue:
-                pass  # The long way says where.
-        return self._run(mean_values, grove, X)
+                pass  # The general path below names the column.
+        return self._run(lambda _, matrix, __: self._mean_values(matrix), self._model.grove, X)
 
     def _leaves(self, X: Any) -> np.ndarray:
         return self._run(find_leaves, self._model.grove, X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or the predicted number, for each row."""
-        return self._model.outputs.predictions(self._values(X))
+        outputs = self._model.outputs
+        if outputs.n_values <= _MOST_VALUES_IN_ONE_PASS:
+            return outputs.predictions(self._values(X))
+
+        def predict_in_parts(_grove: Grove, matrix: Matrix, _n_jobs: int | None) -> np.ndarray:
+            step = max(1, _VALUES_PER_PART // outputs.n_values)
+            parts = (matrix[first : first + step] for first in range(0, max(matrix.shape[0], 1), step))
+            return np.concatenate([outputs.predictions(self._mean_values(part)) for part in parts])
+
+        return self._run(predict_in_parts, self._model.grove, X)
 
     def explain(self, X: Any) -> Explanation:
         """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""

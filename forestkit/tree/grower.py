@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestkit.compiled.buffers import read_only
+from forestkit.compiled.buffers import read_only, working_array
 from forestkit.compiled.jit import Specialized
 from forestkit.data.blocks import DenseSource
 from forestkit.data.ranks import Ranks, SparseRanks
@@ -23,7 +23,7 @@ from forestkit.tree.rows import Sample, allocate_rows
 from forestkit.tree.search.across import allocate_across
 from forestkit.tree.search.candidate import allocate_scratch
 from forestkit.tree.sparse_keys import allocate_lookup
-from forestkit.tree.split import Searcher, Tuning
+from forestkit.tree.split import SEARCHES, Searcher, Tuning
 from forestkit.tree.targets import Targets
 
 
@@ -113,8 +113,9 @@ def _allocate_searcher(plan: Plan, most_leaves: int) -> Searcher:
         features=features,
         batch=allocate_batch(n_rows, plan.n_tried, features.lookup is not None),
         across=None if needs_own_turn else allocate_across(plan.ranks.columns, features.levels),
-        scratch=allocate_scratch(n_rows, criterion.most_channels()),
+        scratch=allocate_scratch(n_rows, criterion.most_channels(), criterion.may_sweep()),
         tuning=tuning,
+        n_runs=working_array(len(SEARCHES), np.int64),
     )
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from forestkit.compiled.buffers import Ints
+from forestkit.compiled.buffers import Ints, Longs
 from forestkit.compiled.jit import as_int, helper, optional
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
 from forestkit.tree.criteria.protocol import Criterion, Summary, prefers_sweep
@@ -47,6 +47,10 @@ class Tuning(NamedTuple):
     stored_share: float = 0.25  # Of a node's rows, up to which a sparse column's zeros are handled in bulk.
 
 
+SEARCHES = "across", "zeros", "sweep", "single", "lanes", "exact bins", "coarse bins"
+_ACROSS, _ZEROS, _SWEEP, _SINGLE, _LANES, _EXACT_BINS, _COARSE_BINS = range(len(SEARCHES))
+
+
 class Searcher(NamedTuple):
     criterion: Criterion
     features: Features
@@ -54,6 +58,7 @@ class Searcher(NamedTuple):
     across: Across | None
     scratch: Scratch
     tuning: Tuning
+    n_runs: Longs  # Of each of the SEARCHES, so that a test can see which ran.
 
 
 class Winner(NamedTuple):
@@ -119,6 +124,7 @@ def _search_together(
     ids: Ints,
     limits: LeafLimits,
 ) -> Round:
+    searcher.n_runs[_ACROSS] += 1
     leaders, varies = search_across(
         across, searcher.criterion, state.leaders, searcher.features, first, stop, node, ids, limits, searcher.scratch
     )
@@ -170,17 +176,21 @@ def _search_sparse(
 def _search(searcher: Searcher, leaders: Leaders, candidate: Candidate, n_keys: int) -> Leaders:
     criterion, tuning, n = searcher.criterion, searcher.tuning, candidate.node.n
     if n_keys < n:
+        searcher.n_runs[_ZEROS] += 1
         return _search_sparse(searcher.features.lookup, leaders, criterion, candidate, n_keys)
     if prefers_sweep(criterion, candidate.node):
-        return search_sweep(criterion, leaders, candidate)
+        searcher.n_runs[_SWEEP] += 1
+        return search_sweep(searcher.scratch.sweep, leaders, criterion, candidate)
     if candidate.high - candidate.low == 1 and n >= tuning.single_cut_rows:
+        searcher.n_runs[_SINGLE] += 1
         return search_single_cut(criterion, leaders, candidate)
     if _lanes_are_cheaper(tuning, n, candidate.high - candidate.low):
+        searcher.n_runs[_LANES] += 1
         return search_lanes(criterion, leaders, candidate)
     most_coarse = min(int(tuning.coarse_bins_per_row * n), tuning.most_coarse_bins)
-    return search_histogram(
-        criterion, leaders, candidate, choose_bins(candidate, int(tuning.exact_bins_per_row * n), most_coarse)
-    )
+    bins = choose_bins(candidate, int(tuning.exact_bins_per_row * n), most_coarse)
+    searcher.n_runs[_COARSE_BINS if bins.shift else _EXACT_BINS] += 1
+    return search_histogram(criterion, leaders, candidate, bins)
 
 
 @helper

@@ -1,25 +1,19 @@
 """Pins what forestkit.compiled assumes of numba and LLVM."""
 
-import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit.compiled import heap, vectors
 from forestkit.compiled.buffers import as_buffers, onward, working_array
-from forestkit.compiled.jit import CHECKS_BOUNDS, Specialized
+from forestkit.compiled.jit import CHECKS_BOUNDS, Specialized, kernel
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.random import random_below
 from forestkit.compiled.sorting import sort, sorting_room
 
 
-def compiled(function):
-    """Not cached: the cache's name does not follow this file."""
-    return numba.njit(_nrt=False)(function)
-
-
 def test_vectors_compute_as_numpy_does():
-    @compiled
+    @kernel
     def compute(first, second, out):
         first, second, out = as_buffers((first, second, out))
         a, b = vectors.load(first, 0), vectors.load(second, 0)
@@ -32,7 +26,7 @@ def test_vectors_compute_as_numpy_does():
     assert_allclose(out, [*np.where((a < b) | (a > 1), 2 - a * b, np.maximum(a, b) / 3), *a.cumsum()])
 
 
-@compiled
+@kernel
 def gather_packed(data, indices, step, out):
     data, indices, out = as_buffers((data, indices, out))
     vectors.store(out, 0, vectors.gather_packed(data, indices, 0, step))
@@ -47,7 +41,7 @@ def test_packed_integers_are_gathered_at_any_step(step):
 
 
 def test_compressing_keeps_the_marked_lanes_in_order():
-    @compiled
+    @kernel
     def keep_positive(values, out):
         values, out = as_buffers((values, out))
         lanes = vectors.load(values, 0)
@@ -60,7 +54,7 @@ def test_compressing_keeps_the_marked_lanes_in_order():
 
 
 def test_scattered_additions_to_one_cell_all_count():
-    @compiled
+    @kernel
     def tally(cells, indices, first, second, out):
         cells, indices, first, second, out = as_buffers((cells, indices, first, second, out))
         vectors.scatter_add(cells, indices, 0, (first, second))
@@ -78,7 +72,11 @@ def test_scattered_additions_to_one_cell_all_count():
 
 
 def test_a_specialized_kernel_gets_the_code_for_its_own_types():
-    first = compiled(lambda parts: parts[0][0] + parts[1])
+    @kernel
+    def first(parts):
+        values, offset = parts
+        return values[0] + offset
+
     assert Specialized(first)((np.array([1.5]), 1)) == 2.5
     assert Specialized(first)((np.array([3], np.int8), 1)) == 4
 
@@ -88,7 +86,7 @@ def test_working_arrays_begin_on_a_cache_line():
 
 
 def test_the_logarithm_is_accurate_to_rounding():
-    @compiled
+    @kernel
     def in_place(values, n):
         values = as_buffers(values)
         for start in range(0, n, 8):
@@ -100,7 +98,7 @@ def test_the_logarithm_is_accurate_to_rounding():
     assert_allclose(values, expected, rtol=1e-15)
 
 
-@compiled
+@kernel
 def sort_items(room, n):
     sort(as_buffers(room), n, 32)
 
@@ -115,7 +113,7 @@ def test_sorting(n, n_keys):
 
 
 def test_the_heap_yields_the_highest_priority_and_then_the_lowest_item():
-    @compiled
+    @kernel
     def drain(priorities, n, entries, out):
         entries = as_buffers(entries)
         for item in range(n):
@@ -129,7 +127,7 @@ def test_the_heap_yields_the_highest_priority_and_then_the_lowest_item():
 
 
 def test_random_numbers_are_splitmix64():
-    @compiled
+    @kernel
     def draw(state, n):
         return random_below(as_buffers(state), n)
 
@@ -138,7 +136,7 @@ def test_random_numbers_are_splitmix64():
 
 @pytest.mark.skipif(not CHECKS_BOUNDS, reason="needs NUMBA_BOUNDSCHECK=1")
 def test_buffers_check_their_bounds_when_asked():
-    @compiled
+    @kernel
     def read(values, start, index, vector_start):
         tail = onward(as_buffers(values), start)
         return tail[index] + vectors.total(vectors.load(tail, vector_start))

@@ -43,6 +43,8 @@ def package(tmp_path):
 def run(package, n_processes=1, script=SCRIPT, **variables):
     """Each process's answer, and its number of cache hits."""
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | variables
+    # Keep the user's cache folder out of it.
+    script = f"import platformdirs, pathlib; platformdirs.user_cache_path = lambda _: pathlib.Path('user'); {script}"
     options = {"cwd": package.parent, "env": environment, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen([sys.executable, "-B", "-c", script], **options) for _ in range(n_processes)]
     return [process.communicate()[0].split() for process in processes]
@@ -58,7 +60,8 @@ def test_the_cache_is_used_until_any_compiled_file_changes(package):
 def test_kernels_compile_without_a_writable_folder(package):
     blocked = package / "__pycache__"
     blocked.touch()  # A file where a folder must go stops even the superuser.
-    assert run(package, HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == [["1", "0"]]
+    assert run(package, NUMBA_CACHE_DIR=str(blocked)) == [["1", "0"]]
+    assert [run(package), run(package)] == [[["1", "0"]], [["1", "1"]]]  # In the user's own folder.
 
 
 def test_code_for_other_types_is_not_taken_from_the_cache(package):
@@ -68,3 +71,68 @@ def test_code_for_other_types_is_not_taken_from_the_cache(package):
     first, second = package.rglob("*.nbc")
     first.write_bytes(second.read_bytes())
     assert run(package, script=script) == [["1.5", "2.5"]]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda whole: whole[:-99], lambda whole: whole[:500] + bytes(500) + whole[1000:]]
+)
+def test_a_damaged_file_is_compiled_again_and_replaced(package, damage):
+    run(package)
+    (path,) = package.rglob("*.nbc")
+    path.write_bytes(damage(path.read_bytes()))
+    assert [run(package), run(package)] == [[["1", "0"]], [["1", "1"]]]
+
+
+def test_a_write_that_fails_leaves_nothing_behind(package):
+    full_disk = "import os; os.replace = lambda *_: os.stat('no space left'); "
+    assert run(package, script=full_disk + SCRIPT) == [["1", "0"]]
+    assert not [*package.rglob("*.nbc"), *package.rglob("*.tmp")]
+
+
+def test_another_processor_ignores_the_cache_and_leaves_it_whole(package):
+    run(package)
+    assert run(package, NUMBA_CPU_NAME="generic") == [["1", "0"]]
+    assert run(package) == [["1", "1"]]
+
+
+def test_a_cache_is_read_from_an_install_that_was_moved_and_cannot_be_written(package, tmp_path):
+    run(package)
+    moved = shutil.copytree(package, tmp_path / "image" / "forestkit")
+    read_only = (
+        "import os, pathlib; os.access = lambda *_: False; pathlib.Path.mkdir = lambda *_, **__: os.stat('no'); "
+    )
+    assert run(moved, script=read_only + SCRIPT) == [["1", "1"]]
+
+
+def test_a_zipped_install_has_a_cache_that_follows_its_sources(package, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    script = f"import sys; sys.path.insert(0, {str(tmp_path / 'zipped.zip')!r}); {SCRIPT}"
+    for answer in "12":
+        (package / "callee.py").write_text(CALLEE.format(answer))
+        shutil.make_archive(tmp_path / "zipped", "zip", tmp_path, "forestkit")
+        assert [run(elsewhere / "nothing", script=script) for _ in range(2)] == [[[answer, "0"]], [[answer, "1"]]]
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_stale_files_are_removed_but_not_those_of_another_install(package, tmp_path, is_shared):
+    variables = {"NUMBA_CACHE_DIR": str(tmp_path / "shared")} if is_shared else {}
+    other = shutil.copytree(package, tmp_path / "other" / "forestkit")
+    (other / "callee.py").write_text(CALLEE.format(3))
+    run(other, **variables), run(package, **variables)
+    (package / "callee.py").write_text(CALLEE.format(2))
+    run(package, **variables)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2
+    assert run(other, **variables) == [["3", "1"]]
+
+
+def test_kernels_work_where_numba_is_disabled_for_other_code(package):
+    others = "; import numba; print(type(numba.njit(lambda: 0)).__name__ == 'function')"
+    assert run(package, script=SCRIPT + others, NUMBA_DISABLE_JIT="1") == [["1", "0", "True"]]
+
+
+def test_a_notebook_is_told_of_the_wait_once_and_a_log_is_not(package):
+    to_stdout = "import sys; sys.stderr = sys.stdout; "
+    assert run(package, script=to_stdout + SCRIPT, NUMBA_CPU_NAME="generic") == [["1", "0"]]
+    notebook = to_stdout + "sys.modules['ipykernel'] = sys; " + SCRIPT
+    assert "compiling" in run(package, script=notebook)[0]
+    assert run(package, script=notebook) == [["1", "1"]]

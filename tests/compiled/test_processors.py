@@ -1,29 +1,40 @@
-"""Code for a processor without AVX-512 must grow the same trees as that for this one."""
+"""Code for any processor must grow the same trees as that for this one. `.ci/arm` does the same for emulated Arm."""
 
 import os
 import subprocess
 import sys
 
+import fingerprints
 import pytest
 from llvmlite.binding import get_host_cpu_features
 
+from forestkit.compiled.processor import COMPRESS, Compress, choose_compress
+
+FEATURES = get_host_cpu_features()
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2"}
-SCRIPT = """
-import hashlib, numpy as np, forestkit
-rng = np.random.default_rng(0)
-X = np.column_stack([rng.normal(size=(4000, 4)), rng.integers(0, [2, 5, 300], (4000, 3))])
-y = X[:, :2] * X[:, 4:6] + rng.normal(size=(4000, 2))
-X[rng.random(X.shape) < 0.05] = np.nan
-forest = forestkit.RandomForestRegressor(3, random_state=0).fit(X, y[:, 0], rng.lognormal(size=4000))
-for part in (*(part for tree in forest._model.grove.trees for part in tree[1:6]), forest.predict(X)):
-    print(hashlib.sha256(part).hexdigest())
-"""
 
 
-@pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="needs AVX2")
+def assert_same_fingerprints(**variables):
+    command = [sys.executable, fingerprints.__file__, "squared_error"]
+    printed = subprocess.check_output(command, env=os.environ | variables, text=True)
+    assert printed.splitlines() == list(fingerprints.fingerprints("squared_error"))
+
+
+@pytest.mark.skipif(not FEATURES.get("avx2"), reason="needs AVX2")
 def test_avx2_gives_the_same_bits():
-    own, avx2 = (
-        subprocess.check_output([sys.executable, "-c", SCRIPT], env=os.environ | extra) for extra in ({}, AVX2)
-    )
-    assert len(set(own.split())) == 16
-    assert avx2 == own
+    assert_same_fingerprints(**AVX2)
+
+
+@pytest.mark.parametrize("way", [way for way in Compress if way != COMPRESS])
+def test_every_way_to_compress_gives_the_same_bits(way):
+    if way == Compress.INSTRUCTION and not FEATURES.get("sse4.2"):
+        pytest.skip("LLVM's intrinsic is used on x86-64 only.")
+    assert_same_fingerprints(FORESTKIT_COMPRESS=way)
+
+
+def test_llvms_intrinsic_is_never_used_on_arm():
+    assert choose_compress(["+neon", "+sve", "+sve2"], None) == Compress.AVOID
+    assert choose_compress(["+sse4.2", "+avx2", "-avx512vl"], None) == Compress.AVOID
+    assert choose_compress(["+sse4.2", "+avx512vl"], None) == Compress.INSTRUCTION
+    with pytest.raises(ValueError, match="x86-64 only"):
+        choose_compress(["+neon", "+sve"], "instruction")

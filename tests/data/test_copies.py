@@ -106,3 +106,25 @@ def test_max_samples_still_counts_rows_and_groups_overrule_copies():
     assert_array_equal([len(sample) for sample in forest.estimators_samples_], [3000, 3000])
     forest = RandomForestRegressor(40, oob_score=True, random_state=0).fit(X[rows], Y[rows], groups=np.arange(4500))
     assert forest.oob_score_ > 0.95
+
+
+@pytest.mark.parametrize("target", ["fine", "classes"])
+@pytest.mark.parametrize("rows", [COPIES["three times"], COPIES["a join"]], ids=["three times", "a join"])
+def test_copies_are_found_among_discrete_columns_too(rows, target):
+    rng = np.random.default_rng(0)
+    table = rng.integers(0, [40, 5, 4, 3, 2, 2], (1500, 6))
+    y = np.round(Y * 50) if target == "fine" else Y > 0
+    row = np.bincount(rows).argmax()
+    assert draws_copies_together(table[rows], y[rows], *np.flatnonzero(rows == row)[:2])
+    table[1], y[1] = table[0], y[0]
+    assert not draws_copies_together(table, y, 0, 1)
+
+
+def test_a_row_number_does_not_hide_copies():
+    rows = COPIES["three times"]
+    assert draws_copies_together(np.c_[X[rows], np.arange(4500)], Y[rows], 0, 1500)
+
+
+def test_one_column_of_many_whole_numbers_repeats_by_nature():
+    x = np.random.default_rng(0).integers(0, 300, (1000, 1))
+    assert RandomForestClassifier(oob_score=True, random_state=0).fit(x, x[:, 0] // 3 % 2).oob_score_ > 0.95

@@ -164,3 +164,15 @@ def test_a_score_on_labels_of_which_none_is_a_class_warns():
 def test_a_classifier_on_mostly_distinct_numbers_warns(classifier, spell):
     with pytest.warns(UserWarning, match="use a regressor"):
         classifier().fit(np.arange(40)[:, None], [spell(1000 + 7 * row) for row in range(40)])
+
+
+def test_a_few_blanks_do_not_hide_that_a_level_spells_the_nulls(regressor):
+    y = [0] * 20 + [1] * 20
+    model = regressor().fit(column(["EU"] * 20 + ["NA"] * 19 + [None]), y)
+    assert_array_equal(model.predict(column(["EU"] * 20 + [None] * 20)), y)
+
+
+def test_nulls_in_place_of_a_level_that_spelled_one_warn(regressor):
+    model = regressor().fit(column(["EU", "NA", None] * 200), [0, 1, 2] * 200)
+    with pytest.warns(UserWarning, match="Column 'c' of X has nulls but not the level 'NA'"):
+        model.predict(column(["EU", None, None] * 200))

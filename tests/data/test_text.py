@@ -43,6 +43,9 @@ SPELLINGS = {
     "dollars": amounts(lambda x: f"${x:,.2f}"),
     "whole dollars": amounts(lambda x: f"${x:,}", RNG.permutation(3000)[:N]),
     "accounting": amounts(lambda x: f"(${-x:,.2f})" if x < 0 else f"${x:,.2f}"),
+    "spreadsheet accounting": amounts(lambda x: f" $({-x:,.2f})" if x < 0 else f" $   {x:,.2f} "),
+    "full width": amounts(lambda x: str(x).translate({code: code + 0xFEE0 for code in range(33, 127)})),
+    "quarter": (DAYS.to_period("Q").to_timestamp(), list(DAYS.to_period("Q").astype(str))),
     "euros": amounts(lambda x: f"{x:,.2f}\N{NO-BREAK SPACE}€".translate(CONTINENTAL)),
     "decimal comma": amounts(lambda x: str(x).translate(CONTINENTAL)),
     "french": amounts(lambda x: f"{x:,.2f}".replace(",", "\N{NARROW NO-BREAK SPACE}").replace(".", ",")),
@@ -63,7 +66,7 @@ SPELLINGS = {
     "clock": (MOMENTS.time, list(MOMENTS.strftime("%H:%M:%S"))),
     "duration": (MOMENTS - MOMENTS[0], list((MOMENTS - MOMENTS[0]).astype(str))),
 }
-NEEDS_A_CONVENTION = {"whole dollars", "day first", "dotted", "month first"}
+NEEDS_A_CONVENTION = {"day first", "dotted", "month first"}
 
 
 def printed(model):
@@ -113,8 +116,11 @@ def test_markers_among_values_are_gaps(regressor, spelling, marker):
         ([f"05-Jan-{year}" for year in range(40, 99)], "'05-Jan-50' in row 10, whose century is unclear"),
         ([f"21-{m:02}-{d:02}" for m in range(1, 13) for d in range(1, 28)], "day first or the year first"),
         (["1.5", "inf", "2"], "infinity in row 1"),
+        ([f"{n}.{n:03} €" for n in range(1, 60)], "'1.001 €' in row 0, whose separator"),
+        ([f"MXN {n}.25" for n in range(60)], "'MXN 0.25' in row 0, a number or time in a format that is not read"),
+        ([f"2020-01-05 10:{n:02} EST" for n in range(60)], "in row 0, a number or time in a format that is not read"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_what_is_ambiguous_is_refused_with_its_row_and_cure(regressor, values, message):
     with pytest.raises(ValueError, match=f"Column 'c' of X holds .*{message}"):
@@ -137,8 +143,10 @@ def test_what_is_ambiguous_is_refused_with_its_row_and_cure(regressor, values, m
         ["01/02/2021", "01/03/2021"] * 9,
         ["1st", "2nd", "3rd"],
         ["?", "-"],
+        ["1.1", "1.10", "1.2"] * 3,
+        [*map(str, range(200)), "136A"] * 3,
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_codes_stay_levels(regressor, values):
     X = column(values)
@@ -158,6 +166,7 @@ def test_codes_stay_levels(regressor, values):
         (["13/01/2021", "13/09/2021"], "01/12/2021", 1),
         (["01/13/2021", "09/13/2021"], "01/12/2021", 0),
         (["01/13/2021", "09/13/2021"], "2021-12-01", 1),
+        (["$10", "$900"], "$1,200", 1),
         ([False, True], "TRUE", 1),
         (["False", "True"], True, 1),
         (["1,00,000", "9,00,000"], 800_000, 1),
@@ -171,6 +180,7 @@ def test_the_format_of_the_fit_decides(regressor, at_fit, at_predict, expected):
     ("at_fit", "at_predict", "message"),
     [
         ([1, 2000], ["1,5", "1,007"], "separator could mark"),
+        ([1, 2000], ["1.007,5", "1.007"], "separator could mark"),
         ([1, 2000], ["1", "many"], "held numbers at fit"),
         ([1, 2000], ["1", "1.2k"], "held numbers at fit"),
         ([1, 2000], ["1 kg", "300 g"], "another unit"),
@@ -181,7 +191,7 @@ def test_the_format_of_the_fit_decides(regressor, at_fit, at_predict, expected):
         (["13/01/2021", "13/09/2021"], ["01/01/2021", "01/13/2021"], "day first at fit"),
         (["2021-01-01", "2022-01-01"], ["2021-01-01", "2021-01-01 00:00Z"], "without a time zone"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_text_that_needs_a_guess_is_refused_at_predict(regressor, at_fit, at_predict, message):
     with pytest.raises(ValueError, match=f"Column 'c' of X holds .* in row 1, .*{message}"):
@@ -196,6 +206,22 @@ def test_a_number_among_text_keeps_its_value_under_any_format():
 def test_rows_without_weight_do_not_shape_the_format():
     model = DecisionTreeRegressor().fit(column(["junk", "1.5", "2.5", "10.5"]), [9, 0, 0, 1], [0, 1, 1, 1])
     assert model.root.left.condition == "c <= 6.5"
+
+
+def test_a_warm_start_keeps_the_format_of_the_first_fit():
+    forest = RandomForestRegressor(1, bootstrap=False, warm_start=True).fit(
+        column(["13/01/2021", "13/09/2021"]), [0, 1]
+    )
+    forest.set_params(n_estimators=2).fit(column(["01/02/2021", "01/04/2021"]), [0, 1])
+    assert forest[1].root.left.condition == "c <= 2021-03-02"
+
+
+def test_no_part_of_a_target_is_read_by_a_guess():
+    y = pd.Series(["1.014,50", "1.001", "9.000"])
+    model = DecisionTreeRegressor().fit([[0], [1], [2]], y)
+    assert_array_equal(model.predict([[0], [1], [2]]), [1014.5, 1001, 9000])
+    with pytest.raises(ValueError, match=r"y holds '1\.001' in row 0, whose separator"):
+        model.score([[1], [2]], y[1:])
 
 
 def test_a_saved_model_keeps_its_formats(tmp_path):

@@ -188,3 +188,13 @@ def test_shards_pool_a_noise_column_and_a_column_of_booleans_with_gaps_is_its_ow
         forest = fit_sharded(RandomForestRegressor(4, random_state=0), *parts, shard_rows=5000)
     assert forest.score(table, y) > 0.99
     assert forest.feature_importances_[1] == 0
+
+
+def test_a_cluster_without_workers_is_named():
+    options = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        Client(n_workers=0, scheduler_port=0, set_as_default=False, **options) as idle,
+        joblib.parallel_config(backend="dask", client=idle, wait_for_workers_timeout=0),
+        pytest.raises(RuntimeError, match="has no workers"),
+    ):
+        RandomForestRegressor(4, n_jobs=-1).fit(X, Y)

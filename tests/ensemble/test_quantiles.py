@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
 
 from forestkit import ExtraTreesRegressor, RandomForestRegressor
+from forestkit.ensemble import quantiles
 
 X, Y = smooth_problem(0)
 
@@ -156,3 +157,13 @@ def test_intervals_past_the_training_dates_warn_unless_periods_were_left_out():
     naive, by_month = np.mean(coverages, axis=0)
     assert naive < 0.8
     assert by_month == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("digits", [0, 9])
+def test_large_leaves_are_searched_and_give_the_same_quantiles(digits, monkeypatch):
+    (X, y), levels = smooth_problem(0, 4000), [0.9, 0, 0.25, 0.5, 1]
+    forest = RandomForestRegressor(7, max_depth=3, store_targets=True, random_state=0)
+    searched = forest.fit(X, y.round(digits), np.arange(4000) % 3).predict_quantiles(X[:300], levels)
+    assert forest._derived["cumulative"] is not None
+    monkeypatch.setattr(quantiles, "_MOST_MEMBERS_TO_SPREAD", np.inf)
+    assert_array_equal(pickle.loads(pickle.dumps(forest)).predict_quantiles(X[:300], levels), searched)

@@ -1,6 +1,9 @@
 import _thread
 import copy
+import os
 import pickle
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -166,3 +169,17 @@ def test_warm_start_keeps_up_with_the_columns():
     assert model.set_params(n_estimators=2).fit(hours, [0, 1])[1].root.left.rule == "t <= 2020-01-01 00:30"
     with pytest.raises(ValueError, match="'t' of X has another type"):
         model.set_params(n_estimators=3, categorical_features=["t"]).fit(hours, [0, 1])
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky"])
+def test_threads_work_where_joblib_runs_serially(backend):
+    script = f"""
+import joblib, numpy as np, forestkit
+X = np.random.default_rng(0).normal(size=(3000, 5))
+with joblib.parallel_config(backend={backend!r}):
+    one, two = (forestkit.RandomForestRegressor(6, n_jobs=n, random_state=0).fit(X, X[:, 0]) for n in (1, 2))
+assert (one.predict(X) == two.predict(X)).all()
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"JOBLIB_MULTIPROCESSING": "0"}, check=True, timeout=600
+    )

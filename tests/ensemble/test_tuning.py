@@ -227,3 +227,8 @@ def test_a_scorer_that_does_not_suit_y_is_refused_before_any_tree_grows(scoring,
     for model in (RandomForestClassifier(oob_score=scoring), OOBSearch(RandomForestClassifier(), scoring=scoring)):
         with pytest.raises(ValueError, match=f"'{scoring}' cannot score this y.*{advice}"):
             model.fit(X, labels)
+
+
+def test_a_deviance_can_score_counts_with_zeros():
+    X, counts = smooth_problem(0)[0], np.random.default_rng(0).poisson(3, 300)
+    assert RandomForestRegressor(oob_score="neg_mean_poisson_deviance", random_state=0).fit(X, counts).oob_score_ < 0

@@ -7,7 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
+from onnx.reference import ReferenceEvaluator
 from samples import X4, Y4, N, arrow_table, awkward_features, trees_of
+from sklearn.datasets import load_iris
 
 from forestkit import (
     DecisionTreeClassifier,
@@ -156,3 +158,29 @@ def test_nulls_among_the_texts_are_missing(null):
     model = DecisionTreeRegressor().fit(pd.DataFrame(texts, columns=["c"]), [0] * 10 + [1] * 10 + [2] * 40)
     session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
     assert session.run(None, {"c": np.array([["a"], [null], ["new"]], object)})[0].tolist() == [0, 1, 2]
+
+
+def test_no_root_has_a_leaf_and_a_split_of_one_number():
+    """onnxruntime 1.21 to 1.23 would take such a root for a leaf."""
+    X, y = load_iris(return_X_y=True)
+    model = RandomForestClassifier(random_state=0).fit(X, y)
+    (node,) = (node for node in model.to_onnx().graph.node if node.op_type == "TreeEnsemble")
+    lists = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
+    assert (lists["nodes_truenodeids"] != lists["nodes_falsenodeids"])[lists["tree_roots"]].all()
+    assert_scores_the_same(model, X)
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeRegressor, DecisionTreeClassifier])
+def test_the_reference_runtime_reads_the_sets_of_levels_in_the_same_order(kind):
+    X = RNG.integers(0, 7, (200, 2)).astype(float)
+    model = kind(categorical_features=[0, 1]).fit(X, RNG.integers(0, 3, 200))
+    predictions, *_, leaves = ReferenceEvaluator(model.to_onnx()).run(None, {"X": X})
+    assert_array_equal(leaves[:, 0], model.apply(X))
+    assert_array_equal(predictions, model.predict(X))
+
+
+def test_no_tensor_has_rows_by_trees_by_classes():
+    X = RNG.normal(size=(100, 2))
+    exported = RandomForestClassifier(7, random_state=0).fit(X, np.arange(100) % 5).to_onnx()
+    tensors = ReferenceEvaluator(exported).run(None, {"X": X[:11]}, intermediate=True)
+    assert max(np.ndim(tensor) for tensor in tensors.values()) == 2

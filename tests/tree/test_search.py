@@ -1,32 +1,15 @@
 """Every search, forced in turn, must make the reference's split at every node."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import assert_same_splits, awkward_features, tree_for
 from scipy import sparse
+from searches import SEARCHES, forced
 
 from forestkit import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.ensemble import fitting
-from forestkit.tree import estimators, planning
-from forestkit.tree.criteria import shares
-from forestkit.tree.split import Tuning
 
-NO_LANES = Tuning(rows_across=0, drawn_rows_across=0, single_cut_rows=10**9, always_lanes=0, most_lanes=0, lane_keys=0)
-SEARCHES = {
-    "default": Tuning(),
-    "across": Tuning(rows_across=10**6, drawn_rows_across=10**6),
-    "lanes": NO_LANES._replace(always_lanes=10**9),
-    "single cut": NO_LANES._replace(single_cut_rows=0),
-    "exact bins": NO_LANES._replace(exact_bins_per_row=1e6),
-    "coarse bins": NO_LANES._replace(exact_bins_per_row=0.0),
-    "one bin": NO_LANES._replace(exact_bins_per_row=0.0, most_coarse_bins=1),
-    "zeros in bulk": Tuning(stored_share=1.0),
-    "sweep": Tuning(),
-}
 # The criterion, the number of classes, and the number of outputs.
 TASKS = [
     ("squared_error", 0, 1),
@@ -49,16 +32,6 @@ def applies(search, criterion, n_classes, n_outputs):
     if search == "sweep":
         return n_classes > 0 and (criterion, n_classes) != ("gini", 2)
     return search != "zeros in bulk" or (criterion in ("squared_error", "gini") and n_outputs == 1)
-
-
-def force(monkeypatch, search):
-    def make_plan(*arguments, **keywords):
-        return replace(planning.make_plan(*arguments, **keywords), tuning=SEARCHES[search])
-
-    monkeypatch.setattr(estimators, "make_plan", make_plan)
-    monkeypatch.setattr(fitting, "make_plan", make_plan)
-    monkeypatch.setattr(shares, "MOST_CHANNELS", 0 if search == "sweep" else 64)
-    return sparse.csr_array if search == "zeros in bulk" else np.asarray
 
 
 def make_case(seed, n_rows, criterion, n_classes, n_outputs):
@@ -94,27 +67,27 @@ def assert_is_cart(tree, X, y, w):
 
 @pytest.mark.parametrize("task", TASKS, ids=str)
 @pytest.mark.parametrize("seed", range(6))
-def test_every_search_makes_the_reference_split(monkeypatch, task, seed):
+def test_every_search_makes_the_reference_split(task, seed):
     X, y, w = make_case(seed, 40, *task)
     limits = [{}, {}, {"min_samples_leaf": 3}, {"min_weight_fraction_leaf": 0.06}, {}, {}][seed]
     first = tree_for(task[0], **limits).fit(X, y, w)
     assert_is_cart(first, X, y, w)
     for search in SEARCHES:
         if applies(search, *task):
-            hold = force(monkeypatch, search)
-            assert_same_splits(tree_for(task[0], **limits).fit(hold(X), y, w), first)
+            with forced(search) as hold:
+                assert_same_splits(tree_for(task[0], **limits).fit(hold(X), y, w), first)
 
 
 @pytest.mark.parametrize("task", [task for task in TASKS if task[0] != "absolute_error"], ids=str)
 @pytest.mark.parametrize("seed", range(6))
-def test_the_searches_agree_on_large_nodes(monkeypatch, task, seed):
+def test_the_searches_agree_on_large_nodes(task, seed):
     X, y, w = make_case(seed, 1500, *task)
     limits = [{}, {}, {"min_samples_leaf": 20}, {"min_weight_fraction_leaf": 0.01}, {}, {}][seed]
-    trees = []
+    X, trees = np.column_stack([X, np.arange(1500) % 2]), []  # A column with one cut, even where others have gaps.
     for search in SEARCHES:
         if applies(search, *task):
-            hold = force(monkeypatch, search)
-            trees.append(tree_for(task[0], max_depth=12, **limits).fit(hold(X), y, w))
+            with forced(search) as hold:
+                trees.append(tree_for(task[0], max_depth=12, **limits).fit(hold(X), y, w))
     for tree in trees[1:]:
         assert_same_splits(tree, trees[0])
 
@@ -131,14 +104,15 @@ def test_a_root_of_hundreds_of_rows_has_the_reference_split(task):
     "kind", [RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier]
 )
 @pytest.mark.parametrize("seed", range(4))
-def test_the_searches_agree_in_forests_with_categories_and_gaps(monkeypatch, kind, seed):
+def test_the_searches_agree_in_forests_with_categories_and_gaps(kind, seed):
     X, y, w = make_case(seed, 400, *(("gini", 4, 1) if "Classifier" in kind.__name__ else ("squared_error", 0, 1)))
     X = np.column_stack([X, np.random.default_rng(seed).integers(0, 9, (400, 5))])
     options = {"max_features": [3, 11][seed // 2], "min_samples_leaf": 1 + seed % 2, "categorical_features": [1, 6]}
     results = []
-    for search in ("lanes", "default", "across", "single cut", "coarse bins"):
-        force(monkeypatch, search)
-        results.append(kind(3, random_state=0, **options).fit(X, y[:, 0], w).apply(X))
+    histogram = "exact bins" if "Extra" in kind.__name__ else "coarse bins"  # A drawn threshold leaves two keys.
+    for search in ("lanes", "default", "across", "single cut", histogram):
+        with forced(search):
+            results.append(kind(3, random_state=0, **options).fit(X, y[:, 0], w).apply(X))
         assert_array_equal(results[-1], results[0])
 
 

@@ -52,6 +52,9 @@ class AbsoluteError(NamedTuple):
     def most_channels(self) -> int:
         return 0
 
+    def may_sweep(self) -> bool:
+        return True
+
     def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
         node = summarize_means(self, rows, n, values)
         if node.is_pure:

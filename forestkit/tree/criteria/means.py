@@ -137,6 +137,9 @@ class Means(NamedTuple):
     def most_channels(self) -> int:
         return len(self.totals)
 
+    def may_sweep(self) -> bool:
+        return False
+
     def sum_lanes(self, node: Summary, keys: Any, ends: Vector, sums: Sums) -> None:
         for output in range(output_count(self.n_outputs)):
             residuals = onward(self.residuals, output * self.stride)

@@ -7,7 +7,8 @@ gains from `Sums`, or from a sweep over sorted rows, or both. Every criterion ha
 - `totals`: the sum of each channel over the node;
 - `n_outputs`: None for one.
 
-Python calls two more methods: `allocate(targets)`, and `most_channels()`, the most that any `Sums` of it will have.
+Python calls three more methods: `allocate(targets)`; `most_channels()`, the most that any `Sums` of it will have; and
+`may_sweep()`, whether `prefers_sweep` can hold for any node.
 """
 
 from typing import Any, NamedTuple, TypeAlias

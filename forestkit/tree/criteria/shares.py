@@ -122,6 +122,9 @@ class Shares(NamedTuple):
     def most_channels(self) -> int:
         return min(len(self.totals), self.channel_limit)
 
+    def may_sweep(self) -> bool:
+        return len(self.totals) > self.channel_limit
+
     def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
         """The value is the share of the second class, which is all that two classes need."""
         n_channels, weight, loss = FIRST_CHANNEL, 0.0, 0.0

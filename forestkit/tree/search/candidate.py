@@ -27,6 +27,10 @@ MOST_COLUMNS = 2048  # Of a histogram: two channels of this many still fit the f
 SCAN_COLUMNS = 64
 
 
+class SweepRoom(NamedTuple):
+    cells: Floats  # Four for each row.
+
+
 class Scratch(NamedTuple):
     columns: Ints  # Of the node's rows, in the histogram.
     histogram: Floats
@@ -37,10 +41,10 @@ class Scratch(NamedTuple):
     skipped_to: Ints
     scanned: Floats
     carried: Floats
-    swept: Floats
+    sweep: SweepRoom | None  # None if no node will sweep, which is then not compiled.
 
 
-def allocate_scratch(n_rows: int, n_channels: int) -> Scratch:
+def allocate_scratch(n_rows: int, n_channels: int, may_sweep: bool) -> Scratch:
     n, n_columns = padded(n_rows), MOST_COLUMNS + 3 * LANES
     return Scratch(
         columns=working_array(n, np.int32),
@@ -52,7 +56,7 @@ def allocate_scratch(n_rows: int, n_channels: int) -> Scratch:
         skipped_to=np.empty(n, np.int32),
         scanned=working_array(n_channels * SCAN_COLUMNS),
         carried=np.empty(n_channels),
-        swept=np.empty(4 * n),
+        sweep=SweepRoom(np.empty(4 * n)) if may_sweep else None,
     )
 
 

@@ -9,15 +9,15 @@ from forestkit.compiled.vectors import LANES, convert, lane_numbers, lanes_below
 from forestkit.tree.criteria.protocol import Criterion, start_sweep, sweep_row, swept_side
 from forestkit.tree.monotonic import keeps_to
 from forestkit.tree.rows import output_count
-from forestkit.tree.search.candidate import Candidate, keeps_limits, offer_gains
+from forestkit.tree.search.candidate import Candidate, SweepRoom, keeps_limits, offer_gains
 from forestkit.tree.search.leaders import Leaders
 
 
-@optional(needs="sweep_row", inline=False)
-def search_sweep(criterion: Criterion, leaders: Leaders, candidate: Candidate) -> Leaders:
+@optional(inline=False)
+def search_sweep(room: SweepRoom, leaders: Leaders, criterion: Criterion, candidate: Candidate) -> Leaders:
     node, items, stride = candidate.node, candidate.scratch.items, whole_vectors(candidate.node.n)
     # Place i of each stands for the cut after item i.
-    gains, weights = candidate.scratch.swept, onward(candidate.scratch.swept, stride)
+    gains, weights = room.cells, onward(room.cells, stride)
     values = onward(weights, stride)  # Those of the right sides, then those of the left sides.
     for row in range(node.n):
         items[row], gains[row] = as_int(candidate.keys[row]) << POSITION_BITS | row, node.loss

@@ -1,0 +1,70 @@
+"""`python -m forestkit.precompile` compiles the common kinds of model, so that no later process has to wait."""
+
+import argparse
+import pickle
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+import forestkit
+from forestkit.compiled import cache
+
+_N_ROWS, _N_TALL_ROWS = 300, 100_000  # Tall tables' ranks are laid out by another kernel.
+
+
+def _problem(n_classes: int, has_text: bool, dtype: type = np.float64, n_rows: int = _N_ROWS) -> tuple[Any, np.ndarray]:
+    X: np.ndarray = np.random.default_rng(0).normal(size=(n_rows, 4)).astype(dtype)
+    y = (np.abs(X[:, 0]) * 10).astype(int) % n_classes if n_classes else X[:, 0].astype(np.float64)
+    return (np.column_stack([X.round(1).astype(object), np.where(X[:, 1] > 0, "a", "b")]) if has_text else X), y
+
+
+def _use(family: str, n_classes: int, has_text: bool) -> None:
+    kind = getattr(forestkit, family + ("Classifier" if n_classes else "Regressor"))
+    for dtype in (np.float64, np.float32):
+        X, y = _problem(n_classes, has_text, dtype)
+        model = kind(random_state=0).fit(X, y)
+        for rows in (X, X[:1]):
+            model.predict(rows)
+
+
+def _use_tools(n_classes: int) -> None:
+    X, y = _problem(n_classes, has_text=True)
+    forestkit.compare(X, y, cv=2)
+    tree = (forestkit.DecisionTreeClassifier if n_classes else forestkit.DecisionTreeRegressor)(max_leaf_nodes=8)
+    tree.fit(X, y).decision_path(X)
+    kind = (
+        forestkit.RandomForestClassifier if n_classes else partial(forestkit.RandomForestRegressor, store_targets=True)
+    )
+    forest = kind("auto", oob_score=True, random_state=0).fit(X, y)
+    forest.oob_importance(X, y)
+    forest.explain(X[:2])
+    if not n_classes:
+        forest.predict_quantiles(X, [0.5])
+        forest.predict_interval(X)
+    pickle.loads(pickle.dumps(forest)).predict(X)
+
+
+def _steps() -> Iterator[Callable[[], object]]:
+    for family, n_classes, has_text in product(("RandomForest", "ExtraTrees"), (0, 2, 3), (False, True)):
+        yield partial(_use, family, n_classes, has_text)
+    for n_classes in (0, 2, 3):
+        yield partial(_use_tools, n_classes)
+    yield lambda: forestkit.RandomForestRegressor(1, max_depth=1).fit(*_problem(0, False, n_rows=_N_TALL_ROWS))
+
+
+def main() -> None:
+    argparse.ArgumentParser("python -m forestkit.precompile", description=__doc__).parse_args()
+    if (folder := cache.writable_folder()) is None:
+        sys.exit("No cache folder can be written. Set NUMBA_CACHE_DIR to one, here and where the models will run.")
+    for step in tqdm(list(_steps()), "Compiling", unit="step"):
+        step()
+    print(f"The kernels for this processor are in {folder}")
+
+
+if __name__ == "__main__":
+    main()

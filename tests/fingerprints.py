@@ -1,0 +1,67 @@
+"""Prints a digest of the trees and predictions of each case, which must be the same on every processor.
+
+    python tests/fingerprints.py [CASE ...]
+
+Each case compiles one grower, and runs it with every search that it has. The tables are made by exact arithmetic, since
+the last bit of NumPy's logarithms and sines may differ between processors.
+"""
+
+import hashlib
+import sys
+
+import numpy as np
+from searches import forced
+
+import forestkit as fk
+
+DENSE = "default", "across", "lanes", "single cut", "exact bins", "coarse bins", "one bin"
+CATEGORIES = {"categorical_features": [5, 6, 7]}
+# The forest, its parameters, the numbers of classes and outputs, and the searches.
+CASES = {
+    "squared_error": (fk.RandomForestRegressor, CATEGORIES, 0, 1, DENSE),
+    "poisson": (fk.RandomForestRegressor, {"criterion": "poisson", **CATEGORIES}, 0, 1, DENSE),
+    "absolute_error": (fk.RandomForestRegressor, {"criterion": "absolute_error", **CATEGORIES}, 0, 1, ["sweep"]),
+    "gini": (fk.RandomForestClassifier, CATEGORIES, 5, 1, DENSE),
+    "entropy": (fk.RandomForestClassifier, {"criterion": "entropy", **CATEGORIES}, 70, 1, [*DENSE, "sweep"]),
+    "misclassification": (fk.RandomForestClassifier, {"criterion": "misclassification"}, 3, 2, DENSE),
+    "sparse": (fk.RandomForestRegressor, {}, 0, 1, ["zeros in bulk"]),
+    "extra_trees": (fk.ExtraTreesRegressor, CATEGORIES, 0, 2, ["across", "lanes", "single cut", "exact bins"]),
+    "monotonic": (fk.RandomForestRegressor, {"monotonic_cst": [1, 0, 0, 0, 0, 0, 0, 0]}, 0, 1, DENSE[2:]),
+}
+
+
+def problem(n_classes, n_outputs, n_rows=1500):
+    """Continuous, mostly zero, binary and many-valued columns, with gaps and uneven weights."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.random((n_rows, 4)), rng.integers(0, [2, 5, 300, 60], (n_rows, 4))])
+    X[:, 3] *= X[:, 2] < 0.2
+    y = (X[:, :1] * X[:, 5:6] + X[:, 6:7] % 7 / 3) + 2 * rng.random((n_rows, n_outputs))
+    X[:, [1, 5]] = np.where(rng.random((n_rows, 2)) < 0.05, np.nan, X[:, [1, 5]])
+    return X, (np.floor(y * n_classes / 4) % n_classes if n_classes else y).squeeze(), 0.5 + rng.random(n_rows)
+
+
+def digest(model, X):
+    """Of every array of every tree, and of the predictions. A record's fields leave out its padding."""
+    arrays = [part for tree in model._model.grove.trees for part in tree if isinstance(part, np.ndarray)]
+    arrays = [array[field] if field else array for array in arrays for field in array.dtype.names or [None]]
+    predict = getattr(model, "predict_proba", model.predict)
+    arrays += [np.asarray(predict(rows)) for rows in (X, X[:7], X[:1])]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def fingerprints(case):
+    kind, parameters, n_classes, n_outputs, searches = CASES[case]
+    X, y, weights = problem(n_classes, n_outputs)
+    for search in searches:
+        with forced(search) as hold:
+            forest = kind(3, max_features=4, n_jobs=2, random_state=0, **parameters).fit(hold(X), y, weights)
+        yield f"{case}, {search}: {digest(forest, hold(X))}"
+    shrunk = forest.set_params(shrinkage=5, ccp_alpha=1e-3).fit(hold(X), y)
+    yield f"{case}, shrunk: {digest(shrunk, hold(X))}"
+    pruned = forest.estimator.set_params(ccp_alpha="cv").fit(hold(X), y, weights)
+    yield f"{case}, pruned tree: {digest(pruned, hold(X))}"
+
+
+if __name__ == "__main__":
+    for case in sys.argv[1:] or CASES:
+        print(*fingerprints(case), sep="\n", flush=True)

@@ -1,0 +1,50 @@
+"""Forcing each search for a split, and seeing that it ran."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.ensemble import fitting
+from forestkit.tree import estimators, grower, planning, split
+from forestkit.tree.criteria import shares
+from forestkit.tree.split import Tuning
+
+NO_LANES = Tuning(rows_across=0, drawn_rows_across=0, single_cut_rows=10**9, always_lanes=0, most_lanes=0, lane_keys=0)
+SEARCHES = {
+    "default": Tuning(),
+    "across": Tuning(rows_across=10**6, drawn_rows_across=10**6),
+    "lanes": NO_LANES._replace(always_lanes=10**9),
+    "single cut": NO_LANES._replace(single_cut_rows=0),
+    "exact bins": NO_LANES._replace(exact_bins_per_row=1e6),
+    "coarse bins": NO_LANES._replace(exact_bins_per_row=0.0),
+    "one bin": NO_LANES._replace(exact_bins_per_row=0.0, most_coarse_bins=1),
+    "zeros in bulk": Tuning(stored_share=1.0),
+    "sweep": Tuning(),
+}
+_COUNTED_AS = {"single cut": "single", "one bin": "coarse bins", "zeros in bulk": "zeros"}
+
+
+@contextmanager
+def forced(search):
+    """Gives the function that puts X in the form that the search needs."""
+    searchers, allocate = [], grower._allocate_searcher
+
+    def make_plan(*arguments, **keywords):
+        return replace(planning.make_plan(*arguments, **keywords), tuning=SEARCHES[search])
+
+    def allocate_and_keep(*arguments):
+        searchers.append(allocate(*arguments))
+        return searchers[-1]
+
+    with (
+        patch.object(estimators, "make_plan", make_plan),
+        patch.object(fitting, "make_plan", make_plan),
+        patch.object(grower, "_allocate_searcher", allocate_and_keep),
+        patch.object(shares, "MOST_CHANNELS", 0 if search == "sweep" else 64),
+    ):
+        yield sparse.csr_array if search == "zeros in bulk" else np.asarray
+    n_runs = dict(zip(split.SEARCHES, sum(searcher.n_runs for searcher in searchers), strict=True))
+    assert search == "default" or n_runs[_COUNTED_AS.get(search, search)] > 0, f"{search} did not run: {n_runs}"
