@@ -14,7 +14,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing, indexable
+from sklearn.utils import indexable
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
@@ -23,7 +23,7 @@ from forestkit.comparison.result import Comparison
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
 from forestkit.data.folds import reunite_copies, shuffled_folds
 from forestkit.data.outputs import read_groups, read_labels, read_numbers, warn_of_misaligned_rows
-from forestkit.data.tables import in_memory, open_table
+from forestkit.data.tables import in_memory, open_table, take_rows
 from forestkit.data.text_formats import TextFormat
 from forestkit.data.training import Request, read_training_set
 from forestkit.data.weights import read_weights
@@ -45,7 +45,7 @@ class _Data(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "_Data":
         weights, groups = (None if column is None else column[rows] for column in (self.weights, self.groups))
-        return _Data(_safe_indexing(self.X, rows), self.y[rows], weights, groups, None, self.text_formats)
+        return _Data(take_rows(self.X, rows), self.y[rows], weights, groups, None, self.text_formats)
 
 
 def compare(

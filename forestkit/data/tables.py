@@ -46,6 +46,14 @@ def in_memory(X: Any) -> Any:
     return arrow.table(X) if arrow and isinstance(X, arrow.RecordBatch | arrow.RecordBatchReader) else X
 
 
+def take_rows(X: Any, rows: np.ndarray) -> Any:
+    """Some rows of a table, in a table of the same library."""
+    if isinstance(X, list | tuple):
+        return [X[row] for row in rows]
+    frame = nw.from_native(X, eager_only=True, pass_through=True)
+    return frame[rows].to_native() if isinstance(frame, nw.DataFrame) else X[rows]
+
+
 def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
     """`wanted_labels` are those of a fitted model, which are columns even if the table calls them its index."""
     if isinstance(X, Table):

@@ -13,6 +13,7 @@ from forestkit.io.onnx_inputs import add_inputs, text_tensor
 from forestkit.tree.nodes import Tree
 
 _AT_MOST, _MEMBER = 0, 6  # Modes of a TreeEnsemble's nodes.
+_NO_COLUMN = -1
 _BYTES_PER_LEAF, _MOST_BYTES = 60, 2**31  # Protocol buffers hold no more.
 
 
@@ -57,16 +58,17 @@ def _value_table(trees: list[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
 def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> str:
     """Rows by trees: each leaf's number among all the leaves."""
     parts: list[dict[str, np.ndarray]] = []
-    n_splits, n_leaves, n_columns, roots, ordered = 0, 0, len(schema.columns), [], []
+    n_splits, n_leaves, roots = 0, 0, []
+    ordered: list[tuple[Tree, Any]] = []
     for index, tree in enumerate(trees):
-        # A forest's few orderings each become a column. A single tree has one for each split, so it lists their levels.
-        has_columns = len(tree.orderings) <= len(schema.columns)
-        parts.append(_describe_splits(tree, n_splits, n_leaves, n_columns if has_columns else None))
+        # An ordering that serves the whole tree becomes a column. One that serves a single split lists a set of levels.
+        is_column = tree.orderings["size"] == schema.n_codes[tree.orderings["feature"]]
+        columns = np.where(is_column, len(schema.columns) + len(ordered) + np.cumsum(is_column) - 1, _NO_COLUMN)
+        parts.append(_describe_splits(tree, n_splits, n_leaves, columns))
         parts[-1]["leaf_targetids"] = np.full(len(tree.leaf_sizes), index)
         roots.append(n_splits)
-        ordered += [(tree, ordering) for ordering in tree.orderings.tolist() if has_columns]
+        ordered += [(tree, ordering) for ordering in tree.orderings[is_column].tolist()]
         n_splits, n_leaves = n_splits + len(parts[-1]["nodes_splits"]), n_leaves + len(tree.leaf_sizes)
-        n_columns = len(schema.columns) + len(ordered)
     if ordered:
         matrix = graph.apply("Concat", matrix, _add_positions(graph, matrix, ordered, schema), axis=1)
 
@@ -106,28 +108,26 @@ def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[Tree, Any]], s
     return graph.apply("Gather", positions, graph.apply("Add", codes, starts[:-1]))
 
 
-def _describe_splits(tree: Tree, first_split: int, first_leaf: int, first_column: int | None) -> dict[str, np.ndarray]:
-    """The attributes of a TreeEnsemble for one tree. Its orderings are columns from `first_column`, or else sets."""
+def _describe_splits(tree: Tree, first_split: int, first_leaf: int, columns: np.ndarray) -> dict[str, np.ndarray]:
+    """The attributes of a TreeEnsemble for one tree. `columns` is by ordering."""
     is_leaf, n_features = tree.is_leaf, tree.layout.n_features
     # A tree of one leaf gets a split whose branches both lead there.
     splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
     nodes = tree.nodes[splits]
     if_true, if_false = np.minimum(splits + 1, len(is_leaf) - 1), nodes["right"].copy()
     features, missing_is_true = np.maximum(nodes["test"] >> 1, 0), nodes["test"] & 1
-    modes, subsets, sets = np.full(len(splits), _AT_MOST, np.uint8), np.flatnonzero(features >= n_features), {}
-    if first_column is not None:
-        features[subsets] += first_column - n_features
-    else:
-        for split in subsets:
-            start, size, features[split] = tree.orderings[features[split] - n_features].tolist()
-            placements = tree.placements[start : start + size]
-            placements = placements[~np.isnan(placements["position"])]
-            # The set is the side to which unplaced levels do not go.
-            is_member = (placements["position"] <= nodes["threshold"][split]) != missing_is_true[split]
-            sets[split] = np.append(placements["code"][is_member], np.nan)
-            if missing_is_true[split]:
-                if_true[split], if_false[split] = if_false[split], if_true[split]
-        modes[subsets], missing_is_true[subsets] = _MEMBER, 0
+    modes, sets = np.full(len(splits), _AT_MOST, np.uint8), {}
+    orderings = features - n_features
+    features[orderings >= 0] = columns[orderings[orderings >= 0]]
+    for split in np.flatnonzero(features == _NO_COLUMN):
+        start, size, features[split] = tree.orderings[orderings[split]].tolist()
+        placements = tree.placements[start : start + size]
+        # The set is the side to which unplaced levels do not go.
+        is_member = (placements["position"] <= nodes["threshold"][split]) != missing_is_true[split]
+        sets[split] = np.append(placements["code"][is_member], np.nan)
+        if missing_is_true[split]:
+            if_true[split], if_false[split] = if_false[split], if_true[split]
+        modes[split], missing_is_true[split] = _MEMBER, 0
     # Some runtimes read the sets in the order of the splits, and others as they descend, true side first.
     order = _true_side_first(splits, if_true, if_false) if sets else np.arange(len(splits))
     numbers = first_leaf + np.cumsum(is_leaf) - 1

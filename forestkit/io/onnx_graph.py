@@ -65,14 +65,16 @@ class Graph:
 
     def add_in_turn(self, table: np.ndarray, indices: str) -> str:
         """For each row of `indices`, the sum of those rows of the table. Only one term is held at a time."""
-        total, column, terms, result = (self._private() for _ in range(4))
+        own_table, total, column, terms, result = (self._private() for _ in range(5))
         steps = [
-            helper.make_node("Gather", [self._constant(table), column], [terms]),
+            helper.make_node("Gather", [own_table, column], [terms]),
             helper.make_node("Add", [total, terms], [result]),
         ]
         sums = [helper.make_tensor_value_info(name, type_of(np.float64), None) for name in (total, result)]
         scanned = helper.make_tensor_value_info(column, type_of(np.int32), None)
-        body = helper.make_graph(steps, "add one column", [sums[0], scanned], [sums[1]])
+        body = helper.make_graph(
+            steps, "add one column", [sums[0], scanned], [sums[1]], [numpy_helper.from_array(table, own_table)]
+        )
         shape = self.apply("Concat", self.apply("Shape", indices, end=1), [table.shape[1]], axis=0)
         zeros = self.apply("ConstantOfShape", shape, value=np.zeros(1))
         return self.apply("Scan", zeros, self.apply("Transpose", indices), body=body, num_scan_inputs=1)

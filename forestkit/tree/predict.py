@@ -243,7 +243,7 @@ def paths_to(tree: Tree, leaves: np.ndarray) -> sparse.csr_matrix:
     starts = np.append(0, np.cumsum(node_depths(tree)[leaves] + 1))
     visited = np.empty(starts[-1], np.int64)
     _climb(node_parents(tree), np.array(leaves), len(leaves), starts, visited)
-    kind = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
+    kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
     return kind((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
 
 

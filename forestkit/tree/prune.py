@@ -13,7 +13,7 @@ from scipy import sparse
 from forestkit.compiled.buffers import Floats, Records, as_buffers, read_only
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.tree.nodes import LEAF, Tree
-from forestkit.tree.statistics import node_parents, sum_over_leaves, sum_over_subtrees
+from forestkit.tree.statistics import merge_leaves, node_parents, sum_over_leaves, sum_over_subtrees
 
 _SAME_ALPHA = 1 + 1e-10  # Alphas within this ratio differ by rounding only.
 _BLOCK = np.dtype([("mean_gain", "f8"), ("first", "i4"), ("second", "i4"), ("n_splits", "i4")], align=True)
@@ -133,8 +133,9 @@ def collapse(tree: Tree, stops: np.ndarray) -> Tree:
     n_merged = np.bincount(new_leaves)
     # A leaf that stands alone keeps its value to the last bit.
     factors, divisors = np.where(n_merged[new_leaves] > 1, tree.leaf_weights, 1.0), np.where(n_merged > 1, weights, 1.0)
-    merged = (
-        sparse.csr_array((factors, np.arange(len(factors)), np.append(0, np.cumsum(n_merged)))) @ tree.leaf_values()
-    )
+    # Weighted first: inside the product, scipy would round a multiplication and an addition as one on Arm.
+    weighted = tree.leaf_values()
+    weighted.data *= np.repeat(factors, np.diff(weighted.indptr))
+    merged = merge_leaves(weighted, tree, pruned)
     merged.data /= np.repeat(divisors, np.diff(merged.indptr))
     return pruned.with_leaf_values(merged)
