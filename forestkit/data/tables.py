@@ -50,6 +50,9 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     """Some rows of a table, in a table of the same library."""
     if isinstance(X, list | tuple):
         return [X[row] for row in rows]
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(X, arrow.Table):  # It cannot take rows of string views.
+        fields = [old.with_type(arrow.large_string()) if old.type == arrow.string_view() else old for old in X.schema]
+        X = X.cast(arrow.schema(fields, X.schema.metadata))
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     return frame[rows].to_native() if isinstance(frame, nw.DataFrame) else X[rows]
 

@@ -18,7 +18,7 @@ from forestkit.tree.grove import Grove, members_of
 from forestkit.tree.predict import find_leaves
 
 _LEAVES_AT_ONCE = 1 << 22
-_ROWS_PER_CALL = 256
+_ROWS_PER_CALL, _SEARCHES_PER_CALL = 256, 4096  # A kernel cannot see Ctrl-C.
 _MOST_MEMBERS_TO_SPREAD = 200  # In the leaf of the average row. With more, a binary search of each leaf is faster.
 _ROUNDING = 1 - 1e-12
 
@@ -70,13 +70,14 @@ def predict_quantiles(
     results, n_at_once = np.empty((matrix.shape[0], len(levels))), max(1, _LEAVES_AT_ONCE // n_trees)
 
     find = _find_by_bisection if is_cumulative else _find
+    n_per_call = max(1, _SEARCHES_PER_CALL // (n_trees * len(levels) or 1)) if is_cumulative else _ROWS_PER_CALL
 
     def work(starts: Any) -> None:
         distribution = _Distribution(
             np.array(targets), np.zeros(len(targets)), sorting_room(len(targets)), len(targets)
         )
         for start in starts:
-            some = leaves[start : start + _ROWS_PER_CALL]
+            some = leaves[start : start + n_per_call]
             find(
                 grove.handles,
                 n_trees,
@@ -91,7 +92,7 @@ def predict_quantiles(
 
     for first in range(0, len(results), n_at_once):
         leaves = find_leaves(grove, matrix[first : first + n_at_once], n_jobs)
-        share(work, range(0, len(leaves), _ROWS_PER_CALL), thread_count(n_jobs))
+        share(work, range(0, len(leaves), n_per_call), thread_count(n_jobs))
     return results
 
 

@@ -24,6 +24,19 @@ _FEWEST_DIGITS = 6
 _MOST_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
 
 
+class LevelNames(dict[int, np.ndarray]):
+    """By feature: each level as it is printed. Rules repeat them many times, so each is formatted once."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def __missing__(self, feature: int) -> np.ndarray:
+        column = self._schema.columns[feature]
+        levels = (0.0, 1.0) if column.levels is None else column.levels
+        names = [None if level in column.unused_levels else format_level(level, column) for level in levels]
+        return self.setdefault(feature, np.array(names, object))
+
+
 @dataclass(frozen=True, eq=False)
 class Condition:
     feature: int
@@ -33,23 +46,20 @@ class Condition:
     codes: np.ndarray | None = None  # For a column that is split by subsets: all that come here, in ascending order.
     is_listed: np.ndarray | None = None  # For each of them: whether every split on the way placed it.
 
-    @property
-    def listed_codes(self) -> list[int]:
-        return [] if self.codes is None else self.codes[self.is_listed & (self.codes != MISSING)].tolist()
-
-    def describe(self, schema: Schema, most_levels: int | None = None) -> str:
+    def describe(self, schema: Schema, level_names: LevelNames, most_levels: int | None = None) -> str:
         """Where missing values go is said only of columns that had any."""
         column, name = schema.columns[self.feature], one_line(schema.name_of(self.feature))
         or_missing = self.allows_missing and self.feature in schema.with_missing
-        or_other, first_other = "", RARE if column.is_pooled else FIRST_LEVEL
-        if self.codes is not None and self.is_listed is not None and (self.codes[~self.is_listed] >= first_other).any():
-            or_other = " or other"
-        if self.above.threshold >= self.up_to.threshold or (self.codes is not None and not self.listed_codes):
+        or_other, listed = "", None
+        if self.codes is not None and self.is_listed is not None:
+            listed, others = self.codes[self.is_listed & (self.codes != MISSING)], self.codes[~self.is_listed]
+            or_other = " or other" if others.max(initial=0) >= (RARE if column.is_pooled else FIRST_LEVEL) else ""
+        if self.above.threshold >= self.up_to.threshold or (listed is not None and not len(listed)):
             return f"{name} is missing{or_other}"
         if self.codes is None and (self.above, self.up_to) == (_LOWEST, _HIGHEST):
             return f"{name} is not missing"
         if column.levels is not None or column.kind == Kind.BOOLEAN:
-            levels = self._levels(column)
+            levels = self._levels(column, level_names[self.feature], listed)
             is_range = column.is_ordered and len(levels) > _MOST_LISTED_IN_ORDER
             text = self._describe_range(name, levels) if is_range else _describe_levels(name, levels, most_levels)
         else:
@@ -71,14 +81,12 @@ class Condition:
             return f"{name} <= {levels[-1]}"
         return f"{name} >= {levels[0]}" if self.up_to == _HIGHEST else f"{levels[0]} <= {name} <= {levels[-1]}"
 
-    def _levels(self, column: Column) -> list[str]:
-        levels = (0.0, 1.0) if column.levels is None else column.levels
-        if self.codes is None:
-            first, stop = (int(np.clip(bound.threshold + 1, 0, len(levels))) for bound in (self.above, self.up_to))
-            return [format_level(level, column) for level in levels[first:stop] if level not in column.unused_levels]
-        codes = self.listed_codes
-        named = [format_level(levels[code - FIRST_LEVEL], column) for code in codes if code != RARE]
-        return named + ["<rare>"] * (RARE in codes and column.is_pooled)
+    def _levels(self, column: Column, names: np.ndarray, listed: np.ndarray | None) -> list[str]:
+        if listed is None:
+            first, stop = (int(min(max(bound.threshold + 1, 0), len(names))) for bound in (self.above, self.up_to))
+            return list(filter(None, names[first:stop]))
+        rare = ["<rare>"] if listed[0] == RARE and column.is_pooled else []
+        return names[listed[listed != RARE] - FIRST_LEVEL].tolist() + rare
 
 
 def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> str:

@@ -13,7 +13,7 @@ def branch_label(view: TreeView, index: int) -> str:
     """On two lines if fewer levels make it fit. Names and thresholds are never cut."""
     condition = view.last_condition(index)
     for most_levels in range(_MOST_LEVELS, 0, -1):
-        text = condition.describe(view.schema, most_levels=most_levels)
+        text = view.describe(condition, most_levels)
         lines = textwrap.wrap(text, _LINE_LENGTH, break_long_words=False, break_on_hyphens=False)
         if len(lines) <= 2:
             break

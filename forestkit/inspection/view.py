@@ -11,7 +11,7 @@ from scipy import sparse
 
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
-from forestkit.inspection.conditions import Condition, condition_of
+from forestkit.inspection.conditions import Condition, LevelNames, condition_of
 from forestkit.inspection.formats import format_number, format_share, one_line
 from forestkit.tree import statistics
 from forestkit.tree.nodes import Tree
@@ -30,6 +30,7 @@ class TreeView:
         self.weights = statistics.node_weights(tree) * tree.layout.weight_unit
         self.impurities = statistics.node_impurities(tree)
         self.n_leaves = statistics.sum_over_subtrees(tree, self.is_leaf).astype(np.intp)
+        self.level_names = LevelNames(schema)
         self._conditions: dict[int, dict[int, Condition]] = {0: {}}
 
     def conditions(self, index: int) -> dict[int, Condition]:
@@ -53,6 +54,9 @@ class TreeView:
             return merged
         own = condition_of(self.tree, self.schema, parent, index == parent + 1, {})
         return Condition(own.feature, merged.allows_missing, own.above, own.up_to)
+
+    def describe(self, condition: Condition, most_levels: int | None = None) -> str:
+        return condition.describe(self.schema, self.level_names, most_levels)
 
     def top(self, max_leaves: int | None) -> dict[int, bool]:
         """The nodes of a cut-off tree, in order, and whether each is open. What gains most is opened first."""
@@ -141,12 +145,12 @@ class Node:
     @property
     def condition(self) -> str:
         """What the parent's split asks of the rows that come here."""
-        return self.view.last_condition(self.index).describe(self.view.schema) if self.index else "all rows"
+        return self.view.describe(self.view.last_condition(self.index)) if self.index else "all rows"
 
     @property
     def rule(self) -> str:
         """All the conditions on the way here, merged by column."""
-        texts = [condition.describe(self.view.schema) for condition in self.view.conditions(self.index).values()]
+        texts = [self.view.describe(condition) for condition in self.view.conditions(self.index).values()]
         return (
             " and ".join(
                 f"({text})" if len(texts) > 1 and text.endswith((" or missing", " or other")) else text

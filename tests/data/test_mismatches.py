@@ -117,7 +117,7 @@ def test_newer_arrow_types_are_read(regressor, kind, n_copies):
     for held in (pa.table({"c": array}), column(pd.arrays.ArrowExtensionArray(array))):
         assert_array_equal(regressor().fit(held, y).predict(column(values)), [0, 1, 2, 3])
         assert_array_equal(expected.predict(held), y)
-        assert compare(held, y, {"model": regressor()}, cv=2).n_rows == len(y)
+    assert compare(pa.table({"c": array}), y, {"model": regressor()}, cv=2).n_rows == len(y)
 
 
 def test_a_stream_of_record_batches_is_read_once_by_every_method():

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import X4, Y4, assert_same_model, smooth_problem
 from scipy import sparse
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn import ensemble as theirs
 from sklearn.metrics import f1_score, r2_score, roc_auc_score
 
@@ -196,6 +196,7 @@ def test_a_regressor_says_that_it_has_no_probabilities_to_score():
         RandomForestRegressor(oob_score="roc_auc").fit(np.arange(20)[:, None], np.arange(20) % 2)
 
 
+@pytest.mark.skipif("sparse_interface" not in get_config(), reason="needs scikit-learn 1.9")
 def test_paths_follow_scikit_learns_choice_of_sparse_class():
     X = np.arange(4)[:, None]
     with config_context(sparse_interface="sparray"):

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.metrics import brier_score_loss, f1_score, make_scorer, mean_squared_error
+from sklearn.metrics import f1_score, make_scorer, mean_squared_error
 from sklearn.model_selection import cross_val_score
 
 from forestkit import ExtraTreesRegressor, OOBSearch, RandomForestClassifier, RandomForestRegressor
@@ -21,8 +21,10 @@ TASKS = [(RandomForestRegressor, Y * 100), (RandomForestClassifier, Y > 0), (Ran
 def out_of_bag_loss(forest, y, w=None):
     predicted = forest.oob_decision_function_ if hasattr(forest, "classes_") else forest.oob_prediction_
     known = ~np.isnan(predicted.reshape(len(y), -1)[:, 0])
-    measure = brier_score_loss if hasattr(forest, "classes_") else mean_squared_error
-    return measure(y[known], predicted[known], sample_weight=None if w is None else w[known])
+    truth, factor = y, 1
+    if hasattr(forest, "classes_"):  # The Brier score sums over the classes, but of two it counts one.
+        truth, factor = y[:, None] == forest.classes_, forest.n_classes_ if forest.n_classes_ > 2 else 1
+    return factor * mean_squared_error(truth[known], predicted[known], sample_weight=None if w is None else w[known])
 
 
 @pytest.mark.filterwarnings("ignore:.*never out of bag")

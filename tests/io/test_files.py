@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -233,9 +234,10 @@ def test_a_mutated_file_with_valid_checksums_is_refused_or_safe_to_use(name, tmp
 
 
 @pytest.mark.parametrize("file", ["tree.fk", "tree.pickle", "forest.fk", "forest.pickle"])
-def test_format_1_still_opens(file):
+@pytest.mark.parametrize("version", ["format_1", "format_2"])
+def test_every_format_still_opens(version, file):
     """Never write these files again: they stand for users' own."""
-    folder = Path(__file__).parent / "format_1"
+    folder = Path(__file__).parent / version
     model = load(folder / file) if file.endswith(".fk") else pickle.loads((folder / file).read_bytes())
     X, expected = pd.read_parquet(folder / "table.parquet"), json.loads((folder / "expected.json").read_text())
     y = X.pop("y")
@@ -248,3 +250,23 @@ def test_format_1_still_opens(file):
         assert_equal(model.predict_quantiles(X, [0.25, 0.75]), np.array(expected["quantiles"]))
         assert_allclose(model.predict_interval(X, 0.8), expected["intervals"], rtol=1e-12)
         assert_allclose(model.oob_curve(X, y).loss, expected["curve"], rtol=1e-12)
+
+
+def test_format_2_keeps_what_it_learned_of_text_weights_and_dates():
+    folder = Path(__file__).parent / "format_2"
+    tree, forest, X = load(folder / "tree.fk"), load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet")
+    assert tree.root.outcome == json.loads((folder / "expected.json").read_text())["root"]
+    other = X.assign(region=X.region.mask(X.region == "NA").str.lower(), rate=X.rate.map("{}%".format))
+    assert_equal(forest.predict(other), forest.predict(X))
+    with pytest.warns(UserWarning, match="past the last training date"):
+        forest.predict_interval(X.assign(day="01/02/2030"), 0.8)
+
+
+def test_a_model_of_format_1_still_matches_its_levels_exactly():
+    folder = Path(__file__).parent / "format_1"
+    forest, X = load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet").drop(columns="y")
+    label = next(label for label in X if pd.api.types.infer_dtype(X[label].dropna()) == "string")
+    with warnings.catch_warnings(action="ignore"):
+        in_another_case, new = (forest.predict(X.assign(**{label: own})) for own in (X[label] + " ", X[label] + "!"))
+    assert_equal(in_another_case, new)
+    assert (new != forest.predict(X)).any()
