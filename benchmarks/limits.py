@@ -12,11 +12,12 @@ from benchmarks.race import run_alone
 from benchmarks.tables import load_arrays, parser
 from benchmarks.timing import print_header, print_row
 
-_FIRST_FIT = """
-import time, numpy as np, forestkit
+_FIRST_USE = """
+import time, numpy as np, pandas as pd, forestkit
 X = np.random.default_rng(0).normal(size=(1000, 8))
+table = pd.DataFrame(X).assign(text=np.where(X[:, 1] > 0, "a", "b"))
 start = time.perf_counter()
-forestkit.{name}().fit(X, {y}).predict(X)
+forestkit.{}
 print(time.perf_counter() - start)
 """
 
@@ -42,14 +43,15 @@ def serial_share(folder: Path | None, threads: int) -> None:
 
 
 def first_fit(folder: Path | None, threads: int) -> None:
-    print_header("first fit and predict, s", "ever", "in a later process")
-    for name, y in [
-        ("RandomForestRegressor", "X[:, 0]"),
-        ("RandomForestClassifier", "np.digitize(X[:, 0], [-1, 1])"),
-        ("DecisionTreeClassifier", "X[:, 0] > 0"),
+    print_header("first use, s", "ever", "in a later process")
+    for name, call in [
+        ("RandomForestRegressor", "RandomForestRegressor().fit(X, X[:, 0]).predict(X)"),
+        ("RandomForestClassifier", "RandomForestClassifier().fit(X, np.digitize(X[:, 0], [-1, 1])).predict(X)"),
+        ("DecisionTreeClassifier", "DecisionTreeClassifier().fit(X, X[:, 0] > 0).predict(X)"),
+        ("compare, with text", "compare(table, np.digitize(X[:, 0], [-1, 1]))"),
     ]:
         with tempfile.TemporaryDirectory() as cache:
-            command, settings = [sys.executable, "-c", _FIRST_FIT.format(name=name, y=y)], {"NUMBA_CACHE_DIR": cache}
+            command, settings = [sys.executable, "-c", _FIRST_USE.format(call)], {"NUMBA_CACHE_DIR": cache}
             print_row(name, *(float(subprocess.check_output(command, env=os.environ | settings)) for _ in range(2)))
 
 

@@ -20,6 +20,10 @@ _LEAST_SHARE = 0.02  # Of surplus rows. Fewer flatter no score by more than its 
 _N_PARTS = 4  # Neighbours agree in all but one of this many parts of the columns.
 _MEASURED, _LABELS, _ROW_NUMBERS = range(_N_PARTS, _N_PARTS + 3)  # Parts for the columns that are in none of those.
 _MANY_VALUES, _MANY_ROWS = 100, 30
+_FEWEST_DISTINCT, _MOST_IN_A_GRID = (
+    10,
+    1000,
+)  # Distinct rows: to tell copies at all, and in a table of every combination.
 _SPARSE_GRID = 5  # The median gap between a column's values over the least, from which two rarely meet by chance.
 _NEIGHBOURS_PER_REPEAT = 0.8  # Rows that have a neighbour, for each that is repeated, from which repeats are natural.
 _SPIKE = 3.0  # How far the rows with one count must outnumber those with the counts beside it.
@@ -42,7 +46,7 @@ def find_copies(matrix: Matrix, columns: np.ndarray, y: np.ndarray) -> np.ndarra
         return None
     by_part, targets = _hash_rows(matrix, parts), _hash_targets(y)
     numbers, firsts, counts = _number_distinct(by_part.sum(axis=0) + targets)
-    if len(firsts) > (1 - _LEAST_SHARE) * n_rows:
+    if not _FEWEST_DISTINCT <= len(firsts) <= (1 - _LEAST_SHARE) * n_rows:
         return None
     # Neighbours must share a fine measurement. They need not share a label of each row, which may be a panel's key.
     tells_apart = (2 * n_values > len(firsts)) & (parts != _ROW_NUMBERS)
@@ -64,7 +68,9 @@ def _are_copies(by_part: np.ndarray, targets: np.ndarray, counts: np.ndarray, n_
     has_neighbour = np.any([_is_shared(shared - part) for part in by_part[:_N_PARTS]], axis=0)
     if np.count_nonzero(has_neighbour) < _NEIGHBOURS_PER_REPEAT * np.count_nonzero(counts > 1):
         return True
-    is_full_grid = not is_noisy and has_neighbour.mean() > _NEARLY_ALL and 2 * n_targets < len(counts)
+    is_full_grid = (
+        not is_noisy and has_neighbour.mean() > _NEARLY_ALL and 2 * n_targets < len(counts) <= _MOST_IN_A_GRID
+    )
     if n_columns < 2 or is_full_grid or len(counts) < _MANY_VALUES:  # A design repeats its rows evenly too.
         return False
     # In a mixture of Poisson counts, each frequency is at most about the geometric mean of those beside it.

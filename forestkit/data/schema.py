@@ -54,9 +54,10 @@ class Schema:
         is_named = self.labels is not None and all(isinstance(label, str) for label in self.labels)
         return np.array(self.labels, object) if is_named else None
 
-    def encode(self, table: Table, model_name: str, n_jobs: int | None = 1) -> Matrix:
+    def encode(self, table: Table, model_name: str, n_jobs: int | None = 1, is_training: bool = False) -> Matrix:
         matrix = self._encode(table, self._find_columns(table, model_name), n_jobs)
-        if table.shape[0] > 1 and isinstance(matrix, np.ndarray):  # A gap in a single row is an ordinary event.
+        # A gap in a single row is an ordinary event.
+        if table.shape[0] > 1 and isinstance(matrix, np.ndarray) and not is_training:
             self._warn_of_empty_columns(matrix, table, model_name)
         return matrix
 

@@ -116,9 +116,8 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
             schema = schema.continued_by(
                 learn_schema(as_at_first, request.categorical_features, rows, request.n_jobs)[0]
             )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*is missing in every row")
-            matrix = schema.encode(table, request.model_name, request.n_jobs)[slice(None) if rows is None else rows]
+        matrix = schema.encode(table, request.model_name, request.n_jobs, is_training=True)
+        matrix = matrix if rows is None else matrix[rows]
 
     ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, request)
     signal, is_shard = Signal(matrix, targets, request.classifies, copies), request.outputs is not None

@@ -23,6 +23,14 @@ _MOST_MEMBERS_TO_SPREAD = 200  # In the leaf of the average row. With more, a bi
 _ROUNDING = 1 - 1e-12
 
 
+class _Query(NamedTuple):
+    handles: Records
+    n_trees: int
+    levels: Floats  # Ascending.
+    columns: Longs  # Of each level, in the results.
+    n_levels: int
+
+
 class _Distribution(NamedTuple):
     targets: Floats  # Distinct and ascending.
     masses: Floats  # Of each; zero between rows.
@@ -69,6 +77,7 @@ def predict_quantiles(
     n_trees, order = len(grove.trees), np.argsort(levels)
     results, n_at_once = np.empty((matrix.shape[0], len(levels))), max(1, _LEAVES_AT_ONCE // n_trees)
 
+    query = _Query(grove.handles, n_trees, levels[order], order, len(order))
     find = _find_by_bisection if is_cumulative else _find
     n_per_call = max(1, _SEARCHES_PER_CALL // (n_trees * len(levels) or 1)) if is_cumulative else _ROWS_PER_CALL
 
@@ -78,17 +87,7 @@ def predict_quantiles(
         )
         for start in starts:
             some = leaves[start : start + n_per_call]
-            find(
-                grove.handles,
-                n_trees,
-                some,
-                len(some),
-                distribution,
-                levels[order],
-                order,
-                len(order),
-                results[first + start :],
-            )
+            find(query, some, len(some), distribution, results[first + start :])
 
     for first in range(0, len(results), n_at_once):
         leaves = find_leaves(grove, matrix[first : first + n_at_once], n_jobs)
@@ -97,20 +96,9 @@ def predict_quantiles(
 
 
 @kernel
-def _find(
-    handles: Records,
-    n_trees: int,
-    leaves: Longs,
-    n_rows: int,
-    distribution: _Distribution,
-    levels: Floats,
-    columns: Longs,
-    n_levels: int,
-    results: Floats,
-) -> None:
-    handles, leaves, distribution, levels, columns, results = as_buffers(
-        (handles, leaves, distribution, levels, columns, results)
-    )
+def _find(query: _Query, leaves: Longs, n_rows: int, distribution: _Distribution, results: Floats) -> None:
+    query, leaves, distribution, results = as_buffers((query, leaves, distribution, results))
+    handles, n_trees, levels, columns, n_levels = query
     targets, masses, ranks, _ = distribution
     for row in range(n_rows):
         n_ranks = _spread_mass(handles, n_trees, onward(leaves, row * n_trees), distribution)
@@ -126,21 +114,10 @@ def _find(
 
 
 @kernel
-def _find_by_bisection(
-    handles: Records,
-    n_trees: int,
-    leaves: Longs,
-    n_rows: int,
-    distribution: _Distribution,
-    levels: Floats,
-    columns: Longs,
-    n_levels: int,
-    results: Floats,
-) -> None:
+def _find_by_bisection(query: _Query, leaves: Longs, n_rows: int, distribution: _Distribution, results: Floats) -> None:
     """As `_find`, for the trees of `cumulate_large_leaves`."""
-    handles, leaves, distribution, levels, columns, results = as_buffers(
-        (handles, leaves, distribution, levels, columns, results)
-    )
+    query, leaves, distribution, results = as_buffers((query, leaves, distribution, results))
+    handles, n_trees, levels, columns, n_levels = query
     for row in range(n_rows):
         low = 0
         for level in range(n_levels):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.cells import Cells, Kind
+from forestkit.data.columns import Column
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.inspection.formats import format_level, format_number, format_table, one_line
@@ -40,6 +41,8 @@ class Explanation:
             value = np.nan if cells.codes[row] < 0 else cells.values[cells.codes[row]]
         elif cells is not None:
             value = cells.values[row]
+        if cells is not None and cells.kind != column.kind:  # Such as numbers for levels that were text.
+            column = Column(cells.kind, zone=cells.zone)
         if value != value:
             return "missing"
         if column.kind == Kind.NUMBER and column.levels is None:

@@ -128,3 +128,9 @@ def test_a_row_number_does_not_hide_copies():
 def test_one_column_of_many_whole_numbers_repeats_by_nature():
     x = np.random.default_rng(0).integers(0, 300, (1000, 1))
     assert RandomForestClassifier(oob_score=True, random_state=0).fit(x, x[:, 0] // 3 % 2).oob_score_ > 0.95
+
+
+def test_a_large_crossed_table_is_not_taken_for_a_design_and_a_constant_one_has_no_copies():
+    table, rows = np.indices((50, 30)).reshape(2, -1).T, COPIES["three times"]
+    assert draws_copies_together(table[rows], Y[rows] > 0, 0, 1500)
+    assert not draws_copies_together(np.ones((50, 3)), np.ones(50), 0, 1)

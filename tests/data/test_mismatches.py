@@ -36,6 +36,7 @@ def test_a_number_and_its_spelling_are_one_level(regressor, at_fit, marks):
     assert model.is_categorical_.all()
     for held in ([7, 8], ["7", "8"], [7.0, 8.0], [7, "8"]):
         assert_array_equal(model.predict(column(held)), [1, 5])
+        assert model.explain(column(held)).describe_cell(0, 0) == "7"
 
 
 def test_a_label_and_its_spelling_are_one_column(regressor):
