@@ -182,5 +182,5 @@ def test_the_reference_runtime_reads_the_sets_of_levels_in_the_same_order(kind):
 def test_no_tensor_has_rows_by_trees_by_classes():
     X = RNG.normal(size=(100, 2))
     exported = RandomForestClassifier(7, random_state=0).fit(X, np.arange(100) % 5).to_onnx()
-    tensors = ReferenceEvaluator(exported).run(None, {"X": X[:11]}, intermediate=True)
-    assert max(np.ndim(tensor) for tensor in tensors.values()) == 2
+    tensors = onnx.shape_inference.infer_shapes(exported, strict_mode=True).graph.value_info
+    assert max(len(tensor.type.tensor_type.shape.dim) for tensor in tensors) == 2
