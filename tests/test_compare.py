@@ -146,3 +146,8 @@ def test_the_forest_is_tuned_as_the_tree_is_so_it_wins_on_a_weak_signal():
     untuned = compare(table, labels, {"forest": RandomForestClassifier(random_state=0)})
     assert result.best == "forest"
     assert untuned.scores["forest"]["brier"].mean() > result.scores["pruned tree"]["brier"].mean()
+
+
+def test_column_labels_may_mix_numbers_and_text():
+    table = pd.DataFrame(X).assign(text=np.where(X[:, 0] > 0, "a", "b"))
+    assert compare(table, Y, cv=2, scoring="neg_mean_absolute_error").best == "forest"

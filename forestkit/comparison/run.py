@@ -236,6 +236,8 @@ def _evaluate(
     X, start = training.X, time.perf_counter()
     if isinstance(model, TreeEstimator | OOBSearch) and type(model).__module__.startswith("forestkit."):
         X = open_table(X)._replace(text_formats=training.text_formats)
+    elif isinstance(model, DummyClassifier | DummyRegressor):  # It ignores X, yet refuses labels of mixed types.
+        X = np.empty((len(training.y), 0))
     with _noting(f"That was in fitting the model {name!r}. Most that are not forestkit's take only numbers."):
         model.fit(X, training.y, **options)
     fitted = time.perf_counter()

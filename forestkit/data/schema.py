@@ -77,9 +77,10 @@ class Schema:
 
     def _warn_of_empty_columns(self, matrix: np.ndarray, table: Table, model_name: str) -> None:
         suspects = np.isnan(matrix[0])
-        suspects[self._coded_columns] = matrix[0, self._coded_columns] == MISSING
+        if len(coded := self._coded_columns):
+            suspects[coded] = matrix[0, coded] == MISSING
         empty = []
-        for index in set(np.flatnonzero(suspects).tolist()) - self.with_missing:
+        for index in set(suspects.nonzero()[0].tolist()) - self.with_missing:
             column, encoded = self.columns[index], matrix[:, index]
             if not column.n_codes and not np.isnan(encoded).all():
                 continue

@@ -57,15 +57,20 @@ def loss_name(outputs: Outputs) -> str:
 
 
 @helper
+def _square(value: float) -> float:
+    return value * value  # `** 2` would compile a general power.
+
+
+@helper
 def row_loss(truth: Truth, row: int, totals: Floats, n_summed: float) -> float:
     """The loss of the values `totals / n_summed`, averaged over the outputs. Two classes count one share."""
     y, scale, loss = onward(truth.y, row * truth.n_outputs), 1 / (n_summed * truth.unit), 0.0
     if truth.n_values == truth.n_outputs:
         for output in range(truth.n_outputs):
-            loss += (totals[output] * scale - y[output]) ** 2
+            loss += _square(totals[output] * scale - y[output])
     else:
         for column in range(truth.n_values):
-            loss += (totals[column] * scale) ** 2
+            loss += _square(totals[column] * scale)
         for output in range(truth.n_outputs):
             loss += 1 - 2 * totals[as_int(y[output])] * scale
     return loss / truth.n_outputs
@@ -75,7 +80,7 @@ def row_loss(truth: Truth, row: int, totals: Floats, n_summed: float) -> float:
 def leaf_loss(truth: Truth, row: int, handle: Records, leaf: int, zeros: Floats) -> float:
     """`zeros` has room for a leaf's values, and is left as it was."""
     if truth.n_values == 1:
-        return (nodes_of(handle)[leaf].threshold * (1 / truth.unit) - truth.y[row]) ** 2
+        return _square(nodes_of(handle)[leaf].threshold * (1 / truth.unit) - truth.y[row])
     add_leaf_values(zeros, truth.n_values, handle, leaf)
     loss = row_loss(truth, row, zeros, 1.0)
     for column in range(truth.n_values):
