@@ -41,6 +41,10 @@ def test_scores_equal_scikit_learns_on_the_same_folds(n_classes):
     names = (
         names if n_classes else {"rmse": "neg_root_mean_squared_error", "mae": "neg_mean_absolute_error", "r2": "r2"}
     )
+    if n_classes > 2:  # scikit-learn scores more than two classes from 1.7 on.
+        names["brier"] = lambda fitted, rows, truth: (
+            np.square(fitted.predict_proba(rows) - np.eye(3)[truth]).sum(1).mean()
+        )
     folds = (StratifiedKFold if n_classes else KFold)(5, shuffle=True, random_state=0)
     expected, scores = (
         cross_validate(model, X, y, cv=folds, scoring=names),

@@ -60,7 +60,7 @@ class DecisionTree(TreeEstimator):
     _class_counts = None  # Once fitted with weights: leaves by classes, the rows that were observed.
 
     # scikit-learn's trees take `check_input`, and its ensembles pass it. Input is checked all the same.
-    __metadata_request__fit = __metadata_request__predict = __metadata_request__predict_proba = _NOT_METADATA
+    __metadata_request__fit = __metadata_request__predict = _NOT_METADATA
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table."""
@@ -199,6 +199,8 @@ class DecisionTree(TreeEstimator):
 @with_parameters()
 class DecisionTreeClassifier(Classifier, DecisionTree):
     """An exact CART tree that predicts classes."""
+
+    __metadata_request__predict_proba = _NOT_METADATA
 
     def predict_proba(self, X: Any, check_input: bool = True) -> Any:
         """Rows by `classes_`, or a list of such arrays for several outputs."""
