@@ -55,10 +55,11 @@ class Schema:
         return np.array(self.labels, object) if is_named else None
 
     def encode(self, table: Table, model_name: str, n_jobs: int | None = 1, is_training: bool = False) -> Matrix:
-        matrix = self._encode(table, self._find_columns(table, model_name), n_jobs)
+        places = self._find_columns(table, model_name)
+        matrix = self._encode(table, places, n_jobs)
         # A gap in a single row is an ordinary event.
         if table.shape[0] > 1 and isinstance(matrix, np.ndarray) and not is_training:
-            self._warn_of_empty_columns(matrix, table, model_name)
+            self._warn_of_empty_columns(matrix, table, places, model_name)
         return matrix
 
     def _encode(self, table: Table, places: list[int] | None, n_jobs: int | None) -> Matrix:
@@ -75,7 +76,9 @@ class Schema:
     def _coded_columns(self) -> np.ndarray:
         return np.flatnonzero(self.n_codes)
 
-    def _warn_of_empty_columns(self, matrix: np.ndarray, table: Table, model_name: str) -> None:
+    def _warn_of_empty_columns(
+        self, matrix: np.ndarray, table: Table, places: list[int] | None, model_name: str
+    ) -> None:
         suspects = np.isnan(matrix[0])
         if len(coded := self._coded_columns):
             suspects[coded] = matrix[0, coded] == MISSING
@@ -85,7 +88,7 @@ class Schema:
             if not column.n_codes and not np.isnan(encoded).all():
                 continue
             # New levels are coded as missing too, and have their own warning.
-            if column.levels is None or (not np.any(encoded > 0) and self._cells_of(table, index).is_empty()):
+            if column.levels is None or (not np.any(encoded > 0) and self._cells_of(table, places, index).is_empty()):
                 empty.append(index)
         if empty:
             others = ", ".join(repr(self.name_of(index)) for index in sorted(empty)[1:10]) + ", ..." * (len(empty) > 10)
@@ -122,10 +125,12 @@ class Schema:
 
     def read_levels(self, table: Table) -> dict[int, Cells]:
         """The columns with levels as the table has them, rare and unseen ones too. `encode` has accepted the table."""
-        return {i: self._cells_of(table, i) for i, column in enumerate(self.columns) if column.levels is not None}
+        places = self._find_labels(table.labels, "the model")
+        wanted = [index for index, column in enumerate(self.columns) if column.levels is not None]
+        return {index: self._cells_of(table, places, index) for index in wanted}
 
-    def _cells_of(self, table: Table, index: int) -> Cells:
-        places, column = self._find_labels(table.labels, "the model"), self.columns[index]
+    def _cells_of(self, table: Table, places: list[int] | None, index: int) -> Cells:
+        column = self.columns[index]
         cells = table.read_column(index if places is None else places[index])
         if cells.kind == Kind.TEXT != column.kind:
             return apply_format(cells, column.kind, column.text_format, index in self.takes_percent, "X")
