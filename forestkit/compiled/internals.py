@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import hashlib
 import pickle
 from collections.abc import Callable, Iterator
 from graphlib import TopologicalSorter
@@ -16,7 +17,8 @@ from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary, get_host_cpu_features
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.itanium_mangler import mangle_identifier
+from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.sigutils import normalize_signature
 
 from forestkit.compiled import cache
@@ -31,6 +33,7 @@ _NEEDLESS_PASSES = {
     "LiteralPropagation",
     "literal_unroll",
     "find_literally",
+    "ir_legalization",  # This one ends each variable's life, which matters to reference counts only.
 }
 
 
@@ -93,6 +96,12 @@ class _UnrollingLibrary(_KernelLibrary):
     unrolls = True
 
 
+def _short_symbol(name: str, argument_types: Any, *, abi_tags: Any = (), uid: int | None = None) -> str:
+    """A function's name in LLVM. numba's own spells out every nested type, in kilobytes that each call repeats."""
+    digest = hashlib.sha256(repr((name, tuple(argument_types), abi_tags, uid)).encode()).hexdigest()[:16]
+    return "_Z" + mangle_identifier(f"{name}.{digest}")
+
+
 class _Pipeline(Compiler):
     library_class: ClassVar[type]
 
@@ -100,6 +109,7 @@ class _Pipeline(Compiler):
         super().__init__(
             typing_context, target_context, self.library_class(target_context.codegen(), "forestkit"), *rest
         )
+        self.state.targetctx.mangler = _short_symbol  # The context is this compilation's own copy.
 
     def define_pipelines(self) -> list[Any]:
         (manager,) = super().define_pipelines()
@@ -152,24 +162,35 @@ class _DiskCache(NullCache):
             cache.write(self._kernel_name, variant, serialize.dumps(result._reduce()))
 
 
+_CALL_SIGNATURES: dict[Any, Any] = {}
+
+
+def _resolve_call_once(function: Any, argument_types: Any, keywords: Any) -> Any:
+    """The signature of a call. numba tries all its templates again for each `+` between two integers."""
+    context = cpu_target.typing_context
+    key = function, tuple(argument_types), tuple(dict(keywords).items())
+    if _CALL_SIGNATURES.get(key) is None:
+        _CALL_SIGNATURES[key] = type(context).resolve_function_type(context, function, argument_types, keywords)
+    return _CALL_SIGNATURES[key]
+
+
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
-    """Kernels cannot run as plain Python, so NUMBA_DISABLE_JIT applies to other people's functions only.
-
-    The garbage collector rests: it would spend a tenth of the time on the compiler's many objects.
-    """
+    """Settings that hold while a kernel compiles, and so never for other people's functions."""
     with global_compiler_lock:
-        was_disabled, was_collecting = numba.config.DISABLE_JIT, gc.isenabled()
+        was_disabled = numba.config.DISABLE_JIT
+        was_collecting = gc.isenabled()
         try:
-            numba.config.DISABLE_JIT = False
-            gc.disable()
+            numba.config.DISABLE_JIT = False  # Kernels cannot run as plain Python.
+            gc.disable()  # The collector would spend a tenth of the time on the compiler's many objects.
+            cpu_target.typing_context.resolve_function_type = _resolve_call_once
             yield
         finally:
+            vars(cpu_target.typing_context).pop("resolve_function_type", None)
             numba.config.DISABLE_JIT = was_disabled
             if was_collecting:
-                if (
-                    not gc.get_freeze_count()
-                ):  # Moves the new objects to the oldest generation without a pass over them.
+                if not gc.get_freeze_count():
+                    # Freezing and thawing moves the new objects to the oldest generation without a pass over them.
                     gc.freeze()
                     gc.unfreeze()
                 gc.enable()
