@@ -31,21 +31,22 @@ def is_integer(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-def integer(least: int) -> Allowed:
-    return Allowed(f"an int >= {least}", lambda value: is_integer(value) and value >= least)
+def integer(minimum: int) -> Allowed:
+    return Allowed(f"an int >= {minimum}", lambda value: is_integer(value) and value >= minimum)
 
 
-def number(most: float = math.inf) -> Allowed:
-    description = "a number >= 0" if most >= 1e300 else f"a number in [0, {most}]"
+def number(maximum: float = math.inf) -> Allowed:
+    description = "a number >= 0" if maximum >= 1e300 else f"a number in [0, {maximum}]"
     return Allowed(
-        description, lambda value: isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= most
+        description,
+        lambda value: isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= maximum,
     )
 
 
-def share(most: float = 1.0) -> Allowed:
-    description = "a float > 0" if most == math.inf else f"a float in (0, {most:g}]"
+def fraction(maximum: float = 1.0) -> Allowed:
+    description = "a float > 0" if maximum == math.inf else f"a float in (0, {maximum:g}]"
     return Allowed(
-        description, lambda value: isinstance(value, float | np.floating) and 0 < value <= most and value < math.inf
+        description, lambda value: isinstance(value, float | np.floating) and 0 < value <= maximum and value < math.inf
     )
 
 
@@ -63,7 +64,7 @@ def sequence(description: str) -> Allowed:
 
 NONE = instance("None", type(None))
 BOOLEAN = instance("a bool", bool, np.bool_)
-PROBABILITY = Allowed("a float between 0 and 1", lambda value: share().holds(value) and value < 1)
+PROBABILITY = Allowed("a float between 0 and 1", lambda value: fraction().holds(value) and value < 1)
 CLASS_WEIGHTS = instance("a dict or a list of dicts", Mapping, list) | NONE
 
 
@@ -75,11 +76,11 @@ class Parameter(NamedTuple):
 PARAMETERS = {
     "splitter": Parameter(one_of("best", "random"), "Try every threshold of a feature, or one drawn at random."),
     "max_depth": Parameter(integer(1) | NONE, "The most splits on the way to a leaf."),
-    "min_samples_split": Parameter(integer(2) | share(), "The fewest rows in a node that is split, or their share."),
-    "min_samples_leaf": Parameter(integer(1) | share(), "The fewest rows in a leaf, or their share."),
+    "min_samples_split": Parameter(integer(2) | fraction(), "The fewest rows in a node that is split, or their share."),
+    "min_samples_leaf": Parameter(integer(1) | fraction(), "The fewest rows in a leaf, or their share."),
     "min_weight_fraction_leaf": Parameter(number(0.5), "The least share of the total weight in a leaf."),
     "max_features": Parameter(
-        integer(1) | share() | one_of("sqrt", "log2") | NONE,
+        integer(1) | fraction() | one_of("sqrt", "log2") | NONE,
         "How many features each node draws at random, or their share. None is all of them. A node draws more if all "
         "that it drew are constant.",
     ),
@@ -119,7 +120,7 @@ PARAMETERS = {
     ),
     "bootstrap": Parameter(BOOLEAN, "Draw each tree's rows with replacement."),
     "max_samples": Parameter(
-        integer(1) | share(math.inf) | NONE,
+        integer(1) | fraction(math.inf) | NONE,
         "How many rows each tree draws, or their share, rounded down. "
         "With bootstrap=False they are drawn without replacement.",
     ),
@@ -149,11 +150,13 @@ def with_parameters(**particular: Parameter) -> Callable[[Class], Class]:
     def decorate(cls: Class) -> Class:
         dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)
         cls._particular = particular  # type: ignore[attr-defined]
-        known, attributes = dict(PARAMETERS), dict[str, str]()
+        known = dict(PARAMETERS)
+        attributes = dict[str, str]()
         for ancestor in reversed(cls.__mro__):
             known |= vars(ancestor).get("_particular", {})
             attributes |= vars(ancestor).get("_attributes", {})
-        cls._parameters, cls._attributes = known, attributes  # type: ignore[attr-defined]
+        cls._parameters = known  # type: ignore[attr-defined]
+        cls._attributes = attributes  # type: ignore[attr-defined]
         lines = [inspect.cleandoc(cls.__doc__ or ""), "", "Parameters", "----------"]
         for name, field in inspect.signature(cls).parameters.items():
             if name in known:

@@ -58,9 +58,10 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(32, cpu_count()), "forestkit")
 
 
-def share(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
+def run_on_threads(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
     """Call `work` on up to `n_threads` threads, this one among them, which share out the tasks."""
-    queue, helpers = TaskQueue(tasks), []
+    queue = TaskQueue(tasks)
+    helpers = []
     if (n_helpers := min(n_threads, len(tasks)) - 1) < 1:
         work(queue)
         return
@@ -92,5 +93,5 @@ def map_on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], n_
         for index in indices:
             results[index] = function(tasks[index])
 
-    share(work, range(len(tasks)), n_threads)
+    run_on_threads(work, range(len(tasks)), n_threads)
     return results

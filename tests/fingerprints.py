@@ -42,7 +42,7 @@ def problem(n_classes, n_outputs, n_rows=1500):
 
 def digest(model, X):
     """Of every array of every tree, and of the predictions. A record's fields leave out its padding."""
-    arrays = [part for tree in model._model.grove.trees for part in tree if isinstance(part, np.ndarray)]
+    arrays = [part for tree in model._model.tree_set.trees for part in tree if isinstance(part, np.ndarray)]
     arrays = [array[field] if field else array for array in arrays for field in array.dtype.names or [None]]
     predict = getattr(model, "predict_proba", model.predict)
     arrays += [np.asarray(predict(rows)) for rows in (X, X[:7], X[:1])]

@@ -10,19 +10,26 @@ from scipy import sparse
 from forestkit.ensemble import fitting
 from forestkit.tree import estimators, grower, planning, split
 from forestkit.tree.criteria import shares
-from forestkit.tree.split import Tuning
+from forestkit.tree.search.splitter import SearchCrossovers
 
-NO_LANES = Tuning(rows_across=0, drawn_rows_across=0, single_cut_rows=10**9, always_lanes=0, most_lanes=0, lane_keys=0)
+NO_LANES = SearchCrossovers(
+    tiny_rows_per_feature=0,
+    tiny_rows_per_random_feature=0,
+    single_cut_rows=10**9,
+    always_lane_rows=0,
+    max_lane_rows=0,
+    always_lane_keys=0,
+)
 SEARCHES = {
-    "default": Tuning(),
-    "across": Tuning(rows_across=10**6, drawn_rows_across=10**6),
-    "lanes": NO_LANES._replace(always_lanes=10**9),
+    "default": SearchCrossovers(),
+    "across": SearchCrossovers(tiny_rows_per_feature=10**6, tiny_rows_per_random_feature=10**6),
+    "lanes": NO_LANES._replace(always_lane_rows=10**9),
     "single cut": NO_LANES._replace(single_cut_rows=0),
     "exact bins": NO_LANES._replace(exact_bins_per_row=1e6),
     "coarse bins": NO_LANES._replace(exact_bins_per_row=0.0),
-    "one bin": NO_LANES._replace(exact_bins_per_row=0.0, most_coarse_bins=1),
-    "zeros in bulk": Tuning(stored_share=1.0),
-    "sweep": Tuning(),
+    "one bin": NO_LANES._replace(exact_bins_per_row=0.0, max_coarse_bins=1),
+    "zeros in bulk": SearchCrossovers(max_stored_fraction=1.0),
+    "sweep": SearchCrossovers(),
 }
 _COUNTED_AS = {"single cut": "single", "one bin": "coarse bins", "zeros in bulk": "zeros"}
 
@@ -33,7 +40,7 @@ def forced(search):
     searchers, allocate = [], grower._allocate_searcher
 
     def make_plan(*arguments, **keywords):
-        return replace(planning.make_plan(*arguments, **keywords), tuning=SEARCHES[search])
+        return replace(planning.make_plan(*arguments, **keywords), crossovers=SEARCHES[search])
 
     def allocate_and_keep(*arguments):
         searchers.append(allocate(*arguments))

@@ -24,7 +24,8 @@ def regression_scores(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray 
 def _area_under_curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
     """The chance that a positive row outranks a negative one. scikit-learn's checks take too long for many classes."""
     order = np.argsort(scores[is_positive])
-    positives, weights = scores[is_positive][order], weights / weights.max()
+    positives = scores[is_positive][order]
+    weights = weights / weights.max()
     passed = np.append(0, np.cumsum(weights[is_positive][order]))
     negatives = scores[~is_positive]
     beaten = (passed[positives.searchsorted(negatives)] + passed[positives.searchsorted(negatives, "right")]) / 2
@@ -35,7 +36,7 @@ def classification_scores(
     model: Any, X: Any, y: np.ndarray, predicted: np.ndarray, classes: np.ndarray, weights: np.ndarray | None
 ) -> dict[str, float]:
     """A model without probabilities counts as sure of its predictions."""
-    truth, shares = (np.searchsorted(classes, own)[:, None] == np.arange(len(classes)) for own in (y, predicted))
+    loss_targets, shares = (np.searchsorted(classes, own)[:, None] == np.arange(len(classes)) for own in (y, predicted))
     shares = shares.astype(np.float64)
     known = np.searchsorted(classes, model.classes_)  # A fold's training rows may lack a class.
     if hasattr(model, "predict_proba"):
@@ -44,12 +45,12 @@ def classification_scores(
     if not hasattr(model, "predict_proba") and hasattr(model, "decision_function") and len(known) == len(classes):
         margins = model.decision_function(X)
         ranking = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
-    present = truth if weights is None else truth[weights > 0]
+    present = loss_targets if weights is None else loss_targets[weights > 0]
     areas = [
-        _area_under_curve(truth[:, column], ranking[:, column], np.ones(len(y)) if weights is None else weights)
+        _area_under_curve(loss_targets[:, column], ranking[:, column], np.ones(len(y)) if weights is None else weights)
         for column in np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
     ]
-    squares = ((shares - truth) ** 2).sum(axis=1) / (2 if len(classes) == 2 else 1)
+    squares = ((shares - loss_targets) ** 2).sum(axis=1) / (2 if len(classes) == 2 else 1)
     return {
         "accuracy": float(np.average(predicted == y, weights=weights)),
         "auc": float(np.mean(areas)) if areas else np.nan,

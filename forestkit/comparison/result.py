@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from forestkit.comparison.metrics import LOSSES, TITLES
-from forestkit.inspection.colours import BLUE, GREY, ORANGE
 from forestkit.inspection.formats import format_number, format_signed, format_table, one_line
+from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,7 +34,8 @@ def corrected_interval(differences: np.ndarray, test_ratio: float) -> Difference
     The correction is that of Nadeau and Bengio (2003).
     """
     differences = differences[~np.isnan(differences)]
-    n_folds, mean = len(differences), float(differences.mean())
+    n_folds = len(differences)
+    mean = float(differences.mean())
     if n_folds < 2:
         return Difference(mean, -np.inf, np.inf)
     margin = float(stats.t.ppf(0.975, n_folds - 1) * np.sqrt((1 / n_folds + test_ratio) * differences.var(ddof=1)))
@@ -87,7 +88,8 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """One sentence on which model wins, and how surely."""
-        (best, *others), title = self.ranking, TITLES.get(self.metric, self.metric)
+        best, *others = self.ranking
+        title = TITLES.get(self.metric, self.metric)
         close = [one_line(model) for model in others if not self.differences[model].is_clear]
         if close:
             return f"Best by {title}: {one_line(best)}, but not clearly better than {' or '.join(close)}."
@@ -95,7 +97,8 @@ class Comparison:
 
     def to_dict(self) -> dict[str, list[Any]]:
         """One entry for each model in each column, for building a frame. Times and leaves are medians."""
-        models, columns = list(self.scores), dict[str, list[Any]](model=list(self.scores))
+        models = list(self.scores)
+        columns = dict[str, list[Any]](model=list(self.scores))
         for metric in self.scores[self.best]:
             folds = [self.scores[model][metric] for model in models]
             columns[metric] = [_mean(scores) for scores in folds]
@@ -106,7 +109,9 @@ class Comparison:
         return columns | {"difference": means, "difference_low": lows, "difference_high": highs}
 
     def _cells(self) -> tuple[str, list[str], list[list[str]]]:
-        columns, metrics, rows = self.to_dict(), list(self.scores[self.best]), []
+        columns = self.to_dict()
+        metrics = list(self.scores[self.best])
+        rows = []
         for i, (model, difference) in enumerate(self.differences.items()):
             scores = [
                 _with_spread(columns[metric][i], columns[f"{metric}_std"][i], columns[metric]) for metric in metrics
@@ -141,13 +146,16 @@ class Comparison:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each model's folds and mean. A bar that crosses the line is not clearly behind the best."""
-        from forestkit.inspection.canvas import chart_axes, literal_text
+        from forestkit.inspection.plots.canvas import chart_axes, literal_text
 
-        ax, ranking = chart_axes(ax, height=1.5 + 0.45 * len(self.scores)), self.ranking
+        ax = chart_axes(ax, height=1.5 + 0.45 * len(self.scores))
+        ranking = self.ranking
         best = _mean(self.scores[self.best][self.metric])
         ax.axvline(best, color=ORANGE, linewidth=1)
         for place, model in enumerate(ranking):
-            folds, difference, is_last = self.scores[model][self.metric], self.differences[model], model == ranking[-1]
+            folds = self.scores[model][self.metric]
+            difference = self.differences[model]
+            is_last = model == ranking[-1]
             ax.plot(folds, [place + 0.22] * len(folds), "|", color=GREY, label="folds" * is_last)
             label = "95% interval of the gap to the best" * is_last
             ax.plot([best + difference.low, best + difference.high], [place] * 2, color=BLUE, linewidth=2, label=label)

@@ -23,9 +23,9 @@ from forestkit.comparison.result import Comparison
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
 from forestkit.data.folds import reunite_copies, shuffled_folds
 from forestkit.data.outputs import read_groups, read_labels, read_numbers, warn_of_misaligned_rows
-from forestkit.data.tables import in_memory, open_table, take_rows
-from forestkit.data.text_formats import TextFormat
-from forestkit.data.training import Request, read_training_set
+from forestkit.data.tables.opening import in_memory, open_table, take_rows
+from forestkit.data.tables.text_formats import TextFormat
+from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.ensemble.estimators import Forest
@@ -93,7 +93,8 @@ def compare(
         PARAMETERS[name].allowed.check(name, value)
     X = in_memory(X)
     warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-    n_rows, seed = open_table(X).shape[0], draw_seed(random_state) % 2**32
+    n_rows = open_table(X).shape[0]
+    seed = draw_seed(random_state) % 2**32
     task = _choose_task(task, models, y, n_rows)
     metric, scorer = _choose_metric(scoring, task)
     data = _read(X, y, sample_weight, groups, task, n_rows)
@@ -170,7 +171,7 @@ def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: in
 
 
 def _with_copies_and_formats(data: _Data, classifies: bool) -> _Data:
-    whole = read_training_set(data.X, data.y, data.weights, Request("compare", classifies, None, None))
+    whole = read_training_set(data.X, data.y, data.weights, ReadOptions("compare", classifies, None, None))
     text_formats = {index: column.text_format for index, column in enumerate(whole.schema.columns)}
     return data._replace(copies=whole.copies if data.groups is None else None, text_formats=text_formats)
 
@@ -184,7 +185,8 @@ def _make_folds(cv: Any, data: _Data, classifies: bool, seed: int) -> list[tuple
         groups = None if data.groups is None else data.groups[rows]
         folds = shuffled_folds(cv, len(rows), labels, groups, seed, data.copies)
     else:
-        folds, places = [], np.cumsum(is_present) - 1
+        folds = []
+        places = np.cumsum(is_present) - 1
         for parts in check_cv(cv).split(data.X, data.y, data.groups):
             train, test = (side[is_present[side]] for side in (np.arange(len(data.y))[part] for part in parts))
             if data.groups is not None and np.isin(data.groups[test], data.groups[train]).any():
@@ -233,7 +235,8 @@ def _evaluate(
         isinstance(last, OOBSearch) or (isinstance(last, Forest) and last._tunes_itself())
     ):
         options[f"{prefix}groups"] = training.groups
-    X, start = training.X, time.perf_counter()
+    X = training.X
+    start = time.perf_counter()
     if isinstance(model, TreeEstimator | OOBSearch) and type(model).__module__.startswith("forestkit."):
         X = open_table(X)._replace(text_formats=training.text_formats)
     elif isinstance(model, DummyClassifier | DummyRegressor):  # It ignores X, yet refuses labels of mixed types.
@@ -268,7 +271,7 @@ def _count_leaves(model: Any) -> float:
     if isinstance(model, DummyClassifier | DummyRegressor):
         return 1
     if isinstance(model, Forest):  # Its `estimators_` would shrink every tree.
-        return sum(len(tree.leaf_sizes) for tree in model._model.grove.trees)
+        return sum(len(tree.leaf_sizes) for tree in model._model.tree_set.trees)
     if hasattr(model, "get_n_leaves"):
         return model.get_n_leaves()
     if hasattr(model, "best_estimator_"):

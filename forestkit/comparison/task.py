@@ -7,19 +7,20 @@ import numpy as np
 
 from forestkit.data.cells import Kind, read_column
 from forestkit.data.outputs import split_columns
-from forestkit.data.text_formats import parse_column
+from forestkit.data.tables.text_formats import parse_column
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
 
 _SMALL_NUMBER = 10
-_MOST_NUMBERED_CLASSES = 50
+_MAX_NUMBERED_CLASSES = 50
 
 
 def infer_task(y: Any, n_rows: int) -> str:
     """Whole numbers are classes if there are two, or if they look like the numbers of classes and not like counts."""
     column: nw.Series[Any] | np.ndarray = split_columns(y, "y", n_rows)[0]
     cells = read_column(column, "y")
-    if cells.kind == Kind.TEXT and len(cells.values) > _MOST_NUMBERED_CLASSES:
+    if cells.kind == Kind.TEXT and len(cells.values) > _MAX_NUMBERED_CLASSES:
         parsed = parse_column(cells, "y", is_feature=False)[0]
         cells = parsed if parsed.kind == Kind.NUMBER else cells
     if cells.kind in (Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY) or cells.is_category:
@@ -29,9 +30,11 @@ def infer_task(y: Any, n_rows: int) -> str:
     values, counts = np.unique(cells.by_row(), return_counts=True)
     if (values != np.floor(values)).any():
         return REGRESSION
-    is_numbering = values[0] in (0, 1) and np.ptp(values) + 1 == len(values) <= _MOST_NUMBERED_CLASSES
+    is_numbering = values[0] in (0, 1) and np.ptp(values) + 1 == len(values) <= _MAX_NUMBERED_CLASSES
     has_tail = counts.min() < counts.mean() / 10 or counts.mean() < 5
-    peak, steps, noise = counts.argmax(), np.diff(counts), np.sqrt(counts[1:] + counts[:-1])
+    peak = counts.argmax()
+    steps = np.diff(counts)
+    noise = np.sqrt(counts[1:] + counts[:-1])
     is_humped = len(values) > 4 and (steps[:peak] >= -noise[:peak]).all() and (steps[peak:] <= noise[peak:]).all()
     is_small = np.abs(values).max() <= _SMALL_NUMBER and not (has_tail and is_humped)
     return CLASSIFICATION if len(values) <= 2 or is_small or (is_numbering and not has_tail) else REGRESSION

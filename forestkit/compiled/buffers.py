@@ -109,7 +109,7 @@ def as_buffers(_typing: Any, value: Any) -> Any:
 
 
 @intrinsic
-def onward(_typing: Any, buffer: Any, start: Any) -> Any:
+def offset(_typing: Any, buffer: Any, start: Any) -> Any:
     """`buffer[start:]`."""
 
     def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
@@ -169,8 +169,8 @@ def viewed_as(_typing: Any, buffer: Any, item_class: Any) -> Any:
 def working_array(n_items: int, dtype: Any = np.float64) -> np.ndarray:
     """Zeros that begin on a cache line: a vector that straddles two lines takes twice as long to load or store."""
     n_bytes = n_items * np.dtype(dtype).itemsize
-    room = np.zeros(n_bytes + CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype)
+    memory = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

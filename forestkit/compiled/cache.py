@@ -80,7 +80,8 @@ def write(kernel_name: str, variant: str, content: bytes) -> None:
     if (folder := writable_folder()) is None:
         return
     _remove_stale_files(folder)
-    name, partial = _file_name(kernel_name, variant), folder / f"{uuid.uuid4().hex}.tmp"
+    name = _file_name(kernel_name, variant)
+    partial = folder / f"{uuid.uuid4().hex}.tmp"
     try:
         partial.write_bytes(_checksum(name, content) + content)
         os.replace(partial, folder / name)

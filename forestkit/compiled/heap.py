@@ -20,20 +20,23 @@ def push(heap: Records, size: int, priority: float, item: int) -> None:
     while place > 0 and _precedes(priority, item, heap[(place - 1) >> 1]):
         heap[place] = heap[(place - 1) >> 1]
         place = (place - 1) >> 1
-    heap[place].priority, heap[place].item = priority, item
+    heap[place].priority = priority
+    heap[place].item = item
 
 
 @helper
 def pop(heap: Records, size: int) -> int:
     """Take the first item from a heap that holds `size` entries."""
     first, last = heap[0].item, heap[size - 1]
-    place, child = 0, 1
+    place = 0
+    child = 1
     while child < size - 1:
         if child + 1 < size - 1 and _precedes(heap[child + 1].priority, heap[child + 1].item, heap[child]):
             child += 1
         if _precedes(last.priority, last.item, heap[child]):
             break
         heap[place] = heap[child]
-        place, child = child, 2 * child + 1
+        place = child
+        child = 2 * child + 1
     heap[place] = last
     return first

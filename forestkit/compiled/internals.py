@@ -76,13 +76,15 @@ class _KernelLibrary(JITCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=int(numba.config.OPT))
-        options.loop_vectorization, options.slp_vectorization = True, False
+        options.loop_vectorization = True
+        options.slp_vectorization = False
         options.loop_unrolling = options.loop_interleaving = self.unrolls
         builder = llvm.create_pass_builder(self._codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
 
     def finalize(self) -> None:
-        callees, waiting = {}, list(self._linking_libraries)
+        callees = {}
+        waiting = list(self._linking_libraries)
         while waiting:
             if (library := waiting.pop()) not in callees:
                 callees[library] = library._linking_libraries if isinstance(library, _HelperLibrary) else []
@@ -142,7 +144,9 @@ HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _Hel
 
 class _DiskCache(NullCache):
     def __init__(self, kernel_name: str, settings: str, on_miss: Callable[[], None]) -> None:
-        self._kernel_name, self._settings, self._on_miss = kernel_name, settings, on_miss
+        self._kernel_name = kernel_name
+        self._settings = settings
+        self._on_miss = on_miss
 
     def _variant(self, signature: Any, context: Any) -> str:
         return repr((tuple(normalize_signature(signature)[0]), context.codegen().magic_tuple(), self._settings))

@@ -9,21 +9,21 @@ from forestkit.compiled.vectors import LANES, load, select, splat, store
 POSITION_BITS = 32
 POSITION_MASK = (1 << POSITION_BITS) - 1
 
-_MOST_TO_COUNT = 96  # Up to here, n^2 / 8 vector steps beat the passes of a radix sort.
+_MAX_TO_COUNT = 96  # Up to here, n^2 / 8 vector steps beat the passes of a radix sort.
 _DIGIT_BITS = 8
 _N_DIGITS = 1 << _DIGIT_BITS
 _LAST = np.iinfo(np.int64).max
 
 
-def sorting_room(n: int) -> np.ndarray:
+def sorting_workspace(n: int) -> np.ndarray:
     """Room for `n` items, with the spare space that `sort` needs behind them."""
     return working_array(2 * (n + LANES) + _N_DIGITS, np.int64)
 
 
 @subroutine
 def sort(items: Longs, n: int, first_key_bit: int) -> None:
-    """Sort non-negative items, at the start of a `sorting_room`, whose positions already ascend."""
-    if n <= _MOST_TO_COUNT:
+    """Sort non-negative items, at the start of a `sorting_workspace`, whose positions already ascend."""
+    if n <= _MAX_TO_COUNT:
         _sort_by_counting(items, n)
     else:
         _sort_by_digits(items, n, first_key_bit)
@@ -32,10 +32,12 @@ def sort(items: Longs, n: int, first_key_bit: int) -> None:
 @helper
 def _sort_by_counting(items: Longs, n: int) -> None:
     """An item's place is the number of smaller ones, which takes no branch to count."""
-    copy, places = n + LANES, 2 * (n + LANES)
+    copy = n + LANES
+    places = 2 * (n + LANES)
     store(items, n, _LAST)
     for start in range(0, n, LANES):
-        block, smaller = load(items, start), splat(0)
+        block = load(items, start)
+        smaller = splat(0)
         for i in range(n):
             smaller = select(items[i] < block, smaller + 1, smaller)
         store(items, copy + start, block)
@@ -46,7 +48,9 @@ def _sort_by_counting(items: Longs, n: int) -> None:
 
 @helper
 def _sort_by_digits(items: Longs, n: int, first_key_bit: int) -> None:
-    source, target, places = 0, n + LANES, 2 * (n + LANES)
+    source = 0
+    target = n + LANES
+    places = 2 * (n + LANES)
     varying = 0
     for i in range(n):
         varying |= items[i] ^ items[0]
@@ -64,7 +68,8 @@ def _sort_by_digits(items: Longs, n: int, first_key_bit: int) -> None:
             item = items[source + i]
             cursor = places + ((item >> shift) & (_N_DIGITS - 1))
             place = items[cursor]
-            items[place], items[cursor] = item, place + 1
+            items[place] = item
+            items[cursor] = place + 1
         source, target = target, source
     if source != 0:
         for i in range(n):

@@ -183,8 +183,8 @@ def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, step: Any) 
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         def locate(index: Any) -> Any:
-            offset = builder.mul(index, arguments[3])
-            return item_pointer(context, builder, types.none(data, types.int64), (arguments[0], offset), 4)
+            byte_offset = builder.mul(index, arguments[3])
+            return item_pointer(context, builder, types.none(data, types.int64), (arguments[0], byte_offset), 4)
 
         return _load_lanes(context, builder, vector, indices, arguments, locate)
 
@@ -281,7 +281,8 @@ def _reduction(on_floats: Callable[..., Any], on_ints: Callable[..., Any]) -> An
     @intrinsic
     def reduce(_typing: Any, vector: Any) -> Any:
         def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-            combine, lanes = on_floats if isinstance(vector.dtype, types.Float) else on_ints, arguments[0]
+            combine = on_floats if isinstance(vector.dtype, types.Float) else on_ints
+            lanes = arguments[0]
             for distance in (4, 2, 1):
                 lanes = combine(builder, lanes, _shuffle(builder, lanes, lanes, [i ^ distance for i in range(LANES)]))
             return builder.extract_element(lanes, _INDEX(0))
@@ -359,7 +360,8 @@ def _compress_by_instruction(builder: Any, lanes: Any, holds: Any) -> Any:
 def _compress_by_lanes(builder: Any, lanes: Any, holds: Any) -> Any:
     """Each lane is written to the next free place in memory, which moves on only if the lane is wanted."""
     memory = cgutils.alloca_once(builder, lanes.type)
-    items, place = builder.bitcast(memory, lanes.type.element.as_pointer()), _INDEX(0)
+    items = builder.bitcast(memory, lanes.type.element.as_pointer())
+    place = _INDEX(0)
     for lane in map(_INDEX, range(LANES)):
         builder.store(builder.extract_element(lanes, lane), builder.gep(items, [place]))
         place = builder.add(place, builder.zext(builder.extract_element(holds, lane), _INDEX))

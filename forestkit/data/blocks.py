@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, onward, prefetch, read_only
+from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, offset, prefetch, read_only
 from forestkit.compiled.jit import as_int, generic, helper, kernel
 from forestkit.compiled.vectors import reinterpret
 
 Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
 
-HAS_NAN, HAS_INFINITY = 1, 2
+HAS_NAN = 1
+HAS_INFINITY = 2
 
 _TILE_ROWS = 64  # The rows of a tile stay in the cache while each of its columns is copied.
 _FARTHEST_FORESEEN = 16  # Cells from row to row, beyond which the processor does not fetch ahead by itself.
@@ -66,7 +67,7 @@ class DenseSource(NamedTuple):
     column_step: int
 
     def read_block(self, window: Window, block: Floats, stride: int) -> int:
-        corner = onward(self.values, window.first_row * self.row_step + window.first_column * self.column_step)
+        corner = offset(self.values, window.first_row * self.row_step + window.first_column * self.column_step)
         nan, infinite = 0, 0
         for first in range(0, window.n_rows, _TILE_ROWS):
             n = min(_TILE_ROWS, window.n_rows - first)
@@ -75,8 +76,8 @@ class DenseSource(NamedTuple):
                     prefetch(corner, row * self.row_step)
                     prefetch(corner, row * self.row_step + window.n_columns - 1)
             for column in range(window.n_columns):
-                source = onward(corner, first * self.row_step + column * self.column_step)
-                target = onward(block, column * stride + first)
+                source = offset(corner, first * self.row_step + column * self.column_step)
+                target = offset(block, column * stride + first)
                 for row in range(n):
                     value = source[row * self.row_step]
                     target[row] = value
@@ -87,8 +88,8 @@ class DenseSource(NamedTuple):
     def add_row_hashes(self, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
         for first in range(0, n_rows, _TILE_ROWS):
             for column in range(n_columns):
-                cells = onward(self.values, first * self.row_step + column * self.column_step)
-                sums = onward(hashes, parts[column] * n_rows + first)
+                cells = offset(self.values, first * self.row_step + column * self.column_step)
+                sums = offset(hashes, parts[column] * n_rows + first)
                 for row in range(min(_TILE_ROWS, n_rows - first)):
                     sums[row] += _hash_cell(cells[row * self.row_step], column)
 

@@ -12,7 +12,9 @@ import numpy as np
 
 _EXACT_INTEGERS = 2.0**53
 _MICROSECOND = dt.timedelta(microseconds=1)
-SECOND, MINUTE, DAY = 10**6, 60 * 10**6, 86_400 * 10**6
+SECOND = 10**6
+MINUTE = 60 * 10**6
+DAY = 86_400 * 10**6
 _FURTHEST_TIME = 290_000 * 366 * DAY  # Microseconds that still fit 64 bits.
 EPOCH = dt.datetime(1970, 1, 1)
 
@@ -94,7 +96,8 @@ def read_array(array: np.ndarray, name: str) -> Cells:
     """`name` says in an error what was being read."""
     if np.ma.is_masked(array):
         present = np.flatnonzero(~np.ma.getmaskarray(array))
-        cells, codes = read_array(np.asarray(array)[present], name), np.full(len(array), -1)
+        cells = read_array(np.asarray(array)[present], name)
+        codes = np.full(len(array), -1)
         distinct, codes[present] = cells.coded()
         return cells._replace(values=distinct, codes=codes)
     array = np.asarray(array)
@@ -115,14 +118,16 @@ def reaches_inexact_integers(floats: np.ndarray) -> bool:
 
 
 def _read_times(array: np.ndarray, name: str) -> Cells:
-    family, unit = f"{array.dtype.kind}8", np.datetime_data(array.dtype)[0]
+    family = f"{array.dtype.kind}8"
+    unit = np.datetime_data(array.dtype)[0]
     is_finer = unit in ("ns", "ps", "fs", "as")
     if not is_finer and unit != "us":
         furthest = np.array(_FURTHEST_TIME, f"{family}[us]").astype(array.dtype).astype(np.int64)
         if (is_beyond := (abs(array.astype(np.int64)) > furthest) & ~np.isnat(array)).any():
             raise ValueError(f"{name} holds a time beyond 290,000 years in row {is_beyond.argmax()}. Check its unit.")
     whole = array.astype(f"{family}[us]", copy=False)
-    floats, loses_digits = whole.view(np.int64).astype(np.float64), False
+    floats = whole.view(np.int64).astype(np.float64)
+    loses_digits = False
     if is_finer and (rest := np.nan_to_num((array - whole) / np.timedelta64(1, "us"))).any():
         floats += rest
         loses_digits = len(np.unique(floats)) < len(np.unique(array))
@@ -246,7 +251,8 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
         at_risk = dtype.is_integer() and reaches_inexact_integers(floats)
         return Cells(Kind.NUMBER, floats, loses_digits=at_risk and len(np.unique(floats)) < series.n_unique())
     if isinstance(dtype, nw.Datetime | nw.Duration | nw.Date):
-        cells, zone = read_array(series.to_numpy(), name), getattr(dtype, "time_zone", None)
+        cells = read_array(series.to_numpy(), name)
+        zone = getattr(dtype, "time_zone", None)
         return cells._replace(kind=Kind.ZONED, zone=zone) if zone else cells
     if dtype.is_nested():
         raise TypeError(f"{name} holds lists or structs. Give each of their fields a column, or leave the column out.")
@@ -272,7 +278,8 @@ def read_column(column: nw.Series[Any] | np.ndarray, name: str) -> Cells:
 
 def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarray]:
     """The distinct values, in a category's own order, and each row's code. narwhals has no call for this."""
-    native, library = series.to_native(), nw.get_native_namespace(series)
+    native = series.to_native()
+    library = nw.get_native_namespace(series)
     if series.implementation.is_pyarrow():
         if len(native) == 0 or library.types.is_null(native.type):
             return [], np.full(len(native), -1)
@@ -321,6 +328,7 @@ def _code_chunks(chunked: Any, name: str) -> tuple[list[Any], np.ndarray]:
         places[longest] = np.arange(len(longest))
         if places.min() < 0 or any((np.diff(places[lookup]) < 0).any() for lookup in lookups):
             raise ValueError(f"{name} is ordered, but its chunks list different levels. Give them one dictionary.")
-        distinct, lookups = [distinct[code] for code in longest], [places[lookup] for lookup in lookups]
+        distinct = [distinct[code] for code in longest]
+        lookups = [places[lookup] for lookup in lookups]
     codes = [chunk.indices.cast("int32").fill_null(-1).to_numpy() for chunk in chunked.chunks]
     return distinct, np.concatenate([np.append(lookup, -1)[part] for lookup, part in zip(lookups, codes, strict=True)])

@@ -12,12 +12,12 @@ import numpy as np
 
 from forestkit.data.cells import Cells, Kind
 from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
-from forestkit.data.text_formats import TextFormat, Unreadable, apply_format, read_value
-from forestkit.data.text_values import NULL_SPELLINGS
+from forestkit.data.tables.text_formats import TextFormat, Unreadable, apply_format, read_value
+from forestkit.data.tables.text_values import NULL_SPELLINGS
 
 NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 NEW_LEVEL = -1  # In place of a code.
-_FEWEST_LOST_NULLS = 10
+_MIN_LOST_NULLS = 10
 
 
 def fold_spelling(text: str) -> str:
@@ -143,7 +143,7 @@ class Column:
 
     def _warning_of_lost_nulls(self, name: str, distinct: np.ndarray, codes: np.ndarray) -> str | None:
         """A level such as "NA" that had nulls beside it at fit cannot be told from them after a reader merges them."""
-        if not self._spelled_nulls or self.null_level or np.count_nonzero(codes < 0) < _FEWEST_LOST_NULLS:
+        if not self._spelled_nulls or self.null_level or np.count_nonzero(codes < 0) < _MIN_LOST_NULLS:
             return None
         if not set(distinct.tolist()).isdisjoint(self._spelled_nulls):
             return None

@@ -7,7 +7,7 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 
 Fold = tuple[np.ndarray, np.ndarray]
 
-_MOST_GROUPS_TO_STRATIFY = 2000  # Stratifying takes a Python loop over the groups, and many even out by themselves.
+_MAX_GROUPS_TO_STRATIFY = 2000  # Stratifying takes a Python loop over the groups, and many even out by themselves.
 
 
 def shuffled_folds(
@@ -31,7 +31,7 @@ def shuffled_folds(
         splitter = StratifiedKFold if stratifies else KFold
     else:
         splitter = (
-            StratifiedGroupKFold if stratifies and 4 * n_folds <= n_units <= _MOST_GROUPS_TO_STRATIFY else GroupKFold
+            StratifiedGroupKFold if stratifies and 4 * n_folds <= n_units <= _MAX_GROUPS_TO_STRATIFY else GroupKFold
         )
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # A class may have fewer rows than folds.
         return list(
@@ -47,12 +47,14 @@ def reunite_copies(folds: list[Fold], copies: np.ndarray | None) -> list[Fold]:
     """In a fold that has copies on both sides, they all go where one of them is, which is the same in every fold."""
     if copies is None:
         return folds
-    leaders, order = np.empty(copies.max() + 1, np.intp), np.random.default_rng(0).permutation(len(copies))
+    leaders = np.empty(copies.max() + 1, np.intp)
+    order = np.random.default_rng(0).permutation(len(copies))
     leaders[copies[order]] = order
     united = []
     for train, test in folds:
         divided = np.intersect1d(copies[train], copies[test])
         to_test = divided[np.isin(leaders[divided], test)]
-        moves_out, moves_in = np.isin(copies[train], to_test), np.isin(copies[test], np.setdiff1d(divided, to_test))
+        moves_out = np.isin(copies[train], to_test)
+        moves_in = np.isin(copies[test], np.setdiff1d(divided, to_test))
         united.append((np.append(train[~moves_out], test[moves_in]), np.append(test[~moves_in], train[moves_out])))
     return [(train, test) for train, test in united if len(train) and len(test)] or folds

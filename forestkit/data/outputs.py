@@ -10,12 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.cells import Kind, code_objects, code_series, is_missing, read_column, read_distinct
-from forestkit.data.tables import as_array
-from forestkit.data.text_formats import parse_numbers
-from forestkit.data.text_values import read_number
+from forestkit.data.tables.opening import as_array
+from forestkit.data.tables.text_formats import parse_numbers
+from forestkit.data.tables.text_values import read_number
 
 _LARGEST_TARGET = 1e300  # A forest sums its trees' predictions.
-_FEWEST_ROWS_TO_WARN = 20
+_MIN_ROWS_TO_WARN = 20
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ class Outputs:
 
 def _both_shares(second: np.ndarray, n_classes: int) -> np.ndarray:
     shares = np.empty((len(second), n_classes))
-    shares[:, -1], shares[:, 0] = second, 1 - second
+    shares[:, -1] = second
+    shares[:, 0] = 1 - second
     return shares
 
 
@@ -134,7 +135,7 @@ def warn_of_misaligned_rows(X: Any, **others: Any) -> None:
 
 def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
     for classes in outputs.classes or ():
-        if 2 * len(classes) > n_rows > _FEWEST_ROWS_TO_WARN and (
+        if 2 * len(classes) > n_rows > _MIN_ROWS_TO_WARN and (
             classes.dtype.kind in "iuf" or all(isinstance(label, str) and read_number(label) for label in classes)
         ):
             warnings.warn(

@@ -10,27 +10,35 @@ from functools import cached_property
 
 import numpy as np
 
-from forestkit.data.codes import FIRST_LEVEL, MOST_LEVELS_UNPOOLED, RARE
+from forestkit.data.codes import FIRST_LEVEL, MAX_LEVELS_UNPOOLED, RARE
+from forestkit.data.column_stats import is_mostly_new
 from forestkit.data.columns import Column
 from forestkit.data.schema import Schema
-from forestkit.data.survey import is_mostly_new
 
 _SMALL_LEVEL = 20  # Rows, from which a level is never pooled.
-_LEAST_SHARE_POOLED = 0.02  # Of the rows. Small levels that hold fewer do no harm.
+_MIN_SHARE_POOLED = 0.02  # Of the rows. Small levels that hold fewer do no harm.
 _PRECISE_LEVEL = 500  # Rows in the average level, from which the means are precise whatever the signal.
 _RELIABLE = 5.0  # Times the noise ratio: rows in the average level, from which a single tree trusts the means.
-_LEAST_NOISE_RATIO, _MOST_NOISE_RATIO = 1e-4, 1e4
+_MIN_NOISE_RATIO = 1e-4
+_MAX_NOISE_RATIO = 1e4
 _CLASS_BUCKETS = 8  # More classes share this many indicators.
-_MOST_ROWS, _MOST_COLUMNS, _MOST_BINS = 50_000, 100, 32  # For the search for a hidden signal.
+# For the search for a hidden signal.
+_MAX_ROWS = 50_000
+_MAX_COLUMNS = 100
+_MAX_BINS = 32
 # Standard errors by which a correlation must be above zero. Slopes need more, since there is one for each column.
-_MARGIN, _MARGIN_OF_SLOPES = 3.0, 4.0
+_MARGIN = 3.0
+_MARGIN_OF_SLOPES = 4.0
 
 
 class Signal:
     """Measures categories on the distinct rows of a training set. Weights are ignored: uneven ones would blur it."""
 
     def __init__(self, matrix: np.ndarray, y: np.ndarray, classifies: bool, copies: np.ndarray | None) -> None:
-        self._matrix, self._y, self._classifies, self._copies = matrix, y, classifies, copies
+        self._matrix = matrix
+        self._y = y
+        self._classifies = classifies
+        self._copies = copies
 
     @cached_property
     def _rows(self) -> np.ndarray | slice:
@@ -57,14 +65,14 @@ class Signal:
     def _noise_ratio(self, index: int, column: Column, in_forest: bool) -> float:
         """That of a column whose levels' means need care, or else 0. A single tree with few levels stays pure CART."""
         n_levels = len(column.levels or ())
-        has_many = n_levels > MOST_LEVELS_UNPOOLED or column.is_pooled
-        most_rows = _PRECISE_LEVEL if has_many else _SMALL_LEVEL if in_forest else 0
-        if not n_levels or (len(self._y) >= most_rows * n_levels and not column.is_pooled):
+        has_many = n_levels > MAX_LEVELS_UNPOOLED or column.is_pooled
+        max_rows = _PRECISE_LEVEL if has_many else _SMALL_LEVEL if in_forest else 0
+        if not n_levels or (len(self._y) >= max_rows * n_levels and not column.is_pooled):
             return 0.0
         if not (self._targets and (pairs := _Pairs(self.codes(index))).weight):
             return 0.0
-        correlation = max(float(np.mean([*map(pairs.correlation, self._targets)])), 1 / _MOST_NOISE_RATIO)
-        ratio = max(1 / correlation - 1, _LEAST_NOISE_RATIO)
+        correlation = max(float(np.mean([*map(pairs.correlation, self._targets)])), 1 / _MAX_NOISE_RATIO)
+        ratio = max(1 / correlation - 1, _MIN_NOISE_RATIO)
         return float(ratio) if in_forest or pairs.n_rows < _RELIABLE * ratio * n_levels else 0.0
 
     def is_clear(self, index: int, n_codes: np.ndarray) -> bool:
@@ -74,10 +82,10 @@ class Signal:
             return False
         if any(pairs.correlation(target) > _MARGIN * pairs.standard_error for target in self._targets):
             return True
-        step = len(codes) // _MOST_ROWS + 1
+        step = len(codes) // _MAX_ROWS + 1
         rows = np.flatnonzero(codes % step == codes[len(codes) // 2] % step)  # Whole levels.
         pairs = _Pairs(codes[rows])
-        others = [other for other in range(min(len(n_codes), _MOST_COLUMNS)) if other != index]
+        others = [other for other in range(min(len(n_codes), _MAX_COLUMNS)) if other != index]
         binned = [_bins(self._matrix[self._rows, other][rows], n_codes[other]) for other in others]
         return any(
             pairs.correlation(_standardised(score)) > margin * pairs.standard_error
@@ -103,7 +111,7 @@ def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tu
 def _bins(values: np.ndarray, n_codes: int) -> np.ndarray:
     if n_codes:
         return values.astype(np.intp)
-    n_bins = min(_MOST_BINS, int(len(values) ** 0.5))
+    n_bins = min(_MAX_BINS, int(len(values) ** 0.5))
     edges = np.unique(np.sort(values)[np.arange(n_bins) * len(values) // n_bins])
     return np.searchsorted(edges, values)
 
@@ -120,8 +128,11 @@ class _Pairs:
     def __init__(self, codes: np.ndarray) -> None:
         counts = np.bincount(codes, minlength=FIRST_LEVEL)
         counts[:FIRST_LEVEL] = 0  # Missing and pooled rows say nothing about the other levels.
-        weights, n_pairs = np.clip(counts, 1, _SMALL_LEVEL) - 1.0, np.maximum(counts * (counts - 1.0), 1)
-        self.codes, self.n_rows, self.weight = codes, counts.sum(), weights.sum()
+        weights = np.clip(counts, 1, _SMALL_LEVEL) - 1.0
+        n_pairs = np.maximum(counts * (counts - 1.0), 1)
+        self.codes = codes
+        self.n_rows = counts.sum()
+        self.weight = weights.sum()
         self._factors = weights / n_pairs / (self.weight or 1)
         self._row_factors = self._factors[codes]
         self.standard_error = np.sqrt(2 * (np.square(self._factors) * n_pairs).sum())  # If levels mean nothing.
@@ -133,11 +144,12 @@ class _Pairs:
 
 def choose_pooled(signal: Signal, schema: Schema) -> dict[int, np.ndarray]:
     """For each column with many small levels that show no signal: a mask of the codes to pool."""
-    pooled, n_codes = {}, schema.n_codes
-    for index in np.flatnonzero(n_codes > FIRST_LEVEL + MOST_LEVELS_UNPOOLED).tolist():
+    pooled = {}
+    n_codes = schema.n_codes
+    for index in np.flatnonzero(n_codes > FIRST_LEVEL + MAX_LEVELS_UNPOOLED).tolist():
         counts = np.bincount(signal.codes(index), minlength=n_codes[index])
         is_small = (counts < _SMALL_LEVEL) & (np.arange(len(counts)) >= FIRST_LEVEL)
-        if counts[is_small].sum() >= _LEAST_SHARE_POOLED * counts.sum() and not signal.is_clear(index, n_codes):
+        if counts[is_small].sum() >= _MIN_SHARE_POOLED * counts.sum() and not signal.is_clear(index, n_codes):
             pooled[index] = is_small
     return pooled
 

@@ -15,11 +15,11 @@ from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.cells import Cells, Kind
 from forestkit.data.codes import MISSING
 from forestkit.data.columns import NUMERIC, Column
-from forestkit.data.tables import Table, describe_column
-from forestkit.data.text_formats import apply_format
+from forestkit.data.tables.opening import Table, describe_column
+from forestkit.data.tables.text_formats import apply_format
 from forestkit.threads import map_on_threads, thread_count
 
-_FEWEST_ROWS_FOR_THREADS = 4096
+_MIN_ROWS_FOR_THREADS = 4096
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ class Schema:
             suspects[coded] = matrix[0, coded] == MISSING
         empty = []
         for index in set(suspects.nonzero()[0].tolist()) - self.with_missing:
-            column, encoded = self.columns[index], matrix[:, index]
+            column = self.columns[index]
+            encoded = matrix[:, index]
             if not column.n_codes and not np.isnan(encoded).all():
                 continue
             # New levels are coded as missing too, and have their own warning.
@@ -113,7 +114,8 @@ class Schema:
             raise ValueError(
                 f"warm_start needs the {len(self.columns)} columns of the first fit, but X has {len(other.columns)}."
             )
-        by_label, columns = dict(zip(other.labels or (), other.columns, strict=False)), []
+        by_label = dict(zip(other.labels or (), other.columns, strict=False))
+        columns = []
         for index, old in enumerate(self.columns):
             new = by_label.get(self.labels[index], old) if by_label and self.labels else other.columns[index]
             if new.kind != Kind.EMPTY and (old.kind == Kind.EMPTY or (old.levels is None) != (new.levels is None)):
@@ -182,7 +184,8 @@ class Schema:
         matrix = np.empty((n_rows, len(self.columns)), order="F")
 
         def encode(index: int) -> str | None:
-            name, takes_percent = describe_column(self.labels, index), index in self.takes_percent
+            name = describe_column(self.labels, index)
+            takes_percent = index in self.takes_percent
             return self.columns[index].encode(read_column(index), name, matrix[:, index], takes_percent)
 
         for message in filter(None, for_each_column(encode, matrix.shape, n_jobs)):
@@ -206,9 +209,7 @@ def infinity_error(name: str, row: int) -> ValueError:
 
 
 def for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
-    return map_on_threads(
-        function, range(shape[1]), thread_count(n_jobs) if shape[0] >= _FEWEST_ROWS_FOR_THREADS else 1
-    )
+    return map_on_threads(function, range(shape[1]), thread_count(n_jobs) if shape[0] >= _MIN_ROWS_FOR_THREADS else 1)
 
 
 def find_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns: int, argument: str) -> set[int]:
@@ -218,7 +219,8 @@ def find_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns
         if len(marks) != n_columns:
             raise ValueError(f"{argument} is a mask of length {len(marks)}, but X has {n_columns} columns.")
         return set(np.flatnonzero(marks).tolist())
-    places, marked = {label: place for place, label in enumerate(labels or ())}, set()
+    places = {label: place for place, label in enumerate(labels or ())}
+    marked = set()
     for mark in marks:
         is_index = isinstance(mark, int | np.integer) and not isinstance(mark, bool) and 0 <= mark < n_columns
         if is_index and places.get(mark, mark) != mark:

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Kind
-from forestkit.data.codes import MISSING, MOST_LEVELS_UNPOOLED
+from forestkit.data.codes import MAX_LEVELS_UNPOOLED, MISSING
+from forestkit.data.column_stats import learn_schema
 from forestkit.data.copies import find_copies
 from forestkit.data.outputs import (
     Outputs,
@@ -20,12 +21,11 @@ from forestkit.data.outputs import (
     warn_of_misaligned_rows,
 )
 from forestkit.data.pooling import Signal, choose_pooled, pool_levels
-from forestkit.data.ranking import rank_dense
-from forestkit.data.ranks import Ranks, checksum_of
+from forestkit.data.ranks.arrays import Ranks, checksum_of
+from forestkit.data.ranks.dense import rank_dense
+from forestkit.data.ranks.sparse import rank_sparse
 from forestkit.data.schema import Schema
-from forestkit.data.sparse_ranking import rank_sparse
-from forestkit.data.survey import learn_schema
-from forestkit.data.tables import MOST_ROWS, describe_column, open_table
+from forestkit.data.tables.opening import MAX_ROWS, describe_column, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
 from forestkit.threads import thread_count
 
@@ -34,7 +34,7 @@ _LARGEST_FRACTION = 2.0
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """How a model wants its training data read."""
 
     model_name: str
@@ -68,32 +68,33 @@ class TrainingSet:
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
 
 
-def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, groups: Any = None) -> TrainingSet:
-    table = open_table(X, None if request.schema is None else request.schema.labels)
+def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOptions, groups: Any = None) -> TrainingSet:
+    table = open_table(X, None if read_options.schema is None else read_options.schema.labels)
     n_rows = table.shape[0]
     for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if count == 0:
             raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
-    if n_rows > MOST_ROWS:
-        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MOST_ROWS:,}. Fit on a sample of them.")
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Fit on a sample of them.")
     if y is None:
-        raise ValueError(f"{request.model_name} requires y to be passed, but the target y is None.")
+        raise ValueError(f"{read_options.model_name} requires y to be passed, but the target y is None.")
     warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-    if request.classifies:
+    if read_options.classifies:
         targets, outputs = read_labels(y, n_rows)
         warn_of_measurements(outputs, n_rows)
-        if request.outputs is not None:
-            triples = zip(request.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
+        if read_options.outputs is not None:
+            triples = zip(read_options.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
             targets = np.column_stack([np.searchsorted(known, own)[codes] for known, own, codes in triples])
-            outputs = request.outputs
+            outputs = read_options.outputs
     else:
         targets = read_numbers(y, "y", n_rows)
         outputs = Outputs(targets.shape[1])
 
     weights = sample_weight = read_weights(sample_weight, n_rows)
-    if request.class_weight is not None:
-        weights = weigh_classes(request.class_weight, targets, outputs, weights)
-    rows, unit = None, 1.0
+    if read_options.class_weight is not None:
+        weights = weigh_classes(read_options.class_weight, targets, outputs, weights)
+    rows = None
+    unit = 1.0
     if weights is not None:
         if not weights.any():
             raise ValueError(
@@ -101,30 +102,32 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
             )
         if not weights.all():
             rows = np.flatnonzero(weights)
-            weights, targets = weights[rows], targets[rows]
+            weights = weights[rows]
+            targets = targets[rows]
             sample_weight = None if sample_weight is None else sample_weight[rows]
-        weights, unit = normalize(weights, to_mean_one=request.in_forest)
+        weights, unit = normalize(weights, to_mean_one=read_options.in_forest)
 
     if (groups := read_groups(groups, n_rows)) is not None:
         groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
-    if (schema := request.schema) is None:
-        schema, matrix = learn_schema(table, request.categorical_features, rows, request.n_jobs)
+    if (schema := read_options.schema) is None:
+        schema, matrix = learn_schema(table, read_options.categorical_features, rows, read_options.n_jobs)
         _warn_if_all_are_identifiers(schema)
     else:
-        if request.outputs is None:
+        if read_options.outputs is None:
             as_at_first = schema.with_own_formats(table)
             schema = schema.continued_by(
-                learn_schema(as_at_first, request.categorical_features, rows, request.n_jobs)[0]
+                learn_schema(as_at_first, read_options.categorical_features, rows, read_options.n_jobs)[0]
             )
-        matrix = schema.encode(table, request.model_name, request.n_jobs, is_training=True)
+        matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
         matrix = matrix if rows is None else matrix[rows]
 
-    ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, request)
-    signal, is_shard = Signal(matrix, targets, request.classifies, copies), request.outputs is not None
-    if (request.schema is None or is_shard) and (pooled := choose_pooled(signal, schema)):
+    ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, read_options)
+    signal = Signal(matrix, targets, read_options.classifies, copies)
+    is_shard = read_options.outputs is not None
+    if (read_options.schema is None or is_shard) and (pooled := choose_pooled(signal, schema)):
         schema = pool_levels(schema, matrix, pooled, signal, keeps_schema=is_shard)
-        ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, request)
-        signal = Signal(matrix, targets, request.classifies, copies)
+        ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, read_options)
+        signal = Signal(matrix, targets, read_options.classifies, copies)
     return TrainingSet(
         schema=_with_observations(schema, matrix, ranks),
         outputs=outputs,
@@ -138,15 +141,17 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, request: Request, grou
         n_given=n_rows,
         groups=groups,
         copies=copies,
-        noise_ratios=signal.noise_ratios(schema, request.in_forest),
+        noise_ratios=signal.noise_ratios(schema, read_options.in_forest),
     )
 
 
 def _rank_and_find_copies(
-    schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, request: Request
+    schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, read_options: ReadOptions
 ) -> tuple[Ranks, np.ndarray | None]:
-    ranks = _rank(schema, matrix, rows, request.n_jobs, request.keeps_all_values)
-    copies_matter = request.holds_out_rows or schema.n_codes.max() > MOST_LEVELS_UNPOOLED  # They would feign a signal.
+    ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_all_values)
+    copies_matter = (
+        read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED
+    )  # They would feign a signal.
     return ranks, find_copies(matrix, ranks.columns, y) if copies_matter else None
 
 
@@ -182,12 +187,14 @@ def read_again(
 ) -> tuple[Matrix, np.ndarray, int]:
     """The matrix and targets of what should be a model's training set, and their checksum or, if it cannot be, -1."""
     table = open_table(X, schema.labels)
-    n_rows, kept = table.shape[0], slice(None) if rows is None else rows
+    n_rows = table.shape[0]
+    kept = slice(None) if rows is None else rows
     targets, found = (read_numbers(y, "y", n_rows), outputs) if outputs.classes is None else read_labels(y, n_rows)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # Those of rows without weight.
         matrix = schema.encode(table, model_name, n_jobs)
     if not outputs.matches(found) or n_rows <= (0 if rows is None else rows[-1]):
         return matrix, targets, -1
-    matrix, targets = matrix[kept], targets[kept]
+    matrix = matrix[kept]
+    targets = targets[kept]
     return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, False), targets)

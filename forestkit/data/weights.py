@@ -26,7 +26,8 @@ def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 
 def balancing_factors(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """For each row, the factor that gives every class of each output the same weight."""
-    factors, relative = np.ones(len(codes)), None if weights is None else weights / (weights.max() or 1)
+    factors = np.ones(len(codes))
+    relative = None if weights is None else weights / (weights.max() or 1)
     for output in codes.T:
         totals = np.bincount(output, relative)
         factors *= (totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, np.inf))[output]

@@ -12,32 +12,32 @@ from sklearn.base import is_classifier
 from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
-from forestkit.data.training import Request, TrainingSet, read_again, read_training_set
+from forestkit.data.training import ReadOptions, TrainingSet, read_again, read_training_set
+from forestkit.ensemble.bagging.parallel import shares_memory
+from forestkit.ensemble.bagging.sampling import Bag, tree_seeds
 from forestkit.ensemble.fitting import NEEDS_OUT_OF_BAG, Stand, check_out_of_bag, grow_stand
-from forestkit.ensemble.intervals import calibrate, choose_width, spreads_of, square_trees, warn_of_forecasts
-from forestkit.ensemble.out_of_bag import OutOfBag
-from forestkit.ensemble.parallel import shares_memory
-from forestkit.ensemble.permutation import permutation_rises
-from forestkit.ensemble.quantiles import check_quantiles, cumulate_large_leaves, predict_quantiles
-from forestkit.ensemble.sampling import Bag, tree_seeds
-from forestkit.ensemble.scoring import check_scorer_name, out_of_bag_attributes, try_scorer
-from forestkit.ensemble.shrinkage import shrink, shrunk_predictions
-from forestkit.ensemble.shrunk_pieces import MOST_DENSE_VALUES, mean_of_pieces, shrink_in_pieces
-from forestkit.ensemble.sizing import LossTracker
+from forestkit.ensemble.out_of_bag.intervals import calibrate, choose_width, spreads_of, square_trees, warn_of_forecasts
+from forestkit.ensemble.out_of_bag.permutation import permutation_rises
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_attributes, try_scorer
+from forestkit.ensemble.out_of_bag.sizing import LossTracker
+from forestkit.ensemble.prediction.quantiles import check_quantiles, cumulate_large_leaves, predict_quantiles
+from forestkit.ensemble.prediction.shrinkage import shrink, shrunk_predictions
+from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES, mean_of_pieces, shrink_in_pieces
+from forestkit.ensemble.storage import read_stand, write_stand
 from forestkit.inspection.curve import OOBCurve
 from forestkit.inspection.importance import Importance, group_features
 from forestkit.io.models import read_model
-from forestkit.io.stands import read_stand, write_stand
 from forestkit.io.state import Reader, Writer, require
+from forestkit.model.losses import LossTargets, loss_name, make_loss_targets
+from forestkit.model.predict import mean_values, paths_to
+from forestkit.model.tree import NO_SAMPLES, NO_STARTS, Tree
+from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.threads import thread_count
 from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.grove import Grove
-from forestkit.tree.losses import Truth, loss_name, truth_of
-from forestkit.tree.nodes import NO_MEMBERS, NO_STARTS, Tree
 from forestkit.tree.planning import is_constrained
-from forestkit.tree.predict import mean_values, paths_to
 
 _OUT_OF_BAG_ATTRIBUTES = "oob_score_", "oob_prediction_", "oob_decision_function_"
 # With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
@@ -106,15 +106,13 @@ class Forest(TreeEstimator):
         return out_of_bag.values(self._as_it_predicts(stand, data.outputs))
 
     def _shrinks_in_pieces(self, stand: Stand, outputs: Outputs) -> bool:
-        return (
-            stand.shrinkage > 0 and outputs.n_values > MOST_DENSE_VALUES and getattr(self, "voting", "soft") == "soft"
-        )
+        return stand.shrinkage > 0 and outputs.n_values > MAX_DENSE_VALUES and getattr(self, "voting", "soft") == "soft"
 
     def _mean_values(self, matrix: Matrix) -> np.ndarray:
         if not self._shrinks_in_pieces(self._stand, self._model.outputs):
             return super()._mean_values(matrix)
         pieces = self._derive("pieces", lambda: [shrink_in_pieces(tree, self.shrinkage_) for tree in self._stand.trees])
-        return mean_of_pieces(self._model.grove, pieces, matrix, self.n_jobs)
+        return mean_of_pieces(self._model.tree_set, pieces, matrix, self.n_jobs)
 
     def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
         attributes = {
@@ -122,7 +120,7 @@ class Forest(TreeEstimator):
             "shrinkage_": stand.shrinkage,
             "estimator_": self.estimator,
         } | attributes
-        self._adopt(Model(schema, outputs, Grove(stand.trees)), _stand=stand, **attributes)
+        self._adopt(Model(schema, outputs, TreeSet(stand.trees)), _stand=stand, **attributes)
 
     def _write_fitted(self, writer: Writer) -> dict[str, Any]:
         scores = {name: getattr(self, name) for name in _OUT_OF_BAG_ATTRIBUTES if hasattr(self, name)}
@@ -135,11 +133,14 @@ class Forest(TreeEstimator):
 
     def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
         stored = header["fitted"]
-        stand, scores = read_stand(reader, stored["stand"]), reader.fields(stored["out_of_bag"])
+        stand = read_stand(reader, stored["stand"])
+        scores = reader.fields(stored["out_of_bag"])
         n_targets = 0 if stand.targets is None else len(stand.targets)
         schema, outputs, trees = read_model(reader, header["model"], is_classifier(self), n_targets)
         require(len(stand.bags) in (0, len(trees)), "the samples do not match the trees")
-        require(all(len(tree.orderings) <= len(schema.columns) for tree in trees), "a tree has too many orderings")
+        require(
+            all(len(tree.category_orders) <= len(schema.columns) for tree in trees), "a tree has too many orderings"
+        )
         require(n_targets == 0 or outputs == Outputs(1), "it has targets that it cannot use")
         dated = set(stand.calibration.last_dates if stand.calibration else ())
         require(dated <= set(range(len(schema.columns))), "a column of dates is out of range")
@@ -148,9 +149,9 @@ class Forest(TreeEstimator):
         grown_with._checked_parameters()
         self._adopt_stand(stand._replace(trees=trees), schema, outputs, estimator_=grown_with, **scores)
 
-    def _request(self) -> Request:
+    def _request(self) -> ReadOptions:
         class_weight = getattr(self, "class_weight", None)
-        return Request(
+        return ReadOptions(
             model_name=type(self).__name__,
             classifies=is_classifier(self),
             class_weight=None if class_weight == "balanced_subsample" else class_weight,
@@ -162,8 +163,8 @@ class Forest(TreeEstimator):
         )
 
     def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Model | None) -> TrainingSet:
-        request = replace(self._request(), schema=earlier.schema if earlier else None)
-        data = read_training_set(X, y, sample_weight, request, groups)
+        read_options = replace(self._request(), schema=earlier.schema if earlier else None)
+        data = read_training_set(X, y, sample_weight, read_options, groups)
         if earlier and not earlier.outputs.matches(data.outputs):
             raise ValueError(
                 "y has other classes or outputs than in the first fit. Set warm_start=False to start again."
@@ -174,11 +175,12 @@ class Forest(TreeEstimator):
         self._parameters["voting"].allowed.check("voting", voting := getattr(self, "voting", "soft"))
         return stand.as_it_predicts(voting, outputs, thread_count(self.n_jobs))
 
-    def _predicting_grove(self) -> Grove:
-        grove, voting = self._model.grove, getattr(self, "voting", "soft")
+    def _predicting_grove(self) -> TreeSet:
+        tree_set = self._model.tree_set
+        voting = getattr(self, "voting", "soft")
         if voting == "soft" and not self._stand.shrinkage:
-            return grove
-        return self._derive(("voting", voting), lambda: Grove(self._as_it_predicts(self._stand, self._model.outputs)))
+            return tree_set
+        return self._derive(("voting", voting), lambda: TreeSet(self._as_it_predicts(self._stand, self._model.outputs)))
 
     def _bags(self, user: str) -> list[Bag]:
         _ = self._model
@@ -186,20 +188,21 @@ class Forest(TreeEstimator):
             raise ValueError(f"{user} needs each tree's rows, which a forest from fit_sharded does not know. Use fit.")
         return self._stand.bags
 
-    def _out_of_bag(self, user: str, X: Any, y: Any) -> tuple[OutOfBag, Truth]:
+    def _out_of_bag(self, user: str, X: Any, y: Any) -> tuple[OutOfBag, LossTargets]:
         """The training set is not kept, so methods that need it take it again."""
-        (schema, outputs, _), bag = self._model, self._bags(user)[-1]
+        schema, outputs, _ = self._model
+        bag = self._bags(user)[-1]
         matrix, targets, table = read_again(X, y, schema, outputs, bag.rows, type(self).__name__, self.n_jobs)
         check_out_of_bag(user, self._stand.bags, table, len(targets))
         out_of_bag = OutOfBag(self._predicting_grove().trees, self._stand.bags, matrix, self.n_jobs)
-        return out_of_bag, truth_of(targets, bag.sampler.weights, outputs)
+        return out_of_bag, make_loss_targets(targets, bag.sampler.weights, outputs)
 
     def oob_curve(self, X: Any, y: Any) -> OOBCurve:
         """The out-of-bag squared error or Brier score against the number of trees. X and y are those of the fit."""
-        out_of_bag, truth = self._out_of_bag("oob_curve", X, y)
-        tracker = LossTracker(truth)
+        out_of_bag, loss_targets = self._out_of_bag("oob_curve", X, y)
+        tracker = LossTracker(loss_targets)
         tracker.add(out_of_bag)
-        losses = truth.in_users_units(np.array(tracker.curve))
+        losses = loss_targets.in_users_units(np.array(tracker.curve))
         return OOBCurve(np.arange(1, len(losses) + 1), losses, loss_name(self._model.outputs))
 
     def oob_importance(self, X: Any, y: Any, feature_groups: Any = None) -> Importance:
@@ -208,10 +211,10 @@ class Forest(TreeEstimator):
         `feature_groups` is a list of lists of columns, or a dict of them by name. A group is permuted as one.
         """
         names, groups = group_features(feature_groups, self._model.schema)
-        out_of_bag, truth = self._out_of_bag("oob_importance", X, y)
+        out_of_bag, loss_targets = self._out_of_bag("oob_importance", X, y)
         clusters = self._stand.bags[0].sampler.groups
         means, errors = map(
-            truth.in_users_units, permutation_rises(out_of_bag, truth, groups, clusters, self._stand.seed)
+            loss_targets.in_users_units, permutation_rises(out_of_bag, loss_targets, groups, clusters, self._stand.seed)
         )
         return Importance(names, means, errors, loss_name(self._model.outputs))
 
@@ -221,7 +224,7 @@ class Forest(TreeEstimator):
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
         """Rows by the nodes of all trees, with 1 for those that a row passes through, and where each tree's begin."""
-        trees = self._model.grove.trees
+        trees = self._model.tree_set.trees
         paths = [paths_to(tree, leaves) for tree, leaves in zip(trees, self.apply(X).T, strict=True)]
         return sparse.hstack(paths, format="csr"), np.cumsum([0, *(len(tree.nodes) for tree in trees)])
 
@@ -243,12 +246,13 @@ class Forest(TreeEstimator):
         return list(self._derive("estimators", self._make_estimators))
 
     def _make_estimators(self) -> list[DecisionTree]:
-        estimators, parameters = [], self.estimator_.get_params(deep=False)
+        estimators = []
+        parameters = self.estimator_.get_params(deep=False)
         for tree, (seed, _) in zip(self._stand.trees, tree_seeds(self._stand.seed, 0, len(self)), strict=True):
             estimator = self._tree_class(**parameters | {"random_state": seed % 2**32})
-            alone = tree._replace(members=NO_MEMBERS, member_starts=NO_STARTS)
-            model = self._model._replace(grove=Grove([shrink(alone, self.shrinkage_, keeps_node_values=True)]))
-            estimator._adopt(model, max_features_=self._stand.n_tried, ccp_alpha_=float(parameters["ccp_alpha"]))
+            alone = tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
+            model = self._model._replace(tree_set=TreeSet([shrink(alone, self.shrinkage_, keeps_node_values=True)]))
+            estimator._adopt(model, max_features_=self._stand.max_features, ccp_alpha_=float(parameters["ccp_alpha"]))
             estimators.append(estimator)
         return estimators
 
@@ -258,7 +262,7 @@ class Forest(TreeEstimator):
         return [bag.drawn_rows() for bag in self._bags("estimators_samples_")]
 
     def __len__(self) -> int:
-        return len(self._model.grove.trees)
+        return len(self._model.tree_set.trees)
 
     def __bool__(self) -> bool:
         return True
@@ -307,25 +311,26 @@ class ForestRegressor(Regressor, Forest):
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
         """Rows by quantiles of the target, as a quantile regression forest estimates them. They never cross."""
-        targets, levels = self._stored_targets("predict_quantiles"), check_quantiles(quantiles)
-        cumulative = self._derive("cumulative", lambda: cumulate_large_leaves(self._model.grove))
+        targets = self._stored_targets("predict_quantiles")
+        levels = check_quantiles(quantiles)
+        cumulative = self._derive("cumulative", lambda: cumulate_large_leaves(self._model.tree_set))
         walk = partial(predict_quantiles, targets=targets, levels=levels, is_cumulative=cumulative is not None)
-        return self._run(walk, cumulative or self._model.grove, X)
+        return self._run(walk, cumulative or self._model.tree_set, X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Rows by 2: intervals that hold this share of new targets, and that are wider where the target is noisier."""
-        targets, calibration, grown = (
-            self._stored_targets("predict_interval"),
-            self._stand.calibration,
-            self._model.grove,
-        )
+        targets = self._stored_targets("predict_interval")
+        calibration = self._stand.calibration
+        grown = self._model.tree_set
         PROBABILITY.check("coverage", coverage)
         if calibration is None:
             raise ValueError(NEEDS_OUT_OF_BAG.format("predict_interval"))
         floor, multiple = self._derive(("width", coverage), lambda: choose_width(calibration, coverage))
-        squares = self._derive("squares", lambda: Grove(square_trees(grown.trees, targets, thread_count(self.n_jobs))))
+        squares = self._derive(
+            "squares", lambda: TreeSet(square_trees(grown.trees, targets, thread_count(self.n_jobs)))
+        )
 
-        def walk(predicting: Grove, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+        def walk(predicting: TreeSet, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
             warn_of_forecasts(calibration, matrix, self._model.schema)
             means = mean_values(grown, matrix, n_jobs)
             halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)

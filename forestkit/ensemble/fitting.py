@@ -9,18 +9,18 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from forestkit.data.outputs import Outputs
-from forestkit.data.ranks import checksum_of
+from forestkit.data.ranks.arrays import checksum_of
 from forestkit.data.training import TrainingSet
-from forestkit.ensemble.intervals import Calibration
-from forestkit.ensemble.out_of_bag import OutOfBag
-from forestkit.ensemble.parallel import Job, grow_trees
-from forestkit.ensemble.sampling import Bag, Sampler, make_sampler, tree_seeds
-from forestkit.ensemble.shrinkage import best_strength, shrink
-from forestkit.ensemble.sizing import FEWEST_AUTO_TREES, LossTracker
-from forestkit.ensemble.voting import as_voter
+from forestkit.ensemble.bagging.parallel import TreeTask, grow_trees
+from forestkit.ensemble.bagging.sampling import Bag, Sampler, make_sampler, tree_seeds
+from forestkit.ensemble.out_of_bag.intervals import Calibration
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.out_of_bag.sizing import MIN_AUTO_TREES, LossTracker
+from forestkit.ensemble.prediction.shrinkage import best_strength, shrink
+from forestkit.ensemble.prediction.voting import as_voter
+from forestkit.model.losses import make_loss_targets
+from forestkit.model.tree import Tree
 from forestkit.threads import map_on_threads
-from forestkit.tree.losses import truth_of
-from forestkit.tree.nodes import Tree
 from forestkit.tree.planning import make_plan
 
 NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
@@ -32,7 +32,7 @@ class Stand(NamedTuple):
     trees: list[Tree]
     bags: list[Bag]
     seed: int
-    n_tried: int = 0
+    max_features: int = 0
     shrinkage: float = 0.0
     targets: np.ndarray | None = None  # Distinct and ascending, if the trees have members.
     calibration: Calibration | None = None
@@ -49,11 +49,9 @@ def grow_stand(
     parameters: Mapping[str, Any], data: TrainingSet, earlier: Stand, out_of_bag_user: str | None = None
 ) -> Stand:
     """`earlier` with more trees. `out_of_bag_user` names a caller that will need rows out of bag."""
-    plan, table, n_jobs = (
-        make_plan(parameters, data, in_forest=True),
-        checksum_of(data.ranks, data.y),
-        parameters["n_jobs"],
-    )
+    plan = make_plan(parameters, data, in_forest=True)
+    table = checksum_of(data.ranks, data.y)
+    n_jobs = parameters["n_jobs"]
     sampler = make_sampler(data, parameters["bootstrap"], parameters["max_samples"])
     if user := out_of_bag_user or _out_of_bag_user(parameters):
         check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table, len(data.y))
@@ -62,22 +60,23 @@ def grow_stand(
         raise ValueError("With warm_start, store_targets must stay as it was, and if set needs the same X and y.")
     if stores and earlier.bags and not _have_same_groups([earlier.bags[0].sampler, sampler]):
         raise ValueError("With warm_start, store_targets needs the same groups in every fit.")
-    job = Job(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
-    trees, bags, truth = list(earlier.trees), list(earlier.bags), truth_of(data.y, data.weights, data.outputs)
-    shrinkage, n_wanted = (
-        0.0 if parameters["shrinkage"] == "oob" else float(parameters["shrinkage"]),
-        parameters["n_estimators"],
-    )
+    task = TreeTask(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
+    trees = list(earlier.trees)
+    bags = list(earlier.bags)
+    loss_targets = make_loss_targets(data.y, data.weights, data.outputs)
+    shrinkage = 0.0 if parameters["shrinkage"] == "oob" else float(parameters["shrinkage"])
+    n_wanted = parameters["n_estimators"]
 
     with _progress(parameters["verbose"], None if n_wanted == "auto" else n_wanted - len(trees)) as report:
 
         def grow_to(n_trees: int) -> None:
             seeds = tree_seeds(earlier.seed, len(trees), n_trees)
-            trees.extend(grow_trees(job, seeds, n_jobs, report))
+            trees.extend(grow_trees(task, seeds, n_jobs, report))
             bags.extend(Bag(sampler, sample_seed, data.rows, table) for sample_seed, _ in seeds)
 
         if n_wanted == "auto":
-            tracker, n_wanted = LossTracker(truth), max(FEWEST_AUTO_TREES, len(trees))
+            tracker = LossTracker(loss_targets)
+            n_wanted = max(MIN_AUTO_TREES, len(trees))
             while (n_tracked := len(tracker.curve)) < n_wanted:
                 grow_to(n_wanted)
                 added = [shrink(tree, shrinkage) for tree in trees[n_tracked:]]
@@ -87,9 +86,9 @@ def grow_stand(
             _check_count(n_wanted, len(trees), bool(user))
             grow_to(n_wanted)
     if parameters["shrinkage"] == "oob":
-        shrinkage = best_strength(OutOfBag(trees, bags, data.matrix, n_jobs), truth)
+        shrinkage = best_strength(OutOfBag(trees, bags, data.matrix, n_jobs), loss_targets)
     targets = np.unique(data.y) if stores else None
-    return Stand(trees, bags, earlier.seed, plan.n_tried, shrinkage, targets)
+    return Stand(trees, bags, earlier.seed, plan.max_features, shrinkage, targets)
 
 
 def _out_of_bag_user(parameters: Mapping[str, Any]) -> str | None:

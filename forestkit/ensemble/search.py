@@ -15,15 +15,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from forestkit.data.tables import in_memory
+from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED, Forest
 from forestkit.ensemble.fitting import Stand, grow_stand
-from forestkit.ensemble.out_of_bag import OutOfBag
-from forestkit.ensemble.scoring import check_scorer_name, score_values, try_scorer
-from forestkit.ensemble.shrinkage import STRENGTHS, shrunk_predictions
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, score_values, try_scorer
+from forestkit.ensemble.prediction.shrinkage import STRENGTHS, shrunk_predictions
+from forestkit.model.losses import make_loss_targets
 from forestkit.parameters import is_integer
-from forestkit.tree.losses import truth_of
 
 _LEAF_SIZES = [1, 5]
 _WIDEST_FOR_CLASSES = 3  # Times the default. More features rarely help a classifier, and cost time in proportion.
@@ -73,13 +73,11 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
-        self.forest, self.param_grid, self.scoring, self.n_jobs, self.verbose = (
-            forest,
-            param_grid,
-            scoring,
-            n_jobs,
-            verbose,
-        )
+        self.forest = forest
+        self.param_grid = param_grid
+        self.scoring = scoring
+        self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self.forest)
@@ -96,7 +94,8 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             template.set_params(random_state=template._draw_seed() % 2**32)
         check_scorer_name("scoring", self.scoring)
         X = in_memory(X)
-        scorer, tables = get_scorer(self.scoring), {}
+        scorer = get_scorer(self.scoring)
+        tables = {}
 
         def read(forest: Forest) -> TrainingSet:
             key = repr((getattr(forest, "class_weight", None), forest.categorical_features))
@@ -115,9 +114,12 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         # Candidates need one measure, so class weights count in the loss only if all have the same.
         weighs_classes = not any("class_weight" in candidate for candidate in candidates)
         forests = [clone(template).set_params(**candidate) for candidate in candidates]
-        scores, seconds, best = np.full(len(forests), np.nan), np.empty(len(forests)), None
+        scores = np.full(len(forests), np.nan)
+        seconds = np.empty(len(forests))
+        best = None
         for indices in tqdm(_sharing_trees(forests, candidates), unit="forest", disable=not self.verbose):
-            start, data = time.perf_counter(), read(forests[indices[0]])
+            start = time.perf_counter()
+            data = read(forests[indices[0]])
             for index, (stand, values) in zip(indices, _predict([forests[i] for i in indices], data), strict=True):
                 scores[index] = _score(scorer, values, data, weighs_classes)
                 if index == np.argmax(np.nan_to_num(scores, nan=-np.inf)):
@@ -128,8 +130,11 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
 
         index, stand, data = best
         forests[index]._finish(stand, data)
-        self.best_estimator_, self.best_index_, self.best_params_ = forests[index], index, candidates[index]
-        self.best_score_, self.cv_results_ = float(scores[index]), _tabulate(candidates, scores, seconds)
+        self.best_estimator_ = forests[index]
+        self.best_index_ = index
+        self.best_params_ = candidates[index]
+        self.best_score_ = float(scores[index])
+        self.cv_results_ = _tabulate(candidates, scores, seconds)
         return self
 
     def _best(self) -> Any:
@@ -199,8 +204,8 @@ def _score(scorer: Any, values: np.ndarray, data: TrainingSet, weighs_classes: b
     if scorer is not None:
         return score_values(scorer, values, data)
     given = None if data.sample_weight is None else data.sample_weight / data.sample_weight.max()
-    truth = truth_of(data.y, data.weights if weighs_classes else given, data.outputs)
-    return -truth.mean_loss(values) * truth.unit * truth.unit
+    loss_targets = make_loss_targets(data.y, data.weights if weighs_classes else given, data.outputs)
+    return -loss_targets.mean_loss(values) * loss_targets.unit * loss_targets.unit
 
 
 def _tabulate(candidates: list[dict[str, Any]], scores: np.ndarray, seconds: np.ndarray) -> dict[str, Any]:

@@ -9,27 +9,27 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from forestkit.data.cells import Cells
+from forestkit.data.column_stats import ColumnStats, column_stats_of, marked_columns, refuse_infinity
 from forestkit.data.columns import Column
 from forestkit.data.outputs import Outputs, read_labels, read_numbers
 from forestkit.data.schema import Schema
-from forestkit.data.survey import Survey, marked_columns, refuse_infinity, survey_column
-from forestkit.data.tables import describe_column, open_table
-from forestkit.data.text_formats import Unreadable, learn_format
-from forestkit.data.training import Request, read_training_set
+from forestkit.data.tables.opening import describe_column, open_table
+from forestkit.data.tables.text_formats import Unreadable, learn_format
+from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.ensemble.estimators import Forest
 from forestkit.ensemble.fitting import Stand, grow_stand
 from forestkit.parameters import integer
 
 AnyForest = TypeVar("AnyForest", bound=Forest)
 
-_MOST_LEVELS_REPORTED = 200_000  # Of one column. Otherwise a column of IDs would be gathered.
+_MAX_LEVELS_REPORTED = 200_000  # Of one column. Otherwise a column of IDs would be gathered.
 _MERGED_AT_ONCE = 16
 
 
-class _Census(NamedTuple):
+class _PartitionStats(NamedTuple):
     n_rows: int
     labels: list[Any]
-    surveys: list[Survey]
+    column_stats: list[ColumnStats]
     outputs: Outputs | None  # None if there are no rows.
     class_counts: Counter[tuple[int, Any]]  # By output and label.
 
@@ -45,7 +45,9 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         import dask.dataframe
     except ImportError as error:
         raise ImportError("fit_sharded needs Dask. Install forestkit with its 'dask' extra.") from error
-    parameters, request, seed = _check(forest, shard_rows), forest._request(), forest._draw_seed()
+    parameters = _check(forest, shard_rows)
+    read_options = forest._request()
+    seed = forest._draw_seed()
     if not isinstance(X, dask.dataframe.DataFrame) or not isinstance(
         y, dask.dataframe.Series | dask.dataframe.DataFrame
     ):
@@ -55,34 +57,39 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
     # Optimised one by one, X and y would each get their own shuffle of a merged frame, with the rows in another order.
     parts = list(zip(X.to_delayed(optimize_graph=False), y.to_delayed(optimize_graph=False), strict=True))
 
-    counts = [dask.delayed(_count)(*part, index, request) for index, part in enumerate(parts)]
+    counts = [dask.delayed(_count)(*part, index, read_options) for index, part in enumerate(parts)]
     while len(counts) > 1:
         counts = [
             dask.delayed(_merge)(*counts[i : i + _MERGED_AT_ONCE]) for i in range(0, len(counts), _MERGED_AT_ONCE)
         ]
-    n_rows, labels, surveys, outputs, class_counts = counts[0].compute()
+    n_rows, labels, column_stats, outputs, class_counts = counts[0].compute()
     if outputs is None:
         raise ValueError("X has no rows.")
     if (n_shards := math.ceil(n_rows / shard_rows)) > parameters["n_estimators"]:
         raise ValueError(
             f"shard_rows={shard_rows:,} makes {n_shards} shards, and each needs a tree. Raise it or n_estimators."
         )
-    schema = Schema(labels, [_column_of(survey, describe_column(labels, i)) for i, survey in enumerate(surveys)])
+    schema = Schema(labels, [_column_of(stats, describe_column(labels, i)) for i, stats in enumerate(column_stats)])
 
-    if request.class_weight == "balanced":  # Over the table, and not over each shard.
+    if read_options.class_weight == "balanced":  # Over the table, and not over each shard.
         by_output = [
             {label: n_rows / len(classes) / class_counts[output, label] for label in classes.tolist()}
             for output, classes in enumerate(outputs.classes or ())
         ]
-        request = replace(request, class_weight=by_output)
+        read_options = replace(read_options, class_weight=by_output)
 
     # One task holds what every shard needs, so that it travels once and Dask does not search through the levels.
-    shared = dask.delayed(_Shared(parameters, replace(request, schema=schema, outputs=outputs), seed), traverse=False)
-    hands = [dask.delayed(_deal, nout=n_shards)(*part, n_shards, [seed, index]) for index, part in enumerate(parts)]
+    shared = dask.delayed(
+        _Shared(parameters, replace(read_options, schema=schema, outputs=outputs), seed), traverse=False
+    )
+    pieces_by_partition = [
+        dask.delayed(_assign_to_shards, nout=n_shards)(*part, n_shards, [seed, index])
+        for index, part in enumerate(parts)
+    ]
     n_trees = np.diff(np.linspace(0, parameters["n_estimators"], n_shards + 1).astype(int)).tolist()
     shards = [
         dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
-        for shard, pieces in enumerate(zip(*hands, strict=True))
+        for shard, pieces in enumerate(zip(*pieces_by_partition, strict=True))
     ]
     stands, observed = zip(*dask.compute(*shards), strict=True)
     stand = stands[0]._replace(trees=[tree for stand in stands for tree in stand.trees], seed=seed)
@@ -92,8 +99,10 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
 
 
 class _Shared:
-    def __init__(self, parameters: dict[str, Any], request: Request, seed: int) -> None:
-        self.parameters, self.request, self.seed = parameters | {"verbose": 0}, request, seed
+    def __init__(self, parameters: dict[str, Any], read_options: ReadOptions, seed: int) -> None:
+        self.parameters = parameters | {"verbose": 0}
+        self.read_options = read_options
+        self.seed = seed
 
 
 def _check(forest: Forest, shard_rows: int) -> dict[str, Any]:
@@ -110,18 +119,21 @@ def _check(forest: Forest, shard_rows: int) -> dict[str, Any]:
     return parameters
 
 
-def _count(X: Any, y: Any, index: int, request: Request) -> _Census:
-    table, surveys = open_table(X), []
+def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionStats:
+    table = open_table(X)
+    column_stats = []
     if not X.index.equals(y.index):
         raise ValueError(f"In partition {index}, X and y have different rows. Take both from one Dask frame.")
     try:
-        marked = marked_columns(table, request.categorical_features)
+        marked = marked_columns(table, read_options.categorical_features)
         for place in range(table.shape[1]):
-            cells, name = table.read_column(place), describe_column(table.labels, place)
+            cells = table.read_column(place)
+            name = describe_column(table.labels, place)
             refuse_infinity(cells, name)
-            surveys.append(_trim(survey_column(cells, name, place in marked)))
-        outputs, class_counts = None, Counter[tuple[int, Any]]()
-        if len(X) and request.classifies:
+            column_stats.append(_trim(column_stats_of(cells, name, place in marked)))
+        outputs = None
+        class_counts = Counter[tuple[int, Any]]()
+        if len(X) and read_options.classifies:
             codes, outputs = read_labels(y, len(X))
             for output, classes in enumerate(outputs.classes or ()):
                 pairs = zip(classes.tolist(), np.bincount(codes[:, output]).tolist(), strict=True)
@@ -130,53 +142,53 @@ def _count(X: Any, y: Any, index: int, request: Request) -> _Census:
             outputs = Outputs(read_numbers(y, "y", len(X)).shape[1])
     except (ValueError, TypeError) as error:
         raise type(error)(f"In partition {index}: {error}") from None
-    return _Census(len(X), table.labels or [], surveys, outputs, class_counts)
+    return _PartitionStats(len(X), table.labels or [], column_stats, outputs, class_counts)
 
 
-def _trim(survey: Survey) -> Survey:
+def _trim(stats: ColumnStats) -> ColumnStats:
     """Only the commonest levels, if there are very many."""
-    if survey.counts is None or survey.is_ordered or len(survey.counts) <= _MOST_LEVELS_REPORTED:
-        return survey
-    return survey._replace(counts=dict(Counter(survey.counts).most_common(_MOST_LEVELS_REPORTED)), is_complete=False)
+    if stats.counts is None or stats.is_ordered or len(stats.counts) <= _MAX_LEVELS_REPORTED:
+        return stats
+    return stats._replace(counts=dict(Counter(stats.counts).most_common(_MAX_LEVELS_REPORTED)), is_complete=False)
 
 
-def _column_of(survey: Survey, name: str) -> Column:
+def _column_of(stats: ColumnStats, name: str) -> Column:
     """Text is read by one format in all shards, which is learned from the values that were counted."""
-    if survey.may_hold_values and survey.counts:
+    if stats.may_hold_values and stats.counts:
         try:
-            learned = learn_format(list(survey.counts), np.fromiter(survey.counts.values(), np.int64))
+            learned = learn_format(list(stats.counts), np.fromiter(stats.counts.values(), np.int64))
         except Unreadable as fault:
             raise fault.in_column(name, may_be_labels=True) from None
         if learned is not None:
             text_format, values = learned
-            column = survey_column(Cells(text_format.kind, values), name, False).to_column()
+            column = column_stats_of(Cells(text_format.kind, values), name, False).to_column()
             return replace(column, text_format=text_format)
-    if not survey.is_complete and min((survey.counts or {}).values()) > 1:
+    if not stats.is_complete and min((stats.counts or {}).values()) > 1:
         warnings.warn(
-            f"{name} has over {_MOST_LEVELS_REPORTED:,} levels that repeat. fit_sharded pools all but the commonest.",
+            f"{name} has over {_MAX_LEVELS_REPORTED:,} levels that repeat. fit_sharded pools all but the commonest.",
             stacklevel=3,
         )
-    return survey.to_column()
+    return stats.to_column()
 
 
-def _merge(merged: _Census, *others: _Census) -> _Census:
+def _merge(merged: _PartitionStats, *others: _PartitionStats) -> _PartitionStats:
     for other in others:
         if other.labels != merged.labels:
             raise ValueError("The partitions of X have different columns. Give them the same.")
-        pairs = enumerate(zip(merged.surveys, other.surveys, strict=True))
-        surveys = [first.joined(second, describe_column(merged.labels, place)) for place, (first, second) in pairs]
+        pairs = enumerate(zip(merged.column_stats, other.column_stats, strict=True))
+        column_stats = [first.joined(second, describe_column(merged.labels, place)) for place, (first, second) in pairs]
         outputs = merged.outputs or other.outputs
         if outputs and outputs.classes and other.outputs and other.outputs.classes:
             if outputs.holds_text != other.outputs.holds_text:
                 raise TypeError("y holds text in some partitions and not in others. Give it one type.")
             outputs = replace(outputs, classes=list(map(np.union1d, outputs.classes, other.outputs.classes)))
-        merged = _Census(
-            merged.n_rows + other.n_rows, merged.labels, surveys, outputs, merged.class_counts + other.class_counts
+        merged = _PartitionStats(
+            merged.n_rows + other.n_rows, merged.labels, column_stats, outputs, merged.class_counts + other.class_counts
         )
-    return merged._replace(surveys=list(map(_trim, merged.surveys)))
+    return merged._replace(column_stats=list(map(_trim, merged.column_stats)))
 
 
-def _deal(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tuple[Any, Any]]:
+def _assign_to_shards(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tuple[Any, Any]]:
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(X))
     return [
@@ -193,7 +205,7 @@ def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -
     X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
     seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
     try:
-        data = read_training_set(X, y, None, shared.request)
+        data = read_training_set(X, y, None, shared.read_options)
         stand = grow_stand(shared.parameters | {"n_estimators": n_trees}, data, Stand([], [], seed))
     except ValueError as error:
         raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None

@@ -6,31 +6,38 @@ from typing import Any
 import numpy as np
 
 from forestkit.compiled.buffers import read_only
-from forestkit.data.tables import open_table
+from forestkit.data.tables.opening import open_table
 from forestkit.inspection.conditions import condition_of
 from forestkit.inspection.view import TreeView
-from forestkit.tree.grove import Grove
-from forestkit.tree.predict import find_leaves, paths_to
-from forestkit.tree.statistics import feature_gains, impurity_importances
+from forestkit.model.predict import find_leaves, paths_to
+from forestkit.model.statistics import feature_gains, impurity_importances
+from forestkit.model.tree_set import TreeSet
 
-_NO_CHILD, _UNDEFINED = -1, -2
+_NO_CHILD = -1
+_UNDEFINED = -2
 
 
 class TreeArrays:
     """Read-only arrays by node, named and shaped as in scikit-learn's `tree_`."""
 
     def __init__(self, view: TreeView) -> None:
-        tree, is_leaf, outputs, self._view = view.tree, view.is_leaf, view.outputs, view
+        tree = view.tree
+        is_leaf = view.is_leaf
+        outputs = view.outputs
+        self._view = view
         self.node_count = self.capacity = len(is_leaf)
-        self.n_leaves, self.max_depth = len(tree.leaf_sizes), int(view.depths.max())
-        self.n_features, self.n_outputs = tree.layout.n_features, outputs.n_outputs
+        self.n_leaves = len(tree.leaf_sizes)
+        self.max_depth = int(view.depths.max())
+        self.n_features = tree.meta.n_features
+        self.n_outputs = outputs.n_outputs
         self.n_classes = np.array(outputs.n_classes or [1] * outputs.n_outputs, np.intp)
         self.max_n_classes = int(self.n_classes.max())
 
         self.children_left = read_only(np.where(is_leaf, _NO_CHILD, np.arange(1, len(is_leaf) + 1)))
         self.children_right = read_only(np.where(is_leaf, _NO_CHILD, view.rights.astype(np.intp)))
         self.feature = read_only(np.where(is_leaf, _UNDEFINED, tree.features))
-        self.impurity, self.n_node_samples = read_only(view.impurities), read_only(view.sizes)
+        self.impurity = read_only(view.impurities)
+        self.n_node_samples = read_only(view.sizes)
         self.weighted_n_node_samples = read_only(view.weights)
         self.value = read_only(
             view.values[:, :, None] if outputs.classes is None else outputs.padded_probabilities(view.values)
@@ -60,7 +67,7 @@ class TreeArrays:
     def apply(self, X: Any) -> np.ndarray:
         schema = self._view.schema
         with schema.naming_infinity(matrix := schema.encode(open_table(X, schema.labels), "the tree")):
-            return find_leaves(Grove([self._view.tree]), matrix)[:, 0]
+            return find_leaves(TreeSet([self._view.tree]), matrix)[:, 0]
 
     def predict(self, X: Any) -> np.ndarray:
         values = self.value[self.apply(X)]
@@ -74,7 +81,7 @@ class TreeArrays:
         return (
             impurity_importances([tree])
             if normalize
-            else feature_gains(tree) * tree.layout.loss_unit / tree.leaf_weights.sum()
+            else feature_gains(tree) * tree.meta.loss_unit / tree.leaf_weights.sum()
         )
 
     def compute_node_depths(self) -> np.ndarray:

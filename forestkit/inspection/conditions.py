@@ -11,7 +11,7 @@ from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.columns import Column
 from forestkit.data.schema import Schema
 from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten
-from forestkit.tree.nodes import Tree
+from forestkit.model.tree import Tree
 
 
 class Bound(NamedTuple):
@@ -19,9 +19,10 @@ class Bound(NamedTuple):
     precision: int = 0
 
 
-_LOWEST, _HIGHEST = Bound(-math.inf), Bound(math.inf)
-_FEWEST_DIGITS = 6
-_MOST_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
+_LOWEST = Bound(-math.inf)
+_HIGHEST = Bound(math.inf)
+_MIN_DIGITS = 6
+_MAX_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
 
 
 class LevelNames(dict[int, np.ndarray]):
@@ -46,13 +47,16 @@ class Condition:
     codes: np.ndarray | None = None  # For a column that is split by subsets: all that come here, in ascending order.
     is_listed: np.ndarray | None = None  # For each of them: whether every split on the way placed it.
 
-    def describe(self, schema: Schema, level_names: LevelNames, most_levels: int | None = None) -> str:
+    def describe(self, schema: Schema, level_names: LevelNames, max_levels: int | None = None) -> str:
         """Where missing values go is said only of columns that had any."""
-        column, name = schema.columns[self.feature], one_line(schema.name_of(self.feature))
+        column = schema.columns[self.feature]
+        name = one_line(schema.name_of(self.feature))
         or_missing = self.allows_missing and self.feature in schema.with_missing
-        or_other, listed = "", None
+        or_other = ""
+        listed = None
         if self.codes is not None and self.is_listed is not None:
-            listed, others = self.codes[self.is_listed & (self.codes != MISSING)], self.codes[~self.is_listed]
+            listed = self.codes[self.is_listed & (self.codes != MISSING)]
+            others = self.codes[~self.is_listed]
             or_other = " or other" if others.max(initial=0) >= (RARE if column.is_pooled else FIRST_LEVEL) else ""
         if self.above.threshold >= self.up_to.threshold or (listed is not None and not len(listed)):
             return f"{name} is missing{or_other}"
@@ -60,11 +64,11 @@ class Condition:
             return f"{name} is not missing"
         if column.levels is not None or column.kind == Kind.BOOLEAN:
             levels = self._levels(column, level_names[self.feature], listed)
-            is_range = column.is_ordered and len(levels) > _MOST_LISTED_IN_ORDER
-            text = self._describe_range(name, levels) if is_range else _describe_levels(name, levels, most_levels)
+            is_range = column.is_ordered and len(levels) > _MAX_LISTED_IN_ORDER
+            text = self._describe_range(name, levels) if is_range else _describe_levels(name, levels, max_levels)
         else:
             above, up_to = (
-                format_threshold(*bound, column, _FEWEST_DIGITS) if math.isfinite(bound.threshold) else ""
+                format_threshold(*bound, column, _MIN_DIGITS) if math.isfinite(bound.threshold) else ""
                 for bound in (self.above, self.up_to)
             )
             text = (
@@ -89,31 +93,35 @@ class Condition:
         return names[listed[listed != RARE] - FIRST_LEVEL].tolist() + rare
 
 
-def _describe_levels(name: str, levels: list[str], most_levels: int | None) -> str:
-    if most_levels is not None:  # For a label, whose lines must not break inside a level.
+def _describe_levels(name: str, levels: list[str], max_levels: int | None) -> str:
+    if max_levels is not None:  # For a label, whose lines must not break inside a level.
         levels = [shorten(level, 30).replace(" ", "\N{NO-BREAK SPACE}") for level in levels]
     if len(levels) == 1:
         return f"{name} = {levels[0]}"
-    if most_levels is not None and len(levels) > most_levels + 1:
-        levels = [*levels[:most_levels], f"+{len(levels) - most_levels}\N{NO-BREAK SPACE}more"]
+    if max_levels is not None and len(levels) > max_levels + 1:
+        levels = [*levels[:max_levels], f"+{len(levels) - max_levels}\N{NO-BREAK SPACE}more"]
     return f"{name} in {{{', '.join(levels)}}}"
 
 
 def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool, earlier: dict[int, Condition]) -> Condition:
     """That of one side of a split, within the `earlier` conditions, which are by feature."""
     threshold, test, _ = tree.nodes[split].tolist()
-    feature, takes_missing = test >> 1, bool(test & 1) == is_left
-    if feature < tree.layout.n_features:
+    feature = test >> 1
+    takes_missing = bool(test & 1) == is_left
+    if feature < tree.meta.n_features:
         bound = Bound(threshold, int(tree.precisions[split]) if math.isfinite(threshold) else 0)
         outer = earlier.get(feature, Condition(feature, True))
         above, up_to = (outer.above, min(outer.up_to, bound)) if is_left else (max(outer.above, bound), outer.up_to)
         return Condition(feature, outer.allows_missing and takes_missing, above, up_to)
-    start, size, feature = tree.orderings[feature - tree.layout.n_features].tolist()
-    placements, outer = tree.placements[start : start + size], earlier.get(feature, Condition(feature, True))
+    start, size, feature = tree.category_orders[feature - tree.meta.n_features].tolist()
+    category_positions = tree.category_positions[start : start + size]
+    outer = earlier.get(feature, Condition(feature, True))
     codes = np.arange(schema.columns[feature].n_codes, dtype=np.int32) if outer.codes is None else outer.codes
     # An ordering that places every code needs no search, which would copy it.
     is_whole = size == schema.columns[feature].n_codes
-    found = placements[codes if is_whole else np.searchsorted(placements["code"], codes).clip(max=size - 1)]
+    found = category_positions[
+        codes if is_whole else np.searchsorted(category_positions["code"], codes).clip(max=size - 1)
+    ]
     is_placed = (found["code"] == codes) & ~np.isnan(found["position"])
     comes = np.where(is_placed, (found["position"] <= threshold) == is_left, takes_missing)
     is_listed = is_placed if outer.is_listed is None else is_placed & outer.is_listed

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from forestkit.inspection.colours import BLUE
 from forestkit.inspection.formats import format_number, format_table
+from forestkit.inspection.plots.colours import BLUE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,7 @@ class OOBCurve:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The loss against the number of trees."""
-        from forestkit.inspection.canvas import chart_axes
+        from forestkit.inspection.plots.canvas import chart_axes
 
         ax = chart_axes(ax)
         ax.plot(self.n_trees, self.loss, color=BLUE)

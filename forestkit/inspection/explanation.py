@@ -15,7 +15,7 @@ from forestkit.inspection.formats import format_level, format_number, format_tab
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PRINTED = 20
+_MAX_PRINTED = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,7 +36,8 @@ class Explanation:
     cells: dict[int, Cells] = field(repr=False)  # Of the columns with levels, as they were given.
 
     def describe_cell(self, row: int, feature: int) -> str:
-        column, value = self.schema.columns[feature], self.data[row, feature]
+        column = self.schema.columns[feature]
+        value = self.data[row, feature]
         if (cells := self.cells.get(feature)) is not None and cells.codes is not None:
             value = np.nan if cells.codes[row] < 0 else cells.values[cells.codes[row]]
         elif cells is not None:
@@ -53,7 +54,8 @@ class Explanation:
         # The values and base values of one class or output, and what they add up to.
         if self.values.ndim == 2:
             return self.values[rows], self.base_values[rows], "prediction"
-        values, base = self.values[rows], self.base_values[rows]
+        values = self.values[rows]
+        base = self.base_values[rows]
         if output is not None and output not in self.output_names:
             raise ValueError(f"output must be one of {self.output_names[:20]}, but it is {output!r}.")
         if output is not None:
@@ -69,7 +71,7 @@ class Explanation:
         values, _, title = self.for_output(None, slice(None))
         sizes = np.abs(values).sum(axis=0) / max(len(values), 1)
         rows = [
-            [one_line(self.feature_names[i]), format_number(sizes[i], 3)] for i in np.argsort(-sizes)[:_MOST_PRINTED]
+            [one_line(self.feature_names[i]), format_number(sizes[i], 3)] for i in np.argsort(-sizes)[:_MAX_PRINTED]
         ]
         caption = f"Shapley values of the {title}, for {len(values):,} row{'s' * (len(values) != 1)}"
         return f"{caption}\n{format_table(['feature', 'mean absolute value'], rows, n_left=1)}"
@@ -81,7 +83,7 @@ class Explanation:
 
         `output` is a class or an output's index. The default is the second of two classes, or else the most probable.
         """
-        from forestkit.inspection.shapley_plots import plot_summary, plot_waterfall
+        from forestkit.inspection.plots.shapley import plot_summary, plot_waterfall
 
         if row is None and len(self.values) > 1:
             return plot_summary(self, ax, output, max_features)
@@ -119,7 +121,9 @@ def make_explanation(
         if outputs.is_binary:
             values = np.concatenate([values[:, :, [i]] * [-1, 1][:n] for i, n in enumerate(outputs.n_classes)], axis=2)
     elif outputs.n_outputs == 1:
-        values, base = values[:, :, 0], base[0]
+        values = values[:, :, 0]
+        base = base[0]
     data = matrix.toarray() if sparse.issparse(matrix) else np.array(matrix)
-    bases, features = np.repeat(base[None], len(values), axis=0), [schema.name_of(i) for i in range(data.shape[1])]
+    bases = np.repeat(base[None], len(values), axis=0)
+    features = [schema.name_of(i) for i in range(data.shape[1])]
     return Explanation(values, bases, features, names, outputs.classes is not None, data, schema, cells)

@@ -42,12 +42,12 @@ def format_share(share: float) -> str:
     return f"{share:.{min(max(0, -math.floor(math.log10(distance)) - 1), 5) if distance > 0 else 0}%}"
 
 
-def format_threshold(threshold: float, precision: int, column: Column, fewest_digits: int) -> str:
+def format_threshold(threshold: float, precision: int, column: Column, min_digits: int) -> str:
     """With enough digits to divide the training rows as the threshold does."""
     if column.kind != Kind.NUMBER:
         return _format_time(threshold // column.tick * column.tick if column.tick else threshold, column)
     room = math.ldexp(abs(threshold), -precision) if abs(threshold) > 1e-290 else 0
-    texts = (format_number(threshold, digits) for digits in range(fewest_digits, 18))
+    texts = (format_number(threshold, digits) for digits in range(min_digits, 18))
     return next(text for text in texts if abs(float(text) - threshold) <= room)
 
 
@@ -68,7 +68,8 @@ def _named_zones() -> set[str]:
 def _format_time(microseconds: float, column: Column) -> str:
     whole = math.floor(microseconds)
     if column.kind == Kind.DURATION:
-        sign, rest = "-" * (microseconds < 0), abs(microseconds)
+        sign = "-" * (microseconds < 0)
+        rest = abs(microseconds)
         text = str(dt.timedelta(microseconds=math.floor(rest)))
         return sign + text.removesuffix(", 0:00:00") + _nanoseconds(rest, text)
     suffix = ""
@@ -76,7 +77,8 @@ def _format_time(microseconds: float, column: Column) -> str:
         suffix = " UTC"
         if column.zone in _named_zones() and abs(whole) < 6e16:  # Python's dates span the years 1 to 9999.
             local = dt.datetime.fromtimestamp(whole // SECOND, zoneinfo.ZoneInfo(column.zone or ""))
-            whole, suffix = whole + int((local.utcoffset() or dt.timedelta()).total_seconds()) * SECOND, f" {local:%z}"
+            whole = whole + int((local.utcoffset() or dt.timedelta()).total_seconds()) * SECOND
+            suffix = f" {local:%z}"
     is_day = column.kind == Kind.DATETIME and column.tick in (0, DAY)
     tick = next(
         tick

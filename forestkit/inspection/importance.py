@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from forestkit.data.schema import Schema, find_columns
-from forestkit.inspection.colours import BLUE, GREY, INK
 from forestkit.inspection.formats import format_number, format_table, one_line, shorten
+from forestkit.inspection.plots.colours import BLUE, GREY, INK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PRINTED = 60
+_MAX_PRINTED = 60
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,21 +38,19 @@ class Importance:
     def __repr__(self) -> str:
         rows = [
             [one_line(self.names[i]), format_number(self.mean[i], 3), format_number(self.standard_error[i], 2)]
-            for i in self._order(_MOST_PRINTED)
+            for i in self._order(_MAX_PRINTED)
         ]
         table = format_table(["feature", f"rise in {self.loss_name}", "std. error"], rows, n_left=1)
         return table + f"\n... and {len(self.names) - len(rows):,} more" * (len(rows) < len(self.names))
 
     def plot(self, ax: "Axes | None" = None, max_features: int = 20) -> "Axes":
         """Bars, with two standard errors each way. Those that are within that of zero are grey."""
-        from forestkit.inspection.canvas import chart_axes, literal_text
+        from forestkit.inspection.plots.canvas import chart_axes, literal_text
 
         order = self._order(max_features)
-        ax, means, margins = (
-            chart_axes(ax, height=1 + 0.28 * len(order)),
-            self.mean[order],
-            2 * self.standard_error[order],
-        )
+        ax = chart_axes(ax, height=1 + 0.28 * len(order))
+        means = self.mean[order]
+        margins = 2 * self.standard_error[order]
         ax.barh(
             range(len(order)), means, xerr=margins, color=np.where(means > margins, BLUE, GREY), ecolor=INK, height=0.7
         )
@@ -64,7 +62,8 @@ class Importance:
 def group_features(feature_groups: Any, schema: Schema) -> tuple[list[str], np.ndarray]:
     """The groups' names, in the order of their first columns, and each column's group. Unlisted columns stand alone."""
     n_columns = len(schema.columns)
-    leaders, names = np.arange(n_columns), {index: schema.name_of(index) for index in range(n_columns)}
+    leaders = np.arange(n_columns)
+    names = {index: schema.name_of(index) for index in range(n_columns)}
     listed: set[int] = set()
     named = (
         feature_groups.items()

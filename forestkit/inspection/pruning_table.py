@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from forestkit.inspection.colours import BLUE, GREY, ORANGE
 from forestkit.inspection.formats import format_number, format_table
+from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
 from forestkit.tree.cross_validation import PathScores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_PRINTED = 20
+_MAX_PRINTED = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,8 +54,8 @@ class PruningTable:
 
     def __repr__(self) -> str:
         """A long path shows its small trees closely and its large ones sparsely."""
-        spaced = len(self) - np.geomspace(1, len(self), _MOST_PRINTED).round().astype(int)
-        shown = range(len(self)) if len(self) <= _MOST_PRINTED else sorted({*spaced, self.best, self.chosen})
+        spaced = len(self) - np.geomspace(1, len(self), _MAX_PRINTED).round().astype(int)
+        shown = range(len(self)) if len(self) <= _MAX_PRINTED else sorted({*spaced, self.best, self.chosen})
         marks = {self.best: "lowest", self.chosen: "chosen"}
         rows = [
             [*(format_number(column[row]) for column in self.to_dict().values()), marks.get(row, "")] for row in shown
@@ -67,9 +67,11 @@ class PruningTable:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Both losses against the number of leaves."""
-        from forestkit.inspection.canvas import chart_axes
+        from forestkit.inspection.plots.canvas import chart_axes
 
-        ax, leaves, loss = chart_axes(ax), self.n_leaves, self.cv_loss
+        ax = chart_axes(ax)
+        leaves = self.n_leaves
+        loss = self.cv_loss
         ax.plot(leaves, self.train_loss, color=GREY, label="training")
         ax.plot(leaves, loss, color=BLUE, label="cross-validated, ± 1 standard error")
         ax.fill_between(

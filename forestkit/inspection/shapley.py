@@ -13,19 +13,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import roots_legendre
 
-from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers, onward
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
 from forestkit.data.blocks import Matrix, Window, copy_window, source_of
+from forestkit.model.statistics import node_depths, node_values, node_weights
+from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
+from forestkit.model.walk import Block, goes_left, value_of
 from forestkit.threads import map_on_threads
-from forestkit.tree.grove import Grove, nodes_of, ordering_of
-from forestkit.tree.nodes import LEAF, Tree
-from forestkit.tree.statistics import node_depths, node_values, node_weights
-from forestkit.tree.walk import Block, goes_left, value_of
 
-_MOST_ROWS = 48  # That go through a tree together. They share the work on each edge, and must fit the cache.
+_MAX_ROWS = 48  # That go through a tree together. They share the work on each edge, and must fit the cache.
 _NODE_VALUES_PER_BATCH = 1 << 22
-_MOST_NODE_VALUES_KEPT = 1 << 24
+_MAX_NODE_VALUES_KEPT = 1 << 24
 
 _EDGE = np.dtype(
     [("share", "f8"), ("node", "i4"), ("n_children_done", "i4"), ("feature", "i4"), ("earlier", "i4")], align=True
@@ -61,20 +61,25 @@ def _quadrature(n_points: int) -> tuple[np.ndarray, np.ndarray, int]:
 
 
 def _prepare(tree: Tree, are_shares: bool) -> _Prepared:
-    weights, values = node_weights(tree), node_values(tree._replace(node_values=None))
-    depth, base = int(node_depths(tree).max()), values[0].copy()
+    weights = node_weights(tree)
+    values = node_values(tree._replace(node_values=None))
+    depth = int(node_depths(tree).max())
+    base = values[0].copy()
     feature_counts = np.bincount(tree.features + 1)[1:]
-    most_features = min(depth, int(np.count_nonzero(feature_counts)))
-    quadrature = _quadrature(whole_vectors(max(most_features + 1, 2) // 2))
-    return _Prepared(Grove([tree]).handles, weights, values if are_shares else values - base, base, depth, *quadrature)
+    max_features = min(depth, int(np.count_nonzero(feature_counts)))
+    quadrature = _quadrature(whole_vectors(max(max_features + 1, 2) // 2))
+    return _Prepared(
+        TreeSet([tree]).handles, weights, values if are_shares else values - base, base, depth, *quadrature
+    )
 
 
 class Explainer:
     """Keeps what it derives from the trees for the next call, unless that is large."""
 
     def __init__(self, trees: list[Tree], are_shares: bool) -> None:
-        self.trees, self.are_shares = trees, are_shares
-        self._is_small = sum(len(tree.nodes) for tree in trees) * trees[0].layout.n_values <= _MOST_NODE_VALUES_KEPT
+        self.trees = trees
+        self.are_shares = are_shares
+        self._is_small = sum(len(tree.nodes) for tree in trees) * trees[0].meta.n_values <= _MAX_NODE_VALUES_KEPT
         self._kept: dict[int, _Prepared] = {}
 
     def prepared(self, index: int) -> _Prepared:
@@ -86,10 +91,14 @@ class Explainer:
 
 def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows by features by values, and the base values, averaged over the trees."""
-    trees, are_shares = explainer.trees, explainer.are_shares
-    (n_rows, n_features), n_values, source = matrix.shape, trees[0].layout.n_values, source_of(matrix)
-    contributions, base = np.zeros((n_rows, n_features, n_values)), np.zeros(n_values)
-    n_together = max(1, min(_MOST_ROWS, -(-n_rows // n_threads)))
+    trees = explainer.trees
+    are_shares = explainer.are_shares
+    n_rows, n_features = matrix.shape
+    n_values = trees[0].meta.n_values
+    source = source_of(matrix)
+    contributions = np.zeros((n_rows, n_features, n_values))
+    base = np.zeros(n_values)
+    n_together = max(1, min(_MAX_ROWS, -(-n_rows // n_threads)))
 
     def explain_rows(first: int) -> None:
         n = min(n_together, n_rows - first)
@@ -117,9 +126,10 @@ def _explain(
     tree, block, path, contributions = as_buffers((tree, block, path, contributions))
     nodes = nodes_of(tree.handles[0])
     for column in range(n_values):
-        values = onward(tree.values, column)
+        values = offset(tree.values, column)
         for start in range(0, tree.n_points, LANES):
-            points, depth = load(tree.points, start), 0
+            points = load(tree.points, start)
+            depth = 0
             path.edges[0].node = path.edges[0].n_children_done = 0
             for row in range(path.n_rows):
                 store(path.products, row * LANES, load(tree.point_weights, start))
@@ -130,7 +140,7 @@ def _explain(
                 if node.test == LEAF or edge.n_children_done == 2:
                     if depth > 0:
                         _leave(
-                            path, depth, points, onward(contributions, column), n_values, block.n_features * n_values
+                            path, depth, points, offset(contributions, column), n_values, block.n_features * n_values
                         )
                     depth -= 1
                     continue
@@ -147,18 +157,23 @@ def _explain(
 def _enter(
     path: _Path, depth: int, child: int, leaf_value: float, points: Vector, tree: _Prepared, block: Block
 ) -> None:
-    handle, edge, parent, n = tree.handles[0], path.edges[depth], path.edges[depth - 1].node, path.n_rows
+    handle = tree.handles[0]
+    edge = path.edges[depth]
+    parent = path.edges[depth - 1].node
+    n = path.n_rows
     split = nodes_of(handle)[parent]
     tested = split.test >> 1
-    feature = tested if tested < block.n_features else ordering_of(handle, tested - block.n_features)[0]
+    feature = tested if tested < block.n_features else category_order_of(handle, tested - block.n_features)[0]
     edge.node, edge.n_children_done, edge.feature, edge.earlier = child, 0, feature, path.depth_by_feature[feature]
     path.depth_by_feature[feature] = depth
-    ratio, earlier_share = tree.weights[child] / tree.weights[parent], path.edges[edge.earlier].share
+    ratio = tree.weights[child] / tree.weights[parent]
+    earlier_share = path.edges[edge.earlier].share
     edge.share = earlier_share * ratio
 
     # The factor by which f changes, for a row that still passes and for one that has passed until here.
     reciprocal = 1 / (earlier_share + points * (1 - earlier_share))
-    passing, failing = (edge.share + points * (1 - edge.share)) * reciprocal, edge.share * (1 - points) * reciprocal
+    passing = (edge.share + points * (1 - edge.share)) * reciprocal
+    failing = edge.share * (1 - points) * reciprocal
     for row in range(n):
         passed = path.passes[edge.earlier * n + row]
         passes = passed & (goes_left(split, value_of(block, handle, tested, row)) == (child == parent + 1))
@@ -173,12 +188,15 @@ def _enter(
 @helper
 def _leave(path: _Path, depth: int, points: Vector, contributions: Floats, feature_step: int, row_step: int) -> None:
     """The edge adds its own (o - q) / f and takes back that of the feature's earlier edge, so only the last counts."""
-    edge, n = path.edges[depth], path.n_rows
+    edge = path.edges[depth]
+    n = path.n_rows
     earlier_share = path.edges[edge.earlier].share
     earlier = (1 - earlier_share) / (earlier_share + points * (1 - earlier_share))
-    passing, failing = (1 - edge.share) / (edge.share + points * (1 - edge.share)) - earlier, 1 / (points - 1) - earlier
+    passing = (1 - edge.share) / (edge.share + points * (1 - edge.share)) - earlier
+    failing = 1 / (points - 1) - earlier
     for row in range(n):
-        sums, above = load(path.sums, (depth * n + row) * LANES), ((depth - 1) * n + row) * LANES
+        sums = load(path.sums, (depth * n + row) * LANES)
+        above = ((depth - 1) * n + row) * LANES
         factor = _choose(path.passes[depth * n + row], path.passes[edge.earlier * n + row], passing, failing, 0.0)
         contributions[row * row_step + edge.feature * feature_step] += total(sums * factor)
         store(path.sums, above, load(path.sums, above) + sums)

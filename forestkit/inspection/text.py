@@ -9,12 +9,14 @@ _DEEPEST_INDENT = 40  # Deeper lines give their depth as a number, so that the t
 
 
 def to_text(root: Node, max_depth: int | None) -> str:
-    lines, continues = [], [""] * (_DEEPEST_INDENT + 1)
+    lines = []
+    continues = [""] * (_DEEPEST_INDENT + 1)
     for node in root:
         depth = node.depth
         if max_depth is not None and depth > max_depth:
             continue
-        is_left, level = node.view.parents[node.index] == node.index - 1, min(depth, _DEEPEST_INDENT)
+        is_left = node.view.parents[node.index] == node.index - 1
+        level = min(depth, _DEEPEST_INDENT)
         continues[level] = "|   " if is_left else "    "
         branch = "".join(continues[1:level]) + ("|-- " if is_left else "`-- ") * (depth > 0)
         deep = f"[depth {depth}] " * (depth >= _DEEPEST_INDENT)

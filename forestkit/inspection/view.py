@@ -13,8 +13,8 @@ from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.inspection.conditions import Condition, LevelNames, condition_of
 from forestkit.inspection.formats import format_number, format_share, one_line
-from forestkit.tree import statistics
-from forestkit.tree.nodes import Tree
+from forestkit.model import statistics
+from forestkit.model.tree import Tree
 
 
 class TreeView:
@@ -22,12 +22,19 @@ class TreeView:
 
     def __init__(self, tree: Tree, schema: Schema, outputs: Outputs, class_counts: sparse.csr_array | None) -> None:
         """`class_counts` is leaves by classes, for a classifier whose rows had weights."""
-        self.tree, self.schema, self.outputs, self._class_counts = tree, schema, outputs, class_counts
+        self.tree = tree
+        self.schema = schema
+        self.outputs = outputs
+        self._class_counts = class_counts
         self.is_weighted = class_counts is not None or not np.array_equal(tree.leaf_weights, tree.leaf_sizes)
-        self.is_leaf, self.rights, self._features = tree.is_leaf, tree.nodes["right"], tree.features
-        self.parents, self.depths = statistics.node_parents(tree), statistics.node_depths(tree)
-        self.sizes, self.values = statistics.node_sizes(tree), statistics.node_values(tree)
-        self.weights = statistics.node_weights(tree) * tree.layout.weight_unit
+        self.is_leaf = tree.is_leaf
+        self.rights = tree.nodes["right"]
+        self._features = tree.features
+        self.parents = statistics.node_parents(tree)
+        self.depths = statistics.node_depths(tree)
+        self.sizes = statistics.node_sizes(tree)
+        self.values = statistics.node_values(tree)
+        self.weights = statistics.node_weights(tree) * tree.meta.weight_unit
         self.impurities = statistics.node_impurities(tree)
         self.n_leaves = statistics.sum_over_subtrees(tree, self.is_leaf).astype(np.intp)
         self.level_names = LevelNames(schema)
@@ -55,13 +62,14 @@ class TreeView:
         own = condition_of(self.tree, self.schema, parent, index == parent + 1, {})
         return Condition(own.feature, merged.allows_missing, own.above, own.up_to)
 
-    def describe(self, condition: Condition, most_levels: int | None = None) -> str:
-        return condition.describe(self.schema, self.level_names, most_levels)
+    def describe(self, condition: Condition, max_levels: int | None = None) -> str:
+        return condition.describe(self.schema, self.level_names, max_levels)
 
     def top(self, max_leaves: int | None) -> dict[int, bool]:
         """The nodes of a cut-off tree, in order, and whether each is open. What gains most is opened first."""
         gains = statistics.sum_over_subtrees(self.tree, np.where(self.is_leaf, 0, self.tree.losses))
-        is_open, closed = {0: False}, [] if self.is_leaf[0] else [(0.0, 0)]
+        is_open = {0: False}
+        closed = [] if self.is_leaf[0] else [(0.0, 0)]
         while closed and (max_leaves is None or len(is_open) < 2 * max_leaves - 1):
             index = heapq.heappop(closed)[1]
             is_open[index] = True
@@ -96,7 +104,9 @@ class TreeView:
         size = f"{self.sizes[index]:,} row" + "s" * int(self.sizes[index] != 1)
         if self._class_counts is None:
             return size
-        first_leaf, first_class, shares = self._first_leaves[index], 0, []
+        first_leaf = self._first_leaves[index]
+        first_class = 0
+        shares = []
         counts = self._class_counts[first_leaf : first_leaf + self.n_leaves[index]].sum(axis=0)
         weighted = self.outputs.probabilities(self.values[index : index + 1])
         for classes, own in zip(self.outputs.classes or (), weighted, strict=True):
@@ -177,7 +187,8 @@ class Node:
     @property
     def value(self) -> Any:
         """What `predict_proba` would give for a row that ended here or, for numbers, `predict`."""
-        outputs, values = self.view.outputs, self.view.values[[self.index]]
+        outputs = self.view.outputs
+        values = self.view.values[[self.index]]
         if outputs.classes is None:
             return self.prediction
         return outputs.one_or_all([shares[0] for shares in outputs.probabilities(values)])

@@ -10,14 +10,14 @@ from forestkit.data.cells import DAY, Kind
 from forestkit.data.columns import NUMBERS, Column
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
-from forestkit.data.text_formats import TextFormat, conventions_of
+from forestkit.data.tables.text_formats import TextFormat, conventions_of
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.io.state import Reader, Writer, check_array, check_integer, require
 from forestkit.io.trees import read_trees, write_trees
-from forestkit.tree.nodes import Tree
-from forestkit.tree.statistics import node_values
+from forestkit.model.statistics import node_values
+from forestkit.model.tree import Tree
 
-_MOST_OUTPUTS = 1 << 20
+_MAX_OUTPUTS = 1 << 20
 
 
 def write_model(writer: Writer, schema: Schema, outputs: Outputs, trees: list[Tree]) -> dict[str, Any]:
@@ -79,14 +79,15 @@ def read_model(
     reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int
 ) -> tuple[Schema, Outputs, list[Tree]]:
     columns = [NUMBERS if column == {} else _read_column(reader, column) for column in stored["columns"]]
-    labels, classes = reader.value(stored["labels"]), reader.value(stored["classes"])
+    labels = reader.value(stored["labels"])
+    classes = reader.value(stored["classes"])
     require(columns, "there are no columns")
     if labels is not None:
         require(
             isinstance(labels, list) and all(isinstance(label, Hashable) for label in labels), "the labels are no list"
         )
         require(len(set(labels)) == len(labels) == len(columns), "the labels do not match the columns")
-    outputs = Outputs(check_integer(stored["n_outputs"], "n_outputs", 1, _MOST_OUTPUTS), classes)
+    outputs = Outputs(check_integer(stored["n_outputs"], "n_outputs", 1, _MAX_OUTPUTS), classes)
     require((classes is not None) == classifies, "the classes do not match the kind of model")
     if classes is not None:
         require(isinstance(classes, list) and len(classes) == outputs.n_outputs, "the classes do not match the outputs")

@@ -91,7 +91,8 @@ class Writer:
 
 class Reader:
     def __init__(self, arrays: dict[str, np.ndarray], objects: list[Any] | None = None) -> None:
-        self._arrays, self._objects = arrays, objects or []
+        self._arrays = arrays
+        self._objects = objects or []
 
     def array(
         self,

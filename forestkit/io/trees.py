@@ -6,11 +6,13 @@ from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.vectors import select
 from forestkit.io.state import Reader, require
-from forestkit.tree.nodes import ENTRY, LEAF, MEMBER, NODE, ORDERING, PLACEMENT, Layout, Tree
+from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF, LEAF_SAMPLE, LEAF_VALUE, NODE, Tree, TreeMeta
 
-_COUNTED = "nodes", "entries", "orderings", "members"
-_LIGHTEST, _HEAVIEST = 2.0**-500, 2.0**500  # So that the ratio of two weights is never zero.
-_MOST_INT32 = 2**31 - 1
+_COUNTED = "nodes", "entries", "category_orders", "samples"
+# So that the ratio of two weights is never zero.
+_LIGHTEST = 2.0**-500
+_HEAVIEST = 2.0**500
+_MAX_INT32 = 2**31 - 1
 
 
 def _narrow(array: np.ndarray) -> np.ndarray:
@@ -33,23 +35,23 @@ def write_trees(trees: list[Tree]) -> dict[str, np.ndarray]:
     counts = [[*(len(getattr(tree, part)) for part in _COUNTED), tree.node_values is not None] for tree in trees]
     return {
         "tree_counts": np.array(counts, np.int64),
-        "tree_units": np.array([[tree.layout.weight_unit, tree.layout.loss_unit] for tree in trees]),
+        "tree_units": np.array([[tree.meta.weight_unit, tree.meta.loss_unit] for tree in trees]),
         "node_tests": _narrow(joined("nodes", "test")),
         "node_thresholds": joined("nodes", "threshold"),
         "node_losses": joined("losses"),
         "node_precisions": joined("precisions"),
-        "node_values": np.concatenate([np.empty((0, trees[0].layout.n_values)), *node_values]),
+        "node_values": np.concatenate([np.empty((0, trees[0].meta.n_values)), *node_values]),
         "leaf_weights": _narrow(joined("leaf_weights")),
         "leaf_sizes": _narrow(joined("leaf_sizes")),
         "entry_values": joined("entries", "value"),
         "entry_columns": _narrow(joined("entries", "column")),
         "entry_is_last": joined("entries", "is_last") != 0,
-        "ordering_features": joined("orderings", "feature"),
-        "ordering_sizes": joined("orderings", "size"),
-        "placement_codes": _narrow(joined("placements", "code")),
-        "placement_positions": joined("placements", "position"),
-        "member_weights": _narrow(joined("members", "weight")),
-        "member_ranks": _narrow(joined("members", "rank")),
+        "ordering_features": joined("category_orders", "feature"),
+        "ordering_sizes": joined("category_orders", "size"),
+        "placement_codes": _narrow(joined("category_positions", "code")),
+        "placement_positions": joined("category_positions", "position"),
+        "member_weights": _narrow(joined("samples", "weight")),
+        "member_ranks": _narrow(joined("samples", "rank")),
     }
 
 
@@ -62,10 +64,11 @@ def _records(dtype: np.dtype, **fields: np.ndarray) -> np.ndarray:
 
 def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int, n_targets: int) -> list[Tree]:
     """`n_codes` is by column, and `n_targets` is 0 unless the trees have members."""
-    counts = reader.array("tree_counts", np.int64, (n_trees, len(_COUNTED) + 1), 0, _MOST_INT32).astype(np.int64)
-    node_counts, entry_counts, ordering_counts, member_counts, has_values = counts.T
+    counts = reader.array("tree_counts", np.int64, (n_trees, len(_COUNTED) + 1), 0, _MAX_INT32).astype(np.int64)
+    node_counts, entry_counts, order_counts, sample_counts, has_values = counts.T
     require((node_counts % 2 == 1).all() and has_values.max() <= 1, "tree_counts is out of range")
-    leaf_counts, value_counts = node_counts // 2 + 1, node_counts * has_values
+    leaf_counts = node_counts // 2 + 1
+    value_counts = node_counts * has_values
 
     def read(name: str, dtype: type, by_tree: np.ndarray, low: float | None = None, high: float = np.inf) -> np.ndarray:
         return reader.array(name, dtype, (int(by_tree.sum()),), low, high)
@@ -74,7 +77,7 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
         NODE, test=read("node_tests", np.int32, node_counts), threshold=read("node_thresholds", np.float64, node_counts)
     )
     entries = _records(
-        ENTRY,
+        LEAF_VALUE,
         value=read("entry_values", np.float64, entry_counts),
         column=read("entry_columns", np.int32, entry_counts, 0, n_values - 1),
         is_last=read("entry_is_last", np.bool_, entry_counts),
@@ -83,22 +86,24 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
         n_values == 1 or (entry_counts.all() and entries["is_last"][entry_counts.cumsum() - 1].all()),
         "a leaf has no end",
     )
-    orderings = _records(
-        ORDERING,
-        feature=read("ordering_features", np.int32, ordering_counts, 0, len(n_codes) - 1),
-        size=read("ordering_sizes", np.int32, ordering_counts, 1),
+    category_orders = _records(
+        CATEGORY_ORDER,
+        feature=read("ordering_features", np.int32, order_counts, 0, len(n_codes) - 1),
+        size=read("ordering_sizes", np.int32, order_counts, 1),
     )
-    require(n_codes[orderings["feature"]].all(), "an ordering belongs to a column without levels")
-    sizes = orderings["size"].astype(np.int64)
+    require(n_codes[category_orders["feature"]].all(), "an ordering belongs to a column without levels")
+    sizes = category_orders["size"].astype(np.int64)
     codes = read("placement_codes", np.int32, sizes, 0)
-    require((codes < np.repeat(n_codes[orderings["feature"]], sizes)).all(), "placement_codes is out of range")
-    placements = _records(PLACEMENT, code=codes, position=read("placement_positions", np.float32, sizes))
-    members = _records(
-        MEMBER,
-        weight=read("member_weights", np.float64, member_counts, _LIGHTEST, _HEAVIEST),
-        rank=read("member_ranks", np.int32, member_counts, 0, n_targets - 1),
+    require((codes < np.repeat(n_codes[category_orders["feature"]], sizes)).all(), "placement_codes is out of range")
+    category_positions = _records(
+        CATEGORY_POSITION, code=codes, position=read("placement_positions", np.float32, sizes)
     )
-    placement_counts = np.diff(np.append(0, sizes.cumsum())[np.append(0, ordering_counts.cumsum())])
+    samples = _records(
+        LEAF_SAMPLE,
+        weight=read("member_weights", np.float64, sample_counts, _LIGHTEST, _HEAVIEST),
+        rank=read("member_ranks", np.int32, sample_counts, 0, n_targets - 1),
+    )
+    position_counts = np.diff(np.append(0, sizes.cumsum())[np.append(0, order_counts.cumsum())])
 
     def by_tree(array: np.ndarray, lengths: np.ndarray, dtype: type | None = None) -> list[np.ndarray]:
         return np.split(array if dtype is None else np.require(array, dtype, ["C", "A"]), lengths.cumsum()[:-1])
@@ -110,48 +115,47 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
         by_tree(read("leaf_weights", np.float64, leaf_counts, _LIGHTEST, _HEAVIEST), leaf_counts, np.float64),
         by_tree(read("leaf_sizes", np.int32, leaf_counts, 1), leaf_counts, np.int32),
         by_tree(entries, entry_counts),
-        by_tree(orderings, ordering_counts),
-        by_tree(placements, placement_counts),
-        by_tree(members, member_counts),
+        by_tree(category_orders, order_counts),
+        by_tree(category_positions, position_counts),
+        by_tree(samples, sample_counts),
         strict=True,
     )
     values = by_tree(
         reader.array("node_values", np.float64, (int(value_counts.sum()), n_values)), value_counts, np.float64
     )
-    units, stack = (
-        reader.array("tree_units", np.float64, (n_trees, 2), 0).tolist(),
-        np.empty(node_counts.max() + 2, np.int32),
-    )
+    units = reader.array("tree_units", np.float64, (n_trees, 2), 0).tolist()
+    stack = np.empty(node_counts.max() + 2, np.int32)
     return [
-        _complete(Tree(Layout(len(n_codes), n_values, *unit), *arrays), own if len(own) else None, n_targets > 0, stack)
+        _complete(
+            Tree(TreeMeta(len(n_codes), n_values, *unit), *arrays), own if len(own) else None, n_targets > 0, stack
+        )
         for unit, arrays, own in zip(units, parts, values, strict=True)
     ]
 
 
-def _complete(tree: Tree, node_values: np.ndarray | None, has_members: bool, stack: np.ndarray) -> Tree:
-    n_tests, n_entries = (
-        2 * (tree.layout.n_features + len(tree.orderings)),
-        len(tree.entries) if tree.layout.n_values > 1 else -1,
-    )
+def _complete(tree: Tree, node_values: np.ndarray | None, has_samples: bool, stack: np.ndarray) -> Tree:
+    n_tests = 2 * (tree.meta.n_features + len(tree.category_orders))
+    n_entries = len(tree.entries) if tree.meta.n_values > 1 else -1
     require(
         _link(tree.nodes, len(tree.nodes), n_tests, n_entries, stack),
         "the nodes do not form a tree, or an index is out of range",
     )
-    if len(tree.orderings):
-        tree.orderings["start"] = tree.orderings["size"].cumsum() - tree.orderings["size"]
-    if not has_members:
+    if len(tree.category_orders):
+        tree.category_orders["start"] = tree.category_orders["size"].cumsum() - tree.category_orders["size"]
+    if not has_samples:
         return tree._replace(node_values=node_values)
     sizes = np.zeros(len(tree.nodes) + 1, np.int64)
     sizes[tree.leaves + 1] = tree.leaf_sizes
-    require(sizes.sum() == len(tree.members), "the members do not fill the leaves")
-    return tree._replace(node_values=node_values, member_starts=sizes.cumsum().astype(np.int32))
+    require(sizes.sum() == len(tree.samples), "the members do not fill the leaves")
+    return tree._replace(node_values=node_values, sample_starts=sizes.cumsum().astype(np.int32))
 
 
 @kernel
 def _link(nodes: Records, n_nodes: int, n_tests: int, n_entries: int, stack: Ints) -> bool:
     """Find the right children, and return whether the nodes are sound. Going back, a split joins two subtrees."""
     nodes, stack = as_buffers((nodes, stack))
-    n_subtrees, is_sound = 0, True
+    n_subtrees = 0
+    is_sound = True
     for index in range(n_nodes - 1, -1, -1):
         node = nodes[index]
         is_leaf = node.test == LEAF

@@ -16,7 +16,7 @@ from sklearn.utils import check_random_state
 from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.outputs import Outputs, accuracy, read_labels, read_numbers, warn_of_misaligned_rows
 from forestkit.data.schema import Schema
-from forestkit.data.tables import in_memory, open_table
+from forestkit.data.tables.opening import in_memory, open_table
 from forestkit.data.weights import read_weights
 from forestkit.inspection.explanation import Explanation, make_explanation
 from forestkit.inspection.shapley import Explainer, shapley_values
@@ -24,24 +24,25 @@ from forestkit.io.files import write_file
 from forestkit.io.migration import migrated
 from forestkit.io.models import write_model
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
+from forestkit.model.predict import find_leaves, mean_values
+from forestkit.model.statistics import impurity_importances
+from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
 from forestkit.threads import thread_count
-from forestkit.tree.criteria.registry import FOR_CLASSES, FOR_NUMBERS
-from forestkit.tree.grove import Grove
-from forestkit.tree.predict import find_leaves, mean_values
-from forestkit.tree.statistics import impurity_importances
+from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 # With more classes, `predict` holds the shares of only so many at once.
-_MOST_VALUES_IN_ONE_PASS, _VALUES_PER_PART = 64, 1 << 21
+_MAX_VALUES_IN_ONE_PASS = 64
+_VALUES_PER_PART = 1 << 21
 
 
 class Model(NamedTuple):
     schema: Schema
     outputs: Outputs
-    grove: Grove
+    tree_set: TreeSet
 
 
 def public_name(kind: type) -> str:
@@ -145,8 +146,11 @@ class TreeEstimator(BaseEstimator):
     def _describe(self, writer: Writer) -> dict[str, Any]:
         header = {"format": FORMAT, "class": public_name(type(self)), "parameters": self._write_parameters(writer)}
         if self.__sklearn_is_fitted__():
-            schema, outputs, grove = self._model
-            header |= {"model": write_model(writer, schema, outputs, grove.trees), "fitted": self._write_fitted(writer)}
+            schema, outputs, tree_set = self._model
+            header |= {
+                "model": write_model(writer, schema, outputs, tree_set.trees),
+                "fitted": self._write_fitted(writer),
+            }
         return header
 
     def _restore(self, header: dict[str, Any], reader: Reader) -> None:
@@ -163,7 +167,8 @@ class TreeEstimator(BaseEstimator):
         return {"header": header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        header, reader = migrated(state["header"]), Reader(state["arrays"], state["objects"])
+        header = migrated(state["header"])
+        reader = Reader(state["arrays"], state["objects"])
         self._restore(header, reader)
         self.__dict__.update(state["attributes"])
 
@@ -181,18 +186,19 @@ class TreeEstimator(BaseEstimator):
 
     def to_onnx(self) -> "ModelProto":
         """The model as ONNX, with the same leaves and the same predictions for every row."""
-        from forestkit.io.onnx_export import to_onnx
+        from forestkit.io.onnx.export import to_onnx
 
         return to_onnx(self._predicting_grove().trees, self._model.schema, self._model.outputs)
 
-    def _run(self, walk: Callable[[Grove, Matrix, int | None], Any], grove: Grove, X: Any) -> Any:
-        schema, n_jobs = self._model.schema, getattr(self, "n_jobs", 1)
+    def _run(self, walk: Callable[[TreeSet, Matrix, int | None], Any], tree_set: TreeSet, X: Any) -> Any:
+        schema = self._model.schema
+        n_jobs = getattr(self, "n_jobs", 1)
         matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, n_jobs)
         with schema.naming_infinity(matrix):
-            return walk(grove, matrix, n_jobs)
+            return walk(tree_set, matrix, n_jobs)
 
-    def _predicting_grove(self) -> Grove:
-        return self._model.grove
+    def _predicting_grove(self) -> TreeSet:
+        return self._model.tree_set
 
     def _mean_values(self, matrix: Matrix) -> np.ndarray:
         return mean_values(self._predicting_grove(), matrix, getattr(self, "n_jobs", 1))
@@ -203,31 +209,31 @@ class TreeEstimator(BaseEstimator):
                 return self._mean_values(X)
             except InfiniteValue:
                 pass  # The general path below names the column.
-        return self._run(lambda _, matrix, __: self._mean_values(matrix), self._model.grove, X)
+        return self._run(lambda _, matrix, __: self._mean_values(matrix), self._model.tree_set, X)
 
     def _leaves(self, X: Any) -> np.ndarray:
-        return self._run(find_leaves, self._model.grove, X)
+        return self._run(find_leaves, self._model.tree_set, X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or the predicted number, for each row."""
         outputs = self._model.outputs
-        if outputs.n_values <= _MOST_VALUES_IN_ONE_PASS:
+        if outputs.n_values <= _MAX_VALUES_IN_ONE_PASS:
             return outputs.predictions(self._values(X))
 
-        def predict_in_parts(_grove: Grove, matrix: Matrix, _n_jobs: int | None) -> np.ndarray:
+        def predict_in_parts(_tree_set: TreeSet, matrix: Matrix, _n_jobs: int | None) -> np.ndarray:
             step = max(1, _VALUES_PER_PART // outputs.n_values)
             parts = (matrix[first : first + step] for first in range(0, max(matrix.shape[0], 1), step))
             return np.concatenate([outputs.predictions(self._mean_values(part)) for part in parts])
 
-        return self._run(predict_in_parts, self._model.grove, X)
+        return self._run(predict_in_parts, self._model.tree_set, X)
 
     def explain(self, X: Any) -> Explanation:
         """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
         schema, outputs, _ = self._model
         X = in_memory(X)
 
-        def walk(grove: Grove, matrix: Matrix, n_jobs: int | None) -> Explanation:
-            explainer = self._derive(grove, lambda: Explainer(grove.trees, outputs.classes is not None))
+        def walk(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> Explanation:
+            explainer = self._derive(tree_set, lambda: Explainer(tree_set.trees, outputs.classes is not None))
             values, base = shapley_values(explainer, matrix, thread_count(n_jobs))
             return make_explanation(
                 values, base, matrix, schema.read_levels(open_table(X, schema.labels)), schema, outputs
@@ -238,7 +244,7 @@ class TreeEstimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity. It favours features with many distinct values."""
-        return impurity_importances(self._model.grove.trees)
+        return impurity_importances(self._model.tree_set.trees)
 
     @property
     def is_categorical_(self) -> np.ndarray | None:
@@ -251,7 +257,9 @@ CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanc
 
 
 @with_parameters(
-    criterion=Parameter(one_of(*FOR_CLASSES), "The impurity. 'misclassification' is 1 minus the largest class share."),
+    criterion=Parameter(
+        one_of(*CLASSIFICATION_CRITERIA), "The impurity. 'misclassification' is 1 minus the largest class share."
+    ),
     class_weight=Parameter(one_of("balanced") | CLASS_WEIGHTS, CLASS_WEIGHT_MEANING),
 )
 class Classifier(ClassifierMixin, TreeEstimator):
@@ -291,7 +299,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
             return outputs.one_or_all([np.log(shares) for shares in outputs.probabilities(self._values(X))])
 
 
-@with_parameters(criterion=Parameter(one_of(*FOR_NUMBERS), "The loss that splits reduce."))
+@with_parameters(criterion=Parameter(one_of(*REGRESSION_CRITERIA), "The loss that splits reduce."))
 class Regressor(RegressorMixin, TreeEstimator):
     criterion: str = "squared_error"
 

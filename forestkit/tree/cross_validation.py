@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from forestkit.compiled.buffers import Floats, Longs, as_buffers, onward
+from forestkit.compiled.buffers import Floats, Longs, as_buffers, offset
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
 from forestkit.data.folds import Fold, reunite_copies, shuffled_folds
 from forestkit.data.training import TrainingSet
-from forestkit.tree.grove import Grove
-from forestkit.tree.grower import Grower
-from forestkit.tree.losses import Truth, loss_name, mean_and_error, row_loss, truth_of
-from forestkit.tree.nodes import Tree
-from forestkit.tree.predict import find_leaves
-from forestkit.tree.prune import first_step_collapsed, pruning_path
-from forestkit.tree.statistics import node_parents, node_values
+from forestkit.model.losses import LossTargets, loss_name, make_loss_targets, mean_and_error, row_loss
+from forestkit.model.predict import find_leaves
+from forestkit.model.prune import first_step_collapsed, pruning_path
+from forestkit.model.statistics import node_parents, node_values
+from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
+from forestkit.tree.growing.grower import Grower
 
 
 class PathScores(NamedTuple):
@@ -56,15 +56,17 @@ def _given_folds(folds: Iterable[Fold], data: TrainingSet) -> list[Fold]:
 def cross_validate_path(
     tree: Tree, grower: Grower, data: TrainingSet, weights: np.ndarray, folds: list[Fold], seed: int
 ) -> PathScores:
-    path, truth = pruning_path(tree), truth_of(data.y, weights, data.outputs)
+    path = pruning_path(tree)
+    loss_targets = make_loss_targets(data.y, weights, data.outputs)
     # A subtree is best over a range of alphas, for which its geometric middle stands (Breiman et al., 1984).
     middles = np.append(np.sqrt(path.alphas[:-1]) * np.sqrt(path.alphas[1:]), np.inf)
-    training = _path_losses(tree, path.alphas, data.matrix, truth)[0] / weights.sum()
+    training = _path_losses(tree, path.alphas, data.matrix, loss_targets)[0] / weights.sum()
 
-    sums, tested = np.zeros((2, len(middles))), np.zeros(len(weights))
+    sums = np.zeros((2, len(middles)))
+    tested = np.zeros(len(weights))
     for train, test in folds:
         fold_tree = grower.grow(np.bincount(train, minlength=len(weights)) * weights, seed)
-        sums += _path_losses(fold_tree, middles, data.matrix[test], truth.take(test))
+        sums += _path_losses(fold_tree, middles, data.matrix[test], loss_targets.take(test))
         tested += np.bincount(test, minlength=len(weights)) * weights
     by_unit = tested if data.copies is None else np.bincount(data.copies, tested)  # Copies add no certainty.
     losses, errors = mean_and_error(sums, tested.sum(), np.square(by_unit).sum())
@@ -74,34 +76,40 @@ def cross_validate_path(
         np.maximum(training, 0),
         np.maximum(losses, 0),
         errors,
-        truth.unit,
+        loss_targets.unit,
         loss_name(data.outputs),
     )
 
 
-def _path_losses(tree: Tree, alphas: np.ndarray, matrix: Matrix, truth: Truth) -> np.ndarray:
+def _path_losses(tree: Tree, alphas: np.ndarray, matrix: Matrix, loss_targets: LossTargets) -> np.ndarray:
     """At each alpha, the weighted sums over the rows of the loss and of its square."""
-    parents, leaves = node_parents(tree), find_leaves(Grove([tree]), matrix)
+    parents = node_parents(tree)
+    leaves = find_leaves(TreeSet([tree]), matrix)
     by_node = np.zeros((len(parents), 2))
-    _sum_losses(parents, node_values(tree), leaves, len(leaves), truth, by_node)
+    _sum_losses(parents, node_values(tree), leaves, len(leaves), loss_targets, by_node)
     # A node is a leaf from the step at which it collapses until the step at which its parent does.
     begins = first_step_collapsed(tree, alphas)
     ends = np.append(len(alphas), begins[parents[1:]])
-    ever_leaves, n_steps = np.flatnonzero(begins < ends), len(alphas) + 1
-    begins, ends, by_node = begins[ever_leaves], ends[ever_leaves], by_node[ever_leaves]
+    ever_leaves = np.flatnonzero(begins < ends)
+    n_steps = len(alphas) + 1
+    begins = begins[ever_leaves]
+    ends = ends[ever_leaves]
+    by_node = by_node[ever_leaves]
     changes = [np.bincount(begins, sums, n_steps) - np.bincount(ends, sums, n_steps) for sums in by_node.T]
     return np.cumsum(changes, axis=1)[:, :-1]
 
 
 @kernel
-def _sum_losses(parents: Longs, values: Floats, leaves: Longs, n_rows: int, truth: Truth, sums: Floats) -> None:
-    parents, values, leaves, truth, sums = as_buffers((parents, values, leaves, truth, sums))
+def _sum_losses(
+    parents: Longs, values: Floats, leaves: Longs, n_rows: int, loss_targets: LossTargets, sums: Floats
+) -> None:
+    parents, values, leaves, loss_targets, sums = as_buffers((parents, values, leaves, loss_targets, sums))
     for row in range(n_rows):
         node = leaves[row]
         while True:
-            loss = row_loss(truth, row, onward(values, node * truth.n_values), 1.0)
-            sums[2 * node] += truth.weights[row] * loss
-            sums[2 * node + 1] += truth.weights[row] * loss * loss
+            loss = row_loss(loss_targets, row, offset(values, node * loss_targets.n_values), 1.0)
+            sums[2 * node] += loss_targets.weights[row] * loss
+            sums[2 * node + 1] += loss_targets.weights[row] * loss * loss
             if node == 0:
                 break
             node = parents[node]

@@ -8,10 +8,10 @@ from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import UNUSED
 
-from forestkit.data.tables import in_memory
-from forestkit.data.training import Request, TrainingSet, read_training_set
+from forestkit.data.tables.opening import in_memory
+from forestkit.data.training import ReadOptions, TrainingSet, read_training_set
 from forestkit.inspection.arrays import TreeArrays
-from forestkit.inspection.dot import to_dot
+from forestkit.inspection.plots.dot import to_dot
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.inspection.text import Rules, list_rules, to_text
 from forestkit.inspection.view import Node, TreeView
@@ -23,16 +23,16 @@ from forestkit.io.models import (
     write_pruning_table,
 )
 from forestkit.io.state import Reader, Writer, require
+from forestkit.model.predict import find_leaves, paths_to
+from forestkit.model.prune import prune_at, pruning_path
+from forestkit.model.statistics import count_classes, merge_leaves, node_depths
+from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
 from forestkit.tree.base import Classifier, Model, Regressor, TreeEstimator
 from forestkit.tree.cross_validation import cross_validate_path, make_folds
-from forestkit.tree.grove import Grove
-from forestkit.tree.grower import Grower, Plan
-from forestkit.tree.nodes import Tree
+from forestkit.tree.growing.grower import Grower, Plan
 from forestkit.tree.planning import make_plan
-from forestkit.tree.predict import find_leaves, paths_to
-from forestkit.tree.prune import prune_at, pruning_path
-from forestkit.tree.statistics import count_classes, merge_leaves, node_depths
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,27 +66,31 @@ class DecisionTree(TreeEstimator):
         """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table."""
         X = in_memory(X)
         data, plan = self._prepare(X, y, sample_weight)
-        grower, seed = Grower(plan), self._seed_for(plan)
+        grower = Grower(plan)
+        seed = self._seed_for(plan)
         weights = np.ones(len(data.y)) if data.weights is None else data.weights
-        tree, alpha, attributes = grower.grow(weights, seed), plan.ccp_alpha, {}
+        tree = grower.grow(weights, seed)
+        alpha = plan.ccp_alpha
+        attributes = {}
         if isinstance(self.ccp_alpha, str):
             folds = make_folds(self.cv, X, y, data, 0 if self.random_state is None else seed)
             table = PruningTable.choosing(self.ccp_alpha, cross_validate_path(tree, grower, data, weights, folds, seed))
-            alpha, attributes = table.alpha[table.chosen], {"pruning_table_": table}
+            alpha = table.alpha[table.chosen]
+            attributes = {"pruning_table_": table}
             tree = prune_at(tree, alpha)
         class_counts = None
         if data.weights is not None and data.outputs.classes is not None:
-            leaves = find_leaves(Grove([tree]), data.matrix)[:, 0]
+            leaves = find_leaves(TreeSet([tree]), data.matrix)[:, 0]
             class_counts = count_classes(tree, leaves, data.y, data.outputs.n_classes)
-        model = Model(data.schema, data.outputs, Grove([tree]))
+        model = Model(data.schema, data.outputs, TreeSet([tree]))
         self._adopt(
-            model, max_features_=plan.n_tried, ccp_alpha_=float(alpha), _class_counts=class_counts, **attributes
+            model, max_features_=plan.max_features, ccp_alpha_=float(alpha), _class_counts=class_counts, **attributes
         )
         return self
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> tuple[TrainingSet, Plan]:
         parameters = self._checked_parameters()
-        request = Request(
+        read_options = ReadOptions(
             type(self).__name__,
             is_classifier(self),
             parameters.get("class_weight"),
@@ -94,7 +98,7 @@ class DecisionTree(TreeEstimator):
             holds_out_rows=isinstance(self.ccp_alpha, str),
             keeps_all_values=self.splitter == "random",
         )
-        data = read_training_set(X, y, sample_weight, request)
+        data = read_training_set(X, y, sample_weight, read_options)
         return data, make_plan(parameters, data, in_forest=False)
 
     def _seed_for(self, plan: Plan) -> int:
@@ -116,10 +120,11 @@ class DecisionTree(TreeEstimator):
             path = pruning_path(self._tree)
             alpha = path.alphas[np.argmax(path.n_leaves <= n_leaves)]
         number().check("alpha", alpha)
-        tree, alpha = prune_at(self._tree, alpha), max(float(alpha), self.ccp_alpha_)
+        tree = prune_at(self._tree, alpha)
+        alpha = max(float(alpha), self.ccp_alpha_)
         pruned = self._unfitted_copy().set_params(ccp_alpha=alpha)
         counts = None if self._class_counts is None else merge_leaves(self._class_counts, self._tree, tree)
-        model = self._model._replace(grove=Grove([tree]))
+        model = self._model._replace(tree_set=TreeSet([tree]))
         pruned._adopt(model, max_features_=self.max_features_, ccp_alpha_=alpha, _class_counts=counts)
         return pruned
 
@@ -130,17 +135,18 @@ class DecisionTree(TreeEstimator):
         return fields | {"pruning_table": table, "class_counts": counts}
 
     def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
-        (schema, outputs, trees), stored = read_model(reader, header["model"], is_classifier(self), 0), header["fitted"]
+        schema, outputs, trees = read_model(reader, header["model"], is_classifier(self), 0)
+        stored = header["fitted"]
         require(len(trees) == 1, "it has more than one tree")
         attributes = {"max_features_": int(stored["n_tried"]), "ccp_alpha_": float(reader.value(stored["alpha"]))}
         table = stored["pruning_table"] and {"pruning_table_": read_pruning_table(reader, stored["pruning_table"])}
         counts = stored["class_counts"]
         counts = None if counts is None else read_class_counts(reader, counts, trees[0], outputs)
-        self._adopt(Model(schema, outputs, Grove(trees)), _class_counts=counts, **attributes, **table or {})
+        self._adopt(Model(schema, outputs, TreeSet(trees)), _class_counts=counts, **attributes, **table or {})
 
     @property
     def _tree(self) -> Tree:
-        return self._model.grove.trees[0]
+        return self._model.tree_set.trees[0]
 
     @property
     def _view(self) -> TreeView:
@@ -191,7 +197,7 @@ class DecisionTree(TreeEstimator):
 
     def plot(self, ax: "Axes | None" = None, max_leaves: int = 30) -> "Axes":
         """Draw the tree with matplotlib. A larger tree is cut off where that hides the least gain."""
-        from forestkit.inspection.tree_plot import plot_tree
+        from forestkit.inspection.plots.tree import plot_tree
 
         return plot_tree(self._view, ax, max_leaves)
 

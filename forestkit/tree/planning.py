@@ -6,28 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.ranks import value_source
+from forestkit.data.ranks.arrays import value_source
 from forestkit.data.schema import Schema
 from forestkit.data.training import TrainingSet
+from forestkit.model.tree import TreeMeta
 from forestkit.parameters import is_integer
+from forestkit.tree.criteria.class_criterion import ClassCriterion
 from forestkit.tree.criteria.registry import choose_criterion
-from forestkit.tree.criteria.shares import Shares
-from forestkit.tree.grow import Limits
-from forestkit.tree.grower import Plan
-from forestkit.tree.nodes import Layout
-from forestkit.tree.split import Tuning
+from forestkit.tree.growing.grow import Limits
+from forestkit.tree.growing.grower import Plan
+from forestkit.tree.search.splitter import SearchCrossovers
 from forestkit.tree.targets import label_targets, number_targets
 
 _LIGHTEST_IN_BULK = 1e-7
 
 
 def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool) -> Plan:
-    outputs, (n_rows, n_features) = data.outputs, data.matrix.shape
-    choice = choose_criterion(name := parameters["criterion"], outputs.is_binary)
-    if choice.needs_counts and (data.y.min() < 0 or not data.y.any(axis=0).all()):
+    outputs = data.outputs
+    n_rows, n_features = data.matrix.shape
+    criterion_spec = choose_criterion(name := parameters["criterion"], outputs.is_binary)
+    if criterion_spec.needs_counts and (data.y.min() < 0 or not data.y.any(axis=0).all()):
         problem = f"is negative in row {_first_row(data, data.y < 0)}" if data.y.min() < 0 else "is all zero"
         raise ValueError(f"criterion={name!r} needs counts or rates, but y {problem}. Use 'squared_error'.")
-    if issubclass(choice.criterion, Shares):
+    if issubclass(criterion_spec.criterion, ClassCriterion):
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
         targets = number_targets(data.y)
@@ -35,28 +36,28 @@ def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool)
         if outputs.n_outputs > 1:
             raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
         targets = targets._replace(ranks=np.unique(data.y[:, 0], return_inverse=True)[1].astype(np.int32))
-    loss_unit = math.prod([choice.factor / outputs.n_outputs, *[targets.unit] * choice.degree])
+    loss_unit = math.prod([criterion_spec.factor / outputs.n_outputs, *[targets.unit] * criterion_spec.degree])
     return Plan(
         ranks=data.ranks,
         source=value_source(data.ranks, data.matrix),
         targets=targets,
-        choice=choice,
-        layout=Layout(n_features, outputs.n_values, data.weight_unit, loss_unit),
+        criterion_spec=criterion_spec,
+        meta=TreeMeta(n_features, outputs.n_values, data.weight_unit, loss_unit),
         limits=_limits(parameters, n_rows, loss_unit),
-        n_tried=_count_features(parameters["max_features"], n_features),
+        max_features=_count_features(parameters["max_features"], n_features),
         in_forest=in_forest,
         noise_ratios=data.noise_ratios,
         random_thresholds=parameters["splitter"] == "random",
         directions=_directions(parameters["monotonic_cst"], data),
         ccp_alpha=0.0 if isinstance(parameters["ccp_alpha"], str) else float(parameters["ccp_alpha"]),
-        tuning=_tuning(data.weights),
+        crossovers=_crossovers(data.weights),
     )
 
 
-def _tuning(weights: np.ndarray | None) -> Tuning:
+def _crossovers(weights: np.ndarray | None) -> SearchCrossovers:
     """A sparse column's zeros enter in bulk as the node's sums minus the others', in which very light rows are lost."""
     is_uneven = weights is not None and weights.min() < _LIGHTEST_IN_BULK * weights.max()
-    return Tuning(stored_share=0.0) if is_uneven else Tuning()
+    return SearchCrossovers(max_stored_fraction=0.0) if is_uneven else SearchCrossovers()
 
 
 def _first_row(data: TrainingSet, is_bad: np.ndarray) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, onward
+from forestkit.compiled.buffers import Floats, Ints, offset
 from forestkit.compiled.jit import dispatch, helper
 from forestkit.compiled.processor import COMPRESS, Compress
 from forestkit.compiled.vectors import (
@@ -62,13 +62,13 @@ dispatch(output_count, lambda kind: (lambda n_outputs: 1) if kind.name == "none"
 @helper
 def rows_from(rows: Rows, start: int) -> Rows:
     return Rows(
-        onward(rows.ids, start), onward(rows.weights, start), onward(rows.targets, start), rows.half, rows.n_outputs
+        offset(rows.ids, start), offset(rows.weights, start), offset(rows.targets, start), rows.half, rows.n_outputs
     )
 
 
 @helper
 def targets_of(rows: Rows, output: int) -> Floats:
-    return onward(rows.targets, 2 * rows.half * output)
+    return offset(rows.targets, 2 * rows.half * output)
 
 
 @helper
@@ -79,12 +79,17 @@ def other_half(rows: Rows, start: int) -> int:
 @helper
 def take_rows(rows: Rows, sample: Sample) -> int:
     """Fill the root, in the sample's order. Returns the number of its rows."""
-    (order, weights, targets, n_rows), n = sample, 0
+    order, weights, targets, n_rows = sample
+    n = 0
     for output in range(output_count(rows.n_outputs)):
-        source, taken, n = onward(targets, output * n_rows), targets_of(rows, output), 0
+        source = offset(targets, output * n_rows)
+        taken = targets_of(rows, output)
+        n = 0
         for place in range(n_rows):
             row = order[place]
-            rows.ids[n], rows.weights[n], taken[n] = row, weights[row], source[row]
+            rows.ids[n] = row
+            rows.weights[n] = weights[row]
+            taken[n] = source[row]
             n += weights[row] > 0
     return n
 
@@ -99,20 +104,26 @@ def partition(parent: Rows, children: Rows, n: int, keys: Ints, cut: int, n_left
 
 
 def _move_rows(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, n_left: int, moves_all: bool) -> None:
-    (ids, weights, targets), (new_ids, new_weights, new_targets) = source, target
+    ids, weights, targets = source
+    new_ids, new_weights, new_targets = target
     left, right = 0, n_left
     for row in range(n):
         goes_left = keys[row] <= cut
         place = select(goes_left, left, right)
-        new_ids[place], new_weights[place], new_targets[place] = ids[row], weights[row], targets[row]
+        new_ids[place] = ids[row]
+        new_weights[place] = weights[row]
+        new_targets[place] = targets[row]
         left += goes_left
         right += 1 - goes_left
 
 
 def _move_vectors(source: _Arrays, target: _Arrays, n: int, keys: Ints, cut: int, n_left: int, moves_all: bool) -> None:
-    (ids, weights, targets), (new_ids, new_weights, new_targets) = source, target
+    ids, weights, targets = source
+    new_ids, new_weights, new_targets = target
     # The last vector reaches past the node's rows, so what lies there is put back.
-    next_ids, next_weights, next_targets = load(new_ids, n), load(new_weights, n), load(new_targets, n)
+    next_ids = load(new_ids, n)
+    next_weights = load(new_weights, n)
+    next_targets = load(new_targets, n)
     place = 0
     for is_right in range(2):
         for start in range(0, n, LANES):

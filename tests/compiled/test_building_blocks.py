@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit.compiled import heap, vectors
-from forestkit.compiled.buffers import as_buffers, onward, working_array
+from forestkit.compiled.buffers import as_buffers, offset, working_array
 from forestkit.compiled.jit import CHECKS_BOUNDS, Specialized, kernel
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.random import random_below
-from forestkit.compiled.sorting import sort, sorting_room
+from forestkit.compiled.sorting import sort, sorting_workspace
 
 
 def test_vectors_compute_as_numpy_does():
@@ -106,7 +106,7 @@ def sort_items(room, n):
 @pytest.mark.parametrize("n", [0, 1, 9, 96, 97, 3000])
 @pytest.mark.parametrize("n_keys", [3, 300, 2**30])
 def test_sorting(n, n_keys):
-    room, items = sorting_room(n), np.random.default_rng(0).integers(0, n_keys, n) << 32 | np.arange(n)
+    room, items = sorting_workspace(n), np.random.default_rng(0).integers(0, n_keys, n) << 32 | np.arange(n)
     room[:n] = items
     sort_items(room, n)
     assert_array_equal(room[:n], np.sort(items))
@@ -138,7 +138,7 @@ def test_random_numbers_are_splitmix64():
 def test_buffers_check_their_bounds_when_asked():
     @kernel
     def read(values, start, index, vector_start):
-        tail = onward(as_buffers(values), start)
+        tail = offset(as_buffers(values), start)
         return tail[index] + vectors.total(vectors.load(tail, vector_start))
 
     assert read(np.ones(10), 1, 8, 1) == 9

@@ -133,7 +133,7 @@ def test_many_threads_may_predict_at_once():
 def test_a_copy_does_not_depend_on_the_original(duplicate):
     model = forest().fit(X, Y)
     expected, other = model.predict(X), duplicate(model)
-    for tree in model._model.grove.trees:
+    for tree in model._model.tree_set.trees:
         tree.nodes["threshold"] = 0
     assert_array_equal(other.predict(X), expected)
 
@@ -158,7 +158,7 @@ def test_the_callers_arrays_are_neither_changed_nor_kept(regressor):
 
 
 def test_a_node_takes_about_32_bytes():
-    trees = forest().fit(NUMBERS, Y)._model.grove.trees
+    trees = forest().fit(NUMBERS, Y)._model.tree_set.trees
     n_bytes = sum(part.nbytes for tree in trees for part in tree if isinstance(part, np.ndarray))
     assert n_bytes < 32 * sum(len(tree.nodes) for tree in trees)
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn import tree as theirs
 
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.data.tables import open_table
+from forestkit.data.tables.opening import open_table
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -34,8 +34,8 @@ def brute_force(tree, X, row):
         threshold, test, _ = tree._tree.nodes[node].tolist()
         value = matrix[row, arrays.feature[node]]
         if test // 2 >= n_features:
-            start, size, _ = tree._tree.orderings[test // 2 - n_features].tolist()
-            value = dict(tree._tree.placements[start : start + size].tolist()).get(value, np.nan)
+            start, size, _ = tree._tree.category_orders[test // 2 - n_features].tolist()
+            value = dict(tree._tree.category_positions[start : start + size].tolist()).get(value, np.nan)
         return test % 2 if np.isnan(value) else value <= threshold
 
     def expected(node, known):

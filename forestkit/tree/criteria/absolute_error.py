@@ -7,17 +7,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, onward
-from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort, sorting_room
+from forestkit.compiled.buffers import Floats, Ints, Longs, offset
+from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort, sorting_workspace
 from forestkit.compiled.vectors import bit_length, select
-from forestkit.tree.criteria.means import Means, add_residuals, summarize_means
-from forestkit.tree.criteria.protocol import EPSILON, Summary, Sums
+from forestkit.tree.criteria.mean_criterion import MeanCriterion, add_residuals, summarize_means
+from forestkit.tree.criteria.protocol import EPSILON, LeftSums, NodeStats
 from forestkit.tree.rows import Rows, output_count, targets_of
 from forestkit.tree.targets import Targets
 
 
 class AbsoluteError(NamedTuple):
-    # As in `Means`: the levels of a category are ordered by their mean.
+    # As in `MeanCriterion`: the levels of a category are ordered by their mean.
     weights: Floats
     totals: Floats
     residuals: Floats
@@ -38,36 +38,41 @@ class AbsoluteError(NamedTuple):
 
     @classmethod
     def allocate(cls, targets: Targets) -> Self:
-        means = Means.allocate(targets)
+        means = MeanCriterion.allocate(targets)
         ranks = np.zeros((targets.n_outputs, means.stride), np.int32)
         ranks[:, : targets.n_rows] = [np.unique(output, return_inverse=True)[1] for output in targets.values]
         by_row = ranks, np.empty_like(ranks), np.empty(ranks.shape)
         return cls(
-            *means, *by_row, np.empty(targets.n_outputs), np.empty(4 * means.stride), sorting_room(targets.n_rows)
+            *means, *by_row, np.empty(targets.n_outputs), np.empty(4 * means.stride), sorting_workspace(targets.n_rows)
         )
 
-    def add_row(self, sums: Sums, column: int, row: int) -> None:
+    def add_row(self, sums: LeftSums, column: int, row: int) -> None:
         add_residuals(self, sums, column, row)
 
-    def most_channels(self) -> int:
+    def max_channels(self) -> int:
         return 0
 
     def may_sweep(self) -> bool:
         return True
 
-    def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
+    def summarize(self, rows: Rows, n: int, values: Floats) -> NodeStats:
         node = summarize_means(self, rows, n, values)
         if node.is_pure:
             return node
-        loss, half, slack = 0.0, node.weight / 2, node.weight * 4 * EPSILON
+        loss = 0.0
+        half = node.weight / 2
+        slack = node.weight * 4 * EPSILON
         for output in range(output_count(self.n_outputs)):
-            targets, first = targets_of(rows, output), output * self.stride
+            targets = targets_of(rows, output)
+            first = output * self.stride
             for row in range(n):
                 self.items[row] = np.int64(self.target_ranks[first + rows.ids[row]]) << POSITION_BITS | row
             sort(self.items, n, POSITION_BITS)
 
             # If the weight divides exactly in two, the median is midway between the halves.
-            lower, upper, below = 0, 0, 0.0
+            lower = 0
+            upper = 0
+            below = 0.0
             for place in range(n - 1):
                 below += self.weights[self.items[place] & POSITION_MASK]
                 lower += below < half - slack
@@ -76,33 +81,37 @@ class AbsoluteError(NamedTuple):
             values[output] = self.medians[output] = median
             for place in range(n):
                 row = self.items[place] & POSITION_MASK
-                self.places[first + row], self.deviations[first + place] = place, targets[row] - median
+                self.places[first + row] = place
+                self.deviations[first + place] = targets[row] - median
                 loss += self.weights[row] * abs(targets[row] - median)
-        return Summary(n, node.weight, loss, node.is_pure, loss, node.n_channels)
+        return NodeStats(n, node.weight, loss, node.is_pure, loss, node.n_channels)
 
-    def prefers_sweep(self, node: Summary) -> bool:
+    def prefers_sweep(self, node: NodeStats) -> bool:
         return True
 
-    def start_sweep(self, node: Summary) -> None:
+    def start_sweep(self, node: NodeStats) -> None:
         for cell in range(2 << bit_length(node.n)):
             self.fenwick[cell] = 0.0
 
-    def sweep_row(self, node: Summary, output: int, row: int, state: float) -> float:
+    def sweep_row(self, node: NodeStats, output: int, row: int, state: float) -> float:
         """The state is the side's sum of weighted deviations."""
-        index, weight = np.int64(self.places[output * self.stride + row]) + 1, self.weights[row]
+        index = np.int64(self.places[output * self.stride + row]) + 1
+        weight = self.weights[row]
         deviation = weight * self.deviations[output * self.stride + index - 1]
         # A fixed number of steps, with the surplus ones sent to the unused index 0, avoids a mispredicted exit.
         depth = bit_length(node.n)
         for _ in range(depth):
-            pair = onward(self.fenwick, 2 * index)
+            pair = offset(self.fenwick, 2 * index)
             pair[0], pair[1] = pair[0] + weight, pair[1] + deviation
             index = (index + (index & -index)) & ((1 << depth) - 1)
         return float(state + deviation)
 
-    def swept_side(self, node: Summary, output: int, state: float, weight: float) -> tuple[float, float]:
-        place, weight_below, sum_below = 0, 0.0, 0.0
+    def swept_side(self, node: NodeStats, output: int, state: float, weight: float) -> tuple[float, float]:
+        place = 0
+        weight_below = 0.0
+        sum_below = 0.0
         for bit in range(bit_length(node.n) - 1, -1, -1):
-            pair = onward(self.fenwick, 2 * (place + (1 << bit)))
+            pair = offset(self.fenwick, 2 * (place + (1 << bit)))
             is_below = weight_below + pair[0] < weight / 2
             place += is_below << bit
             weight_below += select(is_below, pair[0], 0.0)

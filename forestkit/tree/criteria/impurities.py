@@ -2,10 +2,10 @@
 
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.vectors import Vector
-from forestkit.tree.criteria.shares import Shares
+from forestkit.tree.criteria.class_criterion import ClassCriterion
 
 
-class Gini(Shares):
+class Gini(ClassCriterion):
     """1 - sum p^2, so the loss is w - sum c^2 / w."""
 
     def fold(self, folded: Vector, class_weight: Vector) -> Vector:
@@ -15,7 +15,7 @@ class Gini(Shares):
         return weight - folded / weight
 
 
-class Entropy(Shares):
+class Entropy(ClassCriterion):
     """-sum p log p, so the loss is w log w - sum c log c."""
 
     def fold(self, folded: Vector, class_weight: Vector) -> Vector:
@@ -28,7 +28,7 @@ class Entropy(Shares):
         return 32.0  # The logarithm of a rounding error.
 
 
-class Misclassification(Shares):
+class Misclassification(ClassCriterion):
     """1 - max p, so the loss is w - max c."""
 
     def fold(self, folded: Vector, class_weight: Vector) -> Vector:

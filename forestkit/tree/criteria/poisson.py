@@ -6,8 +6,8 @@ from forestkit.compiled.buffers import Floats
 from forestkit.compiled.jit import helper
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.vectors import LANES, Vector, lanes_below, load, select, splat, total
-from forestkit.tree.criteria.means import FIRST_RESIDUAL, WEIGHT, Means, summarize_means, total_gains
-from forestkit.tree.criteria.protocol import Summary, Sums, channel_of, weight_beyond
+from forestkit.tree.criteria.mean_criterion import FIRST_RESIDUAL, WEIGHT, MeanCriterion, summarize_means, total_gains
+from forestkit.tree.criteria.protocol import LeftSums, NodeStats, channel_of, weight_beyond
 from forestkit.tree.rows import Rows, output_count, targets_of
 
 _TINY = 1e-300
@@ -19,25 +19,26 @@ def _deviance(observed: Vector, expected: Vector) -> Vector:
     return max(observed, 0.0) * log(max(observed / max(expected, _TINY), _TINY))
 
 
-class Poisson(Means):
-    def summarize(self, rows: Rows, n: int, values: Floats) -> Summary:
+class Poisson(MeanCriterion):
+    def summarize(self, rows: Rows, n: int, values: Floats) -> NodeStats:
         node = summarize_means(self, rows, n, values)
         if node.is_pure:
             return node
-        losses, counts = splat(0.0), 0.0
+        losses = splat(0.0)
+        counts = 0.0
         for output in range(output_count(self.n_outputs)):
             counts += values[output] * node.weight
             for start in range(0, n, LANES):
                 targets = select(lanes_below(start, n), load(targets_of(rows, output), start), 0.0)
                 losses += load(self.weights, start) * _deviance(targets, splat(values[output]))
         loss = max(total(losses), 0.0)
-        return Summary(n, node.weight, loss, node.is_pure, loss + counts, node.n_channels)
+        return NodeStats(n, node.weight, loss, node.is_pure, loss + counts, node.n_channels)
 
-    def mean_gains(self, node: Summary, output: int, weight: Vector, residual: Vector) -> Vector:
+    def mean_gains(self, node: NodeStats, output: int, weight: Vector, residual: Vector) -> Vector:
         left, right = weight * self.means[output], weight_beyond(node, weight) * self.means[output]
         return _deviance(left + residual, left) + _deviance(right - residual, right)
 
-    def cut_gains(self, node: Summary, sums: Sums) -> Vector:
+    def cut_gains(self, node: NodeStats, sums: LeftSums) -> Vector:
         """A side without counts is refused: it would predict a rate of zero, whose deviance is infinite."""
         gains = total_gains(self, node, sums)
         for output in range(output_count(self.n_outputs)):

@@ -9,7 +9,7 @@ from forestkit.tree.criteria.poisson import Poisson
 from forestkit.tree.criteria.squared_error import SquaredError
 
 
-class Choice(NamedTuple):
+class CriterionSpec(NamedTuple):
     criterion: Any
     factor: float = 1.0  # From the criterion's loss to the one that users see.
     degree: int = 0  # Scaling the targets by s scales the loss by s to this power.
@@ -17,21 +17,21 @@ class Choice(NamedTuple):
     needs_counts: bool = False  # Targets that are not negative, and not all zero.
 
 
-FOR_CLASSES = {
-    "gini": Choice(Gini),
-    "entropy": Choice(Entropy, factor=1 / math.log(2)),
-    "log_loss": Choice(Entropy, factor=1 / math.log(2)),
-    "misclassification": Choice(Misclassification),
+CLASSIFICATION_CRITERIA = {
+    "gini": CriterionSpec(Gini),
+    "entropy": CriterionSpec(Entropy, factor=1 / math.log(2)),
+    "log_loss": CriterionSpec(Entropy, factor=1 / math.log(2)),
+    "misclassification": CriterionSpec(Misclassification),
 }
-FOR_NUMBERS = {
-    "squared_error": Choice(SquaredError, degree=2),
-    "friedman_mse": Choice(SquaredError, degree=2),  # It has always chosen the same splits.
-    "absolute_error": Choice(AbsoluteError, degree=1, averages=False),
-    "poisson": Choice(Poisson, degree=1, needs_counts=True),
+REGRESSION_CRITERIA = {
+    "squared_error": CriterionSpec(SquaredError, degree=2),
+    "friedman_mse": CriterionSpec(SquaredError, degree=2),  # It has always chosen the same splits.
+    "absolute_error": CriterionSpec(AbsoluteError, degree=1, averages=False),
+    "poisson": CriterionSpec(Poisson, degree=1, needs_counts=True),
 }
 
 
-def choose_criterion(name: str, is_binary: bool) -> Choice:
+def choose_criterion(name: str, is_binary: bool) -> CriterionSpec:
     if name == "gini" and is_binary:
-        return Choice(SquaredError, factor=2.0)
-    return (FOR_CLASSES | FOR_NUMBERS)[name]
+        return CriterionSpec(SquaredError, factor=2.0)
+    return (CLASSIFICATION_CRITERIA | REGRESSION_CRITERIA)[name]

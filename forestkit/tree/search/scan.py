@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, onward
+from forestkit.compiled.buffers import Floats, offset
 from forestkit.compiled.jit import helper
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
 from forestkit.compiled.vectors import (
@@ -16,14 +16,14 @@ from forestkit.compiled.vectors import (
     store,
     whole_vectors,
 )
-from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, Sums, add_row, from_column
-from forestkit.tree.search.candidate import SCAN_COLUMNS, Candidate, first_channel, offer_cuts
-from forestkit.tree.search.leaders import Leaders
+from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, LeftSums, add_row, from_column
+from forestkit.tree.search.best_cuts import BestCuts
+from forestkit.tree.search.node_feature import SCAN_COLUMNS, NodeFeature, consider_cuts, first_channel
 
 
 @helper
-def clear(candidate: Candidate, sums: Sums, n_columns: int) -> None:
-    for channel in range(first_channel(candidate), candidate.node.n_channels):
+def clear(node_feature: NodeFeature, sums: LeftSums, n_columns: int) -> None:
+    for channel in range(first_channel(node_feature), node_feature.node.n_channels):
         for column in range(0, n_columns, LANES):
             store(sums.cells, channel * sums.stride + column, 0.0)
 
@@ -40,32 +40,37 @@ def accumulate(cells: Floats, n_columns: int, start: float) -> float:
 
 
 @helper
-def scan_items(criterion: Criterion, leaders: Leaders, candidate: Candidate, n_items: int, bulk: Sums) -> Leaders:
-    """Item i of the sorted `scratch.items` brings its row, and `bulk[skipped_to[i]] - bulk[skipped_from[i]]`."""
-    node, scratch = candidate.node, candidate.scratch
-    sums, channels = Sums(scratch.scanned, SCAN_COLUMNS), range(first_channel(candidate), node.n_channels)
-    scratch.items[n_items] = candidate.high << POSITION_BITS
+def scan_items(
+    criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, n_items: int, bulk: LeftSums
+) -> BestCuts:
+    """Item i of the sorted `workspace.items` brings its row, and `bulk[skipped_to[i]] - bulk[skipped_from[i]]`."""
+    node = node_feature.node
+    workspace = node_feature.workspace
+    sums = LeftSums(workspace.scanned, SCAN_COLUMNS)
+    channels = range(first_channel(node_feature), node.n_channels)
+    workspace.items[n_items] = node_feature.high << POSITION_BITS
     for channel in channels:
-        scratch.carried[channel] = 0.0
+        workspace.carried[channel] = 0.0
     for first in range(0, n_items, SCAN_COLUMNS):
-        items, n = onward(scratch.items, first), min(SCAN_COLUMNS, n_items - first)
-        clear(candidate, sums, n)
+        items = offset(workspace.items, first)
+        n = min(SCAN_COLUMNS, n_items - first)
+        clear(node_feature, sums, n)
         for column in range(n):
             row = items[column] & POSITION_MASK
             add_row(criterion, sums, column, row)
             sums.cells[ROW_COUNT * sums.stride + column] = row < node.n
-            start, stop = scratch.skipped_from[first + column], scratch.skipped_to[first + column]
+            start, stop = workspace.skipped_from[first + column], workspace.skipped_to[first + column]
             if start != stop:
                 for channel in channels:
-                    cells = onward(bulk.cells, channel * bulk.stride)
+                    cells = offset(bulk.cells, channel * bulk.stride)
                     sums.cells[channel * sums.stride + column] += cells[stop] - cells[start]
         for channel in channels:
-            cells = onward(sums.cells, channel * sums.stride)
-            scratch.carried[channel] = accumulate(cells, whole_vectors(n), scratch.carried[channel])
+            cells = offset(sums.cells, channel * sums.stride)
+            workspace.carried[channel] = accumulate(cells, whole_vectors(n), workspace.carried[channel])
         for column in range(0, n, LANES):
             keys = load(items, column) >> POSITION_BITS
             is_cut = (keys < load(items, column + 1) >> POSITION_BITS) & lanes_below(column, n)
-            leaders = offer_cuts(
-                criterion, leaders, candidate, from_column(sums, column), convert(keys, np.int32), is_cut
+            best_cuts = consider_cuts(
+                criterion, best_cuts, node_feature, from_column(sums, column), convert(keys, np.int32), is_cut
             )
-    return leaders
+    return best_cuts

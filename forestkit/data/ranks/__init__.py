@@ -1,0 +1,1 @@
+"""Replacing each column's values by their ranks, which are all that growing a tree compares."""

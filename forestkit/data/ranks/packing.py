@@ -1,0 +1,98 @@
+"""Laying out dense ranks: each in as few bytes as it needs and, in a tall table, those of a row side by side."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, offset
+from forestkit.compiled.jit import as_int, kernel
+from forestkit.compiled.vectors import bit_length
+from forestkit.data.ranks.arrays import NO_VALUES
+from forestkit.threads import run_on_threads
+
+_CACHE_BYTES = 1 << 20  # Smaller ranks are at hand in any layout.
+_GROUP_BYTES = 256  # Of a row. Columns are interleaved a group at a time, which takes a copy of the group.
+_TILE_ROWS = 128
+_ROWS_PER_TASK = 64 * _TILE_ROWS
+
+
+@kernel
+def reserve(columns: Records, n_columns: int, n_rows: int, max_values: int, used: Longs) -> None:
+    """Give the columns their places. `used` counts the bytes of ranks and the values so far."""
+    columns, used = as_buffers((columns, used))
+    for index in range(n_columns):
+        column = columns[index]
+        column.start = used[0]
+        column.first_value = NO_VALUES
+        column.step = column.width = (bit_length((column.n_ranks - 1) | 1) + 7) >> 3
+        used[0] += n_rows * column.width
+        if column.is_categorical or column.n_ranks <= max_values:
+            column.first_value = used[1]
+            used[1] += column.n_ranks
+
+
+@kernel
+def pack(
+    ranks: Ints, values: Floats, stride: int, n_rows: int, columns: Records, n_columns: int, packed: Bytes, kept: Floats
+) -> None:
+    """Copy columns that lie `stride` apart to their places."""
+    ranks, values, columns, packed, kept = as_buffers((ranks, values, columns, packed, kept))
+    for index in range(n_columns):
+        column = columns[index]
+        own_ranks = offset(ranks, index * stride)
+        own_values = offset(values, index * stride)
+        width = as_int(column.width)
+        own_kept = offset(kept, max(column.first_value, 0))
+        for byte in range(width):
+            target = offset(packed, column.start + byte)
+            for row in range(n_rows):
+                target[row * width] = own_ranks[row] >> 8 * byte
+        for rank in range(column.n_ranks * (column.first_value != NO_VALUES)):
+            own_kept[rank] = own_values[rank]
+
+
+def interleave(packed: np.ndarray, columns: np.ndarray, n_rows: int, n_threads: int) -> None:
+    """A small node's rows lie far apart, so unless they are stored row by row, each rank is a cache miss."""
+    row_bytes = int(columns["width"].sum())
+    if len(packed) <= _CACHE_BYTES or n_rows < 2 * row_bytes:
+        return
+    order = columns["start"].argsort()
+    groups = columns["start"][order] // n_rows * -(-row_bytes // _GROUP_BYTES) // row_bytes
+    for members in np.split(order, np.flatnonzero(np.diff(groups)) + 1):
+        columns[members] = _interleave_group(packed, columns[members], n_rows, n_threads)
+
+
+def _interleave_group(packed: np.ndarray, group: np.ndarray, n_rows: int, n_threads: int) -> np.ndarray:
+    start = group["start"][0]
+    widths = group["width"].astype(np.int64)
+    by_row = packed[start : start + n_rows * widths.sum()]
+    by_column = by_row.copy()
+
+    def move(firsts: Iterable[int]) -> None:
+        for first in firsts:
+            _transpose(by_column, by_row, widths, len(widths), n_rows, first, min(first + _ROWS_PER_TASK, n_rows))
+
+    run_on_threads(move, range(0, n_rows, _ROWS_PER_TASK), n_threads)
+    group["start"] = start + widths.cumsum() - widths
+    group["step"] = widths.sum()
+    return group
+
+
+@kernel
+def _transpose(
+    by_column: Bytes, by_row: Bytes, widths: Longs, n_columns: int, n_rows: int, first: int, stop: int
+) -> None:
+    by_column, by_row, widths = as_buffers((by_column, by_row, widths))
+    step = 0
+    for column in range(n_columns):
+        step += widths[column]
+    for tile in range(first, stop, _TILE_ROWS):
+        first_byte = 0
+        for column in range(n_columns):
+            width = widths[column]
+            for byte in range(width):
+                source = offset(by_column, first_byte * n_rows + tile * width + byte)
+                target = offset(by_row, tile * step + first_byte + byte)
+                for row in range(min(_TILE_ROWS, stop - tile)):
+                    target[row * step] = source[row * width]
+            first_byte += width

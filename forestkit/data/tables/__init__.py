@@ -1,0 +1,1 @@
+"""Reading the columns of arrays, sparse matrices and pandas, polars and Arrow tables."""

@@ -1,0 +1,1 @@
+"""Drawing each tree's rows, and growing the trees in parallel."""

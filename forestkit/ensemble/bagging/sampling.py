@@ -1,0 +1,135 @@
+"""Which rows each tree sees. A sample is a count for each row, and is drawn again from its seed when it is needed.
+
+Drawing rows in proportion to their weights would leave heavy rows never out of bag, and only multiplying counts by
+weights barely moves fully grown trees. So draws are uniform, and each is kept with a probability p that follows the
+weight w between a floor and 1. A kept draw then weighs w / p.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Longs, as_buffers
+from forestkit.compiled.jit import kernel
+from forestkit.compiled.random import random_below, random_fraction
+from forestkit.data.tables.opening import MAX_ROWS
+from forestkit.data.training import TrainingSet
+from forestkit.parameters import is_integer
+
+_LOWEST_CHANCE = 0.25  # Without it, one huge weight would empty the sample.
+_EVERY_DRAW = np.empty(0)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws rows or, if there are groups, whole groups by their mean weight."""
+
+    n_rows: int
+    n_draws: int | None  # None if every tree has every row.
+    with_replacement: bool
+    weights: np.ndarray | None  # Of mean 1.
+    groups: np.ndarray | None
+
+    @cached_property
+    def _n_units(self) -> int:
+        return self.n_rows if self.groups is None else int(self.groups.max()) + 1
+
+    @cached_property
+    def _chances(self) -> np.ndarray:
+        if self.weights is None:
+            return _EVERY_DRAW
+        means = (
+            self.weights if self.groups is None else np.bincount(self.groups, self.weights) / np.bincount(self.groups)
+        )
+        return np.clip(means, _LOWEST_CHANCE, 1.0)
+
+    def _by_row(self, by_unit: np.ndarray) -> np.ndarray:
+        return by_unit if self.groups is None else by_unit[self.groups]
+
+    def counts(self, seed: int) -> np.ndarray:
+        if self.n_draws is None:
+            return np.ones(self.n_rows)
+        counts = np.zeros(self._n_units)
+        state = np.array([seed], np.uint64)
+        chances = self._chances
+        while not _draw(counts, len(counts), self.n_draws, self.with_replacement, chances, len(chances) > 0, state):
+            pass
+        return self._by_row(counts)
+
+    def row_weights(self, seed: int) -> np.ndarray:
+        if self.weights is None:
+            return self.counts(seed)
+        return (
+            self.weights if self.n_draws is None else self.counts(seed) * (self.weights / self._by_row(self._chances))
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sampler, (self.n_rows, self.n_draws, self.with_replacement, self.weights, self.groups)
+
+
+class Bag(NamedTuple):
+    """All that is needed to draw a tree's sample again."""
+
+    sampler: Sampler
+    seed: int
+    rows: np.ndarray | None  # As in the training set.
+    table: int  # Its checksum.
+
+    def counts(self) -> np.ndarray:
+        return self.sampler.counts(self.seed)
+
+    def drawn_rows(self) -> np.ndarray:
+        return np.repeat(
+            np.arange(self.sampler.n_rows) if self.rows is None else self.rows, self.counts().astype(np.intp)
+        )
+
+
+def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) -> Sampler:
+    """Without groups, copied rows are drawn together, and `max_samples` still counts rows."""
+    n_rows = len(data.y)
+    weights = data.weights
+    groups = data.groups
+    n_units, unit = (n_rows, "rows") if groups is None else (int(groups.max()) + 1, "groups")
+    n_draws = (
+        int(max_samples or n_units) if is_integer(max_samples) else max(1, math.floor((max_samples or 1) * n_units))
+    )
+    if n_draws > (most := MAX_ROWS if bootstrap else n_units):
+        raise ValueError(
+            f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {most:,}."
+        )
+    if groups is None and data.copies is not None:
+        groups = data.copies
+        n_units = int(data.copies.max()) + 1
+        n_draws = max(1, n_draws * n_units // n_rows)
+    return Sampler(n_rows, n_draws if bootstrap or n_draws < n_units else None, bool(bootstrap), weights, groups)
+
+
+@kernel
+def _draw(
+    counts: Floats, n_rows: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
+) -> int:
+    """Returns the number of draws that were kept."""
+    counts, chances, state = as_buffers((counts, chances, state))
+    n_kept = 0
+    if with_replacement:
+        for _ in range(n_draws):
+            row = random_below(state, n_rows)
+            is_kept = not thins or random_fraction(state) < chances[row]
+            counts[row] += is_kept
+            n_kept += is_kept
+    else:
+        for row in range(n_rows):
+            is_drawn = random_below(state, n_rows - row) < n_draws
+            is_kept = is_drawn & (not thins or random_fraction(state) < chances[row])
+            counts[row] = is_kept
+            n_draws -= is_drawn
+            n_kept += is_kept
+    return n_kept
+
+
+def tree_seeds(seed: int, start: int, stop: int) -> list[list[int]]:
+    """For each tree, the seeds of its sample and of its features. They depend on its index and not on its worker."""
+    return np.random.SeedSequence(seed).generate_state(2 * stop, np.uint64).reshape(-1, 2)[start:].tolist()

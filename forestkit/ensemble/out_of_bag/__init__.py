@@ -1,0 +1,1 @@
+"""All that uses the rows that a tree did not draw: scores, tuning, importance and intervals."""

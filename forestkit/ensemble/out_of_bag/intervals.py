@@ -1,0 +1,156 @@
+"""Prediction intervals: the prediction, plus and minus a multiple of the local spread.
+
+The spread is the standard deviation of the targets that share a row's leaves. The multiple is the one that covers the
+asked-for share of the training rows when each is predicted out of bag, as in conformal prediction.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Records, as_buffers
+from forestkit.compiled.jit import kernel
+from forestkit.data.blocks import Matrix
+from forestkit.data.cells import Kind
+from forestkit.data.schema import Schema
+from forestkit.data.tables.opening import describe_column
+from forestkit.data.training import TrainingSet
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree_set import TreeSet, samples_of
+from forestkit.threads import map_on_threads
+from forestkit.tree.targets import unit_of
+
+# The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
+_FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
+_MIN_TREES_TO_HALVE = 16  # Out of bag, for the average row.
+_MIN_ROWS_PER_PERIOD = 10
+
+
+class Calibration(NamedTuple):
+    """By training row that was out of bag."""
+
+    errors: np.ndarray
+    spreads: np.ndarray
+    weights: np.ndarray
+    halved: np.ndarray  # The errors and spreads from half of the trees, if there are enough. Otherwise the same again.
+    in_bag_share: float
+    n_effective: float  # The number of equal, independent rows that these are worth.
+    last_dates: dict[int, float]  # By column of dates, unless whole periods were out of bag together.
+
+
+def _standardise(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    centre = targets[len(targets) // 2]
+    return (values - centre) / unit_of(targets[[0, -1]] - centre)
+
+
+def square_trees(trees: list[Tree], targets: np.ndarray, n_threads: int) -> list[Tree]:
+    """Trees whose leaves hold the mean square of their standardised targets, taken about the leaf's own value."""
+    standard = _standardise(targets, targets)
+
+    def square(tree: Tree) -> Tree:
+        nodes = tree.nodes.copy()
+        _write_squares(TreeSet([tree]).handles, standard, _standardise(nodes["threshold"][tree.leaves], targets), nodes)
+        return tree._replace(nodes=nodes)
+
+    return map_on_threads(square, trees, n_threads)
+
+
+@kernel
+def _write_squares(handles: Records, targets: Floats, values: Floats, nodes: Records) -> None:
+    handles, targets, values, nodes = as_buffers((handles, targets, values, nodes))
+    leaf = 0
+    for index in range(handles[0].n_nodes):
+        if nodes[index].test == LEAF:
+            samples, n_samples = samples_of(handles[0], index)
+            weight = 0.0
+            squares = 0.0
+            for i in range(n_samples):
+                weight += samples[i].weight
+                squares += samples[i].weight * (targets[samples[i].rank] - values[leaf]) ** 2
+            nodes[index].threshold = values[leaf] ** 2 + squares / weight
+            leaf += 1
+
+
+def spreads_of(means: np.ndarray, squares: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """From the predictions of the trees as grown and of their `square_trees`."""
+    return np.sqrt(np.maximum(squares - _standardise(means, targets) ** 2, 0))[:, 0]
+
+
+def calibrate(out_of_bag: OutOfBag, predicting: list[Tree], targets: np.ndarray, data: TrainingSet) -> Calibration:
+    y = data.y
+    weights = data.weights
+    squares = square_trees(out_of_bag.trees, targets, out_of_bag.n_threads)
+    n_trees = len(predicting)
+
+    def errors_and_spreads(n: int) -> np.ndarray:
+        means = out_of_bag.values(out_of_bag.trees[:n])
+        errors = np.abs(y - (means if predicting is out_of_bag.trees else out_of_bag.values(predicting[:n])))[:, 0]
+        return np.array([errors, spreads_of(means, out_of_bag.values(squares[:n]), targets)])
+
+    share = float(np.bitwise_count(out_of_bag.mask.bits).sum() / n_trees / len(y))
+    whole = errors_and_spreads(n_trees)
+    halved = errors_and_spreads(n_trees // 2) if share * n_trees >= _MIN_TREES_TO_HALVE else whole
+    known = ~np.isnan(halved[0])
+    weights = np.ones(len(y)) if weights is None else weights
+    groups = data.copies if data.groups is None else data.groups
+    units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
+    n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
+    errors, spreads = whole[0, known], whole[1, known]
+    return Calibration(errors, spreads, weights[known], halved[:, known], 1 - share, n_effective, _last_dates(data))
+
+
+def _last_dates(data: TrainingSet) -> dict[int, float]:
+    last_dates = {}
+    for index, column in enumerate(data.schema.columns):
+        if column.kind in (Kind.DATETIME, Kind.ZONED) and column.levels is None:
+            dates = data.matrix[:, index]
+            if data.groups is not None and _are_periods(data.groups[~np.isnan(dates)], dates[~np.isnan(dates)]):
+                return {}
+            last_dates[index] = float(np.fmax.reduce(dates))
+    return last_dates
+
+
+def _are_periods(groups: np.ndarray, dates: np.ndarray) -> bool:
+    n_changes = np.count_nonzero(np.diff(groups[np.lexsort((groups, dates))]))
+    return bool(n_changes < min(len(dates) / _MIN_ROWS_PER_PERIOD, len(np.unique(dates))))
+
+
+def warn_of_forecasts(calibration: Calibration, matrix: Matrix, schema: Schema) -> None:
+    """A row out of bag has neighbours in time in the bag, so its error is smaller than a forecast's."""
+    for index, last_date in calibration.last_dates.items():
+        if 2 * np.count_nonzero(matrix[:, index] > last_date) > len(matrix):
+            warnings.warn(
+                f"{describe_column(schema.labels, index)} is past the last training date in most rows. Intervals are "
+                "calibrated within the training period, so they cover less than asked of a forecast. Fit with groups "
+                "that are periods, such as months.",
+                stacklevel=5,
+            )
+            return
+
+
+def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:
+    """The floor and the multiple: half of an interval is `multiple * (spread + floor)`."""
+    errors, spreads, weights, halved, in_bag_share, n_effective, _ = calibration
+    if (level := coverage * (n_effective + 1) / max(n_effective, 1)) > 1 or not len(weights):
+        raise ValueError(
+            f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows (or groups) out of bag, "
+            f"but the forest has {n_effective:,.0f}. Ask for less coverage, or fit on more rows."
+        )
+
+    def multiple_for(errors: np.ndarray, spreads: np.ndarray, floor: float) -> float:
+        return float(np.quantile(errors / (spreads + floor), level, weights=weights, method="inverted_cdf"))
+
+    options = []
+    for floor in np.multiply(_FLOORS, np.average(spreads, weights=weights) or 1):
+        multiple = multiple_for(errors, spreads, floor)
+        # The interval score (Gneiting and Raftery, 2007) is lowest when each row by itself has the right coverage.
+        halves = multiple * (spreads + floor)
+        options.append(
+            (np.average(halves + np.maximum(errors - halves, 0) / (1 - coverage), weights=weights), floor, multiple)
+        )
+    _, floor, multiple = min(options)
+    # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
+    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple / 4)
+    return floor, multiple - in_bag_share * excess

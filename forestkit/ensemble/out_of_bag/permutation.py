@@ -1,0 +1,215 @@
+"""Out-of-bag permutation importance (Breiman, 2001): how much a tree's loss rises when a row gets another's feature.
+
+A row is walked once. Only where the other row's value would first take the other branch does a detour start.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
+from forestkit.compiled.jit import as_int, helper, unrolled_kernel
+from forestkit.compiled.random import random_below
+from forestkit.compiled.vectors import select
+from forestkit.data.blocks import Window, read_block, source_of
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.model.losses import LossTargets, leaf_loss, mean_and_error
+from forestkit.model.predict import OutOfBagMask, is_out_of_bag
+from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
+from forestkit.model.walk import Block, Walkers, column_of, descend, goes_left, next_node, write_category_positions
+from forestkit.threads import map_on_threads
+
+# Rows are shuffled into blocks, and swap values within a block. The sizes must not depend on the number of threads.
+_MIN_ROWS = 16
+_MAX_ROWS = 4096
+_MIN_BLOCKS = 16
+_CELLS_PER_BLOCK = 1 << 19
+
+
+class _Work(NamedTuple):
+    """For one block. A cell stands for a group of features and a row."""
+
+    n_rows: int
+    ids: Longs  # In the training set.
+    donors: Ints
+    group_by_feature: Ints  # From feature -1, which leaves test.
+    last_tree: Ints  # By cell: that in which it took a detour.
+    rises: Floats  # By cell.
+    n_trees: Floats
+    losses: Floats
+    leaf_values: Floats
+    walkers: Walkers
+    detours: Walkers
+    detour_rows: Ints
+    detour_groups: Ints
+    n_detours: Longs
+    random_state: Longs
+
+
+class _MainRoute(NamedTuple):
+    nodes: Records
+    tree: int
+    work: _Work
+
+    def step(self, block: Block, walker: int, node_id: int) -> int:
+        node = self.nodes[node_id]
+        work = self.work
+        column = column_of(block, node.test >> 1)
+        group = work.group_by_feature[(node.test >> 1) + 1]
+        own, other = goes_left(node, column[walker]), goes_left(node, column[work.donors[walker]])
+        cell = group * work.n_rows + walker
+        detour = work.n_detours[0]
+        departs = (own != other) & (work.last_tree[cell] != self.tree)
+        work.last_tree[cell] = select(departs, self.tree, as_int(work.last_tree[cell]))
+        work.detour_rows[detour] = walker
+        work.detour_groups[detour] = group
+        work.detours.ids[detour] = detour
+        work.detours.node_ids[detour] = select(other, node_id + 1, as_int(node.right))
+        work.n_detours[0] = detour + departs
+        return select(own, node_id + 1, as_int(node.right))
+
+
+class _Detour(NamedTuple):
+    nodes: Records
+    work: _Work
+
+    def step(self, block: Block, walker: int, node_id: int) -> int:
+        node = self.nodes[node_id]
+        work = self.work
+        row = work.detour_rows[walker]
+        is_swapped = work.group_by_feature[(node.test >> 1) + 1] == work.detour_groups[walker]
+        value = column_of(block, node.test >> 1)[select(is_swapped, work.donors[row], row)]
+        return next_node(node, node_id, value)
+
+
+def permutation_rises(
+    out_of_bag: OutOfBag, loss_targets: LossTargets, groups: np.ndarray, clusters: np.ndarray | None, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each group of features, the mean rise and its standard error. `groups` is by feature, `clusters` by row."""
+    tree_set = TreeSet(out_of_bag.trees)
+    n_rows, n_features = out_of_bag.matrix.shape
+    n_groups = int(groups.max()) + 1
+    n_columns = n_features + tree_set.max_category_orders
+    rng = np.random.default_rng(seed)
+    block_rows = max(_MIN_ROWS, min(_MAX_ROWS, n_rows // _MIN_BLOCKS, _CELLS_PER_BLOCK // n_columns))
+    blocks = np.array_split(rng.permutation(n_rows), max(1, n_rows // block_rows))
+    seeds = rng.integers(0, 2**63, (len(blocks), 1), np.uint64)
+
+    def measure(index: int) -> tuple[np.ndarray, np.ndarray]:
+        ids = blocks[index]
+        work = _allocate(ids, groups, n_columns, loss_targets.n_values, seeds[index])
+        cells = np.zeros((n_columns + 1, len(ids)))
+        cells[0] = np.nan
+        block = Block(cells, len(ids), n_columns, n_features)
+        source = source_of(out_of_bag.matrix[ids])
+        _measure(source, block, tree_set.handles, len(tree_set.trees), out_of_bag.mask, loss_targets, work)
+        weights = loss_targets.weights[ids] * (work.n_trees > 0)
+        return (work.rises * (weights / np.maximum(work.n_trees, 1))).T, weights
+
+    n_clusters = 0 if clusters is None else int(clusters.max()) + 1
+    n_at_once = 2 * out_of_bag.n_threads
+    moments = _Moments(n_groups)
+    by_cluster = np.zeros((n_clusters, n_groups))
+    cluster_weights = np.zeros(n_clusters)
+    for first in range(0, len(blocks), n_at_once):
+        indices = range(len(blocks))[first : first + n_at_once]
+        for index, (rises, weights) in zip(
+            indices, map_on_threads(measure, indices, out_of_bag.n_threads), strict=True
+        ):
+            if clusters is None:
+                moments.add(rises, weights)
+            else:
+                np.add.at(by_cluster, clusters[blocks[index]], rises)
+                np.add.at(cluster_weights, clusters[blocks[index]], weights)
+    moments.add(by_cluster, cluster_weights)
+    if moments.weight == 0:
+        raise ValueError("No row was ever out of bag. Fit more trees.")
+    return mean_and_error(moments.sums, moments.weight, moments.squared_weight)
+
+
+class _Moments:
+    """Of the mean rises of independent units: rows, or clusters of rows."""
+
+    def __init__(self, n_groups: int) -> None:
+        self.sums = np.zeros((2, n_groups))
+        self.weight = 0.0
+        self.squared_weight = 0.0
+
+    def add(self, weighted_rises: np.ndarray, weights: np.ndarray) -> None:
+        squares = np.einsum("ug,ug,u->g", weighted_rises, weighted_rises, 1 / np.where(weights > 0, weights, np.inf))
+        self.sums += [weighted_rises.sum(axis=0), squares]
+        self.weight = self.weight + weights.sum()
+        self.squared_weight = self.squared_weight + np.square(weights).sum()
+
+
+def _allocate(ids: np.ndarray, groups: np.ndarray, n_columns: int, n_values: int, state: np.ndarray) -> _Work:
+    n = len(ids)
+    shape = (int(groups.max()) + 1, len(ids))
+    group_by_feature = np.zeros(n_columns + 1, np.int32)
+    group_by_feature[1 : len(groups) + 1] = groups
+    by_row = np.empty((4, n), np.int32)
+    by_detour = np.empty((5, shape[0] * n + 1), np.int32)
+    return _Work(
+        n_rows=n,
+        ids=ids,
+        donors=by_row[3],
+        group_by_feature=group_by_feature,
+        last_tree=np.full(shape, -1, np.int32),
+        rises=np.zeros(shape),
+        n_trees=np.zeros(n),
+        losses=np.empty(n),
+        leaf_values=np.zeros(n_values),
+        walkers=Walkers(*by_row[:3]),
+        detours=Walkers(*by_detour[:3]),
+        detour_rows=by_detour[3],
+        detour_groups=by_detour[4],
+        n_detours=np.zeros(1, np.int64),
+        random_state=state,
+    )
+
+
+@unrolled_kernel
+def _measure(
+    source: Any,
+    block: Block,
+    handles: Records,
+    n_trees: int,
+    mask: OutOfBagMask,
+    loss_targets: LossTargets,
+    work: _Work,
+) -> None:
+    source, block, handles, mask, loss_targets, work = as_buffers((source, block, handles, mask, loss_targets, work))
+    read_block(source, Window(0, work.n_rows, 0, block.n_features), offset(block.cells, block.stride), block.stride)
+    for tree in range(n_trees):
+        handle = handles[tree]
+        write_category_positions(block, handle, work.n_rows)
+        for index in range(handle.n_category_orders):
+            work.group_by_feature[block.n_features + index + 1] = work.group_by_feature[
+                category_order_of(handle, index)[0] + 1
+            ]
+        shift = 1 + random_below(work.random_state, work.n_rows - 1)
+        n = 0
+        work.n_detours[0] = 0
+        for row in range(work.n_rows):
+            work.donors[row] = select(row + shift < work.n_rows, row + shift, row + shift - work.n_rows)
+            work.walkers.ids[n] = row
+            work.walkers.node_ids[n] = 0
+            work.walkers.leaves[row] = -1
+            n += is_out_of_bag(mask, tree, work.ids[row])
+        descend(_MainRoute(nodes_of(handle), tree, work), block, work.walkers, n)
+        descend(_Detour(nodes_of(handle), work), block, work.detours, work.n_detours[0])
+        _add_rises(handle, loss_targets, work)
+
+
+@helper
+def _add_rises(handle: Records, loss_targets: LossTargets, work: _Work) -> None:
+    for row in range(work.n_rows):
+        if work.walkers.leaves[row] >= 0:
+            work.losses[row] = leaf_loss(
+                loss_targets, work.ids[row], handle, as_int(work.walkers.leaves[row]), work.leaf_values
+            )
+            work.n_trees[row] += 1
+    for detour in range(work.n_detours[0]):
+        row = work.detour_rows[detour]
+        loss = leaf_loss(loss_targets, work.ids[row], handle, as_int(work.detours.leaves[detour]), work.leaf_values)
+        work.rises[work.detour_groups[detour] * work.n_rows + row] += loss - work.losses[row]

@@ -1,0 +1,126 @@
+"""Scoring predictions that are already made."""
+
+import inspect
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from forestkit.data.outputs import Outputs, accuracy
+from forestkit.data.training import TrainingSet
+
+_SCORER_BY_METRIC = {
+    "auc": "roc_auc",
+    "brier": "neg_brier_score",
+    "mae": "neg_mean_absolute_error",
+    "rmse": "neg_root_mean_squared_error",
+}
+
+
+class _PrecomputedPredictor(BaseEstimator):
+    """Lets a scorer ask for the predictions: its X is the values."""
+
+    def __init__(self, outputs: Outputs) -> None:
+        self.outputs = outputs
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        return self.outputs.predictions(values)
+
+
+class _PrecomputedRegressor(RegressorMixin, _PrecomputedPredictor):
+    @property
+    def predict_proba(self) -> Any:
+        raise ValueError("This score needs probabilities, which a regressor has not. Use one such as 'r2'.")
+
+
+class _PrecomputedClassifier(ClassifierMixin, _PrecomputedPredictor):
+    @property
+    def classes_(self) -> Any:
+        return self.outputs.one_or_all(self.outputs.classes or [])
+
+    def predict_proba(self, values: np.ndarray) -> Any:
+        return self.outputs.one_or_all(self.outputs.probabilities(values))
+
+
+def check_scorer_name(argument: str, scoring: Any) -> None:
+    if isinstance(scoring, str) and scoring not in get_scorer_names():
+        advice = f"Use {_SCORER_BY_METRIC[scoring]!r}." if scoring in _SCORER_BY_METRIC else "See get_scorer_names()."
+        raise ValueError(f"{argument} is {scoring!r}, which is not a scorer of sklearn.metrics. {advice}")
+
+
+def _as_scorer(scoring: Any) -> Any:
+    """A metric takes y and the predictions, where a scorer takes a model, X and y."""
+    try:
+        inspect.signature(scoring).bind(None, None)
+    except TypeError:
+        return scoring
+    return lambda predictor, X, y, **_: scoring(y, predictor.predict(X))
+
+
+def try_scorer(argument: str, scoring: Any, data: TrainingSet) -> None:
+    """Score a plain prediction of a few rows, so that a scorer that does not suit y fails before any tree grows."""
+    if not (isinstance(scoring, str) or getattr(scoring, "__module__", "").startswith("sklearn.")):
+        return  # A user's own function is called for the score only.
+    outputs = data.outputs
+    if outputs.classes is None:
+        rows = np.unique([0, len(data.y) // 2, *data.y.argmin(axis=0), *data.y.argmax(axis=0)])
+    else:
+        rows = np.unique(np.concatenate([np.unique(output, return_index=True)[1] for output in data.y.T]))
+    values = y = data.y[rows]
+    if outputs.classes is None:
+        values = np.broadcast_to(y.mean(axis=0), y.shape)
+    elif not outputs.is_binary:
+        values = np.hstack([output[:, None] == np.arange(n) for output, n in zip(y.T, outputs.n_classes, strict=True)])
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            score_values(_as_scorer(scoring), values.astype(np.float64), replace(data, y=y, sample_weight=None))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"{argument}={scoring!r} cannot score this y. {_advice(outputs)} ({error})") from error
+
+
+def _advice(outputs: Outputs) -> str:
+    if outputs.classes is None:
+        return "For numbers, use a scorer such as 'r2'."
+    if not outputs.is_binary:
+        return "For over two classes, use a scorer such as 'roc_auc_ovr' or 'f1_macro'."
+    positive = outputs.classes[0].tolist()[-1]
+    return f"If it needs a positive class, name that, as in make_scorer(f1_score, pos_label={positive!r})."
+
+
+def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
+    """By a scorer or its name or, if True, by accuracy or R². Rows count by their sample weights, and NaN rows not."""
+    is_scored = ~np.isnan(values[:, 0])
+    outputs = data.outputs
+    if not is_scored.any():
+        return np.nan
+    y = outputs.as_given(data.y[is_scored])
+    values = values[is_scored]
+    options = {}
+    if data.sample_weight is not None:
+        options["sample_weight"] = data.sample_weight[is_scored] / data.sample_weight.max()
+    predictor = (_PrecomputedRegressor if outputs.classes is None else _PrecomputedClassifier)(outputs)
+    if isinstance(scoring, str) or callable(scoring):
+        return get_scorer(scoring)(predictor, values, y, **options)
+    if outputs.classes is None:
+        return predictor.score(values, y, **options)
+    return accuracy(y, outputs.predictions(values), options.get("sample_weight"))
+
+
+def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet) -> dict[str, Any]:
+    if n_unscored := np.count_nonzero(np.isnan(values[:, 0])):
+        warnings.warn(
+            f"{n_unscored} of {len(values)} rows were never out of bag. Their out-of-bag predictions are NaN and the "
+            "score leaves them out. Use more trees.",
+            stacklevel=4,
+        )
+    outputs = data.outputs
+    by_given_row = np.full((data.n_given, values.shape[1]), np.nan)
+    by_given_row[slice(None) if data.rows is None else data.rows] = values
+    attributes: dict[str, Any] = {"oob_score_": score_values(_as_scorer(oob_score), values, data)}
+    if outputs.classes is None:
+        return attributes | {"oob_prediction_": outputs.predictions(by_given_row)}
+    shares = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)
+    return attributes | {"oob_decision_function_": shares[:, :, 0] if outputs.n_outputs == 1 else shares}

@@ -1,0 +1,155 @@
+"""Shrinkage with many classes, where a share of every class in every leaf would dwarf the model.
+
+A leaf's shrunk value is a sum over all the leaves of the tree: each one's values, times its weight, times a factor that
+depends only on the last node that the two have in common. So the tree is cut into small pieces, and only the top of
+each piece keeps dense sums: of the leaves below it, and of what all other leaves contribute there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
+from forestkit.compiled.jit import as_int, helper, kernel, subroutine
+from forestkit.data.blocks import Matrix
+from forestkit.model.predict import find_leaves
+from forestkit.model.statistics import node_parents, node_weights, sum_over_leaves
+from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree_set import TreeSet, entries_of, nodes_of
+from forestkit.threads import map_on_threads, thread_count
+
+MAX_DENSE_VALUES = 32  # Up to here, shrunk trees keep all values in each leaf.
+_VALUES_PER_LEAF = 4  # Adding one leaf's entries takes about as long as adding this many dense values.
+_ROWS_PER_TASK = 256
+_INSIDE = -1  # The piece number of a node that is not the top of one.
+
+
+class Pieces(NamedTuple):
+    handles: Records  # Of the tree as it was grown.
+    n_values: int
+    # By node.
+    parents: Ints
+    ends: Ints  # Of its subtree.
+    pieces: Ints
+    weights: Floats
+    factors: Floats
+    # By piece and value.
+    below: Floats
+    around: Floats
+
+
+def shrink_in_pieces(tree: Tree, strength: float) -> Pieces:
+    """The result points into the tree, which the caller keeps."""
+    n_nodes = len(tree.nodes)
+    n_values = tree.meta.n_values
+    handles = TreeSet([tree]).handles
+    ends, pieces = np.empty((2, n_nodes), np.int32)
+    n_pieces = _cut(handles, n_values // _VALUES_PER_LEAF, np.empty(n_nodes, np.int64), ends, pieces)
+    below, around = np.zeros((2, n_pieces * n_values))
+    parents = node_parents(tree).astype(np.int32)
+    factors = np.empty(n_nodes)
+    result = Pieces(handles, n_values, parents, ends, pieces, node_weights(tree), factors, below, around)
+    _fill(result, 1 / (1 + strength / sum_over_leaves(tree, tree.leaf_sizes)))
+    return result
+
+
+@kernel
+def _cut(handles: Records, dense_cost: int, costs: Longs, ends: Ints, pieces: Ints) -> int:
+    """A node becomes a top once adding up its piece costs over two dense additions. Returns the number of pieces."""
+    handles, costs, ends, pieces = as_buffers((handles, costs, ends, pieces))
+    nodes = nodes_of(handles[0])
+    n_pieces = 0
+    for node in range(handles[0].n_nodes - 1, -1, -1):
+        is_leaf = nodes[node].test == LEAF
+        right = nodes[node].right
+        costs[node] = 1 if is_leaf else costs[node + 1] + costs[right]
+        ends[node] = node + 1 if is_leaf else ends[right]
+        pieces[node] = _INSIDE
+        if node == 0 or costs[node] > 2 * dense_cost:
+            costs[node] = dense_cost
+            pieces[node] = n_pieces
+            n_pieces += 1
+    return n_pieces
+
+
+@kernel
+def _fill(tree: Pieces, steps: Floats) -> None:
+    """`steps` is by node: the share of the step to each child that is kept."""
+    tree, steps = as_buffers((tree, steps))
+    nodes = nodes_of(tree.handles[0])
+    n_nodes = tree.handles[0].n_nodes
+    for node in range(n_nodes):
+        # The node's mean enters the shrunk value with the share of the step into it, less that of the step out.
+        share = (steps[tree.parents[node]] if node else 1.0) - (0.0 if nodes[node].test == LEAF else steps[node])
+        tree.factors[node] = (tree.factors[tree.parents[node]] if node else 0.0) + share / tree.weights[node]
+    for node in range(n_nodes - 1, -1, -1):
+        if tree.pieces[node] != _INSIDE:
+            sums = offset(tree.below, tree.pieces[node] * tree.n_values)
+            _add_nodes(tree, node + (nodes[node].test != LEAF), as_int(tree.ends[node]), 1.0, sums)
+    for node in range(1, n_nodes):
+        if tree.pieces[node] != _INSIDE:
+            _add_around(tree, node, offset(tree.around, tree.pieces[node] * tree.n_values))
+
+
+@subroutine
+def _add_nodes(tree: Pieces, node: int, stop: int, factor: float, totals: Floats) -> None:
+    """Add the weighted values of the leaves among some whole subtrees."""
+    nodes = nodes_of(tree.handles[0])
+    while node < stop:
+        if nodes[node].test == LEAF:
+            entry = as_int(nodes[node].threshold)
+            is_last = False
+            while not is_last:
+                stored = entries_of(tree.handles[0])[entry]
+                totals[stored.column] += factor * tree.weights[node] * stored.value
+                entry = entry + 1
+                is_last = stored.is_last != 0
+        elif tree.pieces[node] != _INSIDE:
+            _add_dense(tree.below, as_int(tree.pieces[node]), tree.n_values, factor, totals)
+            node = tree.ends[node] - 1
+        node += 1
+
+
+@helper
+def _add_dense(sums: Floats, piece: int, n_values: int, factor: float, totals: Floats) -> None:
+    own = offset(sums, piece * n_values)
+    for value in range(n_values):
+        totals[value] += factor * own[value]
+
+
+@helper
+def _add_around(tree: Pieces, node: int, totals: Floats) -> None:
+    """Add what the leaves outside a node's subtree contribute to each leaf in it."""
+    while node > 0:
+        parent = as_int(tree.parents[node])
+        sibling = as_int(tree.ends[node]) if node == parent + 1 else parent + 1
+        _add_nodes(tree, sibling, as_int(tree.ends[sibling]), tree.factors[parent], totals)
+        node = parent
+        if tree.pieces[node] != _INSIDE:
+            _add_dense(tree.around, as_int(tree.pieces[node]), tree.n_values, 1.0, totals)
+            return
+
+
+@kernel
+def add_shrunk_values(tree: Pieces, rows: Longs, leaves: Longs, n_rows: int, totals: Floats) -> None:
+    """Add each leaf's shrunk values to its row of `totals`."""
+    tree, rows, leaves, totals = as_buffers((tree, rows, leaves, totals))
+    for i in range(n_rows):
+        own = offset(totals, rows[i] * tree.n_values)
+        _add_nodes(tree, leaves[i], leaves[i] + 1, tree.factors[leaves[i]], own)
+        _add_around(tree, leaves[i], own)
+
+
+def mean_of_pieces(tree_set: TreeSet, trees: list[Pieces], matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+    """Rows by values: the mean over the shrunk trees."""
+    totals = np.zeros((matrix.shape[0], tree_set.meta.n_values))
+
+    def add_rows(first: int) -> None:
+        by_tree = np.ascontiguousarray(find_leaves(tree_set, matrix[first : first + _ROWS_PER_TASK]).T)
+        rows = first + np.arange(by_tree.shape[1])
+        for tree, leaves in zip(trees, by_tree, strict=True):
+            add_shrunk_values(tree, rows, leaves, len(rows), totals)
+
+    map_on_threads(add_rows, range(0, len(totals), _ROWS_PER_TASK), thread_count(n_jobs))
+    totals /= len(trees)
+    return totals

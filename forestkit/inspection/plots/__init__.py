@@ -1,0 +1,1 @@
+"""Pictures, for matplotlib and for Graphviz."""

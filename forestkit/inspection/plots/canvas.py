@@ -1,0 +1,27 @@
+"""What all plots share. Importing this needs matplotlib."""
+
+from typing import Any
+
+try:
+    from matplotlib import font_manager, pyplot, rcParams
+    from matplotlib.axes import Axes
+except ImportError as error:
+    raise ImportError("Plots need matplotlib. Install forestkit with its 'plot' extra.") from error
+
+__all__ = ["Axes", "chart_axes", "literal_text", "pyplot"]
+
+_CJK_FONTS = "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Zen Hei"
+
+
+def literal_text() -> dict[str, Any]:
+    """Options for text that may be the user's: it is never read as a formula, and may be in other scripts."""
+    installed = set(font_manager.get_font_names())
+    families = [*rcParams["font.family"], *(font for font in _CJK_FONTS if font in installed)]
+    return {"parse_math": False, "usetex": False, "fontfamily": families}
+
+
+def chart_axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    if ax is None:
+        ax = pyplot.subplots(figsize=(7.0, height), meta="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

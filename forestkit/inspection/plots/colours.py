@@ -1,0 +1,36 @@
+"""The colours of nodes, which follow the first output. They are light enough for dark text."""
+
+import numpy as np
+
+from forestkit.inspection.view import TreeView
+
+BLUE = "#3f88c5"
+ORANGE = "#f08a24"
+INK = "#22262a"
+GREY = "#8b939b"
+_CLASSES = [BLUE, ORANGE, "#4fae62", "#d9534f", "#9b72cf", "#a9745b", "#e583c4", "#c2c23a", "#35bfcc", GREY]
+_PAPER = np.array([246.0, 246.0, 244.0])
+
+
+def _rgb(colour: str) -> np.ndarray:
+    return np.array(list(bytes.fromhex(colour[1:])), float)
+
+
+def class_colours(n_classes: int) -> list[str]:
+    return [_CLASSES[index % len(_CLASSES)] for index in range(n_classes)]
+
+
+def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
+    """Blue is below the root's value or rate and orange above, so a rare class shows. Many classes have one each."""
+    values = view.values[nodes]
+    root = view.values[0]
+    if view.outputs.n_values == view.outputs.n_outputs:
+        excess = values[:, 0] - root[0]
+        strength = np.abs(excess) / np.maximum(np.where(excess > 0, excess.max(), -excess.min()), np.finfo(float).tiny)
+        hues = np.where(excess[:, None] > 0, _rgb(ORANGE), _rgb(BLUE))
+    else:
+        shares = values[:, : view.outputs.n_classes[0]]
+        hues = np.array([_rgb(colour) for colour in class_colours(shares.shape[1])])[shares.argmax(axis=1)]
+        strength = shares.max(axis=1)
+    mixed = _PAPER + (hues - _PAPER) * 0.8 * strength[:, None]
+    return ["#" + bytes(colour).hex() for colour in mixed.round().astype(np.uint8)]

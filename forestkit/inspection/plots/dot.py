@@ -1,0 +1,31 @@
+"""A tree in Graphviz's DOT language."""
+
+from forestkit.inspection.plots.colours import GREY, node_colours
+from forestkit.inspection.plots.labels import branch_label, outcome_label, size_label
+from forestkit.inspection.view import TreeView
+
+# Graphviz reads backslash escapes and HTML entities in a quoted label.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
+
+
+def _quote(text: str) -> str:
+    return f'"{text.translate(_ESCAPES)}"'
+
+
+def to_dot(view: TreeView, max_leaves: int | None) -> str:
+    is_open = view.top(max_leaves)
+    lines = [
+        "digraph tree {",
+        "  graph [rankdir=LR, nodesep=0.15, ranksep=0.25, ordering=out];",
+        f'  node [shape=box, style="filled,rounded", color="{GREY}", fontname="Helvetica", fontsize=11];',
+        f'  edge [color="{GREY}", arrowsize=0.6, fontname="Helvetica", fontsize=10];',
+    ]
+    for index, colour in zip(is_open, node_colours(view, list(is_open)), strict=True):
+        is_cut_off = not (is_open[index] or view.is_leaf[index])
+        label = _quote(f"{outcome_label(view, index)}\n{size_label(view, index, is_cut_off)}")
+        lines.append(
+            f'  {index} [label={label}, fillcolor="{colour}"' + ', style="filled,rounded,dashed"' * is_cut_off + "];"
+        )
+        if index:
+            lines.append(f"  {view.parents[index]} -> {index} [label={_quote(branch_label(view, index))}];")
+    return "\n".join([*lines, "}"]) + "\n"

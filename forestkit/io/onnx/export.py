@@ -1,0 +1,194 @@
+"""A model as ONNX. The trees give only each row's leaves, and ordinary operators then sum their values in order."""
+
+import json
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.io.onnx.graph import Graph, ModelProto, refusal
+from forestkit.io.onnx.inputs import add_inputs, text_tensor
+from forestkit.model.tree import Tree
+
+# Modes of a TreeEnsemble's nodes.
+_AT_MOST = 0
+_MEMBER = 6
+_NO_COLUMN = -1
+# Protocol buffers hold no more.
+_BYTES_PER_LEAF = 60
+_MAX_BYTES = 2**31
+
+
+def to_onnx(trees: list[Tree], schema: Schema, outputs: Outputs) -> ModelProto:
+    graph = Graph()
+    table, rows = _value_table(trees)
+    if (n_bytes := 8 * np.prod(table.shape) + _BYTES_PER_LEAF * len(rows)) > _MAX_BYTES:
+        raise refusal(f"a model of {n_bytes / 2**30:.1f} GiB, since the limit is 2. Fit fewer or smaller trees.")
+    matrix, declared = add_inputs(graph, schema)
+    leaves = graph.cast(_add_trees(graph, matrix, trees, schema), np.int64)
+    # A running sum has the order of `predict`, so that tied classes stay tied.
+    terms = graph.apply("Gather", rows, leaves)
+    if outputs.n_values > 1:
+        sums = graph.add_in_turn(table.toarray(), terms)
+    else:
+        sums = graph.apply(
+            "Gather", graph.apply("CumSum", graph.apply("Gather", table.toarray(), terms), 1), -1, axis=1
+        )
+    values = graph.apply("Div", sums, float(len(trees)))
+    if outputs.classes is not None:
+        _add_classes(graph, values, outputs)
+    elif outputs.n_outputs == 1:
+        graph.output("prediction", graph.apply("Gather", values, 0, axis=1), np.float64)
+    else:
+        graph.output("prediction", values, np.float64, outputs.n_outputs)
+    nodes = np.concatenate([tree.leaves for tree in trees]).astype(np.int32)
+    graph.output("leaves", graph.cast(graph.apply("Gather", nodes, leaves), np.int64), np.int64, len(trees))
+    return graph.to_model({"inputs": json.dumps(declared)})
+
+
+def _value_table(trees: list[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
+    """Rows of values, and each leaf's row. The leaves of a single class share one."""
+    values = sparse.vstack([tree.leaf_values() for tree in trees], format="csr")
+    keys = np.arange(values.shape[0]) + values.shape[1]
+    single = np.flatnonzero(np.diff(values.indptr) == 1)
+    pure = single[values.data[values.indptr[single]] == 1]
+    keys[pure] = values.indices[values.indptr[pure]]
+    _, firsts, rows = np.unique(keys, return_index=True, return_inverse=True)
+    return values[firsts], rows.astype(np.int32)
+
+
+def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> str:
+    """Rows by trees: each leaf's number among all the leaves."""
+    parts: list[dict[str, np.ndarray]] = []
+    n_splits = 0
+    n_leaves = 0
+    roots = []
+    ordered: list[tuple[Tree, Any]] = []
+    for index, tree in enumerate(trees):
+        # An ordering that serves the whole tree becomes a column. One that serves a single split lists a set of levels.
+        is_column = tree.category_orders["size"] == schema.n_codes[tree.category_orders["feature"]]
+        columns = np.where(is_column, len(schema.columns) + len(ordered) + np.cumsum(is_column) - 1, _NO_COLUMN)
+        parts.append(_describe_splits(tree, n_splits, n_leaves, columns))
+        parts[-1]["leaf_targetids"] = np.full(len(tree.leaf_sizes), index)
+        roots.append(n_splits)
+        ordered += [(tree, category_order) for category_order in tree.category_orders[is_column].tolist()]
+        n_splits = n_splits + len(parts[-1]["nodes_splits"])
+        n_leaves += len(tree.leaf_sizes)
+    if ordered:
+        matrix = graph.apply("Concat", matrix, _add_positions(graph, matrix, ordered, schema), axis=1)
+
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    leaf_numbers = _repeat_leaves_of_roots(joined, roots)
+    tensors = {name: joined.pop(name) for name in ("nodes_splits", "nodes_modes", "membership_values")}
+    attributes = {name: values.astype(np.int64).tolist() for name, values in joined.items()}
+    attributes |= {name: tensor for name, tensor in tensors.items() if len(tensor)}
+    return graph.apply(
+        "TreeEnsemble", matrix, tree_roots=roots, n_targets=len(trees), leaf_weights=leaf_numbers, **attributes
+    )
+
+
+def _repeat_leaves_of_roots(attributes: dict[str, np.ndarray], roots: list[int]) -> np.ndarray:
+    """Give a root's leaf a number that no split has, and return the leaf that each number stands for.
+
+    onnxruntime before 1.24 takes a root for a leaf if its children have the same number, though only one is a leaf.
+    """
+    leaves = list(range(len(attributes["leaf_targetids"])))
+    for root in roots:
+        if attributes["nodes_trueleafs"][root] != attributes["nodes_falseleafs"][root]:
+            children = attributes["nodes_truenodeids" if attributes["nodes_trueleafs"][root] else "nodes_falsenodeids"]
+            leaves.append(children[root])
+            children[root] = len(leaves) - 1
+    attributes["leaf_targetids"] = attributes["leaf_targetids"][leaves]
+    return np.array(leaves, np.float64)
+
+
+def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[Tree, Any]], schema: Schema) -> str:
+    features = [feature for _, (*_, feature) in ordered]
+    starts = np.cumsum([0, *(schema.columns[feature].n_codes for feature in features)])
+    positions = np.full(starts[-1], np.nan)
+    for first, (tree, (start, size, _)) in zip(starts, ordered, strict=False):
+        category_positions = tree.category_positions[start : start + size]
+        positions[first + category_positions["code"]] = category_positions["position"]
+    codes = graph.cast(graph.apply("Gather", matrix, features, axis=1), np.int64)
+    return graph.apply("Gather", positions, graph.apply("Add", codes, starts[:-1]))
+
+
+def _describe_splits(tree: Tree, first_split: int, first_leaf: int, columns: np.ndarray) -> dict[str, np.ndarray]:
+    """The attributes of a TreeEnsemble for one tree. `columns` is by ordering."""
+    is_leaf = tree.is_leaf
+    n_features = tree.meta.n_features
+    # A tree of one leaf gets a split whose branches both lead there.
+    splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
+    nodes = tree.nodes[splits]
+    if_true, if_false = np.minimum(splits + 1, len(is_leaf) - 1), nodes["right"].copy()
+    features = np.maximum(nodes["test"] >> 1, 0)
+    missing_is_true = nodes["test"] & 1
+    modes = np.full(len(splits), _AT_MOST, np.uint8)
+    sets = {}
+    category_orders = features - n_features
+    features[category_orders >= 0] = columns[category_orders[category_orders >= 0]]
+    for split in np.flatnonzero(features == _NO_COLUMN):
+        start, size, features[split] = tree.category_orders[category_orders[split]].tolist()
+        category_positions = tree.category_positions[start : start + size]
+        # The set is the side to which unplaced levels do not go.
+        is_member = (category_positions["position"] <= nodes["threshold"][split]) != missing_is_true[split]
+        sets[split] = np.append(category_positions["code"][is_member], np.nan)
+        if missing_is_true[split]:
+            if_true[split], if_false[split] = if_false[split], if_true[split]
+        modes[split] = _MEMBER
+        missing_is_true[split] = 0
+    # Some runtimes read the sets in the order of the splits, and others as they descend, true side first.
+    order = _true_side_first(splits, if_true, if_false) if sets else np.arange(len(splits))
+    numbers = first_leaf + np.cumsum(is_leaf) - 1
+    numbers[splits[order][~is_leaf[splits]]] = first_split + np.arange(np.count_nonzero(~is_leaf))
+    by_split = {
+        "nodes_featureids": features,
+        "nodes_splits": nodes["threshold"],
+        "nodes_modes": modes,
+        "nodes_missing_value_tracks_true": missing_is_true,
+        "nodes_truenodeids": numbers[if_true],
+        "nodes_trueleafs": is_leaf[if_true],
+        "nodes_falsenodeids": numbers[if_false],
+        "nodes_falseleafs": is_leaf[if_false],
+    }
+    members = np.concatenate([np.empty(0), *(sets[split] for split in order if split in sets)])
+    return {name: values[order] for name, values in by_split.items()} | {"membership_values": members}
+
+
+def _true_side_first(splits: np.ndarray, if_true: np.ndarray, if_false: np.ndarray) -> np.ndarray:
+    """The places in `splits`, in depth-first order."""
+    places = {node: place for place, node in enumerate(splits.tolist())}
+    order = []
+    waiting = [0]
+    while waiting:
+        order.append(place := waiting.pop())
+        waiting += [places[child] for child in (if_false[place], if_true[place]) if child in places]
+    return np.array(order)
+
+
+def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
+    starts = np.cumsum([0, *outputs.n_classes])
+    for output, classes in enumerate(outputs.classes or ()):
+        if outputs.is_binary:
+            second = graph.apply("Gather", values, [output], axis=1)
+            shares = graph.apply("Concat", *[graph.apply("Sub", 1.0, second), second][: len(classes)], axis=1)
+        else:
+            shares = graph.apply("Gather", values, np.arange(starts[output], starts[output + 1]), axis=1)
+        labels = _label_tensor(classes)
+        suffix = f"_{output}" * (outputs.n_outputs > 1)
+        graph.output(
+            f"label{suffix}",
+            graph.apply("Gather", labels, graph.apply("ArgMax", shares, axis=1, keepdims=0)),
+            labels.dtype,
+        )
+        graph.output(f"probabilities{suffix}", shares, np.float64, len(classes))
+
+
+def _label_tensor(classes: np.ndarray) -> np.ndarray:
+    if classes.dtype.kind in "biuf":
+        return classes
+    if not all(isinstance(label, str) for label in classes):
+        raise refusal(f"labels such as {classes[0]!r}. Fit on numbers, booleans or text.")
+    return text_tensor(classes.tolist(), "y")

@@ -1,0 +1,113 @@
+"""The part of an ONNX graph that does what the schema does: from a model's columns to a matrix of floats."""
+
+from typing import Any
+
+import numpy as np
+
+from forestkit.data.cells import Kind
+from forestkit.data.columns import NEW_LEVEL, Column
+from forestkit.data.schema import Schema
+from forestkit.data.tables.opening import describe_column
+from forestkit.data.tables.text_values import NULL_SPELLINGS
+from forestkit.io.onnx.graph import Graph, refusal
+
+MISSING_TIME = int(np.iinfo(np.int64).min)  # As NumPy's NaT.
+
+_NULLS_AS_TEXT = "nan", "None", "<NA>"  # What onnxruntime makes of the nulls in an array of objects.
+_AS_DOUBLES = Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY
+
+
+def missing_text(schema: Schema) -> str:
+    """A string tensor has no null, so a text that is no level stands for it."""
+    token = "<missing>"
+    levels = {level for column in schema.columns for level in column.levels or ()}
+    while token in levels:
+        token = f"<{token}>"
+    return token
+
+
+def text_tensor(texts: Any, owner: str) -> np.ndarray:
+    for text in texts:
+        if "\0" in text or text != text.encode(errors="replace").decode():
+            raise refusal(f"{text!r} in {owner}: ONNX text is UTF-8 without NUL. Rename it and fit again.")
+    return np.array(texts, object)
+
+
+def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
+    """The matrix, and what each input is to hold."""
+    token = missing_text(schema)
+    n_columns = len(schema.columns)
+    if schema.labels is None:
+        for index, column in enumerate(schema.columns):
+            if column.kind not in _AS_DOUBLES:
+                raise refusal(
+                    f"a model fitted on an array whose column {index} holds {column.kind}. Fit it on a frame."
+                )
+        matrix = graph.input("X", np.float64, n_columns, "numbers; NaN is missing")
+        if any(column.levels is not None for column in schema.columns):
+            slices = [graph.apply("Gather", matrix, [index], axis=1) for index in range(n_columns)]
+            encoded = [_encode_numbers(graph, *pair) for pair in zip(slices, schema.columns, strict=True)]
+            matrix = graph.apply("Concat", *encoded, axis=1)
+        return matrix, {"X": {"holds": "numbers", "missing": "NaN"}}
+
+    encoded = []
+    declared = {}
+    for index, (label, column) in enumerate(zip(schema.labels, schema.columns, strict=True)):
+        facts: dict[str, Any] = {"holds": str(column.kind), "missing": "NaN"}
+        if column.kind == Kind.TEXT:
+            name = graph.input(str(label), object, 1, f"text; {token} is missing")
+            encoded.append(_encode_text(graph, name, column, token, describe_column(schema.labels, index)))
+            facts["missing"] = token
+        elif column.kind in _AS_DOUBLES:
+            name = graph.input(str(label), np.float64, 1, f"{column.kind}; NaN is missing")
+            encoded.append(_encode_numbers(graph, name, column))
+        else:
+            facts |= {"missing": MISSING_TIME, "unit": "us" if column.tick else "ns"}
+            name = graph.input(str(label), np.int64, 1, f"{column.kind} in {facts['unit']}; {MISSING_TIME} is missing")
+            encoded.append(_encode_numbers(graph, _microseconds(graph, name, facts["unit"]), column))
+        if column.text_format is not None:
+            facts["parsed"] = f"text at fit, read as {column.text_format}; pass the values and not the text"
+        declared[name] = facts
+    return graph.apply("Concat", *encoded, axis=1), declared
+
+
+def _microseconds(graph: Graph, times: str, unit: str) -> str:
+    is_missing = graph.apply("Equal", times, MISSING_TIME)
+    if unit == "us":
+        return graph.apply("Where", is_missing, np.nan, graph.cast(times, np.float64))
+    rest = graph.apply("Mod", times := graph.apply("Where", is_missing, 0, times), 1000)
+    whole = graph.cast(graph.apply("Div", graph.apply("Sub", times, rest), 1000), np.float64)
+    return graph.apply(
+        "Where", is_missing, np.nan, graph.apply("Add", whole, graph.apply("Div", graph.cast(rest, np.float64), 1000.0))
+    )
+
+
+def _index_of(graph: Graph, values: str, keys: np.ndarray) -> str:
+    """-1 for a value that is no key."""
+    return graph.apply(
+        "LabelEncoder", values, keys_tensor=keys, values_tensor=np.arange(len(keys)), default_tensor=np.array([-1])
+    )
+
+
+def _encode_text(graph: Graph, texts: str, column: Column, token: str, name: str) -> str:
+    """ONNX cannot fold a spelling, so the common other spellings of each level are listed."""
+    levels = column.levels or ()
+    others = {spell(level) for level in levels for spell in (str.lower, str.upper, str.title, str.strip)}
+    codes = {text: column.code_of(text) for text in sorted(others | NULL_SPELLINGS)}
+    codes = {text: code for text, code in codes.items() if code != NEW_LEVEL}
+    codes |= dict.fromkeys((token, *_NULLS_AS_TEXT), column.null_code)
+    codes |= {level: column.code_of(level) for level in levels}
+    return _look_up(graph, _index_of(graph, texts, text_tensor(list(codes), name)), list(codes.values()), column)
+
+
+def _encode_numbers(graph: Graph, values: str, column: Column) -> str:
+    if column.levels is None:
+        return values
+    indices = _index_of(graph, values, np.array([*column.levels, np.inf]))
+    indices = graph.apply("Where", graph.apply("IsNaN", values), len(column.levels), indices)
+    return _look_up(graph, indices, [*map(column.code_of, column.levels), column.null_code], column)
+
+
+def _look_up(graph: Graph, indices: str, codes: list[float], column: Column) -> str:
+    """The index -1 stands for a new level."""
+    return graph.apply("Gather", np.array([*codes, column.new_code], np.float64), indices)

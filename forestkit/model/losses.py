@@ -1,0 +1,97 @@
+"""The loss by which trees and forests are tuned: squared error, which on class shares is the Brier score."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Records, as_buffers, offset
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.data.outputs import Outputs
+from forestkit.model.tree_set import add_leaf_values, nodes_of
+from forestkit.tree.targets import unit_of
+
+
+class LossTargets(NamedTuple):
+    """Losses against it are in units of `unit` squared, so that they stay in the range of a float."""
+
+    y: Floats  # Rows by outputs: numbers or, for class shares, the column of the true class.
+    weights: Floats
+    n_outputs: int
+    n_values: int
+    unit: float
+
+    def take(self, rows: np.ndarray | slice) -> "LossTargets":
+        return self._replace(y=self.y[rows], weights=self.weights[rows])
+
+    def in_users_units(self, loss: np.ndarray) -> np.ndarray:
+        return loss * self.unit * self.unit
+
+    def row_losses(self, values: np.ndarray) -> np.ndarray:
+        losses = np.empty(len(values))
+        _find_losses(self, np.ascontiguousarray(values), len(values), losses)
+        return losses
+
+    def mean_loss(self, values: np.ndarray) -> float:
+        """Over the rows whose values are not NaN."""
+        losses = self.row_losses(values)
+        known = ~np.isnan(losses)
+        return float(np.average(losses[known], weights=self.weights[known])) if known.any() else np.nan
+
+
+def make_loss_targets(y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> LossTargets:
+    unit = unit_of(y) if outputs.classes is None else 1.0
+    held = y / unit if outputs.n_values == outputs.n_outputs else y + np.cumsum([0, *outputs.n_classes[:-1]])
+    weights = np.ones(len(y)) if weights is None else np.array(weights)
+    return LossTargets(np.ascontiguousarray(held, np.float64), weights, outputs.n_outputs, outputs.n_values, unit)
+
+
+def mean_and_error(sums: np.ndarray, weight: float, squared_weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """A weighted mean and its standard error, from the weighted sums of the terms and of their squares."""
+    means, squares = sums / weight
+    n_effective = weight**2 / squared_weight  # So many equal rows would leave the mean as uncertain.
+    return means, np.sqrt(np.maximum(squares - means**2, 0) / max(n_effective - 1, 1))
+
+
+def loss_name(outputs: Outputs) -> str:
+    return "squared error" if outputs.classes is None else "Brier score"
+
+
+@helper
+def _square(value: float) -> float:
+    return value * value  # `** 2` would compile a general power.
+
+
+@helper
+def row_loss(loss_targets: LossTargets, row: int, totals: Floats, n_summed: float) -> float:
+    """The loss of the values `totals / n_summed`, averaged over the outputs. Two classes count one share."""
+    y = offset(loss_targets.y, row * loss_targets.n_outputs)
+    scale = 1 / (n_summed * loss_targets.unit)
+    loss = 0.0
+    if loss_targets.n_values == loss_targets.n_outputs:
+        for output in range(loss_targets.n_outputs):
+            loss += _square(totals[output] * scale - y[output])
+    else:
+        for column in range(loss_targets.n_values):
+            loss += _square(totals[column] * scale)
+        for output in range(loss_targets.n_outputs):
+            loss += 1 - 2 * totals[as_int(y[output])] * scale
+    return loss / loss_targets.n_outputs
+
+
+@helper
+def leaf_loss(loss_targets: LossTargets, row: int, handle: Records, leaf: int, zeros: Floats) -> float:
+    """`zeros` has room for a leaf's values, and is left as it was."""
+    if loss_targets.n_values == 1:
+        return _square(nodes_of(handle)[leaf].threshold * (1 / loss_targets.unit) - loss_targets.y[row])
+    add_leaf_values(zeros, loss_targets.n_values, handle, leaf)
+    loss = row_loss(loss_targets, row, zeros, 1.0)
+    for column in range(loss_targets.n_values):
+        zeros[column] = 0.0
+    return loss
+
+
+@kernel
+def _find_losses(loss_targets: LossTargets, values: Floats, n_rows: int, losses: Floats) -> None:
+    loss_targets, values, losses = as_buffers((loss_targets, values, losses))
+    for row in range(n_rows):
+        losses[row] = row_loss(loss_targets, row, offset(values, row * loss_targets.n_values), 1.0)

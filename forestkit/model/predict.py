@@ -1,0 +1,272 @@
+"""Predictions of one tree or many. Threads divide the rows and never the trees, so every sum has one order."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, offset
+from forestkit.compiled.jit import as_int, helper, kernel, unrolled_kernel
+from forestkit.compiled.vectors import LANES, bit_length
+from forestkit.data.blocks import (
+    HAS_INFINITY,
+    HAS_NAN,
+    InfiniteValue,
+    Matrix,
+    Window,
+    read_block,
+    release_block,
+    source_of,
+)
+from forestkit.model.single_row import mean_values_of_row
+from forestkit.model.statistics import node_depths, node_parents
+from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
+from forestkit.model.walk import (
+    MAX_WALKERS,
+    AnyRoute,
+    Block,
+    MissingAwareRoute,
+    PlainRoute,
+    Walkers,
+    descend,
+    sweep_top,
+    write_category_positions,
+)
+from forestkit.threads import run_on_threads, thread_count
+
+_CELLS_PER_BLOCK = 1 << 18  # A tree is fetched once for each block, and the block once for each tree.
+_MIN_ROWS_PER_TREE = 32  # With fewer, several trees are walked together.
+_WALKS_PER_THREAD = 1 << 13  # Less work than this takes less time than waking a thread.
+_MIN_ROWS_PER_CALL = 256
+
+
+NO_BITS = np.empty(0, np.uint8)
+NO_TOTALS = np.empty(0)
+NO_LEAVES = np.empty(0, np.int64)
+
+
+class OutOfBagMask(NamedTuple):
+    bits: Bytes  # Trees by rows: whether the row is out of bag.
+    bytes_per_tree: int  # 0 stands for every row in every tree.
+
+
+EVERY_ROW = OutOfBagMask(NO_BITS, 0)
+
+
+@helper
+def is_out_of_bag(mask: OutOfBagMask, tree: int, row: int) -> bool:
+    return (mask.bits[tree * mask.bytes_per_tree + (row >> 3)] >> (row & 7)) & 1 == 1
+
+
+class Sink(NamedTuple):
+    """What becomes of the leaves that a walk finds. It is one type for all uses, so that the walk is compiled once."""
+
+    mask: OutOfBagMask  # Only the rows that are out of bag are walked.
+    totals: Floats = NO_TOTALS  # Rows by values: each leaf's values are added here,
+    n_values: int = 0  # or, if this is 0, its index is written to `leaves`.
+    leaves: Longs = NO_LEAVES
+    row_step: int = 0  # In `leaves`.
+    tree_step: int = 0
+
+
+@helper
+def _take(sink: Sink, handle: Records, tree: int, row: int, leaf: int) -> None:
+    if sink.n_values:
+        add_leaf_values(offset(sink.totals, row * sink.n_values), sink.n_values, handle, leaf)
+    else:
+        sink.leaves[row * sink.row_step + tree * sink.tree_step] = leaf
+
+
+def mean_values(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
+    """Rows by values: the mean over the trees."""
+    if matrix.shape[0] == 1 and isinstance(matrix, np.ndarray):
+        return mean_values_of_row(tree_set, matrix)
+    totals = np.zeros((matrix.shape[0], tree_set.meta.n_values))
+    visit_leaves(tree_set, matrix, Sink(EVERY_ROW, totals.ravel(), tree_set.meta.n_values), n_jobs)
+    totals /= len(tree_set.trees)
+    return totals
+
+
+def find_leaves(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
+    """Rows by trees."""
+    leaves = np.empty((matrix.shape[0], len(tree_set.trees)), np.int64)
+    visit_leaves(
+        tree_set, matrix, Sink(EVERY_ROW, leaves=leaves.ravel(), row_step=len(tree_set.trees), tree_step=1), n_jobs
+    )
+    return leaves
+
+
+def visit_leaves(tree_set: TreeSet, matrix: Matrix, sink: Sink, n_jobs: int | None) -> None:
+    """Hand the sink the leaf of each row in each tree that it wants. For one row, the trees come in order."""
+    n_rows, n_features = matrix.shape
+    n_trees = len(tree_set.trees)
+    source = source_of(matrix)
+    if n_rows == 0:
+        return
+    max_threads = n_rows * n_trees // _WALKS_PER_THREAD
+    n_threads = min(thread_count(n_jobs), max_threads) if max_threads > 1 else 1
+    n_columns = n_features + (tree_set.max_category_orders if tree_set.max_category_orders <= n_features else 0)
+    # Blocks of equal size, in a number that the threads divide.
+    n_blocks = n_threads * -(-n_rows // (n_threads * max(1, _CELLS_PER_BLOCK // n_columns)))
+    block_rows = -(-n_rows // n_blocks)
+    stride = block_rows if block_rows < _MIN_ROWS_PER_TREE else (block_rows + 15) // 16 * 16 + 8
+    call_rows = block_rows * -(-min(_MIN_ROWS_PER_CALL, n_rows // n_threads or 1) // block_rows)
+
+    def walk_rows(firsts: Iterable[int]) -> None:
+        cells = (np.zeros if sparse.issparse(matrix) else np.empty)((n_columns + 1) * stride)
+        workspace = np.empty(6 * MAX_WALKERS + LANES, np.int32)
+        for first in firsts:
+            stop = min(first + call_rows, n_rows)
+            if _walk(
+                source,
+                tree_set.handles,
+                n_trees,
+                sink,
+                cells,
+                workspace,
+                stride,
+                n_columns,
+                n_features,
+                first,
+                stop,
+                block_rows,
+            ):
+                raise InfiniteValue
+
+    run_on_threads(walk_rows, range(0, n_rows, call_rows), n_threads)
+
+
+@unrolled_kernel
+def _walk(
+    source: Any,
+    handles: Records,
+    n_trees: int,
+    sink: Sink,
+    cells: Floats,
+    workspace: Ints,
+    stride: int,
+    n_columns: int,
+    n_features: int,
+    first: int,
+    stop: int,
+    block_rows: int,
+) -> bool:
+    """Returns whether it met an infinity."""
+    source, handles, sink, cells, workspace = as_buffers((source, handles, sink, cells, workspace))
+    for row in range(stride):
+        cells[row] = np.nan
+    block = Block(cells, stride, n_columns, n_features)
+    for first_row in range(first, stop, block_rows):
+        window = Window(first_row, min(block_rows, stop - first_row), 0, n_features)
+        found = read_block(source, window, offset(cells, stride), stride)
+        if found & HAS_INFINITY:
+            return True
+        if window.n_rows < _MIN_ROWS_PER_TREE:
+            _walk_trees_together(handles, n_trees, block, window, workspace, sink)
+        else:
+            for tree in range(n_trees):
+                _walk_tree(offset(handles, tree), tree, block, window, found & HAS_NAN != 0, workspace, sink)
+        release_block(source, window, offset(cells, stride), stride)
+    return False
+
+
+@helper
+def _walkers_in(workspace: Ints) -> Walkers:
+    return Walkers(workspace, offset(workspace, MAX_WALKERS), offset(workspace, 2 * MAX_WALKERS))
+
+
+@helper
+def _walk_tree(
+    handles: Records, tree: int, whole: Block, window: Window, has_nan: bool, workspace: Ints, sink: Sink
+) -> None:
+    handle = handles[0]
+    walkers = _walkers_in(workspace)
+    wanted = offset(workspace, 3 * MAX_WALKERS)
+    nodes = nodes_of(handle)
+    for first in range(0, window.n_rows, MAX_WALKERS):
+        block = Block(offset(whole.cells, first), whole.stride, whole.n_columns, whole.n_features)
+        n_rows = min(MAX_WALKERS, window.n_rows - first)
+        first_row = window.first_row + first
+        looks_up = block.n_features + handle.n_category_orders > block.n_columns
+        has_missing = looks_up or write_category_positions(block, handle, n_rows) or has_nan
+        if looks_up:
+            for row in range(n_rows):
+                walkers.leaves[row] = 0
+        else:
+            sweep_top(nodes, block, n_rows, walkers.leaves, offset(workspace, 4 * MAX_WALKERS))
+        for row in range(n_rows):
+            wanted[row] = row
+        n = n_rows if sink.mask.bytes_per_tree == 0 else _keep_out_of_bag(sink, tree, first_row, wanted, n_rows)
+        n_walking = 0
+        for i in range(n):
+            row = wanted[i]
+            walkers.ids[n_walking] = row
+            walkers.node_ids[n_walking] = walkers.leaves[row]
+            n_walking += nodes[walkers.leaves[row]].test != LEAF
+        if looks_up:
+            descend(AnyRoute(handles, bit_length(MAX_WALKERS)), block, walkers, n_walking)
+        elif has_missing:
+            descend(MissingAwareRoute(nodes), block, walkers, n_walking)
+        else:
+            descend(PlainRoute(nodes), block, walkers, n_walking)
+        if sink.n_values == 1:  # The commonest case gets a loop without tests.
+            for i in range(n):
+                sink.totals[first_row + wanted[i]] += nodes[walkers.leaves[wanted[i]]].threshold
+        else:
+            for i in range(n):
+                _take(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
+
+
+@helper
+def _keep_out_of_bag(sink: Sink, tree: int, first_row: int, rows: Ints, n_rows: int) -> int:
+    """List the rows that are out of bag, counted from `first_row`, and return their number."""
+    n_kept = 0
+    for row in range(n_rows):
+        rows[n_kept] = row
+        n_kept += is_out_of_bag(sink.mask, tree, first_row + row)
+    return n_kept
+
+
+@helper
+def _walk_trees_together(
+    handles: Records, n_trees: int, whole: Block, window: Window, workspace: Ints, sink: Sink
+) -> None:
+    walkers = _walkers_in(workspace)
+    row_bits = bit_length(window.n_rows - 1)
+    block = Block(whole.cells, whole.stride, whole.n_features, whole.n_features)
+    for first in range(0, n_trees, MAX_WALKERS >> row_bits):
+        trees = range(first, min(first + (MAX_WALKERS >> row_bits), n_trees))
+        n = 0
+        for tree in trees:
+            for row in range(window.n_rows):
+                walkers.ids[n] = (tree - first) << row_bits | row
+                walkers.node_ids[n] = 0
+                n += 1
+        descend(AnyRoute(offset(handles, first), row_bits), block, walkers, n)
+        for tree in trees:
+            for row in range(window.n_rows):
+                if sink.mask.bytes_per_tree == 0 or is_out_of_bag(sink.mask, tree, window.first_row + row):
+                    leaf = as_int(walkers.leaves[(tree - first) << row_bits | row])
+                    _take(sink, handles[tree], tree, window.first_row + row, leaf)
+
+
+def paths_to(tree: Tree, leaves: np.ndarray) -> sparse.csr_matrix:
+    """Rows by nodes: 1 on the way to each row's leaf."""
+    starts = np.append(0, np.cumsum(node_depths(tree)[leaves] + 1))
+    visited = np.empty(starts[-1], np.int64)
+    _climb(node_parents(tree), np.array(leaves), len(leaves), starts, visited)
+    kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
+    return kind((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
+
+
+@kernel
+def _climb(parents: Longs, leaves: Longs, n_rows: int, starts: Longs, visited: Longs) -> None:
+    parents, leaves, starts, visited = as_buffers((parents, leaves, starts, visited))
+    for row in range(n_rows):
+        node = leaves[row]
+        for node_id in range(starts[row + 1] - 1, starts[row] - 1, -1):
+            visited[node_id] = node
+            node = parents[node]

@@ -1,0 +1,151 @@
+"""Minimal cost-complexity pruning (Breiman et al., 1984), in O(nodes log nodes).
+
+At a price of alpha for each leaf, a split is kept if it belongs to a connected block of splits, with kept ancestors,
+whose mean gain is above alpha. From the bottom up, each split starts a block and absorbs the best block below it for as
+long as that raises its mean. The blocks that remain below a node wait in a skew heap, and those of siblings are merged.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Records, as_buffers, read_only
+from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.model.statistics import merge_leaves, node_parents, sum_over_leaves, sum_over_subtrees
+from forestkit.model.tree import LEAF, Tree
+
+_SAME_ALPHA = 1 + 1e-10  # Alphas within this ratio differ by rounding only.
+_BLOCK = np.dtype([("mean_gain", "f8"), ("first", "i4"), ("second", "i4"), ("n_splits", "i4")], align=True)
+_EMPTY = -1
+
+
+class PruningPath(NamedTuple):
+    """The subtrees that pruning can give, from the whole tree to its root."""
+
+    alphas: np.ndarray  # The lowest that gives each.
+    n_leaves: np.ndarray
+    impurities: np.ndarray  # The weighted mean over the leaves.
+
+
+def _loss_to_impurity(tree: Tree) -> float:
+    if not 1e-280 < tree.meta.loss_unit < 1e300:
+        raise ValueError("The impurities of this y are beyond the range of a float, so it cannot be pruned. Rescale y.")
+    return tree.meta.loss_unit / float(tree.leaf_weights.sum())
+
+
+def collapse_alphas(tree: Tree) -> np.ndarray:
+    """For each node, the alpha from which it is a leaf or is gone. It means nothing for a leaf."""
+    alphas = np.empty(len(tree.nodes))
+    _find_alphas(read_only(tree.nodes), read_only(tree.losses), len(alphas), np.empty(len(alphas), _BLOCK), alphas)
+    return alphas * _loss_to_impurity(tree)
+
+
+@kernel
+def _find_alphas(nodes: Records, gains: Floats, n_nodes: int, blocks: Records, alphas: Floats) -> None:
+    nodes, gains, blocks, alphas = as_buffers((nodes, gains, blocks, alphas))
+    for index in range(n_nodes - 1, -1, -1):
+        if nodes[index].test == LEAF:
+            continue
+        left, right = index + 1, as_int(nodes[index].right)
+        below = _merge(
+            blocks, _EMPTY if nodes[left].test == LEAF else left, _EMPTY if nodes[right].test == LEAF else right
+        )
+        gain = gains[index]
+        n_splits = 1
+        while below != _EMPTY and blocks[below].mean_gain * n_splits >= gain:
+            best = blocks[below]
+            gain += best.mean_gain * best.n_splits
+            n_splits += best.n_splits
+            below = _merge(blocks, as_int(best.first), as_int(best.second))
+        # The new block is better than all that remain, so it heads their heap.
+        block = blocks[index]
+        block.mean_gain = gain / n_splits
+        block.n_splits = n_splits
+        block.first = below
+        block.second = _EMPTY
+
+    alphas[0] = np.inf
+    for index in range(n_nodes):
+        if nodes[index].test == LEAF:
+            alphas[index] = 1.0
+        else:
+            alphas[index] = alphas[index + 1] = alphas[nodes[index].right] = min(alphas[index], blocks[index].mean_gain)
+
+
+@helper
+def _merge(blocks: Records, one: int, other: int) -> int:
+    head, last = _EMPTY, _EMPTY
+    while one != _EMPTY or other != _EMPTY:
+        if one == _EMPTY or (other != _EMPTY and blocks[other].mean_gain > blocks[one].mean_gain):
+            one, other = other, one
+        if last == _EMPTY:
+            head = one
+        else:
+            blocks[last].first = one
+        if other == _EMPTY:
+            break
+        last = one
+        one = as_int(blocks[one].second)
+        blocks[last].second = blocks[last].first
+    return head
+
+
+def pruning_path(tree: Tree) -> PruningPath:
+    is_split = ~tree.is_leaf
+    alphas = collapse_alphas(tree)[is_split]
+    order = np.argsort(alphas)
+    alphas = alphas[order]
+    undone = np.cumsum(tree.losses[is_split][order])
+    steps = np.flatnonzero((np.append(alphas[1:], np.inf) > alphas * _SAME_ALPHA) & (alphas > 0))
+    losses = tree.losses[~is_split].sum() + np.append(0.0, undone[steps])
+    n_leaves = len(tree.leaf_weights) - np.append(0, steps + 1)
+    return PruningPath(np.append(0.0, alphas[steps]), n_leaves, losses * _loss_to_impurity(tree))
+
+
+def first_step_collapsed(tree: Tree, alphas: np.ndarray) -> np.ndarray:
+    """For each node, the first of these ascending alphas at which it is a leaf or is gone. Alpha 0 prunes nothing."""
+    steps = np.zeros(len(tree.nodes), np.intp)
+    splits = np.flatnonzero(~tree.is_leaf)
+    own = collapse_alphas(tree)[splits]
+    order = own.argsort()  # Searching in order is several times faster.
+    steps[splits[order]] = np.searchsorted(np.where(alphas > 0, alphas * _SAME_ALPHA, -np.inf), own[order])
+    return steps
+
+
+def prune_at(tree: Tree, alpha: float) -> Tree:
+    return collapse(tree, first_step_collapsed(tree, np.array([alpha])) == 0) if alpha > 0 else tree
+
+
+def collapse(tree: Tree, stops: np.ndarray) -> Tree:
+    """The tree that ends at the nodes marked in `stops`. All below a marked node are marked too."""
+    kept = ~stops[node_parents(tree)]
+    kept[0] = True
+    nodes = tree.nodes[kept]
+    is_leaf = stops[kept]
+    nodes["right"] = np.where(is_leaf, np.arange(len(nodes)), (np.cumsum(kept) - 1)[nodes["right"]])
+    nodes["test"][is_leaf] = LEAF
+    weights = sum_over_leaves(tree, tree.leaf_weights)[kept & stops]
+    pruned = tree._replace(
+        nodes=nodes,
+        losses=np.where(stops, sum_over_subtrees(tree, tree.losses), tree.losses)[kept],
+        precisions=tree.precisions[kept],
+        sample_starts=tree.sample_starts[np.append(kept, True)] if len(tree.samples) else tree.sample_starts,
+        leaf_weights=weights,
+        leaf_sizes=sum_over_leaves(tree, tree.leaf_sizes)[kept & stops].astype(np.int32),
+    )
+    if tree.node_values is not None:
+        values = tree.node_values[kept]
+        return pruned._replace(node_values=values).with_leaf_values(sparse.csr_array(values[is_leaf]))
+
+    new_leaves = (np.cumsum(kept & stops) - 1)[tree.is_leaf]
+    n_merged = np.bincount(new_leaves)
+    # A leaf that stands alone keeps its value to the last bit.
+    factors = np.where(n_merged[new_leaves] > 1, tree.leaf_weights, 1.0)
+    divisors = np.where(n_merged > 1, weights, 1.0)
+    # Weighted first: inside the product, scipy would round a multiplication and an addition as one on Arm.
+    weighted = tree.leaf_values()
+    weighted.data *= np.repeat(factors, np.diff(weighted.indptr))
+    merged = merge_leaves(weighted, tree, pruned)
+    merged.data /= np.repeat(divisors, np.diff(merged.indptr))
+    return pruned.with_leaf_values(merged)

@@ -1,0 +1,54 @@
+"""One row at a time, where the calls in Python cost more than the walk unless they are very few."""
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, offset, viewed_as
+from forestkit.compiled.jit import Specialized, as_int, unrolled_kernel
+from forestkit.data.blocks import InfiniteValue
+from forestkit.model.tree_set import TreeSet, add_leaf_values
+from forestkit.model.walk import AnyRoute, Block, RowRoute, Walkers, descend
+
+
+def mean_values_of_row(tree_set: TreeSet, row: np.ndarray) -> np.ndarray:
+    """The same as `mean_values` on a dense matrix of this one row."""
+    n_features, n_values, _, _ = tree_set.meta
+    n_trees = len(tree_set.handles)
+    workspace = np.empty(1 + n_features + 2 * n_trees)
+    means = np.zeros((1, n_values))
+    workspace[1 : 1 + n_features] = row
+    if _walk_row(tree_set.handles, n_trees, tree_set.max_category_orders, workspace, n_features, means, n_values):
+        raise InfiniteValue
+    return means
+
+
+@Specialized
+@unrolled_kernel
+def _walk_row(
+    handles: Records,
+    n_trees: int,
+    n_category_orders: int,
+    workspace: Floats,
+    n_features: int,
+    means: Floats,
+    n_values: int,
+) -> bool:
+    """Returns whether it met an infinity."""
+    handles, workspace, means = as_buffers((handles, workspace, means))
+    workspace[0], block = np.nan, Block(workspace, 1, n_features, n_features)
+    for feature in range(n_features):
+        if abs(workspace[1 + feature]) == np.inf:
+            return True
+    spare: Ints = viewed_as(offset(workspace, 1 + n_features), np.int32)
+    walkers = Walkers(spare, offset(spare, n_trees), offset(spare, 2 * n_trees))
+    for tree in range(n_trees):
+        walkers.ids[tree] = tree
+        walkers.node_ids[tree] = 0
+    if n_category_orders > 0:
+        descend(AnyRoute(handles, 0), block, walkers, n_trees)
+    else:
+        descend(RowRoute(handles), block, walkers, n_trees)
+    for tree in range(n_trees):
+        add_leaf_values(means, n_values, handles[tree], as_int(walkers.leaves[tree]))
+    for value in range(n_values):
+        means[value] /= n_trees
+    return False

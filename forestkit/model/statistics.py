@@ -1,0 +1,124 @@
+"""What a tree does not store about its nodes, derived from what it does."""
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offset, read_only
+from forestkit.compiled.jit import as_int, kernel
+from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
+
+
+def sum_over_subtrees(tree: Tree, own: np.ndarray) -> np.ndarray:
+    """For each node, the sum of `own` over it and all below it."""
+    sums = np.array(own, np.float64, order="C")
+    _add_children(read_only(tree.nodes), len(sums), sums.reshape(-1), sums[0].size)
+    return sums
+
+
+@kernel
+def _add_children(nodes: Records, n_nodes: int, sums: Floats, width: int) -> None:
+    nodes, sums = as_buffers((nodes, sums))
+    for index in range(n_nodes - 1, -1, -1):
+        if nodes[index].test != LEAF:
+            own = offset(sums, index * width)
+            right = offset(sums, nodes[index].right * width)
+            for column in range(width):
+                own[column] += own[width + column] + right[column]
+
+
+def sum_over_leaves(tree: Tree, by_leaf: np.ndarray) -> np.ndarray:
+    own = np.zeros((len(tree.nodes), *by_leaf.shape[1:]))
+    own[tree.leaves] = by_leaf
+    return sum_over_subtrees(tree, own)
+
+
+def node_weights(tree: Tree) -> np.ndarray:
+    return sum_over_leaves(tree, tree.leaf_weights)
+
+
+def node_sizes(tree: Tree) -> np.ndarray:
+    return sum_over_leaves(tree, tree.leaf_sizes).astype(np.intp)
+
+
+def count_classes(tree: Tree, leaves: np.ndarray, y: np.ndarray, n_classes: list[int]) -> sparse.csr_array:
+    """Leaves by the classes of all outputs: the number of rows, whatever their weights. `leaves` is by row."""
+    numbers = (np.cumsum(tree.is_leaf) - 1)[leaves]
+    columns = y + np.cumsum([0, *n_classes[:-1]])
+    entries = np.ones(y.size, np.int64), (np.repeat(numbers, y.shape[1]), columns.ravel())
+    return sparse.csr_array(entries, (len(tree.leaf_sizes), sum(n_classes)))
+
+
+def merge_leaves(by_leaf: sparse.csr_array, tree: Tree, pruned: Tree) -> sparse.csr_array:
+    """Sums for the leaves of a pruned tree, each of which has the rows of a stretch of the first tree's."""
+    ends = np.searchsorted(np.cumsum(tree.leaf_sizes), np.cumsum(pruned.leaf_sizes)) + 1
+    n_leaves = len(tree.leaf_sizes)
+    return sparse.csr_array((np.ones(n_leaves, by_leaf.dtype), np.arange(n_leaves), np.append(0, ends))) @ by_leaf
+
+
+def node_impurities(tree: Tree) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):  # The square of a target may be beyond the range of a float.
+        return sum_over_subtrees(tree, tree.losses) / node_weights(tree) * tree.meta.loss_unit
+
+
+def node_values(tree: Tree) -> np.ndarray:
+    """Nodes by values."""
+    if tree.node_values is not None:
+        return np.array(tree.node_values)
+    values = np.zeros((len(tree.nodes), tree.meta.n_values))
+    weights = np.empty(len(tree.nodes))
+    _average_leaves(TreeSet([tree]).handles, read_only(tree.leaf_weights), tree.meta.n_values, values, weights)
+    return values
+
+
+@kernel
+def _average_leaves(handles: Records, leaf_weights: Floats, width: int, values: Floats, weights: Floats) -> None:
+    handles, leaf_weights, values, weights = as_buffers((handles, leaf_weights, values, weights))
+    nodes = nodes_of(handles[0])
+    leaf = handles[0].n_nodes // 2
+    for index in range(handles[0].n_nodes - 1, -1, -1):
+        own = offset(values, index * width)
+        right = as_int(nodes[index].right)
+        if nodes[index].test == LEAF:
+            add_leaf_values(own, width, handles[0], index)
+            weights[index] = leaf_weights[leaf]
+            leaf -= 1
+            continue
+        weights[index] = weights[index + 1] + weights[right]
+        for column in range(width):
+            both = own[width + column] * weights[index + 1] + values[right * width + column] * weights[right]
+            own[column] = both / weights[index]
+
+
+def node_parents(tree: Tree) -> np.ndarray:
+    """The root is its own parent."""
+    parents = np.zeros(len(tree.nodes), np.int64)
+    splits = np.flatnonzero(~tree.is_leaf)
+    parents[splits + 1] = parents[tree.nodes["right"][splits]] = splits
+    return parents
+
+
+def node_depths(tree: Tree) -> np.ndarray:
+    depths = np.zeros(len(tree.nodes), np.int64)
+    _count_ancestors(node_parents(tree), len(depths), depths)
+    return depths
+
+
+@kernel
+def _count_ancestors(parents: Longs, n_nodes: int, depths: Longs) -> None:
+    parents, depths = as_buffers((parents, depths))
+    for index in range(1, n_nodes):
+        depths[index] = depths[parents[index]] + 1
+
+
+def feature_gains(tree: Tree) -> np.ndarray:
+    return np.bincount(tree.features + 1, tree.losses, tree.meta.n_features + 1)[1:]
+
+
+def impurity_importances(trees: list[Tree]) -> np.ndarray:
+    """Each feature's share of the loss that a tree removes, averaged over the trees that remove any."""
+    shares = np.zeros(trees[0].meta.n_features)
+    for tree in trees:
+        gains = feature_gains(tree)
+        shares += gains / (gains.sum() or 1)
+    return shares / (shares.sum() or 1)

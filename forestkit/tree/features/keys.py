@@ -1,0 +1,103 @@
+"""A node's keys for one feature: the integers that a search compares. They start as the rows' ranks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Ints, Records, offset
+from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.sorting import POSITION_BITS
+from forestkit.compiled.vectors import (
+    LANES,
+    Vector,
+    convert,
+    gather_packed,
+    highest,
+    lanes_below,
+    load,
+    lowest,
+    select,
+    splat,
+    store,
+    total,
+    whole_vectors,
+)
+from forestkit.data.ranks.arrays import DenseRanks
+
+NO_KEY = np.int32(np.iinfo(np.int32).max)
+MISSING_KEY = 0
+
+
+class KeyRange(NamedTuple):
+    n_keys: int
+    low: int
+    high: int
+
+
+class KeysByRow(NamedTuple):
+    """A vector of keys for each row: those of several features."""
+
+    vectors: Ints
+
+    def key_of(self, row: int) -> Vector:
+        return load(self.vectors, row * LANES)
+
+
+@generic
+def key_of(keys: Any, row: int) -> Any:
+    return keys[row]
+
+
+@helper
+def keys_length(n: int) -> int:
+    return whole_vectors(n) + LANES
+
+
+def read_dense(ranks: DenseRanks, lookup: None, column: Records, ids: Ints, n: int, keys: Ints, most: int) -> KeyRange:
+    packed = offset(ranks.ranks, column.start)
+    step = as_int(column.step)
+    mask = (1 << 8 * column.width) - 1
+    low, high = splat(NO_KEY), splat(np.int32(0))
+    for start in range(0, n, LANES):
+        block = gather_packed(packed, ids, start, step) & mask
+        inside = lanes_below(start, n)
+        store(keys, start, block)
+        low, high = select(inside, min(low, block), low), select(inside, max(high, block), high)
+    return KeyRange(n, as_int(lowest(low)), as_int(highest(high)))
+
+
+@helper
+def key_range_of(keys: Ints, n: int, ignored: int) -> KeyRange:
+    low, high = splat(NO_KEY), splat(np.int32(0))
+    for start in range(0, n, LANES):
+        block = load(keys, start)
+        counts = lanes_below(start, n) & (block != ignored)
+        low, high = select(counts, min(low, block), low), select(counts, max(high, block), high)
+    return KeyRange(n, as_int(lowest(low)), as_int(highest(high)))
+
+
+@helper
+def move_missing(keys: Ints, present: KeyRange, old_key: int, to_left: int) -> KeyRange:
+    """Give the missing values a key just below, or just above, those that are present."""
+    new_key = present.low - 1 if to_left else present.high + 1
+    for start in range(0, present.n_keys, LANES):
+        block = load(keys, start)
+        store(keys, start, select(block == old_key, new_key, block))
+    return KeyRange(present.n_keys, min(present.low, new_key), max(present.high, new_key))
+
+
+@helper
+def around_cut(keys: Ints, ids: Ints, n: int, cut: int) -> tuple[int, int, int]:
+    """The number of keys up to `cut`, the highest of them and the lowest of the others, each packed above its row."""
+    n_left = splat(np.int32(0))
+    lower = splat(0)
+    upper = splat(as_int(NO_KEY) << POSITION_BITS)
+    for start in range(0, n, LANES):
+        block = load(keys, start)
+        inside = lanes_below(start, n)
+        items = convert(block, np.int64) << POSITION_BITS | convert(load(ids, start), np.int64)
+        left = inside & (block <= cut)
+        n_left = select(left, n_left + 1, n_left)
+        lower = select(left, max(lower, items), lower)
+        upper = select(inside & (block > cut), min(upper, items), upper)
+    return as_int(total(n_left)), highest(lower), lowest(upper)

@@ -1,0 +1,88 @@
+"""Thresholds drawn at random. The searches then see only which side of its threshold each row is on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Floats, Ints, Longs
+from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.random import random_fraction
+from forestkit.compiled.vectors import LANES, Vector, bit_length, convert, gather, highest, load, select, splat, store
+from forestkit.tree.features.keys import MISSING_KEY, KeyRange
+
+LEFT_KEY = 1
+RIGHT_KEY = 2
+_ROWS_PER_HALVING = 10  # Looking up the values of this many rows costs as much as a step of a binary search.
+
+
+class RandomThresholds(NamedTuple):
+    """For each of the node's features so far."""
+
+    fractions: Floats  # Of the way from the lowest value to the highest.
+    thresholds: Floats
+    cuts: Longs  # The key that divides the rows as the threshold does.
+
+
+def allocate_random_thresholds(n_features: int) -> RandomThresholds:
+    return RandomThresholds(
+        np.zeros(n_features + LANES), np.empty(n_features + LANES), np.empty(n_features + LANES, np.int64)
+    )
+
+
+@optional()
+def draw_fraction(random_thresholds: RandomThresholds, draw: int, random_state: Longs) -> None:
+    random_thresholds.fractions[draw] = random_fraction(random_state)
+
+
+@helper
+def threshold_at(fraction: Vector, low: Vector, high: Vector) -> Vector:
+    threshold = low * (1 - fraction) + high * fraction
+    return select((low <= threshold) & (threshold < high), threshold, low)
+
+
+@helper
+def sides_of(keys: Vector, lowest_present: Vector, cut: Vector) -> Vector:
+    return select(keys < lowest_present, MISSING_KEY, convert(select(keys <= cut, LEFT_KEY, RIGHT_KEY), np.int32))
+
+
+@optional()
+def keep_sides(
+    random_thresholds: RandomThresholds, present: KeyRange, draw: int, keys: Ints, values: Floats
+) -> KeyRange:
+    """Place the feature's threshold, and replace the keys by their sides."""
+    threshold = random_thresholds.thresholds[draw] = threshold_at(
+        random_thresholds.fractions[draw], values[present.low], values[present.high]
+    )
+    cut = random_thresholds.cuts[draw] = _cut_at(threshold, keys, present, values)
+    for start in range(0, present.n_keys, LANES):
+        store(keys, start, sides_of(load(keys, start), present.low, cut))
+    return KeyRange(present.n_keys, LEFT_KEY, RIGHT_KEY if present.low < present.high else LEFT_KEY)
+
+
+@helper
+def _cut_at(threshold: float, keys: Ints, present: KeyRange, values: Floats) -> int:
+    n_halvings = bit_length(present.high - present.low)
+    cut = present.low
+    if present.n_keys > _ROWS_PER_HALVING * n_halvings:
+        for bit in range(n_halvings - 1, -1, -1):
+            further = min(cut + (1 << bit), present.high)
+            cut = select(values[further] <= threshold, further, cut)
+        return cut
+    cuts = splat(np.int32(cut))
+    store(keys, present.n_keys, cut)  # The lanes past the last row are looked up too.
+    for start in range(0, present.n_keys, LANES):
+        cuts = select(gather(values, keys, start) <= threshold, max(cuts, load(keys, start)), cuts)
+    return as_int(highest(cuts))
+
+
+@optional()
+def own_cut(random_thresholds: RandomThresholds, cut: int, draw: int, present: KeyRange) -> int:
+    """From a cut between sides to one among the feature's own keys."""
+    if cut != LEFT_KEY:
+        return present.low - 1 if cut < LEFT_KEY else present.high
+    return random_thresholds.cuts[draw]
+
+
+@optional()
+def random_threshold(random_thresholds: RandomThresholds, otherwise: float, draw: int) -> float:
+    return random_thresholds.thresholds[draw]

@@ -1,0 +1,153 @@
+"""The grower's Python side: it owns the working memory, which one thread reuses from tree to tree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from forestkit.compiled.buffers import read_only, working_array
+from forestkit.compiled.jit import Specialized
+from forestkit.data.blocks import DenseSource
+from forestkit.data.ranks.arrays import Ranks, SparseRanks
+from forestkit.model.prune import prune_at
+from forestkit.model.tree import Tree, TreeMeta
+from forestkit.tree.criteria.registry import CriterionSpec
+from forestkit.tree.features.batch import BATCH_SIZE, Features, allocate_batch
+from forestkit.tree.features.categories import N_ORDERS, N_POSITIONS, allocate_categories
+from forestkit.tree.features.monotonic import MonotonicConstraints
+from forestkit.tree.features.random_thresholds import allocate_random_thresholds
+from forestkit.tree.features.sparse_keys import allocate_lookup
+from forestkit.tree.growing.builder import allocate_builder
+from forestkit.tree.growing.finalizer import TreeFinalizer, order_depth_first
+from forestkit.tree.growing.grow import GrowerState, Limits, grow
+from forestkit.tree.rows import Sample, allocate_rows
+from forestkit.tree.search.node_feature import allocate_workspace
+from forestkit.tree.search.splitter import SEARCHES, SearchCrossovers, Splitter
+from forestkit.tree.search.tiny_node import allocate_tiny_search
+from forestkit.tree.targets import Targets
+
+
+class Cancelled(Exception):
+    """The fit has failed or been interrupted on another thread."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that the trees of one fit share. Nothing writes to it."""
+
+    ranks: Ranks
+    source: DenseSource  # Of the values that the ranks do not keep.
+    targets: Targets
+    criterion_spec: CriterionSpec
+    meta: TreeMeta
+    limits: Limits
+    max_features: int
+    in_forest: bool
+    noise_ratios: np.ndarray
+    random_thresholds: bool
+    directions: np.ndarray | None
+    ccp_alpha: float
+    crossovers: SearchCrossovers
+
+    @property
+    def draws_features(self) -> bool:
+        """If not, they are tried in their own order, and the tree does not depend on the seed."""
+        return self.in_forest or self.random_thresholds or self.max_features < self.meta.n_features
+
+
+class Grower:
+    def __init__(self, plan: Plan) -> None:
+        targets = plan.targets
+        max_leaves = min(plan.limits.max_leaves, plan.targets.n_rows)
+        splitter = _allocate_splitter(plan, max_leaves)
+        rows = allocate_rows(targets.n_rows, targets.n_outputs)
+        keeps_node_values = plan.directions is not None or not plan.criterion_spec.averages
+        builder = allocate_builder(
+            targets, max_leaves, plan.limits.best_first, keeps_node_values or targets.n_outputs > 1
+        )
+        self.plan, self._state = plan, GrowerState(splitter, rows, builder, plan.limits)
+        ranks = splitter.features.ranks
+        source = plan.source._replace(values=read_only(plan.source.values))
+        self._finalizer = TreeFinalizer(plan.meta, targets, keeps_node_values, (ranks.columns, ranks.values, source))
+        self._all_features = splitter.features.order.copy()
+        self._grow = Specialized(grow)
+        self._order = read_only(targets.order)
+        self._targets = read_only(targets.values)
+
+    def grow(self, weights: np.ndarray, seed: int, is_cancelled: Callable[[], bool] = bool) -> Tree:
+        """The tree on the rows that have weight. It depends on the plan, the weights and the seed alone."""
+        splitter, rows, builder, limits = self._state
+        splitter.features.order[:] = self._all_features
+        splitter.features.random_state[0] = seed
+        sample = Sample(
+            self._order, read_only(np.ascontiguousarray(weights, np.float64)), self._targets, len(self._order)
+        )
+        n_nodes = self._grow_some(sample, is_new=True)
+        while not n_nodes:
+            if is_cancelled():
+                raise Cancelled
+            n_nodes = self._grow_some(sample, is_new=False)
+        if limits.best_first:
+            order_depth_first(builder, n_nodes)
+        tree = self._finalizer.finalize(builder, rows, n_nodes)
+        if categories := self._state.splitter.features.categories:
+            category_orders = categories.category_orders[: categories.counts[N_ORDERS]]
+            category_positions = categories.category_positions[: categories.counts[N_POSITIONS]]
+            tree = tree._replace(category_orders=category_orders.copy(), category_positions=category_positions.copy())
+        return prune_at(tree, self.plan.ccp_alpha)
+
+    def _grow_some(self, sample: Sample, is_new: bool) -> int:
+        splitter = self._state.splitter
+        categories = splitter.features.categories
+        if categories is None:
+            return self._grow(self._state, sample, is_new, 0)
+        # The kernel stops unless one more ordering is sure to fit.
+        if categories.counts[N_POSITIONS] > len(categories.category_positions) - len(categories.codes):
+            categories = categories._replace(category_positions=np.tile(categories.category_positions, 2))
+            features = splitter.features._replace(categories=categories)
+            self._state = self._state._replace(splitter=splitter._replace(features=features))
+        return self._grow(self._state, sample, is_new, len(categories.category_positions) - len(categories.codes))
+
+
+def _allocate_splitter(plan: Plan, max_leaves: int) -> Splitter:
+    n_rows = plan.targets.n_rows
+    criterion = plan.criterion_spec.criterion.allocate(plan.targets)
+    features = _allocate_features(plan, max_leaves, len(criterion.totals))
+    needs_own_turn = features.lookup or features.constraints
+    crossovers = plan.crossovers
+    if features.categories and not plan.in_forest:  # Its keys depend on the node. A setting spares compiling once more.
+        crossovers = crossovers._replace(tiny_rows_per_feature=0, tiny_rows_per_random_feature=0)
+    return Splitter(
+        criterion=criterion,
+        features=features,
+        batch=allocate_batch(n_rows, plan.max_features, features.lookup is not None),
+        tiny_search=None if needs_own_turn else allocate_tiny_search(plan.ranks.columns, features.categories),
+        workspace=allocate_workspace(n_rows, criterion.max_channels(), criterion.may_sweep()),
+        crossovers=crossovers,
+        n_runs=working_array(len(SEARCHES), np.int64),
+    )
+
+
+def _allocate_features(plan: Plan, max_leaves: int, n_channels: int) -> Features:
+    n_rows, n_features = plan.targets.n_rows, plan.meta.n_features
+    lookup = constraints = None
+    random_state = np.zeros(1, np.uint64)
+    if isinstance(plan.ranks, SparseRanks):
+        lookup = allocate_lookup(plan.ranks, plan.max_features)
+    if plan.directions is not None:
+        bounds = np.full(2 * max_leaves, -np.inf), np.full(2 * max_leaves, np.inf)
+        constraints = MonotonicConstraints(read_only(plan.directions), *bounds, np.empty(3))
+    return Features(
+        ranks=type(plan.ranks)(plan.ranks.n_rows, *map(read_only, plan.ranks[1:])),
+        lookup=lookup,
+        categories=allocate_categories(
+            plan.ranks.columns, n_rows, n_channels, plan.noise_ratios, random_state, per_node=not plan.in_forest
+        ),
+        constraints=constraints,
+        random_thresholds=allocate_random_thresholds(n_features) if plan.random_thresholds else None,
+        n_features=n_features,
+        max_features=plan.max_features,
+        shuffles=plan.draws_features,
+        order=np.arange(n_features + BATCH_SIZE, dtype=np.int32) % n_features,  # A batch's spare lanes read on.
+        random_state=random_state,
+    )

@@ -1,0 +1,73 @@
+"""From the cut that a search chose to a split: which rows go left, and between which values the threshold lies."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.compiled.buffers import Ints
+from forestkit.compiled.jit import as_int, helper
+from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
+from forestkit.data.ranks.arrays import NO_VALUES
+from forestkit.tree.criteria.protocol import NodeStats
+from forestkit.tree.features.batch import column_at, key_range_in, keys_in, read_keys
+from forestkit.tree.features.categories import keep_order
+from forestkit.tree.features.keys import MISSING_KEY, KeyRange, around_cut, move_missing
+from forestkit.tree.features.random_thresholds import own_cut, random_threshold
+from forestkit.tree.search.splitter import BestCut, Splitter, prepare_keys
+
+
+class Split(NamedTuple):
+    keys: Ints  # Of the node's rows. Those up to the cut go left.
+    cut: int
+    n_left: int
+    feature: int
+    test: int
+    lower: int  # The nearest value on each side: its rank or, if the column's values are not kept, its row.
+    upper: int
+    threshold: float  # NaN for their midpoint.
+    saw_missing: bool
+
+
+@helper
+def make_split(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) -> Split:
+    features = splitter.features
+    column = column_at(splitter.features, best.draw)
+    keys, present, has_missing = _keys_of(splitter, node, ids, best)
+    cut = own_cut(features.random_thresholds, best.cut, best.draw, present)
+    if has_missing and not best.missing_left:
+        move_missing(keys, present, MISSING_KEY, as_int(0))
+    n_left, lower, upper = around_cut(keys, ids, node.n, cut)
+
+    if upper >> POSITION_BITS > present.high:
+        # Only missing values go right,
+        threshold = np.inf
+        upper = lower
+    elif lower >> POSITION_BITS < present.low:
+        # or left.
+        threshold = -np.inf
+        lower = upper
+    else:
+        threshold = random_threshold(features.random_thresholds, np.nan, best.draw)
+    shift = 0 if column.first_value == NO_VALUES else POSITION_BITS
+    lower, upper = lower >> shift & POSITION_MASK, upper >> shift & POSITION_MASK
+    feature = as_int(features.order[best.draw])
+    test = 2 * keep_order(features.categories, feature, column, features.n_features) + best.missing_left
+    return Split(keys, cut, n_left, feature, test, lower, upper, threshold, has_missing)
+
+
+@helper
+def _keys_of(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) -> tuple[Ints, KeyRange, bool]:
+    """Those that the search read, unless it has changed or dropped them."""
+    features = splitter.features
+    batch = splitter.batch
+    column = column_at(splitter.features, best.draw)
+    is_plain = (
+        not (column.has_missing | column.is_categorical)
+        and features.random_thresholds is None
+        and features.lookup is None
+    )
+    if is_plain & (best.slot >= 0):
+        return keys_in(features, batch, best.slot, node.n), key_range_in(batch, best.slot), False
+    key_range = read_keys(features.ranks, features.lookup, column, ids, node.n, batch.keys, as_int(0))
+    present, has_missing = prepare_keys(splitter, node, best.draw, batch.keys, key_range)
+    return batch.keys, present, has_missing
