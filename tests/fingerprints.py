@@ -14,7 +14,7 @@ from searches import forced
 
 import forestkit as fk
 
-DENSE = "default", "across", "lanes", "single cut", "exact bins", "coarse bins", "one bin"
+DENSE = "default", "tiny node", "lanes", "single cut", "exact bins", "coarse bins", "one bin"
 CATEGORIES = {"categorical_features": [5, 6, 7]}
 # The forest, its parameters, the numbers of classes and outputs, and the searches.
 CASES = {
@@ -25,7 +25,7 @@ CASES = {
     "entropy": (fk.RandomForestClassifier, {"criterion": "entropy", **CATEGORIES}, 70, 1, [*DENSE, "sweep"]),
     "misclassification": (fk.RandomForestClassifier, {"criterion": "misclassification"}, 3, 2, DENSE),
     "sparse": (fk.RandomForestRegressor, {}, 0, 1, ["zeros in bulk"]),
-    "extra_trees": (fk.ExtraTreesRegressor, CATEGORIES, 0, 2, ["across", "lanes", "single cut", "exact bins"]),
+    "extra_trees": (fk.ExtraTreesRegressor, CATEGORIES, 0, 2, ["tiny node", "lanes", "single cut", "exact bins"]),
     "monotonic": (fk.RandomForestRegressor, {"monotonic_cst": [1, 0, 0, 0, 0, 0, 0, 0]}, 0, 1, DENSE[2:]),
 }
 

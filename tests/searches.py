@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.ensemble import fitting
-from forestkit.tree import estimators, grower, planning, split
-from forestkit.tree.criteria import shares
+from forestkit.tree import estimators, planning
+from forestkit.tree.criteria import class_criterion
+from forestkit.tree.growing import grower
+from forestkit.tree.search import splitter
 from forestkit.tree.search.splitter import SearchCrossovers
 
 NO_LANES = SearchCrossovers(
@@ -22,7 +24,7 @@ NO_LANES = SearchCrossovers(
 )
 SEARCHES = {
     "default": SearchCrossovers(),
-    "across": SearchCrossovers(tiny_rows_per_feature=10**6, tiny_rows_per_random_feature=10**6),
+    "tiny node": SearchCrossovers(tiny_rows_per_feature=10**6, tiny_rows_per_random_feature=10**6),
     "lanes": NO_LANES._replace(always_lane_rows=10**9),
     "single cut": NO_LANES._replace(single_cut_rows=0),
     "exact bins": NO_LANES._replace(exact_bins_per_row=1e6),
@@ -37,21 +39,21 @@ _COUNTED_AS = {"single cut": "single", "one bin": "coarse bins", "zeros in bulk"
 @contextmanager
 def forced(search):
     """Gives the function that puts X in the form that the search needs."""
-    searchers, allocate = [], grower._allocate_searcher
+    splitters, allocate = [], grower._allocate_splitter
 
     def make_plan(*arguments, **keywords):
         return replace(planning.make_plan(*arguments, **keywords), crossovers=SEARCHES[search])
 
     def allocate_and_keep(*arguments):
-        searchers.append(allocate(*arguments))
-        return searchers[-1]
+        splitters.append(allocate(*arguments))
+        return splitters[-1]
 
     with (
         patch.object(estimators, "make_plan", make_plan),
         patch.object(fitting, "make_plan", make_plan),
-        patch.object(grower, "_allocate_searcher", allocate_and_keep),
-        patch.object(shares, "MOST_CHANNELS", 0 if search == "sweep" else 64),
+        patch.object(grower, "_allocate_splitter", allocate_and_keep),
+        patch.object(class_criterion, "MAX_CHANNELS", 0 if search == "sweep" else 64),
     ):
         yield sparse.csr_array if search == "zeros in bulk" else np.asarray
-    n_runs = dict(zip(split.SEARCHES, sum(searcher.n_runs for searcher in searchers), strict=True))
+    n_runs = dict(zip(splitter.SEARCHES, sum(each.n_runs for each in splitters), strict=True))
     assert search == "default" or n_runs[_COUNTED_AS.get(search, search)] > 0, f"{search} did not run: {n_runs}"

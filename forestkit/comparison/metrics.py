@@ -6,6 +6,8 @@ import numpy as np
 from sklearn import metrics
 
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION
+from forestkit.data.outputs import Outputs
+from forestkit.model.losses import make_loss_targets
 
 TITLES = {"accuracy": "accuracy", "auc": "AUC", "brier": "Brier", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 BUILT_IN = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
@@ -32,11 +34,18 @@ def _area_under_curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.n
     return 1 - float(np.average(beaten, weights=weights[~is_positive]) / passed[-1])
 
 
+def _brier_score(y: np.ndarray, probabilities: np.ndarray, classes: np.ndarray, weights: np.ndarray | None) -> float:
+    """The loss by which trees and forests tune themselves. `y` holds indices into `classes`."""
+    outputs = Outputs(1, [classes])
+    values = probabilities[:, 1:].sum(axis=1, keepdims=True) if outputs.is_binary else probabilities
+    return float(np.average(make_loss_targets(y[:, None], None, outputs).row_losses(values), weights=weights))
+
+
 def classification_scores(
     model: Any, X: Any, y: np.ndarray, predicted: np.ndarray, classes: np.ndarray, weights: np.ndarray | None
 ) -> dict[str, float]:
     """A model without probabilities counts as sure of its predictions."""
-    loss_targets, shares = (np.searchsorted(classes, own)[:, None] == np.arange(len(classes)) for own in (y, predicted))
+    truth, shares = (np.searchsorted(classes, own)[:, None] == np.arange(len(classes)) for own in (y, predicted))
     shares = shares.astype(np.float64)
     known = np.searchsorted(classes, model.classes_)  # A fold's training rows may lack a class.
     if hasattr(model, "predict_proba"):
@@ -45,14 +54,13 @@ def classification_scores(
     if not hasattr(model, "predict_proba") and hasattr(model, "decision_function") and len(known) == len(classes):
         margins = model.decision_function(X)
         ranking = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
-    present = loss_targets if weights is None else loss_targets[weights > 0]
+    present = truth if weights is None else truth[weights > 0]
     areas = [
-        _area_under_curve(loss_targets[:, column], ranking[:, column], np.ones(len(y)) if weights is None else weights)
+        _area_under_curve(truth[:, column], ranking[:, column], np.ones(len(y)) if weights is None else weights)
         for column in np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
     ]
-    squares = ((shares - loss_targets) ** 2).sum(axis=1) / (2 if len(classes) == 2 else 1)
     return {
         "accuracy": float(np.average(predicted == y, weights=weights)),
         "auc": float(np.mean(areas)) if areas else np.nan,
-        "brier": float(np.average(squares, weights=weights)),
+        "brier": _brier_score(truth.argmax(axis=1), shares, classes, weights),
     }

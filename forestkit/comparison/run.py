@@ -12,7 +12,6 @@ import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.model_selection import check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 from sklearn.utils.validation import has_fit_parameter
@@ -21,7 +20,7 @@ from tqdm.auto import tqdm
 from forestkit.comparison.metrics import BUILT_IN, DEFAULT, TITLES, classification_scores, regression_scores
 from forestkit.comparison.result import Comparison
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
-from forestkit.data.folds import reunite_copies, shuffled_folds
+from forestkit.data.folds import Fold, make_folds
 from forestkit.data.outputs import read_groups, read_labels, read_numbers, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory, open_table, take_rows
 from forestkit.data.tables.text_formats import TextFormat
@@ -102,7 +101,7 @@ def compare(
     # A fault in X is better told by its row in the whole table than in a fold. Given models may accept what we do not.
     with contextlib.suppress(*(() if models is None else (TypeError, ValueError))):
         data = _with_copies_and_formats(data, classes is not None)
-    folds = _make_folds(cv, data, classes is not None, seed)
+    folds = _folds_of(cv, data, classes is not None, seed)
     if models is None:
         has_rows_out_of_bag = data.groups is None or all(np.ptp(data.groups[train]) > 0 for train, _ in folds)
         models = _default_models(classes is not None, has_rows_out_of_bag, seed)
@@ -176,25 +175,14 @@ def _with_copies_and_formats(data: _Data, classifies: bool) -> _Data:
     return data._replace(copies=whole.copies if data.groups is None else None, text_formats=text_formats)
 
 
-def _make_folds(cv: Any, data: _Data, classifies: bool, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Without the rows of zero weight."""
-    is_present = np.ones(len(data.y), bool) if data.weights is None else data.weights > 0
-    rows = np.flatnonzero(is_present)
-    if is_integer(cv):
-        labels = np.unique(data.y[rows], return_inverse=True)[1] if classifies else None
-        groups = None if data.groups is None else data.groups[rows]
-        folds = shuffled_folds(cv, len(rows), labels, groups, seed, data.copies)
-    else:
-        folds = []
-        places = np.cumsum(is_present) - 1
-        for parts in check_cv(cv).split(data.X, data.y, data.groups):
-            train, test = (side[is_present[side]] for side in (np.arange(len(data.y))[part] for part in parts))
-            if data.groups is not None and np.isin(data.groups[test], data.groups[train]).any():
-                raise ValueError(
-                    "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
-                )
-            folds.append((places[train], places[test]))
-        folds = reunite_copies(folds, data.copies)
+def _folds_of(cv: Any, data: _Data, stratifies: bool, seed: int) -> list[Fold]:
+    """The folds, as indices into all the rows. Rows of zero weight are in none."""
+    has_weight = np.ones(len(data.y), bool) if data.weights is None else data.weights > 0
+    rows = np.flatnonzero(has_weight)
+    labels = np.unique(data.y[rows], return_inverse=True)[1] if stratifies else None
+    folds = make_folds(
+        cv, data.X, data.y, seed=seed, has_weight=has_weight, labels=labels, groups=data.groups, copies=data.copies
+    )
     return [(rows[train], rows[test]) for train, test in folds]
 
 
@@ -219,7 +207,7 @@ def _prepare(model: Any, n_jobs: int | None, training: _Data, seed: int) -> Any:
         if last.cv < 2:
             last.set_params(ccp_alpha=np.inf, cv=2)
         elif training.groups is not None:
-            last.cv = shuffled_folds(last.cv, len(training.y), None, training.groups, seed)
+            last.cv = _folds_of(last.cv, training, False, seed)
     return model
 
 

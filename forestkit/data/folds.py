@@ -1,27 +1,66 @@
 """Folds for cross-validation. They keep copied rows together, or a copy in the training rows would be the answer."""
 
 import warnings
+from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+
+from forestkit.parameters import is_integer
 
 Fold = tuple[np.ndarray, np.ndarray]
 
 _MAX_GROUPS_TO_STRATIFY = 2000  # Stratifying takes a Python loop over the groups, and many even out by themselves.
 
 
-def shuffled_folds(
+def make_folds(
+    cv: Any,
+    X: Any,
+    y: Any,
+    *,
+    seed: int,
+    has_weight: np.ndarray,
+    labels: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+    copies: np.ndarray | None = None,
+) -> list[Fold]:
+    """Each fold's training and test rows, from a number of folds, a splitter or a list of splits.
+
+    X, y, `groups` and the mask `has_weight` cover the user's whole table. `labels` (class indices to stratify by),
+    `copies` and the result cover only the rows that have weight, and count only those.
+    """
+    kept_groups = None if groups is None else groups[has_weight]
+    if is_integer(cv):
+        return _shuffled_folds(int(cv), int(has_weight.sum()), labels, kept_groups, seed, copies)
+    indices = np.where(has_weight, np.cumsum(has_weight) - 1, -1)
+    try:
+        given = [
+            (indices[np.asarray(train)], indices[np.asarray(test)]) for train, test in check_cv(cv).split(X, y, groups)
+        ]
+    except (IndexError, TypeError) as error:
+        raise ValueError(f"cv must give pairs of arrays of row indices below {len(indices)}: {error}.") from None
+    folds = [(train[train >= 0], test[test >= 0]) for train, test in given]
+    if not folds or not all(len(train) and len(test) for train, test in folds):
+        raise ValueError("cv must give at least one split, each with training and test rows that have weight.")
+    if kept_groups is not None and any(np.isin(kept_groups[test], kept_groups[train]).any() for train, test in folds):
+        raise ValueError(
+            "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
+        )
+    return _reunite_copies(folds, copies)
+
+
+def _shuffled_folds(
     n_folds: int,
     n_rows: int,
     labels: np.ndarray | None,
     groups: np.ndarray | None,
     seed: int,
-    copies: np.ndarray | None = None,
+    copies: np.ndarray | None,
 ) -> list[Fold]:
-    """Each fold's training and test rows. They are stratified by the labels if a class is large enough for that."""
+    """Random folds, which are stratified by the labels if a class is large enough for that."""
     if groups is None and copies is not None and copies.max() + 1 >= n_folds:
         firsts = np.unique(copies, return_index=True)[1]
-        folds = shuffled_folds(n_folds, len(firsts), None if labels is None else labels[firsts], None, seed)
+        folds = _shuffled_folds(n_folds, len(firsts), None if labels is None else labels[firsts], None, seed, None)
         return [(_rows_of(copies, train), _rows_of(copies, test)) for train, test in folds]
     n_units, unit = (n_rows, "n_samples") if groups is None else (len(np.unique(groups)), "the number of groups")
     if n_folds > n_units:
@@ -43,7 +82,7 @@ def _rows_of(copies: np.ndarray, distinct_rows: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.isin(copies, distinct_rows))
 
 
-def reunite_copies(folds: list[Fold], copies: np.ndarray | None) -> list[Fold]:
+def _reunite_copies(folds: list[Fold], copies: np.ndarray | None) -> list[Fold]:
     """In a fold that has copies on both sides, they all go where one of them is, which is the same in every fold."""
     if copies is None:
         return folds

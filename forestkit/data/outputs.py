@@ -3,14 +3,17 @@
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.cells import Kind, code_objects, code_series, is_missing, read_column, read_distinct
+from forestkit.data.cells import Kind
+from forestkit.data.tables.arrays import code_objects, is_missing, read_distinct
 from forestkit.data.tables.opening import as_array
+from forestkit.data.tables.series import code_series, read_column
 from forestkit.data.tables.text_formats import parse_numbers
 from forestkit.data.tables.text_values import read_number
 
@@ -30,6 +33,11 @@ class Outputs:
         return [len(classes) for classes in self.classes or ()]
 
     @property
+    def class_starts(self) -> np.ndarray:
+        """Where each output's classes begin among the classes of all outputs, and then their total number."""
+        return np.cumsum([0, *self.n_classes])
+
+    @property
     def holds_text(self) -> list[bool]:
         return [isinstance(classes[0], str) for classes in self.classes or ()]
 
@@ -45,7 +53,7 @@ class Outputs:
         """For each output, rows by classes."""
         if self.is_binary:
             return [_both_shares(values[:, output], len(classes)) for output, classes in enumerate(self.classes or ())]
-        return [values] if self.n_outputs == 1 else np.split(values, np.cumsum(self.n_classes[:-1]), axis=1)
+        return [values] if self.n_outputs == 1 else np.split(values, self.class_starts[1:-1], axis=1)
 
     def padded_probabilities(self, values: np.ndarray) -> np.ndarray:
         """Rows by outputs by classes, with zeros for the classes that an output lacks."""
@@ -54,14 +62,30 @@ class Outputs:
             padded[:, output, : shares.shape[1]] = shares
         return padded
 
-    def predictions(self, values: np.ndarray) -> np.ndarray:
-        if self.classes is None:
-            return self.as_given(values)
-        if self.n_outputs == 1:
-            return self.classes[0].take(values[:, 0] > 0.5 if self.is_binary else values.argmax(axis=1))
+    def decide(self, values: np.ndarray | sparse.csr_array) -> np.ndarray:
+        """Rows by outputs: the index of the predicted class, which is the most probable, and the first of equals.
+
+        This is the one decision rule: `predict`, hard voting, printed trees and plots all ask it.
+        """
         if self.is_binary:
-            return self.as_given((values > 0.5).view(np.int8))
-        return self.as_given(np.column_stack([shares.argmax(axis=1) for shares in self.probabilities(values)]))
+            return ((values if isinstance(values, np.ndarray) else values.toarray()) > 0.5).view(np.int8)
+        if self.n_outputs == 1:
+            return _argmax_by_row(values)[:, None]
+        return np.column_stack([_argmax_by_row(values[:, first:stop]) for first, stop in pairwise(self.class_starts)])
+
+    def one_hot(self, class_indices: np.ndarray) -> sparse.csr_array:
+        """The values of a leaf that is certain of these classes, for each row of `class_indices`."""
+        if self.is_binary:
+            return sparse.csr_array(class_indices.astype(np.float64))
+        columns = (class_indices + self.class_starts[:-1]).ravel()
+        row_starts = np.arange(0, len(columns) + 1, self.n_outputs)
+        return sparse.csr_array((np.ones(len(columns)), columns, row_starts), (len(class_indices), self.n_values))
+
+    def predictions(self, values: np.ndarray | sparse.csr_array) -> np.ndarray:
+        """What `predict` returns for these values."""
+        if self.classes is not None and self.n_outputs == 1:  # The commonest case skips the general one's overhead.
+            return self.classes[0].take(self.decide(values)[:, 0])
+        return self.as_given(values if self.classes is None else self.decide(values))
 
     def as_given(self, y: np.ndarray) -> np.ndarray:
         """From rows by outputs of numbers or class indices to the form of the user's y."""
@@ -80,6 +104,16 @@ class Outputs:
         if self.classes is None or other.classes is None:
             return self == other
         return [classes.tolist() for classes in self.classes] == [classes.tolist() for classes in other.classes]
+
+
+def _argmax_by_row(probabilities: np.ndarray | sparse.csr_array) -> np.ndarray:
+    if isinstance(probabilities, np.ndarray):
+        return probabilities.argmax(axis=1)
+    # scipy's own argmax loops over the rows in Python. Every row has an entry, since it sums to 1.
+    starts = probabilities.indptr[:-1]
+    largest = np.repeat(np.maximum.reduceat(probabilities.data, starts), np.diff(probabilities.indptr))
+    columns = np.where(probabilities.data == largest, probabilities.indices, probabilities.shape[1])
+    return np.minimum.reduceat(columns, starts)
 
 
 def _both_shares(second: np.ndarray, n_classes: int) -> np.ndarray:

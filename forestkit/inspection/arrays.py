@@ -9,6 +9,7 @@ from forestkit.compiled.buffers import read_only
 from forestkit.data.tables.opening import open_table
 from forestkit.inspection.conditions import condition_of
 from forestkit.inspection.view import TreeView
+from forestkit.model.nodes import sends_missing_left, tested_feature
 from forestkit.model.predict import find_leaves, paths_to
 from forestkit.model.statistics import feature_gains, impurity_importances
 from forestkit.model.tree_set import TreeSet
@@ -55,14 +56,14 @@ class TreeArrays:
     @cached_property
     def missing_go_to_left(self) -> np.ndarray:
         tree = self._view.tree
-        goes_left = (tree.nodes["test"] & 1).astype(np.uint8)
+        missing_left = sends_missing_left(tree.nodes["test"]).astype(np.uint8)
         for split in np.flatnonzero(self._is_subset):
-            goes_left[split] = condition_of(tree, self._view.schema, int(split), True, {}).allows_missing
-        return read_only(goes_left)
+            missing_left[split] = condition_of(tree, self._view.schema, int(split), True, {}).allows_missing
+        return read_only(missing_left)
 
     @property
     def _is_subset(self) -> np.ndarray:
-        return self._view.tree.nodes["test"] >> 1 >= self.n_features
+        return tested_feature(self._view.tree.nodes["test"]) >= self.n_features
 
     def apply(self, X: Any) -> np.ndarray:
         schema = self._view.schema

@@ -11,6 +11,7 @@ from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.columns import Column
 from forestkit.data.schema import Schema
 from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten
+from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
 from forestkit.model.tree import Tree
 
 
@@ -106,23 +107,22 @@ def _describe_levels(name: str, levels: list[str], max_levels: int | None) -> st
 def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool, earlier: dict[int, Condition]) -> Condition:
     """That of one side of a split, within the `earlier` conditions, which are by feature."""
     threshold, test, _ = tree.nodes[split].tolist()
-    feature = test >> 1
-    takes_missing = bool(test & 1) == is_left
+    feature = tested_feature(test)
+    takes_missing = sends_missing_left(test) == is_left
     if feature < tree.meta.n_features:
         bound = Bound(threshold, int(tree.precisions[split]) if math.isfinite(threshold) else 0)
         outer = earlier.get(feature, Condition(feature, True))
         above, up_to = (outer.above, min(outer.up_to, bound)) if is_left else (max(outer.above, bound), outer.up_to)
         return Condition(feature, outer.allows_missing and takes_missing, above, up_to)
-    start, size, feature = tree.category_orders[feature - tree.meta.n_features].tolist()
-    category_positions = tree.category_positions[start : start + size]
+    feature, levels = tree.category_order(feature - tree.meta.n_features)
+    n_codes = schema.columns[feature].n_codes
     outer = earlier.get(feature, Condition(feature, True))
-    codes = np.arange(schema.columns[feature].n_codes, dtype=np.int32) if outer.codes is None else outer.codes
-    # An ordering that places every code needs no search, which would copy it.
-    is_whole = size == schema.columns[feature].n_codes
-    found = category_positions[
-        codes if is_whole else np.searchsorted(category_positions["code"], codes).clip(max=size - 1)
-    ]
-    is_placed = (found["code"] == codes) & ~np.isnan(found["position"])
-    comes = np.where(is_placed, (found["position"] <= threshold) == is_left, takes_missing)
+    codes = np.arange(n_codes, dtype=np.int32) if outer.codes is None else outer.codes
+    # An order that has every code needs no search, which would copy it.
+    indices = codes if len(levels) == n_codes else np.searchsorted(levels["code"], codes).clip(max=len(levels) - 1)
+    found = levels.take(indices)
+    positions = np.where(found["code"] == codes, found["position"], np.nan)
+    is_placed = ~np.isnan(positions)
+    comes = goes_left(test, threshold, positions) == is_left
     is_listed = is_placed if outer.is_listed is None else is_placed & outer.is_listed
     return Condition(feature, MISSING in codes[comes][:1], codes=codes[comes], is_listed=is_listed[comes])

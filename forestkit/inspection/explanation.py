@@ -50,25 +50,29 @@ class Explanation:
             return format_number(value, 6)
         return format_level(value if isinstance(value, str) else float(value), column)
 
-    def for_output(self, output: Any, rows: Any) -> tuple[np.ndarray, np.ndarray, str]:
-        # The values and base values of one class or output, and what they add up to.
+    def _for_output(self, output: Any, row: int | None = None) -> tuple[np.ndarray, np.ndarray, str]:
+        """The values and base values of one class or output, and what they add up to.
+
+        With many classes and no `output`, it is the class that is most probable for `row`, or on average.
+        """
         if self.values.ndim == 2:
-            return self.values[rows], self.base_values[rows], "prediction"
-        values = self.values[rows]
-        base = self.base_values[rows]
+            return self.values, self.base_values, "prediction"
         if output is not None and output not in self.output_names:
             raise ValueError(f"output must be one of {self.output_names[:20]}, but it is {output!r}.")
         if output is not None:
             index = self.output_names.index(output)
-        elif self.is_probability:
-            index = 1 if len(self.output_names) == 2 else int((base + values.sum(axis=1)).sum(axis=0).argmax())
-        else:
+        elif not self.is_probability:
             index = 0
+        elif len(self.output_names) == 2:
+            index = 1
+        else:
+            rows = slice(None) if row is None else [row]
+            index = int((self.base_values[rows] + self.values[rows].sum(axis=1)).sum(axis=0).argmax())
         title = "probability of" if self.is_probability else "prediction of output"
-        return values[:, :, index], base[:, index], f"{title} {one_line(self.output_names[index])}"
+        return self.values[:, :, index], self.base_values[:, index], f"{title} {one_line(self.output_names[index])}"
 
     def __repr__(self) -> str:
-        values, _, title = self.for_output(None, slice(None))
+        values, _, title = self._for_output(None)
         sizes = np.abs(values).sum(axis=0) / max(len(values), 1)
         rows = [
             [one_line(self.feature_names[i]), format_number(sizes[i], 3)] for i in np.argsort(-sizes)[:_MAX_PRINTED]
@@ -83,15 +87,20 @@ class Explanation:
 
         `output` is a class or an output's index. The default is the second of two classes, or else the most probable.
         """
-        from forestkit.inspection.plots.shapley import plot_summary, plot_waterfall
+        from forestkit.inspection.plots.shapley import ExplainedRows, plot_summary, plot_waterfall
 
-        if row is None and len(self.values) > 1:
-            return plot_summary(self, ax, output, max_features)
         if not -len(self.values) <= (row or 0) < len(self.values):
             raise ValueError(
                 f"row is {row}, but {len(self.values)} rows were explained. It is a position, not a label."
             )
-        return plot_waterfall(self, row or 0, ax, output, max_features)
+        values, base_values, title = self._for_output(output, row)
+        is_categorical = self.schema.n_codes > 0
+        explained = ExplainedRows(
+            values, base_values, title, self.feature_names, self.data, is_categorical, self.describe_cell
+        )
+        if row is None and len(self.values) > 1:
+            return plot_summary(explained, ax, max_features)
+        return plot_waterfall(explained, row or 0, ax, max_features)
 
     def to_shap(self) -> Any:
         """The same as a `shap.Explanation`, for the plots of the shap package."""

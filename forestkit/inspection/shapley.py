@@ -17,10 +17,11 @@ from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers,
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
 from forestkit.data.blocks import Matrix, Window, copy_window, source_of
+from forestkit.model.nodes import LEAF, goes_left, tested_feature
 from forestkit.model.statistics import node_depths, node_values, node_weights
-from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
-from forestkit.model.walk import Block, goes_left, value_of
+from forestkit.model.walk import Block, value_of
 from forestkit.threads import map_on_threads
 
 _MAX_ROWS = 48  # That go through a tree together. They share the work on each edge, and must fit the cache.
@@ -162,7 +163,7 @@ def _enter(
     parent = path.edges[depth - 1].node
     n = path.n_rows
     split = nodes_of(handle)[parent]
-    tested = split.test >> 1
+    tested = tested_feature(split.test)
     feature = tested if tested < block.n_features else category_order_of(handle, tested - block.n_features)[0]
     edge.node, edge.n_children_done, edge.feature, edge.earlier = child, 0, feature, path.depth_by_feature[feature]
     path.depth_by_feature[feature] = depth
@@ -176,7 +177,9 @@ def _enter(
     failing = edge.share * (1 - points) * reciprocal
     for row in range(n):
         passed = path.passes[edge.earlier * n + row]
-        passes = passed & (goes_left(split, value_of(block, handle, tested, row)) == (child == parent + 1))
+        passes = passed & (
+            goes_left(split.test, split.threshold, value_of(block, handle, tested, row)) == (child == parent + 1)
+        )
         path.passes[depth * n + row] = passes
         product = load(path.products, ((depth - 1) * n + row) * LANES) * _choose(
             passes, passed, passing, failing, ratio

@@ -85,10 +85,15 @@ class TreeView:
             # Targets far from zero need more digits to tell the nodes apart.
             numbers = (format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True))
             return ", ".join(numbers) + (" (weighted)" if self.is_weighted else "")
-        pairs = zip(self.outputs.classes, self.outputs.probabilities(values), strict=True)
+        by_output = zip(self.outputs.classes, self.outputs.probabilities(values), self._decision(index), strict=True)
         return ", ".join(
-            f"{one_line(classes[shares.argmax()])} ({self.describe_share(shares.max())})" for classes, shares in pairs
+            f"{one_line(classes[chosen])} ({self.describe_share(shares[0, chosen])})"
+            for classes, shares, chosen in by_output
         )
+
+    def _decision(self, index: int) -> np.ndarray:
+        """The index of the node's predicted class, for each output."""
+        return self.outputs.decide(self.values[index : index + 1])[0]
 
     def describe_share(self, share: float) -> str:
         return ("weighted " if self.is_weighted else "") + format_share(share)
@@ -108,9 +113,8 @@ class TreeView:
         first_class = 0
         shares = []
         counts = self._class_counts[first_leaf : first_leaf + self.n_leaves[index]].sum(axis=0)
-        weighted = self.outputs.probabilities(self.values[index : index + 1])
-        for classes, own in zip(self.outputs.classes or (), weighted, strict=True):
-            shown = own.argmax() if shown_class is None else shown_class
+        for classes, predicted in zip(self.outputs.classes or (), self._decision(index), strict=True):
+            shown = int(predicted) if shown_class is None else shown_class
             shares.append(f"{format_share(counts[first_class + shown] / self.sizes[index])} {one_line(classes[shown])}")
             first_class += len(classes)
         return f"{size} ({', '.join(shares)})"

@@ -6,7 +6,8 @@ from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.vectors import select
 from forestkit.io.state import Reader, require
-from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF, LEAF_SAMPLE, LEAF_VALUE, NODE, Tree, TreeMeta
+from forestkit.model.nodes import LEAF, NODE, tested_feature
+from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree, TreeMeta
 
 _COUNTED = "nodes", "entries", "category_orders", "samples"
 # So that the ratio of two weights is never zero.
@@ -134,10 +135,10 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
 
 
 def _complete(tree: Tree, node_values: np.ndarray | None, has_samples: bool, stack: np.ndarray) -> Tree:
-    n_tests = 2 * (tree.meta.n_features + len(tree.category_orders))
+    n_features = tree.meta.n_features + len(tree.category_orders)
     n_entries = len(tree.entries) if tree.meta.n_values > 1 else -1
     require(
-        _link(tree.nodes, len(tree.nodes), n_tests, n_entries, stack),
+        _link(tree.nodes, len(tree.nodes), n_features, n_entries, stack),
         "the nodes do not form a tree, or an index is out of range",
     )
     if len(tree.category_orders):
@@ -151,7 +152,7 @@ def _complete(tree: Tree, node_values: np.ndarray | None, has_samples: bool, sta
 
 
 @kernel
-def _link(nodes: Records, n_nodes: int, n_tests: int, n_entries: int, stack: Ints) -> bool:
+def _link(nodes: Records, n_nodes: int, n_features: int, n_entries: int, stack: Ints) -> bool:
     """Find the right children, and return whether the nodes are sound. Going back, a split joins two subtrees."""
     nodes, stack = as_buffers((nodes, stack))
     n_subtrees = 0
@@ -159,8 +160,9 @@ def _link(nodes: Records, n_nodes: int, n_tests: int, n_entries: int, stack: Int
     for index in range(n_nodes - 1, -1, -1):
         node = nodes[index]
         is_leaf = node.test == LEAF
+        feature = tested_feature(node.test)
         has_entry = (n_entries < 0) | ((node.threshold >= 0) & (node.threshold < n_entries))
-        is_sound &= select(is_leaf, has_entry, (node.test >= 0) & (node.test < n_tests) & (n_subtrees > 1))
+        is_sound &= select(is_leaf, has_entry, (feature >= 0) & (feature < n_features) & (n_subtrees > 1))
         n_subtrees = max(n_subtrees + select(is_leaf, 1, -1), 1)
         node.right = select(is_leaf, index, as_int(stack[n_subtrees - 1]))
         stack[n_subtrees - 1] = index

@@ -8,7 +8,8 @@ from forestkit.compiled.buffers import Floats, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.data.outputs import Outputs
 from forestkit.model.tree_set import add_leaf_values, nodes_of
-from forestkit.tree.targets import unit_of
+
+_MIN_EXPONENT = -1000  # The reciprocal of a smaller unit would overflow.
 
 
 class LossTargets(NamedTuple):
@@ -38,9 +39,15 @@ class LossTargets(NamedTuple):
         return float(np.average(losses[known], weights=self.weights[known])) if known.any() else np.nan
 
 
+def unit_of(y: np.ndarray) -> float:
+    """A power of two near the largest |y|. Dividing by it is exact, and keeps y's squares in the range of a float."""
+    exponent = int(np.frexp(np.abs(y).max())[1])
+    return 2.0 ** (max(exponent, _MIN_EXPONENT) - 1)
+
+
 def make_loss_targets(y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> LossTargets:
     unit = unit_of(y) if outputs.classes is None else 1.0
-    held = y / unit if outputs.n_values == outputs.n_outputs else y + np.cumsum([0, *outputs.n_classes[:-1]])
+    held = y / unit if outputs.n_values == outputs.n_outputs else y + outputs.class_starts[:-1]
     weights = np.ones(len(y)) if weights is None else np.array(weights)
     return LossTargets(np.ascontiguousarray(held, np.float64), weights, outputs.n_outputs, outputs.n_values, unit)
 

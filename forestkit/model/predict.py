@@ -20,9 +20,10 @@ from forestkit.data.blocks import (
     release_block,
     source_of,
 )
+from forestkit.model.nodes import LEAF
 from forestkit.model.single_row import mean_values_of_row
 from forestkit.model.statistics import node_depths, node_parents
-from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
 from forestkit.model.walk import (
     MAX_WALKERS,

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers, read_only
 from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.model.nodes import LEAF
 from forestkit.model.statistics import merge_leaves, node_parents, sum_over_leaves, sum_over_subtrees
-from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree import Tree
 
 _SAME_ALPHA = 1 + 1e-10  # Alphas within this ratio differ by rounding only.
 _BLOCK = np.dtype([("mean_gain", "f8"), ("first", "i4"), ("second", "i4"), ("n_splits", "i4")], align=True)

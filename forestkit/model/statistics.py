@@ -5,7 +5,8 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offset, read_only
 from forestkit.compiled.jit import as_int, kernel
-from forestkit.model.tree import LEAF, Tree
+from forestkit.model.nodes import LEAF
+from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
 
 

@@ -1,7 +1,7 @@
 """A fitted tree: plain arrays, with the nodes in depth-first order.
 
-A node's left child is the next node, so a subtree is a contiguous stretch. Rows go left if their value is at most the
-threshold. Only leaves keep statistics; `forestkit.model.statistics` derives those of the inner nodes.
+A node's left child is the next node, so a subtree is a contiguous run of nodes. Only leaves keep their weights and
+values; `statistics.py` derives those of the inner nodes.
 """
 
 from typing import NamedTuple
@@ -9,28 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-NODE = np.dtype(
-    [
-        # In a leaf: its value if the tree has one value for each leaf, or else the index of its first entry.
-        ("threshold", "f8"),
-        # Twice the feature, plus one if missing values go left. LEAF in a leaf.
-        ("test", "i4"),
-        # A leaf points to itself, so a walk may take too many steps without harm.
-        ("right", "i4"),
-    ],
-    align=True,
-)
-LEAF = -2
+from forestkit.model.nodes import LEAF, tested_feature
 
-# The non-zero values of a leaf. Leaves of a single class share their entry.
+# One non-zero value of a leaf that has several, such as a class's probability. A leaf's entries are consecutive.
 LEAF_VALUE = np.dtype([("value", "f8"), ("column", "i4"), ("is_last", "i4")], align=True)
 
-# A split on a category tests the position of a row's level in an ordering, which is a stretch of placements sorted by
-# code. Ordering i counts as feature `n_features + i`. A level that it does not place is missing.
+# A split on a category is a threshold on the position of the row's level in a category order. An order is the slice
+# `category_positions[start : start + size]`, sorted by code. A level without a position counts as missing.
 CATEGORY_ORDER = np.dtype([("start", "i8"), ("size", "i4"), ("feature", "i4")], align=True)
 CATEGORY_POSITION = np.dtype([("code", "i4"), ("position", "f4")], align=True)
 
-# A row of the tree's sample: its weight, and the rank of its target. Each node's members are a stretch of them.
+# A training row in a leaf: its weight, and the rank of its target among the distinct targets.
 LEAF_SAMPLE = np.dtype([("weight", "f8"), ("rank", "i4")])
 
 NO_SAMPLES = np.empty(0, LEAF_SAMPLE)
@@ -44,24 +33,26 @@ class TreeMeta(NamedTuple):
     """What the trees of one fit share."""
 
     n_features: int
-    n_values: int  # In a leaf. Two classes need one: the share of the second.
-    weight_unit: float  # Stored weights times this are the user's,
-    loss_unit: float  # and stored losses times this, over the stored weight, are impurities.
+    n_values: int  # Values in a leaf. Two classes need only one: the probability of the second.
+    weight_unit: float  # A stored weight times this is in the units of `sample_weight`.
+    loss_unit: float  # A stored loss times this, divided by the node's stored weight, is the node's impurity.
 
 
 class Tree(NamedTuple):
     meta: TreeMeta
-    nodes: np.ndarray
-    losses: np.ndarray  # What each split removes and each leaf keeps, so a node's loss is the sum over its subtree.
-    precisions: np.ndarray  # A threshold t divides the training rows in the same way if it is off by t / 2^precision.
-    leaf_weights: np.ndarray
-    leaf_sizes: np.ndarray
-    entries: np.ndarray = NO_ENTRIES
-    category_orders: np.ndarray = NO_ORDERS
+    nodes: np.ndarray  # NODE records.
+    losses: np.ndarray  # By node: a split's gain, or a leaf's own loss. A node's loss is the sum over its subtree.
+    precisions: (
+        np.ndarray
+    )  # By node, for printing: threshold t may be off by t / 2^precision and divide the rows alike.
+    leaf_weights: np.ndarray  # By leaf, from left to right.
+    leaf_sizes: np.ndarray  # By leaf: the number of distinct training rows.
+    entries: np.ndarray = NO_ENTRIES  # LEAF_VALUE records. Pure leaves of the same class share one.
+    category_orders: np.ndarray = NO_ORDERS  # Nodes test order i as feature `n_features + i`.
     category_positions: np.ndarray = NO_POSITIONS
-    samples: np.ndarray = NO_SAMPLES  # Only for quantiles.
-    sample_starts: np.ndarray = NO_STARTS  # By node, and then their number.
-    node_values: np.ndarray | None = None  # Only if they are not the weighted means of the leaves'.
+    samples: np.ndarray = NO_SAMPLES  # LEAF_SAMPLE records, kept only with `store_targets`.
+    sample_starts: np.ndarray = NO_STARTS  # Node i has `samples[sample_starts[i] : sample_starts[i + 1]]`.
+    node_values: np.ndarray | None = None  # Kept only if an inner node's value is not the mean of its leaves'.
 
     @property
     def is_leaf(self) -> np.ndarray:
@@ -69,19 +60,24 @@ class Tree(NamedTuple):
 
     @property
     def leaves(self) -> np.ndarray:
-        """Their indices, which index an array several times faster than the mask does."""
+        """The indices of the leaves, which select from an array several times faster than `is_leaf` does."""
         return np.flatnonzero(self.is_leaf)
 
     @property
     def features(self) -> np.ndarray:
         """The column that each node tests, and -1 for leaves."""
-        features = (self.nodes["test"] >> 1).astype(np.intp)
+        features = tested_feature(self.nodes["test"]).astype(np.intp)
         is_subset = features >= self.meta.n_features
         features[is_subset] = self.category_orders["feature"][features[is_subset] - self.meta.n_features]
         return features
 
+    def category_order(self, index: int) -> tuple[int, np.ndarray]:
+        """The column that this order belongs to, and its CATEGORY_POSITION records."""
+        start, size, column = self.category_orders[index].tolist()
+        return column, self.category_positions[start : start + size]
+
     def leaf_values(self) -> sparse.csr_array:
-        """Leaves, from left to right, by values."""
+        """A matrix with a row for each leaf, from left to right, and a column for each value."""
         stored = self.nodes["threshold"][self.leaves]
         if self.meta.n_values == 1:
             return sparse.csr_array(stored[:, None])
@@ -92,6 +88,7 @@ class Tree(NamedTuple):
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.meta.n_values))
 
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
+        """A copy of the tree with other `leaf_values`."""
         nodes = self.nodes.copy()
         if self.meta.n_values == 1:
             nodes["threshold"][self.leaves] = values.toarray()[:, 0]

@@ -8,7 +8,8 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Records, buffer_reader, offset
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.vectors import select
-from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, NODE, Tree
+from forestkit.model.nodes import NODE
+from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree
 
 _PARTS = "nodes", "entries", "category_orders", "category_positions", "samples", "sample_starts"
 HANDLE = np.dtype([(f"{prefix}{part}", "i8") for part in _PARTS for prefix in ("", "n_")], align=True)

@@ -11,7 +11,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Records, offset, prefetch
 from forestkit.compiled.jit import as_int, generic, helper
 from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select, splat, store, total
-from forestkit.model.tree import LEAF
+from forestkit.model.nodes import LEAF, goes_left, sends_missing_left, tested_feature
 from forestkit.model.tree_set import category_order_of, nodes_of, position_in
 
 MAX_WALKERS = 1024
@@ -50,13 +50,8 @@ def value_of(block: Block, handle: Records, feature: int, row: int) -> float:
 
 
 @helper
-def goes_left(node: Records, value: float) -> bool:
-    return (value <= node.threshold) | ((value != value) & (node.test & 1 == 1))
-
-
-@helper
 def next_node(node: Records, node_id: int, value: float) -> int:
-    return select(goes_left(node, value), node_id + 1, as_int(node.right))
+    return select(goes_left(node.test, node.threshold, value), node_id + 1, as_int(node.right))
 
 
 @generic
@@ -76,7 +71,9 @@ class PlainRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = self.nodes[node_id]
-        return select(column_of(block, node.test >> 1)[walker] <= node.threshold, node_id + 1, as_int(node.right))
+        return select(
+            column_of(block, tested_feature(node.test))[walker] <= node.threshold, node_id + 1, as_int(node.right)
+        )
 
 
 class MissingAwareRoute(NamedTuple):
@@ -86,7 +83,7 @@ class MissingAwareRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = self.nodes[node_id]
-        return next_node(node, node_id, column_of(block, node.test >> 1)[walker])
+        return next_node(node, node_id, column_of(block, tested_feature(node.test))[walker])
 
 
 class RowRoute(NamedTuple):
@@ -96,7 +93,7 @@ class RowRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = nodes_of(self.handles[walker])[node_id]
-        return next_node(node, node_id, block.cells[(node.test >> 1) + 1])
+        return next_node(node, node_id, block.cells[tested_feature(node.test) + 1])
 
     def nodes_for(self, walker: int) -> Records:
         return nodes_of(self.handles[walker])
@@ -112,7 +109,7 @@ class AnyRoute(NamedTuple):
         handle = self.handles[walker >> self.row_bits]
         row = walker & ((1 << self.row_bits) - 1)
         node = nodes_of(handle)[node_id]
-        return next_node(node, node_id, value_of(block, handle, node.test >> 1, row))
+        return next_node(node, node_id, value_of(block, handle, tested_feature(node.test), row))
 
     def nodes_for(self, walker: int) -> Records:
         return nodes_of(self.handles[walker >> self.row_bits])
@@ -158,8 +155,8 @@ def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending
         left = splat(np.int32(node_id + 1))
         right = splat(node.right)
         n_left = splat(np.int32(0))
-        values = column_of(block, node.test >> 1)
-        if_missing = left if node.test & 1 else right
+        values = column_of(block, tested_feature(node.test))
+        if_missing = left if sends_missing_left(node.test) else right
         for start in range(0, n_rows, LANES):
             value = load(values, start)
             now = load(node_ids, start)

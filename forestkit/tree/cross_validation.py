@@ -1,15 +1,13 @@
 """Scoring a tree's whole pruning path by cross-validation, with one tree and one pass for each fold."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import check_cv
 
 from forestkit.compiled.buffers import Floats, Longs, as_buffers, offset
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
-from forestkit.data.folds import Fold, reunite_copies, shuffled_folds
+from forestkit.data.folds import Fold, make_folds
 from forestkit.data.training import TrainingSet
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets, mean_and_error, row_loss
 from forestkit.model.predict import find_leaves
@@ -32,25 +30,12 @@ class PathScores(NamedTuple):
     loss_name: str
 
 
-def make_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
-    """Each fold's training and test rows, as indices into the training set."""
-    if not isinstance(cv, int | np.integer):
-        return reunite_copies(_given_folds(check_cv(cv).split(X, y), data), data.copies)
+def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
+    """The folds that `cv` asks for, as indices into the training set."""
+    has_weight = np.zeros(data.n_given, bool)
+    has_weight[slice(None) if data.rows is None else data.rows] = True
     labels = data.y[:, 0] if data.outputs.n_outputs == 1 and data.outputs.classes is not None else None
-    return shuffled_folds(int(cv), len(data.y), labels, None, seed, data.copies)
-
-
-def _given_folds(folds: Iterable[Fold], data: TrainingSet) -> list[Fold]:
-    places = np.full(data.n_given, -1)
-    places[slice(None) if data.rows is None else data.rows] = np.arange(len(data.y))
-    try:
-        found = [(places[np.asarray(train)], places[np.asarray(test)]) for train, test in folds]
-    except (IndexError, TypeError) as error:
-        raise ValueError(f"cv must give pairs of arrays of row indices below {data.n_given}: {error}.") from None
-    kept = [(train[train >= 0], test[test >= 0]) for train, test in found]
-    if not kept or not all(len(train) and len(test) for train, test in kept):
-        raise ValueError("cv must give at least one split, each with training and test rows that have weight.")
-    return kept
+    return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, copies=data.copies)
 
 
 def cross_validate_path(

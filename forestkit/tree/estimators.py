@@ -30,7 +30,7 @@ from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
 from forestkit.tree.base import Classifier, Model, Regressor, TreeEstimator
-from forestkit.tree.cross_validation import cross_validate_path, make_folds
+from forestkit.tree.cross_validation import cross_validate_path, pruning_folds
 from forestkit.tree.growing.grower import Grower, Plan
 from forestkit.tree.planning import make_plan
 
@@ -73,7 +73,7 @@ class DecisionTree(TreeEstimator):
         alpha = plan.ccp_alpha
         attributes = {}
         if isinstance(self.ccp_alpha, str):
-            folds = make_folds(self.cv, X, y, data, 0 if self.random_state is None else seed)
+            folds = pruning_folds(self.cv, X, y, data, 0 if self.random_state is None else seed)
             table = PruningTable.choosing(self.ccp_alpha, cross_validate_path(tree, grower, data, weights, folds, seed))
             alpha = table.alpha[table.chosen]
             attributes = {"pruning_table_": table}

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from forestkit.model.losses import unit_of
+
 
 class Targets(NamedTuple):
     values: np.ndarray  # Outputs by rows.
@@ -19,11 +21,6 @@ class Targets(NamedTuple):
     @property
     def n_rows(self) -> int:
         return len(self.order)
-
-
-def unit_of(y: np.ndarray) -> float:
-    """Dividing by this power of two is exact, and brings y near 1, where its squares neither overflow nor vanish."""
-    return 2.0 ** (max(int(np.frexp(np.abs(y).max())[1]), -1000) - 1)
 
 
 def number_targets(y: np.ndarray) -> Targets:

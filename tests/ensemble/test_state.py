@@ -16,7 +16,7 @@ from samples import X4, Y4, smooth_problem
 from sklearn.exceptions import NotFittedError
 
 from forestkit import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.tree import grower
+from forestkit.tree.growing import grower
 
 NUMBERS, Y = smooth_problem(0, 5000, 16)
 X = pd.DataFrame(NUMBERS).assign(text=np.digitize(NUMBERS[:, 1], [-1, 0, 1]).astype(str))

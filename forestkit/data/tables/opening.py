@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Cells, Kind, reaches_inexact_integers, read_array, read_pandas_series, read_series
+from forestkit.data.cells import Cells, Kind
+from forestkit.data.tables.arrays import reaches_inexact_integers, read_array
+from forestkit.data.tables.series import read_pandas_series, read_series
 from forestkit.data.tables.text_formats import TextFormat
 
 MAX_ROWS = 500_000_000  # Kernels index twice the rows, and their ranks with room to spare, in 32 bits.

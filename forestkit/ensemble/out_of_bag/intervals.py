@@ -17,10 +17,11 @@ from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import describe_column
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.model.tree import LEAF, Tree
+from forestkit.model.losses import unit_of
+from forestkit.model.nodes import LEAF
+from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, samples_of
 from forestkit.threads import map_on_threads
-from forestkit.tree.targets import unit_of
 
 # The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
 _FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0

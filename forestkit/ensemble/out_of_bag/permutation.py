@@ -14,9 +14,10 @@ from forestkit.compiled.vectors import select
 from forestkit.data.blocks import Window, read_block, source_of
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import LossTargets, leaf_loss, mean_and_error
+from forestkit.model.nodes import goes_left, tested_feature
 from forestkit.model.predict import OutOfBagMask, is_out_of_bag
 from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
-from forestkit.model.walk import Block, Walkers, column_of, descend, goes_left, next_node, write_category_positions
+from forestkit.model.walk import Block, Walkers, column_of, descend, next_node, write_category_positions
 from forestkit.threads import map_on_threads
 
 # Rows are shuffled into blocks, and swap values within a block. The sizes must not depend on the number of threads.
@@ -54,9 +55,10 @@ class _MainRoute(NamedTuple):
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = self.nodes[node_id]
         work = self.work
-        column = column_of(block, node.test >> 1)
-        group = work.group_by_feature[(node.test >> 1) + 1]
-        own, other = goes_left(node, column[walker]), goes_left(node, column[work.donors[walker]])
+        column = column_of(block, tested_feature(node.test))
+        group = work.group_by_feature[tested_feature(node.test) + 1]
+        own = goes_left(node.test, node.threshold, column[walker])
+        other = goes_left(node.test, node.threshold, column[work.donors[walker]])
         cell = group * work.n_rows + walker
         detour = work.n_detours[0]
         departs = (own != other) & (work.last_tree[cell] != self.tree)
@@ -77,8 +79,8 @@ class _Detour(NamedTuple):
         node = self.nodes[node_id]
         work = self.work
         row = work.detour_rows[walker]
-        is_swapped = work.group_by_feature[(node.test >> 1) + 1] == work.detour_groups[walker]
-        value = column_of(block, node.test >> 1)[select(is_swapped, work.donors[row], row)]
+        is_swapped = work.group_by_feature[tested_feature(node.test) + 1] == work.detour_groups[walker]
+        value = column_of(block, tested_feature(node.test))[select(is_swapped, work.donors[row], row)]
         return next_node(node, node_id, value)
 
 

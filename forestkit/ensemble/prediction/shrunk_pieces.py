@@ -12,9 +12,10 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel, subroutine
 from forestkit.data.blocks import Matrix
+from forestkit.model.nodes import LEAF
 from forestkit.model.predict import find_leaves
 from forestkit.model.statistics import node_parents, node_weights, sum_over_leaves
-from forestkit.model.tree import LEAF, Tree
+from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, entries_of, nodes_of
 from forestkit.threads import map_on_threads, thread_count
 

@@ -22,6 +22,6 @@ def literal_text() -> dict[str, Any]:
 
 def chart_axes(ax: Axes | None, height: float = 4.0) -> Axes:
     if ax is None:
-        ax = pyplot.subplots(figsize=(7.0, height), meta="constrained")[1]
+        ax = pyplot.subplots(figsize=(7.0, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -29,8 +29,8 @@ def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
         strength = np.abs(excess) / np.maximum(np.where(excess > 0, excess.max(), -excess.min()), np.finfo(float).tiny)
         hues = np.where(excess[:, None] > 0, _rgb(ORANGE), _rgb(BLUE))
     else:
-        shares = values[:, : view.outputs.n_classes[0]]
-        hues = np.array([_rgb(colour) for colour in class_colours(shares.shape[1])])[shares.argmax(axis=1)]
-        strength = shares.max(axis=1)
+        predicted = view.outputs.decide(values)[:, 0]
+        hues = np.array([_rgb(colour) for colour in class_colours(view.outputs.n_classes[0])])[predicted]
+        strength = values[np.arange(len(values)), predicted]
     mixed = _PAPER + (hues - _PAPER) * 0.8 * strength[:, None]
     return ["#" + bytes(colour).hex() for colour in mixed.round().astype(np.uint8)]

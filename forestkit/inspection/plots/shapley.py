@@ -1,12 +1,12 @@
 """The waterfall of one row's Shapley values, and the summary of many rows'."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
 from forestkit.data.codes import MISSING, RARE
-from forestkit.inspection.explanation import Explanation
 from forestkit.inspection.formats import format_number, format_signed, shorten
 from forestkit.inspection.plots.canvas import Axes, chart_axes, literal_text, pyplot
 from forestkit.inspection.plots.colours import BLUE, GREY, INK, ORANGE
@@ -14,8 +14,22 @@ from forestkit.inspection.plots.colours import BLUE, GREY, INK, ORANGE
 _MAX_DOTS = 2000
 
 
-def plot_waterfall(explanation: Explanation, row: int, ax: Axes | None, output: Any, max_features: int) -> Axes:
-    (values,), (base,), title = explanation.for_output(output, [row])
+class ExplainedRows(NamedTuple):
+    """The Shapley values of one class or output, with what a plot needs to label them."""
+
+    values: np.ndarray  # Rows by features.
+    base_values: np.ndarray  # By row.
+    title: str  # What the values add up to, as in "probability of yes".
+    feature_names: list[str]
+    data: np.ndarray  # Rows by features, with codes for categories.
+    is_categorical: np.ndarray  # By feature.
+    describe_cell: Callable[[int, int], str]  # From a row and a feature to the cell's value as the user wrote it.
+
+
+def plot_waterfall(explanation: ExplainedRows, row: int, ax: Axes | None, max_features: int) -> Axes:
+    """The steps from the average prediction to one row's."""
+    values = explanation.values[row]
+    base = explanation.base_values[row]
     order = np.argsort(-np.abs(values), kind="stable")
     shown, others = (order, order[:0]) if len(order) <= max_features else np.split(order, [max_features - 1])
     labels = [
@@ -41,7 +55,7 @@ def plot_waterfall(explanation: Explanation, row: int, ax: Axes | None, output: 
         f"this row {format_number(stops[-1], 3)}", (stops[-1], places[-1] + 0.7), ha="center", va="top", weight="bold"
     )
     ax.set_yticks(places, labels, **style)
-    ax.set_xlabel(title, **style)
+    ax.set_xlabel(explanation.title, **style)
     ax.use_sticky_edges = False
     ax.spines["left"].set_visible(False)
     ax.set_ylim(len(steps) + 0.5, -1.5)
@@ -49,9 +63,9 @@ def plot_waterfall(explanation: Explanation, row: int, ax: Axes | None, output: 
     return ax
 
 
-def plot_summary(explanation: Explanation, ax: Axes | None, output: Any, max_features: int) -> Axes:
+def plot_summary(explanation: ExplainedRows, ax: Axes | None, max_features: int) -> Axes:
     """A dot for each row and feature, coloured by the feature's value. A category has its extreme levels named."""
-    values, _, title = explanation.for_output(output, slice(None))
+    values = explanation.values
     shown = np.argsort(-np.abs(values).mean(axis=0), kind="stable")[:max_features]
     rng = np.random.default_rng(0)
     ax = chart_axes(ax, height=1.3 + 0.45 * len(shown))
@@ -68,7 +82,7 @@ def plot_summary(explanation: Explanation, ax: Axes | None, output: Any, max_fea
         bins = np.digitize(effects, edges)
         crowding = np.bincount(bins)[bins] - 1
         heights = place + rng.uniform(-0.27, 0.27, len(rows)) * np.sqrt(crowding / max(crowding.max(), 1))
-        if explanation.schema.columns[feature].n_codes:
+        if explanation.is_categorical[feature]:
             ax.scatter(effects, heights, s=7, color=np.where(cells == MISSING, INK, GREY), linewidths=0)
             _name_extreme_levels(ax, explanation, feature, rows, effects, place, style)
         else:
@@ -76,7 +90,7 @@ def plot_summary(explanation: Explanation, ax: Axes | None, output: Any, max_fea
             shades = (levels - 1) / max(np.nanmax(levels, initial=1) - 1, 1)
             ax.scatter(effects, heights, s=7, c=shades, cmap=colours, vmin=0, vmax=1, linewidths=0, plotnonfinite=True)
     ax.set_yticks(range(len(shown)), [shorten(explanation.feature_names[i]) for i in shown], **style)
-    ax.set_xlabel(f"effect on the {title}", **style)
+    ax.set_xlabel(f"effect on the {explanation.title}", **style)
     ax.set_ylim(len(shown) - 0.4, -0.8)
     ax.margins(x=0.05)
     _widen_for_texts(ax)
@@ -97,7 +111,7 @@ def _widen_for_texts(ax: Axes) -> None:
 
 def _name_extreme_levels(
     ax: Axes,
-    explanation: Explanation,
+    explanation: ExplainedRows,
     feature: int,
     rows: np.ndarray,
     effects: np.ndarray,

@@ -1,7 +1,6 @@
 """A model as ONNX. The trees give only each row's leaves, and ordinary operators then sum their values in order."""
 
 import json
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +9,7 @@ from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.io.onnx.graph import Graph, ModelProto, refusal
 from forestkit.io.onnx.inputs import add_inputs, text_tensor
+from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
 from forestkit.model.tree import Tree
 
 # Modes of a TreeEnsemble's nodes.
@@ -65,7 +65,7 @@ def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> 
     n_splits = 0
     n_leaves = 0
     roots = []
-    ordered: list[tuple[Tree, Any]] = []
+    ordered: list[tuple[int, np.ndarray]] = []
     for index, tree in enumerate(trees):
         # An ordering that serves the whole tree becomes a column. One that serves a single split lists a set of levels.
         is_column = tree.category_orders["size"] == schema.n_codes[tree.category_orders["feature"]]
@@ -73,7 +73,7 @@ def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> 
         parts.append(_describe_splits(tree, n_splits, n_leaves, columns))
         parts[-1]["leaf_targetids"] = np.full(len(tree.leaf_sizes), index)
         roots.append(n_splits)
-        ordered += [(tree, category_order) for category_order in tree.category_orders[is_column].tolist()]
+        ordered += map(tree.category_order, np.flatnonzero(is_column).tolist())
         n_splits = n_splits + len(parts[-1]["nodes_splits"])
         n_leaves += len(tree.leaf_sizes)
     if ordered:
@@ -104,13 +104,12 @@ def _repeat_leaves_of_roots(attributes: dict[str, np.ndarray], roots: list[int])
     return np.array(leaves, np.float64)
 
 
-def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[Tree, Any]], schema: Schema) -> str:
-    features = [feature for _, (*_, feature) in ordered]
+def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[int, np.ndarray]], schema: Schema) -> str:
+    features = [feature for feature, _ in ordered]
     starts = np.cumsum([0, *(schema.columns[feature].n_codes for feature in features)])
     positions = np.full(starts[-1], np.nan)
-    for first, (tree, (start, size, _)) in zip(starts, ordered, strict=False):
-        category_positions = tree.category_positions[start : start + size]
-        positions[first + category_positions["code"]] = category_positions["position"]
+    for first, (_, levels) in zip(starts, ordered, strict=False):
+        positions[first + levels["code"]] = levels["position"]
     codes = graph.cast(graph.apply("Gather", matrix, features, axis=1), np.int64)
     return graph.apply("Gather", positions, graph.apply("Add", codes, starts[:-1]))
 
@@ -123,22 +122,21 @@ def _describe_splits(tree: Tree, first_split: int, first_leaf: int, columns: np.
     splits = np.flatnonzero(~is_leaf) if len(is_leaf) > 1 else np.array([0])
     nodes = tree.nodes[splits]
     if_true, if_false = np.minimum(splits + 1, len(is_leaf) - 1), nodes["right"].copy()
-    features = np.maximum(nodes["test"] >> 1, 0)
-    missing_is_true = nodes["test"] & 1
+    features = np.maximum(tested_feature(nodes["test"]), 0)
+    missing_is_true = sends_missing_left(nodes["test"])
     modes = np.full(len(splits), _AT_MOST, np.uint8)
     sets = {}
     category_orders = features - n_features
     features[category_orders >= 0] = columns[category_orders[category_orders >= 0]]
     for split in np.flatnonzero(features == _NO_COLUMN):
-        start, size, features[split] = tree.category_orders[category_orders[split]].tolist()
-        category_positions = tree.category_positions[start : start + size]
-        # The set is the side to which unplaced levels do not go.
-        is_member = (category_positions["position"] <= nodes["threshold"][split]) != missing_is_true[split]
-        sets[split] = np.append(category_positions["code"][is_member], np.nan)
+        features[split], levels = tree.category_order(category_orders[split])
+        # The set holds the levels that go the other way than missing values and unknown levels do.
+        is_left = goes_left(nodes["test"][split], nodes["threshold"][split], levels["position"])
+        sets[split] = np.append(levels["code"][is_left != missing_is_true[split]], np.nan)
         if missing_is_true[split]:
             if_true[split], if_false[split] = if_false[split], if_true[split]
         modes[split] = _MEMBER
-        missing_is_true[split] = 0
+        missing_is_true[split] = False
     # Some runtimes read the sets in the order of the splits, and others as they descend, true side first.
     order = _true_side_first(splits, if_true, if_false) if sets else np.arange(len(splits))
     numbers = first_leaf + np.cumsum(is_leaf) - 1
@@ -169,7 +167,7 @@ def _true_side_first(splits: np.ndarray, if_true: np.ndarray, if_false: np.ndarr
 
 
 def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
-    starts = np.cumsum([0, *outputs.n_classes])
+    starts = outputs.class_starts
     for output, classes in enumerate(outputs.classes or ()):
         if outputs.is_binary:
             second = graph.apply("Gather", values, [output], axis=1)
@@ -178,6 +176,7 @@ def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
             shares = graph.apply("Gather", values, np.arange(starts[output], starts[output + 1]), axis=1)
         labels = _label_tensor(classes)
         suffix = f"_{output}" * (outputs.n_outputs > 1)
+        # ArgMax takes the first of equals, as `Outputs.decide` does.
         graph.output(
             f"label{suffix}",
             graph.apply("Gather", labels, graph.apply("ArgMax", shares, axis=1, keepdims=0)),

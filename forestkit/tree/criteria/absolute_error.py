@@ -49,12 +49,6 @@ class AbsoluteError(NamedTuple):
     def add_row(self, sums: LeftSums, column: int, row: int) -> None:
         add_residuals(self, sums, column, row)
 
-    def max_channels(self) -> int:
-        return 0
-
-    def may_sweep(self) -> bool:
-        return True
-
     def summarize(self, rows: Rows, n: int, values: Floats) -> NodeStats:
         node = summarize_means(self, rows, n, values)
         if node.is_pure:
@@ -85,9 +79,6 @@ class AbsoluteError(NamedTuple):
                 self.deviations[first + place] = targets[row] - median
                 loss += self.weights[row] * abs(targets[row] - median)
         return NodeStats(n, node.weight, loss, node.is_pure, loss, node.n_channels)
-
-    def prefers_sweep(self, node: NodeStats) -> bool:
-        return True
 
     def start_sweep(self, node: NodeStats) -> None:
         for cell in range(2 << bit_length(node.n)):

@@ -17,10 +17,10 @@ from forestkit.tree.criteria.protocol import (
     LeftSums,
     NodeStats,
     channel_of,
+    key_of,
     left_weights,
     weight_beyond,
 )
-from forestkit.tree.features.keys import key_of
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
 
@@ -96,6 +96,10 @@ class ClassCriterion(NamedTuple):
     stride: int
     n_outputs: int | None
     channel_limit: int
+
+    @staticmethod
+    def abstract_methods() -> list[str]:
+        return ["fold", "side_loss"]
 
     @classmethod
     def allocate(cls, targets: Targets) -> Self:

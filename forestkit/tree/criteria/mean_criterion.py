@@ -24,8 +24,15 @@ from forestkit.compiled.vectors import (
     total,
     unzip,
 )
-from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, LeftSums, NodeStats, channel_of, weight_beyond
-from forestkit.tree.features.keys import key_of
+from forestkit.tree.criteria.protocol import (
+    FIRST_CHANNEL,
+    Criterion,
+    LeftSums,
+    NodeStats,
+    channel_of,
+    key_of,
+    weight_beyond,
+)
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
 
@@ -117,6 +124,10 @@ class MeanCriterion(NamedTuple):
     stride: int
     n_outputs: int | None
 
+    @staticmethod
+    def abstract_methods() -> list[str]:
+        return ["mean_gains"]
+
     @classmethod
     def allocate(cls, targets: Targets) -> Self:
         n_outputs = targets.n_outputs
@@ -151,9 +162,6 @@ class MeanCriterion(NamedTuple):
 
     def max_channels(self) -> int:
         return len(self.totals)
-
-    def may_sweep(self) -> bool:
-        return False
 
     def sum_lanes(self, node: NodeStats, keys: Any, ends: Vector, sums: LeftSums) -> None:
         for output in range(output_count(self.n_outputs)):

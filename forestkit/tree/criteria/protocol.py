@@ -1,14 +1,7 @@
-"""What the grower asks of a criterion, which is a NamedTuple of working arrays with these functions as methods.
+"""What the grower asks of a criterion, which is a NamedTuple of working arrays with the functions below as methods.
 
-A node's loss is its impurity times its weight, and a cut's gain is the loss that it removes. A criterion gives
-gains from `LeftSums`, or from a sweep over sorted rows, or both. Every criterion has these fields:
-
-- `weights`: the node's weights, followed by zeros;
-- `totals`: the sum of each channel over the node;
-- `n_outputs`: None for one.
-
-Python calls three more methods: `allocate(targets)`; `max_channels()`, the most that any `LeftSums` of it will have;
-and `may_sweep()`, whether `prefers_sweep` can hold for any node.
+A node's loss is its impurity times its weight, and a cut's gain is the loss that it removes. A criterion computes
+gains from `LeftSums`, or by a sweep over sorted rows, or in both ways. `check_criterion` says what each way needs.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, offset
-from forestkit.compiled.jit import generic, helper
+from forestkit.compiled.jit import generic, helper, optional
 from forestkit.compiled.vectors import Vector, load
 from forestkit.tree.rows import Rows
 
@@ -59,6 +52,55 @@ def channel_of(sums: LeftSums, channel: int) -> Vector:
 def weight_beyond(node: NodeStats, left_weight: Vector) -> Vector:
     """The weight on the right. Rounding must not make it zero, since gains divide by it."""
     return max(node.weight - left_weight, node.weight * EPSILON)
+
+
+# `weights` holds the node's row weights and then zeros; `totals` each channel's sum over the node; and `n_outputs` is
+# None for one output. `allocate(targets)` is a class method that makes the working arrays.
+_ALWAYS_NEEDED = "weights", "totals", "n_outputs", "allocate", "summarize", "add_row"
+# `max_channels()` is called from Python, and returns the most channels that any node's `LeftSums` will have.
+_NEEDED_FOR_SUMS = (
+    "cut_gains",
+    "gain_bounds",
+    "fill_histogram",
+    "sum_lanes",
+    "sum_one_cut",
+    "left_weights",
+    "side_values",
+    "max_channels",
+)
+_NEEDED_FOR_SWEEP = "start_sweep", "sweep_row", "swept_side"
+# `may_sweep()` is called from Python, and says whether `prefers_sweep` can hold for any node.
+_NEEDED_FOR_BOTH = "prefers_sweep", "may_sweep"
+
+
+def check_criterion(criterion: type) -> None:
+    """Refuse a criterion that lacks a method: the searches that need it would be left out without a word."""
+    has_sums = any(hasattr(criterion, name) for name in _NEEDED_FOR_SUMS)
+    has_sweep = any(hasattr(criterion, name) for name in _NEEDED_FOR_SWEEP)
+    needed = list(_ALWAYS_NEEDED)
+    if hasattr(criterion, "abstract_methods"):  # What a base class leaves to its subclasses.
+        needed += criterion.abstract_methods()
+    if has_sums:
+        needed += _NEEDED_FOR_SUMS
+    if has_sweep or not has_sums:
+        needed += _NEEDED_FOR_SWEEP
+    if has_sweep and has_sums:
+        needed += _NEEDED_FOR_BOTH
+    if absent := [name for name in needed if not hasattr(criterion, name)]:
+        raise TypeError(f"The criterion {criterion.__name__} lacks {', '.join(absent)}. See criteria/protocol.py.")
+
+
+def workspace_needs(criterion: Criterion) -> tuple[int, bool]:
+    """The most channels that the criterion's sums will have, and whether any node may be swept."""
+    if not hasattr(criterion, "cut_gains"):
+        return 0, True
+    return criterion.max_channels(), hasattr(criterion, "may_sweep") and criterion.may_sweep()
+
+
+@generic
+def key_of(keys: Any, row: int) -> Any:
+    """A row's key or, if `keys` is a `KeysByRow`, a vector of its keys for several features."""
+    return keys[row]
 
 
 @generic
@@ -119,7 +161,19 @@ def side_values(criterion: Criterion, node: NodeStats, sums: LeftSums) -> tuple[
 
 @generic
 def prefers_sweep(criterion: Criterion, node: NodeStats) -> bool:
+    """For a criterion that has both sums and a sweep: whether the sweep is faster in this node."""
     return False
+
+
+@optional(needs="cut_gains")
+def _uses_sums(criterion: Criterion, otherwise: bool, node: NodeStats) -> bool:
+    return not prefers_sweep(criterion, node)
+
+
+@helper
+def uses_sweep(criterion: Criterion, node: NodeStats) -> bool:
+    """Whether the node is searched by a sweep. With a criterion that has no sums, every node is."""
+    return not _uses_sums(criterion, False, node)
 
 
 @generic

@@ -1,20 +1,26 @@
 """The criteria by the names that users give them."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from forestkit.tree.criteria.absolute_error import AbsoluteError
 from forestkit.tree.criteria.impurities import Entropy, Gini, Misclassification
 from forestkit.tree.criteria.poisson import Poisson
+from forestkit.tree.criteria.protocol import check_criterion
 from forestkit.tree.criteria.squared_error import SquaredError
 
 
-class CriterionSpec(NamedTuple):
+@dataclass(frozen=True)
+class CriterionSpec:
     criterion: Any
     factor: float = 1.0  # From the criterion's loss to the one that users see.
     degree: int = 0  # Scaling the targets by s scales the loss by s to this power.
     averages: bool = True  # A node's value is the weighted mean of its children's.
     needs_counts: bool = False  # Targets that are not negative, and not all zero.
+
+    def __post_init__(self) -> None:
+        check_criterion(self.criterion)
 
 
 CLASSIFICATION_CRITERIA = {

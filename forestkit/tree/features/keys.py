@@ -1,11 +1,11 @@
 """A node's keys for one feature: the integers that a search compares. They start as the rows' ranks."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from forestkit.compiled.buffers import Ints, Records, offset
-from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.sorting import POSITION_BITS
 from forestkit.compiled.vectors import (
     LANES,
@@ -41,11 +41,6 @@ class KeysByRow(NamedTuple):
 
     def key_of(self, row: int) -> Vector:
         return load(self.vectors, row * LANES)
-
-
-@generic
-def key_of(keys: Any, row: int) -> Any:
-    return keys[row]
 
 
 @helper

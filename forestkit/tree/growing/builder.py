@@ -8,7 +8,7 @@ from forestkit.compiled import heap
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, offset
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.vectors import reinterpret
-from forestkit.model.tree import LEAF, NODE
+from forestkit.model.nodes import LEAF, NODE, make_test, sends_missing_left, tested_feature
 from forestkit.tree.criteria.protocol import NodeStats
 from forestkit.tree.growing.split import Split
 from forestkit.tree.targets import Targets
@@ -141,7 +141,9 @@ def add_leaf(builder: TreeBuilder, pending_node: Records, summary: NodeStats) ->
         builder.pending_nodes[progress.n_pending_nodes - 1].left_weight += summary.weight
     else:
         parent.right = index
-        parent.test |= pending_node.left_weight > summary.weight  # Missing values go to the heavier child.
+        # A split that met no missing value in training sends them to its heavier child.
+        missing_left = sends_missing_left(parent.test) | (pending_node.left_weight > summary.weight)
+        parent.test = make_test(tested_feature(parent.test), as_int(missing_left))
 
 
 @helper

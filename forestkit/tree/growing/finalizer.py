@@ -8,7 +8,8 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers,
 from forestkit.compiled.jit import Specialized, as_int, helper, kernel
 from forestkit.compiled.vectors import reinterpret, select
 from forestkit.data.ranks.arrays import value_at
-from forestkit.model.tree import LEAF, LEAF_SAMPLE, LEAF_VALUE, NO_ENTRIES, Tree, TreeMeta
+from forestkit.model.nodes import LEAF
+from forestkit.model.tree import LEAF_SAMPLE, LEAF_VALUE, NO_ENTRIES, Tree, TreeMeta
 from forestkit.tree.growing.builder import NodeArrays, TreeBuilder, allocate_node_arrays, values_of
 from forestkit.tree.rows import Rows, output_count, rows_from, targets_of
 from forestkit.tree.targets import Targets

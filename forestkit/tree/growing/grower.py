@@ -11,6 +11,7 @@ from forestkit.data.blocks import DenseSource
 from forestkit.data.ranks.arrays import Ranks, SparseRanks
 from forestkit.model.prune import prune_at
 from forestkit.model.tree import Tree, TreeMeta
+from forestkit.tree.criteria.protocol import workspace_needs
 from forestkit.tree.criteria.registry import CriterionSpec
 from forestkit.tree.features.batch import BATCH_SIZE, Features, allocate_batch
 from forestkit.tree.features.categories import N_ORDERS, N_POSITIONS, allocate_categories
@@ -122,7 +123,7 @@ def _allocate_splitter(plan: Plan, max_leaves: int) -> Splitter:
         features=features,
         batch=allocate_batch(n_rows, plan.max_features, features.lookup is not None),
         tiny_search=None if needs_own_turn else allocate_tiny_search(plan.ranks.columns, features.categories),
-        workspace=allocate_workspace(n_rows, criterion.max_channels(), criterion.may_sweep()),
+        workspace=allocate_workspace(n_rows, *workspace_needs(criterion)),
         crossovers=crossovers,
         n_runs=working_array(len(SEARCHES), np.int64),
     )

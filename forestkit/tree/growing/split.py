@@ -8,6 +8,7 @@ from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
 from forestkit.data.ranks.arrays import NO_VALUES
+from forestkit.model.nodes import make_test
 from forestkit.tree.criteria.protocol import NodeStats
 from forestkit.tree.features.batch import column_at, key_range_in, keys_in, read_keys
 from forestkit.tree.features.categories import keep_order
@@ -51,7 +52,7 @@ def make_split(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) ->
     shift = 0 if column.first_value == NO_VALUES else POSITION_BITS
     lower, upper = lower >> shift & POSITION_MASK, upper >> shift & POSITION_MASK
     feature = as_int(features.order[best.draw])
-    test = 2 * keep_order(features.categories, feature, column, features.n_features) + best.missing_left
+    test = make_test(keep_order(features.categories, feature, column, features.n_features), best.missing_left)
     return Split(keys, cut, n_left, feature, test, lower, upper, threshold, has_missing)
 
 

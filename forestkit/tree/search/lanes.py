@@ -4,8 +4,7 @@ from typing import Any
 
 from forestkit.compiled.jit import optional
 from forestkit.compiled.vectors import LANES, Vector, add_where, lane_numbers, lanes_below, load, select, splat, store
-from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, LeftSums, sum_lanes
-from forestkit.tree.features.keys import key_of
+from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, LeftSums, key_of, sum_lanes
 from forestkit.tree.search.best_cuts import BestCuts
 from forestkit.tree.search.node_feature import NodeFeature, consider_cuts
 

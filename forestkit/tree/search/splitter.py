@@ -5,7 +5,7 @@ from typing import NamedTuple
 from forestkit.compiled.buffers import Ints, Longs
 from forestkit.compiled.jit import as_int, helper, optional
 from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
-from forestkit.tree.criteria.protocol import Criterion, NodeStats, prefers_sweep
+from forestkit.tree.criteria.protocol import Criterion, NodeStats, uses_sweep
 from forestkit.tree.features.batch import (
     BATCH_SIZE,
     FeatureBatch,
@@ -120,7 +120,7 @@ def _is_tiny(splitter: Splitter, node: NodeStats, n_features: int) -> bool:
         else splitter.crossovers.tiny_rows_per_random_feature
     )
     is_small = node.n <= min(tiny_rows_per_feature * n_features, MAX_TINY_ROWS)
-    return is_small and not prefers_sweep(splitter.criterion, node)
+    return is_small and not uses_sweep(splitter.criterion, node)
 
 
 @optional()
@@ -157,7 +157,7 @@ def _search_in_turn(
     features = splitter.features
     batch = splitter.batch
     best_cuts = state.best_cuts
-    max_stored = 0 if prefers_sweep(splitter.criterion, node) else int(splitter.crossovers.max_stored_fraction * node.n)
+    max_stored = 0 if uses_sweep(splitter.criterion, node) else int(splitter.crossovers.max_stored_fraction * node.n)
     n_varying = read_batch(features, batch, first, stop, ids, node.n, max_stored)
     for i in range(n_varying):
         slot = batch.varying[i]
@@ -207,7 +207,7 @@ def _search(splitter: Splitter, best_cuts: BestCuts, node_feature: NodeFeature, 
     if n_keys < n:
         splitter.n_runs[_ZEROS] += 1
         return _search_sparse(splitter.features.lookup, best_cuts, criterion, node_feature, n_keys)
-    if prefers_sweep(criterion, node_feature.node):
+    if uses_sweep(criterion, node_feature.node):
         splitter.n_runs[_SWEEP] += 1
         return search_sweep(splitter.workspace.sweep, best_cuts, criterion, node_feature)
     if node_feature.high - node_feature.low == 1 and n >= crossovers.single_cut_rows:

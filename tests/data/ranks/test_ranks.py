@@ -8,8 +8,9 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from forestkit import ExtraTreesRegressor, RandomForestRegressor
-from forestkit.data import packing, ranking
-from forestkit.tree import grower, sparse_keys
+from forestkit.data.ranks import dense, packing
+from forestkit.tree.features import sparse_keys
+from forestkit.tree.growing import grower
 
 
 def unpacked(ranks):
@@ -25,7 +26,7 @@ def unpacked(ranks):
 def test_ranks_equal_scipys_in_every_layout(n_rows, n_columns, n_threads):
     rng = np.random.default_rng(0)
     X = np.floor(rng.normal(size=(n_rows, n_columns)) * 100.0 ** rng.integers(0, 5, n_columns))
-    ranks = ranking.rank_dense(X, np.zeros(n_columns, int), n_threads, keeps_all_values=False)
+    ranks = dense.rank_dense(X, np.zeros(n_columns, int), n_threads, keeps_all_values=False)
     assert_array_equal(unpacked(ranks), rankdata(X, "dense", axis=0) - 1)
     assert (ranks.columns["step"] > ranks.columns["width"]).all() == (n_rows > 50)
 
@@ -43,7 +44,7 @@ def test_thresholds_are_the_same_from_the_matrix_as_from_kept_values(monkeypatch
     rng = np.random.default_rng(0)
     X, y, forests = hold(awkward_features(rng, 700, missing=0.1)), rng.normal(size=700), []
     for rows_per_value, cache_bytes in [(1, 1 << 40), (1 << 40, 0)]:
-        monkeypatch.setattr(ranking, "_ROWS_PER_VALUE", rows_per_value)
+        monkeypatch.setattr(dense, "_ROWS_PER_VALUE", rows_per_value)
         monkeypatch.setattr(packing, "_CACHE_BYTES", cache_bytes)
         forests.append(RandomForestRegressor(3, random_state=0).fit(X, y))
     assert_same_model(*forests)

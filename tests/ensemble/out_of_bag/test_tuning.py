@@ -10,7 +10,8 @@ from sklearn.model_selection import cross_val_score
 
 from forestkit import ExtraTreesRegressor, OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.data import training
-from forestkit.ensemble import out_of_bag, sizing
+from forestkit.ensemble.out_of_bag import rows as out_of_bag
+from forestkit.ensemble.out_of_bag import sizing
 from forestkit.ensemble.prediction.shrinkage import STRENGTHS
 
 X, Y = smooth_problem(0)
@@ -79,7 +80,7 @@ def test_auto_stops_where_more_trees_gain_under_one_percent(make, y):
 
 def test_auto_has_a_floor_and_a_cap(monkeypatch):
     assert RandomForestRegressor("auto").fit(X, np.ones(len(X))).n_estimators_ == 50
-    monkeypatch.setattr(sizing, "MOST_AUTO_TREES", 120)
+    monkeypatch.setattr(sizing, "MAX_AUTO_TREES", 120)
     x = np.arange(300.0)[:, None]  # Without noise, the trees' own variance is most of the loss.
     assert RandomForestRegressor("auto", random_state=0).fit(x, x[:, 0]).n_estimators_ == 120
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
 
 from forestkit import ExtraTreesRegressor, RandomForestRegressor
-from forestkit.ensemble import quantiles
+from forestkit.ensemble.prediction import quantiles
 
 X, Y = smooth_problem(0)
 
@@ -165,5 +165,5 @@ def test_large_leaves_are_searched_and_give_the_same_quantiles(digits, monkeypat
     forest = RandomForestRegressor(7, max_depth=3, store_targets=True, random_state=0)
     searched = forest.fit(X, y.round(digits), np.arange(4000) % 3).predict_quantiles(X[:300], levels)
     assert forest._derived["cumulative"] is not None
-    monkeypatch.setattr(quantiles, "_MOST_MEMBERS_TO_SPREAD", np.inf)
+    monkeypatch.setattr(quantiles, "_MAX_SAMPLES_TO_SPREAD", np.inf)
     assert_array_equal(pickle.loads(pickle.dumps(forest)).predict_quantiles(X[:300], levels), searched)

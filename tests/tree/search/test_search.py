@@ -110,7 +110,7 @@ def test_the_searches_agree_in_forests_with_categories_and_gaps(kind, seed):
     options = {"max_features": [3, 11][seed // 2], "min_samples_leaf": 1 + seed % 2, "categorical_features": [1, 6]}
     results = []
     histogram = "exact bins" if "Extra" in kind.__name__ else "coarse bins"  # A drawn threshold leaves two keys.
-    for search in ("lanes", "default", "across", "single cut", histogram):
+    for search in ("lanes", "default", "tiny node", "single cut", histogram):
         with forced(search):
             results.append(kind(3, random_state=0, **options).fit(X, y[:, 0], w).apply(X))
         assert_array_equal(results[-1], results[0])
