@@ -8,14 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import forestkit
-from forestkit.comparison.result import Comparison, Difference
+from forestkit import Comparison, Difference, Explanation, Importance, Node, OOBCurve, PruningTable, Rule
 from forestkit.ensemble import fit_sharded
-from forestkit.inspection.curve import OOBCurve
-from forestkit.inspection.explanation import Explanation
-from forestkit.inspection.importance import Importance
-from forestkit.inspection.pruning_table import PruningTable
-from forestkit.inspection.text import Rule
-from forestkit.inspection.view import Node
 
 PAGE = Path(__file__).with_name("reference.md")
 ESTIMATORS = [getattr(forestkit, name) for name in forestkit.__all__ if name.endswith(("Classifier", "Regressor"))]

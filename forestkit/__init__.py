@@ -1,10 +1,7 @@
 """Exact CART trees and random forests."""
 
-# This comes first: the other packages import the tree core, and importing that runs this package's estimators.
-from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-# isort: split
-from forestkit.comparison import compare
+from forestkit.comparison import Comparison, compare
+from forestkit.comparison.result import Difference
 from forestkit.ensemble import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -12,17 +9,32 @@ from forestkit.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from forestkit.inspection.curve import OOBCurve
+from forestkit.inspection.explanation import Explanation
+from forestkit.inspection.importance import Importance
+from forestkit.inspection.pruning_table import PruningTable
+from forestkit.inspection.text import Rule
+from forestkit.inspection.view import Node
 from forestkit.loading import load
+from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "Difference",
+    "Explanation",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "Importance",
+    "Node",
+    "OOBCurve",
     "OOBSearch",
+    "PruningTable",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "Rule",
     "compare",
     "load",
 ]

@@ -8,6 +8,7 @@ from forestkit.io.files import read_file
 from forestkit.io.migration import migrated
 from forestkit.io.state import Reader
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from forestkit.tree.base import read_estimator
 
 _CLASSES = {
     kind.__name__: kind
@@ -28,12 +29,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         try:
             header, arrays = read_file(file)
             header = migrated(header)
-            model = _CLASSES[header["class"]]()
-            model._restore(header, Reader(arrays))
-            _ = model._model, model._checked_parameters()
+            return read_estimator(_CLASSES[header["class"]], Reader(arrays), header)
         except MemoryError:
             raise
         except Exception as error:  # A damaged file can make any step of parsing fail, each in its own way.
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
             raise ValueError(f"{os.fspath(path)} is not a model that forestkit can load: {cause}") from error
-    return model

@@ -9,11 +9,16 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 Class = TypeVar("Class", bound=type)
 
+_HUGE = 1e300  # A bound that only keeps out infinity, and is not worth telling users.
+
 
 class Allowed(NamedTuple):
+    """A set of values, as words for errors and docs and as a test. `a | b` allows both sets."""
+
     description: str
     holds: Callable[[Any], Any]
 
@@ -36,7 +41,7 @@ def integer(minimum: int) -> Allowed:
 
 
 def number(maximum: float = math.inf) -> Allowed:
-    description = "a number >= 0" if maximum >= 1e300 else f"a number in [0, {maximum}]"
+    description = "a number >= 0" if maximum >= _HUGE else f"a number in [0, {maximum}]"
     return Allowed(
         description,
         lambda value: isinstance(value, Real) and not isinstance(value, bool) and 0 <= float(value) <= maximum,
@@ -114,7 +119,7 @@ PARAMETERS = {
         "The number of trees. 'auto' adds trees until more would cut the loss by under 1%, up to 1,000.",
     ),
     "shrinkage": Parameter(
-        number(1e300) | one_of("oob"),
+        number(_HUGE) | one_of("oob"),
         "Smooths the trees: each step from a parent's value to a child's is divided by 1 + shrinkage / the parent's "
         "rows. 'oob' picks the value with the lowest out-of-bag loss.",
     ),
@@ -144,8 +149,26 @@ def _entry(title: str, meaning: str) -> list[str]:
     return [title, textwrap.fill(meaning, 100, initial_indent="    ", subsequent_indent="    ")]
 
 
+def check_parameters(estimator: Any) -> None:
+    """Refuse any parameter of an estimator that has a value it may not take."""
+    for name, value in estimator.get_params(deep=False).items():
+        if name in estimator._parameters:  # A user's subclass may have more.
+            estimator._parameters[name].allowed.check(name, value)
+
+
+def draw_seed(random_state: Any) -> int:
+    """An int as it is, or else 64 bits drawn from the generator that `random_state` stands for."""
+    if is_integer(random_state):
+        return int(random_state)
+    is_generator = isinstance(random_state, np.random.Generator)
+    return int.from_bytes((random_state if is_generator else check_random_state(random_state)).bytes(8))
+
+
 def with_parameters(**particular: Parameter) -> Callable[[Class], Class]:
-    """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`."""
+    """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`.
+
+    The fields are described by PARAMETERS, except for those in `particular`, which subclasses inherit.
+    """
 
     def decorate(cls: Class) -> Class:
         dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)

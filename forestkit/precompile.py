@@ -14,9 +14,8 @@ from tqdm.auto import tqdm
 import forestkit
 from forestkit.compiled import cache
 
-# Tall tables' ranks are laid out by another kernel.
 _N_ROWS = 300
-_N_TALL_ROWS = 100_000
+_N_TALL_ROWS = 100_000  # Tall tables' ranks are laid out by another kernel.
 
 
 def _problem(n_classes: int, has_text: bool, dtype: type = np.float64, n_rows: int = _N_ROWS) -> tuple[Any, np.ndarray]:

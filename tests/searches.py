@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.ensemble import fitting
-from forestkit.tree import estimators, planning
+from forestkit.tree import fitting as tree_fitting
+from forestkit.tree import planning
 from forestkit.tree.criteria import class_criterion
 from forestkit.tree.growing import grower
 from forestkit.tree.search import splitter
@@ -49,7 +50,7 @@ def forced(search):
         return splitters[-1]
 
     with (
-        patch.object(estimators, "make_plan", make_plan),
+        patch.object(tree_fitting, "make_plan", make_plan),
         patch.object(fitting, "make_plan", make_plan),
         patch.object(grower, "_allocate_splitter", allocate_and_keep),
         patch.object(class_criterion, "MAX_CHANNELS", 0 if search == "sweep" else 64),

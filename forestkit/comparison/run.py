@@ -27,19 +27,21 @@ from forestkit.data.tables.text_formats import TextFormat
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
-from forestkit.ensemble.estimators import Forest
-from forestkit.parameters import NONE, PARAMETERS, is_integer, one_of
+from forestkit.ensemble.estimators import Forest, forest_params
+from forestkit.parameters import NONE, PARAMETERS, draw_seed, is_integer, one_of
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.base import TreeEstimator, draw_seed
+from forestkit.tree.base import TreeEstimator, fitted_model
 from forestkit.tree.estimators import DecisionTree
 
 
 class _Data(NamedTuple):
+    """The arguments of `compare` that have an entry for each row, or the part of them that is in a fold."""
+
     X: Any
     y: np.ndarray
     weights: np.ndarray | None
     groups: np.ndarray | None
-    copies: np.ndarray | None = None  # By row that has weight.
+    copies: np.ndarray | None = None  # As in `TrainingSet`: only for the rows that have weight.
     text_formats: dict[int, TextFormat | None] | None = None  # Learned on all rows: a fold's might be ambiguous.
 
     def take(self, rows: np.ndarray) -> "_Data":
@@ -116,18 +118,19 @@ def compare(
         for train, test in folds:
             training, testing = data.take(train), data.take(test)
             for name, model in models.items():
-                for key, value in _evaluate(
-                    name, _prepare(model, n_jobs, training, seed), training, testing, classes, scorer, metric
-                ).items():
+                prepared = _prepare(model, n_jobs, training, seed)
+                for key, value in _evaluate(name, prepared, training, testing, classes, scorer, metric).items():
                     results[name][key].append(value)
                 bar.update()
 
     scores = {name: {key: np.array(values) for key, values in result.items()} for name, result in results.items()}
     if all(np.isnan(by_metric[metric]).all() for by_metric in scores.values()):
         raise ValueError(f"No fold has a score for {metric!r}. Use fewer folds, or another scoring.")
-    costs = [{name: by_metric.pop(key) for name, by_metric in scores.items()} for key in ("fit", "predict", "leaves")]
+    fit_time, predict_time, leaves = [
+        {name: by_metric.pop(key) for name, by_metric in scores.items()} for key in ("fit", "predict", "leaves")
+    ]
     test_ratio = float(np.mean([len(test) / len(train) for train, test in folds]))
-    return Comparison(task, metric, scores, costs[0], costs[1], costs[2], n_rows, test_ratio)
+    return Comparison(task, metric, scores, fit_time, predict_time, leaves, n_rows, test_ratio)
 
 
 def _choose_task(task: str | None, models: Mapping[str, Any] | None, y: Any, n_rows: int) -> str:
@@ -140,9 +143,10 @@ def _choose_task(task: str | None, models: Mapping[str, Any] | None, y: Any, n_r
         CLASSIFICATION if is_classifier(model) else REGRESSION if is_regressor(model) else task
         for model in models.values()
     }
-    if len(tasks := (tasks | {task}) - {None}) > 1:
+    known = {name for name in (*tasks, task) if name is not None}
+    if len(known) > 1:
         raise ValueError("models must be all classifiers or all regressors, and agree with task.")
-    return tasks.pop() or "" if tasks else infer_task(y, n_rows)
+    return known.pop() if known else infer_task(y, n_rows)
 
 
 def _choose_metric(scoring: Any, task: str) -> tuple[str, Any]:
@@ -214,13 +218,14 @@ def _prepare(model: Any, n_jobs: int | None, training: _Data, seed: int) -> Any:
 def _evaluate(
     name: str, model: Any, training: _Data, testing: _Data, classes: np.ndarray | None, scorer: Any, metric: str
 ) -> dict[str, float]:
+    """Fit the model on one fold, and return its scores, its times and its number of leaves."""
     last, prefix = (model[-1], f"{model.steps[-1][0]}__") if isinstance(model, Pipeline) else (model, "")
     weighted = training.weights is not None
     if weighted and not has_fit_parameter(last, "sample_weight"):
         raise ValueError(f"The model {name!r} takes no sample_weight. Leave out the model or the weights.")
     options = {f"{prefix}sample_weight": training.weights} if weighted else {}
     if training.groups is not None and (
-        isinstance(last, OOBSearch) or (isinstance(last, Forest) and last._tunes_itself())
+        isinstance(last, OOBSearch) or (isinstance(last, Forest) and forest_params(last).tunes_itself)
     ):
         options[f"{prefix}groups"] = training.groups
     X = training.X
@@ -259,7 +264,7 @@ def _count_leaves(model: Any) -> float:
     if isinstance(model, DummyClassifier | DummyRegressor):
         return 1
     if isinstance(model, Forest):  # Its `estimators_` would shrink every tree.
-        return sum(len(tree.leaf_sizes) for tree in model._model.tree_set.trees)
+        return sum(len(tree.leaf_sizes) for tree in fitted_model(model).tree_set.trees)
     if hasattr(model, "get_n_leaves"):
         return model.get_n_leaves()
     if hasattr(model, "best_estimator_"):

@@ -1,45 +1,44 @@
 """Random forests and extremely randomised trees."""
 
 from collections.abc import Iterator
-from dataclasses import field, replace
+from dataclasses import field, fields, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
-from forestkit.data.training import ReadOptions, TrainingSet, read_again, read_training_set
-from forestkit.ensemble.bagging.parallel import shares_memory
+from forestkit.data.training import read_again, read_training_set
 from forestkit.ensemble.bagging.sampling import Bag, tree_seeds
-from forestkit.ensemble.fitting import NEEDS_OUT_OF_BAG, Stand, check_out_of_bag, grow_stand
-from forestkit.ensemble.out_of_bag.intervals import calibrate, choose_width, spreads_of, square_trees, warn_of_forecasts
+from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
+from forestkit.ensemble.out_of_bag.intervals import choose_width, predict_intervals, square_trees, warn_of_forecasts
 from forestkit.ensemble.out_of_bag.permutation import permutation_rises
-from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_attributes, try_scorer
+from forestkit.ensemble.out_of_bag.rows import NEEDS_OUT_OF_BAG, OutOfBag, check_out_of_bag
+from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, try_scorer
 from forestkit.ensemble.out_of_bag.sizing import LossTracker
+from forestkit.ensemble.params import ForestParams
+from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.ensemble.prediction.quantiles import check_quantiles, cumulate_large_leaves, predict_quantiles
-from forestkit.ensemble.prediction.shrinkage import shrink, shrunk_predictions
-from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES, mean_of_pieces, shrink_in_pieces
-from forestkit.ensemble.storage import read_stand, write_stand
+from forestkit.ensemble.prediction.shrinkage import shrink
+from forestkit.ensemble.storage import out_of_bag_attributes, read_fitted_forest, write_fitted_forest
 from forestkit.inspection.curve import OOBCurve
 from forestkit.inspection.importance import Importance, group_features
-from forestkit.io.models import read_model
-from forestkit.io.state import Reader, Writer, require
+from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets
-from forestkit.model.predict import mean_values, paths_to
-from forestkit.model.tree import NO_SAMPLES, NO_STARTS, Tree
+from forestkit.model.predict import find_leaves, paths_to
+from forestkit.model.predictor import Predictor
+from forestkit.model.tree import NO_SAMPLES, NO_STARTS
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.threads import thread_count
-from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Model, Regressor, TreeEstimator
-from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Regressor, TreeEstimator, set_fitted
+from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor, tree_params
+from forestkit.tree.fitting import FittedTree
+from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import is_constrained
 
-_OUT_OF_BAG_ATTRIBUTES = "oob_score_", "oob_prediction_", "oob_decision_function_"
 # With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
 GROUPS_NOT_ROUTED = {"groups": False}
 
@@ -66,143 +65,80 @@ class Forest(TreeEstimator):
 
     __metadata_request__fit = GROUPS_NOT_ROUTED
 
+    if TYPE_CHECKING:
+
+        @property
+        def _fitted(self) -> FittedForest: ...
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the trees on an array, a sparse matrix, or a pandas, polars or Arrow table.
 
         With `groups`, a label for each row, trees draw whole groups. That keeps out-of-bag scores honest when one
         customer or patient has many rows.
         """
-        parameters = self._checked_parameters()
-        continues = self.warm_start and self.__sklearn_is_fitted__()
-        if continues:
-            self._bags("warm_start")
-        data = self._read(X, y, sample_weight, groups, self._model if continues else None)
-        try_scorer("oob_score", self.oob_score, data)
-        self._finish(grow_stand(parameters, data, self._stand if continues else Stand([], [], self._draw_seed())), data)
-        return self
-
-    def _checked_parameters(self) -> dict[str, Any]:
-        check_scorer_name("oob_score", self.oob_score)
-        return super()._checked_parameters() | {"splitter": self._splitter}
-
-    def _tunes_itself(self) -> bool:
-        return self.n_estimators == "auto" or self.shrinkage == "oob"
-
-    def _finish(self, stand: Stand, data: TrainingSet) -> None:
-        attributes = {}
-        calibrates = stand.targets is not None and all(bag.sampler.n_draws for bag in stand.bags)
-        if self.oob_score or calibrates:
-            out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, self.n_jobs)
-        if self.oob_score:
-            attributes = out_of_bag_attributes(self.oob_score, self._out_of_bag_values(stand, out_of_bag, data), data)
-        if calibrates and stand.targets is not None:
-            predicting = self._as_it_predicts(stand, data.outputs)
-            stand = stand._replace(calibration=calibrate(out_of_bag, predicting, stand.targets, data))
-        self._adopt_stand(stand, data.schema, data.outputs, **attributes)
-
-    def _out_of_bag_values(self, stand: Stand, out_of_bag: OutOfBag, data: TrainingSet) -> np.ndarray:
-        if self._shrinks_in_pieces(stand, data.outputs):
-            return next(shrunk_predictions(out_of_bag, [stand.shrinkage]))
-        return out_of_bag.values(self._as_it_predicts(stand, data.outputs))
-
-    def _shrinks_in_pieces(self, stand: Stand, outputs: Outputs) -> bool:
-        return stand.shrinkage > 0 and outputs.n_values > MAX_DENSE_VALUES and getattr(self, "voting", "soft") == "soft"
-
-    def _mean_values(self, matrix: Matrix) -> np.ndarray:
-        if not self._shrinks_in_pieces(self._stand, self._model.outputs):
-            return super()._mean_values(matrix)
-        pieces = self._derive("pieces", lambda: [shrink_in_pieces(tree, self.shrinkage_) for tree in self._stand.trees])
-        return mean_of_pieces(self._model.tree_set, pieces, matrix, self.n_jobs)
-
-    def _adopt_stand(self, stand: Stand, schema: Schema, outputs: Outputs, **attributes: Any) -> None:
-        attributes = {
-            "n_estimators_": len(stand.trees),
-            "shrinkage_": stand.shrinkage,
-            "estimator_": self.estimator,
-        } | attributes
-        self._adopt(Model(schema, outputs, TreeSet(stand.trees)), _stand=stand, **attributes)
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        scores = {name: getattr(self, name) for name in _OUT_OF_BAG_ATTRIBUTES if hasattr(self, name)}
-        grown_with = self.estimator_._write_parameters(writer)
-        return {
-            "stand": write_stand(writer, self._stand),
-            "out_of_bag": writer.fields(scores),
-            "tree_parameters": grown_with,
-        }
-
-    def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
-        stored = header["fitted"]
-        stand = read_stand(reader, stored["stand"])
-        scores = reader.fields(stored["out_of_bag"])
-        n_targets = 0 if stand.targets is None else len(stand.targets)
-        schema, outputs, trees = read_model(reader, header["model"], is_classifier(self), n_targets)
-        require(len(stand.bags) in (0, len(trees)), "the samples do not match the trees")
-        require(
-            all(len(tree.category_orders) <= len(schema.columns) for tree in trees), "a tree has too many orderings"
-        )
-        require(n_targets == 0 or outputs == Outputs(1), "it has targets that it cannot use")
-        dated = set(stand.calibration.last_dates if stand.calibration else ())
-        require(dated <= set(range(len(schema.columns))), "a column of dates is out of range")
-        require(set(scores) <= set(_OUT_OF_BAG_ATTRIBUTES), "it has an unknown attribute")
-        grown_with = self._tree_class(**reader.fields(stored["tree_parameters"]))
-        grown_with._checked_parameters()
-        self._adopt_stand(stand._replace(trees=trees), schema, outputs, estimator_=grown_with, **scores)
-
-    def _request(self) -> ReadOptions:
-        class_weight = getattr(self, "class_weight", None)
-        return ReadOptions(
-            model_name=type(self).__name__,
-            classifies=is_classifier(self),
-            class_weight=None if class_weight == "balanced_subsample" else class_weight,
-            categorical_features=self.categorical_features,
-            n_jobs=self.n_jobs,
-            in_forest=True,
-            holds_out_rows=bool(self.bootstrap) or self.max_samples is not None,
-            keeps_all_values=self._splitter == "random" or not shares_memory(),
-        )
-
-    def _read(self, X: Any, y: Any, sample_weight: Any, groups: Any, earlier: Model | None) -> TrainingSet:
-        read_options = replace(self._request(), schema=earlier.schema if earlier else None)
-        data = read_training_set(X, y, sample_weight, read_options, groups)
-        if earlier and not earlier.outputs.matches(data.outputs):
+        params = forest_params(self)
+        options = params.read_options()
+        earlier = None
+        if self.warm_start and self.__sklearn_is_fitted__():
+            self._require_bags("warm_start")
+            earlier = self._fitted
+            options = replace(options, schema=earlier.model.schema)
+        data = read_training_set(X, y, sample_weight, options, groups)
+        if earlier is not None and not earlier.model.outputs.matches(data.outputs):
             raise ValueError(
                 "y has other classes or outputs than in the first fit. Set warm_start=False to start again."
             )
-        return data
+        try_scorer("oob_score", params.oob_score, data)
+        fitted = fit_forest(params, data, earlier)
+        return set_fitted(self, with_out_of_bag_results(fitted, params, data))
 
-    def _as_it_predicts(self, stand: Stand, outputs: Outputs) -> list[Tree]:
-        self._parameters["voting"].allowed.check("voting", voting := getattr(self, "voting", "soft"))
-        return stand.as_it_predicts(voting, outputs, thread_count(self.n_jobs))
+    def _check(self) -> None:
+        check_scorer_name("oob_score", self.oob_score)
+        super()._check()
 
-    def _predicting_grove(self) -> TreeSet:
-        tree_set = self._model.tree_set
+    def _fitted_attributes(self, fitted: FittedForest) -> dict[str, Any]:
+        return {
+            **super()._fitted_attributes(fitted),
+            "n_estimators_": len(fitted.model.tree_set.trees),
+            "shrinkage_": fitted.shrinkage,
+            "estimator_": self._tree_class(**vars(fitted.tree_params)),
+            **out_of_bag_attributes(fitted),
+        }
+
+    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
+        return write_fitted_forest(writer, self._fitted, self.estimator_.get_params(deep=False))
+
+    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedForest:
+        template = self._tree_class(**reader.fields(header["fitted"]["tree_parameters"]))
+        return read_fitted_forest(reader, header, is_classifier(self), tree_params(template))
+
+    @property
+    def _predictor(self) -> Predictor:
+        fitted = self._fitted
         voting = getattr(self, "voting", "soft")
-        if voting == "soft" and not self._stand.shrinkage:
-            return tree_set
-        return self._derive(("voting", voting), lambda: TreeSet(self._as_it_predicts(self._stand, self._model.outputs)))
+        return self._derive(("predictor", voting), make_predictor, fitted.model, fitted.shrinkage, voting, self.n_jobs)
 
-    def _bags(self, user: str) -> list[Bag]:
-        _ = self._model
-        if not self._stand.bags:
-            raise ValueError(f"{user} needs each tree's rows, which a forest from fit_sharded does not know. Use fit.")
-        return self._stand.bags
+    def _require_bags(self, caller: str) -> list[Bag]:
+        if not self._fitted.bags:
+            raise ValueError(
+                f"{caller} needs each tree's rows, which a forest from fit_sharded does not know. Use fit."
+            )
+        return self._fitted.bags
 
-    def _out_of_bag(self, user: str, X: Any, y: Any) -> tuple[OutOfBag, LossTargets]:
-        """The training set is not kept, so methods that need it take it again."""
+    def _out_of_bag(self, caller: str, X: Any, y: Any) -> tuple[OutOfBag, LossTargets]:
+        """The training set, which a forest does not keep, read again from the X and y that the user passes."""
         schema, outputs, _ = self._model
-        bag = self._bags(user)[-1]
-        matrix, targets, table = read_again(X, y, schema, outputs, bag.rows, type(self).__name__, self.n_jobs)
-        check_out_of_bag(user, self._stand.bags, table, len(targets))
-        out_of_bag = OutOfBag(self._predicting_grove().trees, self._stand.bags, matrix, self.n_jobs)
-        return out_of_bag, make_loss_targets(targets, bag.sampler.weights, outputs)
+        bags = self._require_bags(caller)
+        matrix, targets, checksum = read_again(X, y, schema, outputs, bags[-1].rows, type(self).__name__, self.n_jobs)
+        check_out_of_bag(caller, bags, checksum, len(targets))
+        return OutOfBag(bags, matrix, self.n_jobs), make_loss_targets(targets, bags[-1].sampler.weights, outputs)
 
     def oob_curve(self, X: Any, y: Any) -> OOBCurve:
         """The out-of-bag squared error or Brier score against the number of trees. X and y are those of the fit."""
-        out_of_bag, loss_targets = self._out_of_bag("oob_curve", X, y)
-        tracker = LossTracker(loss_targets)
-        tracker.add(out_of_bag)
-        losses = loss_targets.in_users_units(np.array(tracker.curve))
+        out_of_bag, targets = self._out_of_bag("oob_curve", X, y)
+        tracker = LossTracker(targets)
+        tracker.add(out_of_bag, self._predictor.trees)
+        losses = targets.in_users_units(np.array(tracker.curve))
         return OOBCurve(np.arange(1, len(losses) + 1), losses, loss_name(self._model.outputs))
 
     def oob_importance(self, X: Any, y: Any, feature_groups: Any = None) -> Importance:
@@ -211,16 +147,15 @@ class Forest(TreeEstimator):
         `feature_groups` is a list of lists of columns, or a dict of them by name. A group is permuted as one.
         """
         names, groups = group_features(feature_groups, self._model.schema)
-        out_of_bag, loss_targets = self._out_of_bag("oob_importance", X, y)
-        clusters = self._stand.bags[0].sampler.groups
-        means, errors = map(
-            loss_targets.in_users_units, permutation_rises(out_of_bag, loss_targets, groups, clusters, self._stand.seed)
-        )
+        out_of_bag, targets = self._out_of_bag("oob_importance", X, y)
+        clusters = self._fitted.bags[0].sampler.groups
+        rises = permutation_rises(out_of_bag, self._predictor, targets, groups, clusters, self._fitted.seed)
+        means, errors = map(targets.in_users_units, rises)
         return Importance(names, means, errors, loss_name(self._model.outputs))
 
     def apply(self, X: Any) -> np.ndarray:
         """Rows by trees: the index of the row's leaf."""
-        return self._leaves(X)
+        return self._on_table(X, partial(find_leaves, self._model.tree_set))
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
         """Rows by the nodes of all trees, with 1 for those that a row passes through, and where each tree's begin."""
@@ -231,47 +166,65 @@ class Forest(TreeEstimator):
     @property
     def estimator(self) -> DecisionTree:
         """An unfitted tree with the forest's parameters."""
-        return self._tree_class(
-            splitter=self._splitter, **{name: getattr(self, name) for name in self.estimator_params}
-        )
+        return self._tree_class(**vars(self._tree_params(self._splitter)))
 
     @property
     def estimator_params(self) -> tuple[str, ...]:
         """The names of the parameters that the forest hands to its trees."""
-        return ("criterion", *(name for name in TreeEstimator.__annotations__ if not name.startswith("_")))
+        return tuple(parameter.name for parameter in fields(TreeParams) if parameter.name != "splitter")
 
     @property
     def estimators_(self) -> list[DecisionTree]:
         """The trees. They share the forest's memory, and changing the list does not change the forest."""
-        return list(self._derive("estimators", self._make_estimators))
+        return list(self._derive("estimators", self._make_estimators, self._fitted))
 
-    def _make_estimators(self) -> list[DecisionTree]:
+    def _make_estimators(self, forest: FittedForest) -> list[DecisionTree]:
         estimators = []
-        parameters = self.estimator_.get_params(deep=False)
-        for tree, (seed, _) in zip(self._stand.trees, tree_seeds(self._stand.seed, 0, len(self)), strict=True):
-            estimator = self._tree_class(**parameters | {"random_state": seed % 2**32})
-            alone = tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
-            model = self._model._replace(tree_set=TreeSet([shrink(alone, self.shrinkage_, keeps_node_values=True)]))
-            estimator._adopt(model, max_features_=self._stand.max_features, ccp_alpha_=float(parameters["ccp_alpha"]))
-            estimators.append(estimator)
+        for tree, seeds in zip(forest.model.tree_set.trees, tree_seeds(forest.seed, 0, len(self)), strict=True):
+            params = replace(forest.tree_params, random_state=seeds.sample % 2**32)
+            without_samples = tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
+            shrunk = shrink(without_samples, forest.shrinkage, keeps_node_values=True)
+            model = forest.model._replace(tree_set=TreeSet([shrunk]))
+            fitted = FittedTree(model, forest.max_features, float(params.ccp_alpha))
+            estimators.append(set_fitted(self._tree_class(**vars(params)), fitted))
         return estimators
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """For each tree, the indices of its rows, each as often as it was drawn."""
-        return [bag.drawn_rows() for bag in self._bags("estimators_samples_")]
+        return [bag.drawn_rows() for bag in self._require_bags("estimators_samples_")]
 
     def __len__(self) -> int:
         return len(self._model.tree_set.trees)
 
     def __bool__(self) -> bool:
-        return True
+        return True  # Without this, `if forest:` would call `__len__`, which fails before a fit.
 
     def __getitem__(self, index: Any) -> Any:
         return self.estimators_[index]
 
     def __iter__(self) -> Iterator[DecisionTree]:
         return iter(self.estimators_)
+
+
+def forest_params(forest: Forest) -> ForestParams:
+    """The forest's parameters, checked."""
+    forest._check()
+    return ForestParams(
+        model_name=type(forest).__name__,
+        classifies=is_classifier(forest),
+        tree=forest._tree_params(forest._splitter),
+        class_weight=forest.class_weight,
+        n_estimators=forest.n_estimators,
+        bootstrap=bool(forest.bootstrap),
+        max_samples=forest.max_samples,
+        oob_score=forest.oob_score,
+        shrinkage=forest.shrinkage,
+        voting=forest.voting if isinstance(forest, ForestClassifier) else "soft",
+        store_targets=isinstance(forest, ForestRegressor) and bool(forest.store_targets),
+        n_jobs=forest.n_jobs,
+        verbose=forest.verbose,
+    )
 
 
 @with_parameters(
@@ -298,47 +251,42 @@ class ForestRegressor(Regressor, Forest):
     _tree_class = DecisionTreeRegressor
     _attributes: ClassVar = {"oob_prediction_": "Each training row's out-of-bag prediction, if oob_score is set."}
 
-    def _stored_targets(self, user: str) -> np.ndarray:
-        self._bags(user)
-        if self._stand.targets is None:
-            raise ValueError(f"{user} needs the targets in each leaf. Set store_targets=True and fit again.")
-        if is_constrained(self.estimator_.monotonic_cst):
+    def _stored_targets(self, caller: str) -> np.ndarray:
+        self._require_bags(caller)
+        if self._fitted.targets is None:
+            raise ValueError(f"{caller} needs the targets in each leaf. Set store_targets=True and fit again.")
+        if is_constrained(self._fitted.tree_params.monotonic_cst):
             raise ValueError(
-                f"{user} cannot keep monotonic_cst, which constrains the trees' predictions and not the spread of the "
-                "targets in their leaves. Fit a forest without monotonic_cst for that."
+                f"{caller} cannot keep monotonic_cst, which constrains the trees' predictions and not the spread of "
+                "the targets in their leaves. Fit a forest without monotonic_cst for that."
             )
-        return self._stand.targets
+        return self._fitted.targets
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> np.ndarray:
         """Rows by quantiles of the target, as a quantile regression forest estimates them. They never cross."""
         targets = self._stored_targets("predict_quantiles")
         levels = check_quantiles(quantiles)
-        cumulative = self._derive("cumulative", lambda: cumulate_large_leaves(self._model.tree_set))
-        walk = partial(predict_quantiles, targets=targets, levels=levels, is_cumulative=cumulative is not None)
-        return self._run(walk, cumulative or self._model.tree_set, X)
+        cumulative = self._derive("cumulative", cumulate_large_leaves, self._model.tree_set)
+        tree_set = cumulative or self._model.tree_set
+        return self._on_table(X, partial(predict_quantiles, tree_set, targets, levels, cumulative is not None))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Rows by 2: intervals that hold this share of new targets, and that are wider where the target is noisier."""
         targets = self._stored_targets("predict_interval")
-        calibration = self._stand.calibration
-        grown = self._model.tree_set
         PROBABILITY.check("coverage", coverage)
-        if calibration is None:
+        if (calibration := self._fitted.calibration) is None:
             raise ValueError(NEEDS_OUT_OF_BAG.format("predict_interval"))
-        floor, multiple = self._derive(("width", coverage), lambda: choose_width(calibration, coverage))
+        grown = self._model.tree_set
+        width = self._derive(("width", coverage), choose_width, calibration, coverage)
         squares = self._derive(
             "squares", lambda: TreeSet(square_trees(grown.trees, targets, thread_count(self.n_jobs)))
         )
 
-        def walk(predicting: TreeSet, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+        def predict_matrix(matrix: Matrix, n_jobs: int | None) -> np.ndarray:
             warn_of_forecasts(calibration, matrix, self._model.schema)
-            means = mean_values(grown, matrix, n_jobs)
-            halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
-            centres = means if predicting is grown else mean_values(predicting, matrix, n_jobs)
-            rounding = len(self) * np.abs(np.spacing(centres))  # A mean of equal values may miss them by this much.
-            return centres + (halves[:, None] + rounding) * [-1, 1]
+            return predict_intervals(self._predictor, grown, squares, targets, width, matrix, n_jobs)
 
-        return self._run(walk, self._predicting_grove(), X)
+        return self._on_table(X, predict_matrix)
 
 
 @with_parameters()

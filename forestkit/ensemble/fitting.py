@@ -1,134 +1,134 @@
-"""Growing a forest on a training set: as many trees as asked for or as are needed, and their shrinkage."""
+"""Fitting a forest: a function from parameters and a training set to a `FittedForest`."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from forestkit.data.outputs import Outputs
 from forestkit.data.ranks.arrays import checksum_of
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.bagging.parallel import TreeTask, grow_trees
-from forestkit.ensemble.bagging.sampling import Bag, Sampler, make_sampler, tree_seeds
-from forestkit.ensemble.out_of_bag.intervals import Calibration
-from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.bagging.sampling import Bag, have_same_groups, make_sampler, tree_seeds
+from forestkit.ensemble.out_of_bag.intervals import Calibration, calibrate
+from forestkit.ensemble.out_of_bag.rows import OutOfBag, check_out_of_bag
+from forestkit.ensemble.out_of_bag.scoring import OutOfBagScore, out_of_bag_values, score_out_of_bag
+from forestkit.ensemble.out_of_bag.shrinkage import best_strength
 from forestkit.ensemble.out_of_bag.sizing import MIN_AUTO_TREES, LossTracker
-from forestkit.ensemble.prediction.shrinkage import best_strength, shrink
-from forestkit.ensemble.prediction.voting import as_voter
+from forestkit.ensemble.params import ForestParams
+from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.model.losses import make_loss_targets
-from forestkit.model.tree import Tree
-from forestkit.threads import map_on_threads
+from forestkit.model.predictor import Model
+from forestkit.model.tree_set import TreeSet
+from forestkit.parameters import draw_seed
+from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import make_plan
 
-NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
+
+class FittedForest(NamedTuple):
+    model: Model  # Its trees are as they were grown, without shrinkage.
+    tree_params: TreeParams  # As in the last fit.
+    bags: list[Bag]  # By tree. Empty after `fit_sharded`, whose trees' rows are not known.
+    seed: int  # Each tree's seeds follow from this and the tree's index.
+    max_features: int
+    shrinkage: float
+    targets: np.ndarray | None = None  # With `store_targets`: the distinct targets, in ascending order.
+    calibration: Calibration | None = None  # For prediction intervals.
+    oob_score: OutOfBagScore | None = None
 
 
-class Stand(NamedTuple):
-    """A forest's trees as they were grown, and how."""
+def fit_forest(
+    params: ForestParams, data: TrainingSet, earlier: FittedForest | None = None, out_of_bag_caller: str | None = None
+) -> FittedForest:
+    """Grow as many trees as are asked for or needed, and choose their shrinkage.
 
-    trees: list[Tree]
-    bags: list[Bag]
-    seed: int
-    max_features: int = 0
-    shrinkage: float = 0.0
-    targets: np.ndarray | None = None  # Distinct and ascending, if the trees have members.
-    calibration: Calibration | None = None
+    `earlier` is the forest that a warm start adds to. `out_of_bag_caller` names a caller that will need out-of-bag
+    rows, so that it is refused before any tree grows if there will be none.
+    """
+    seed = draw_seed(params.tree.random_state) if earlier is None else earlier.seed
+    trees = [] if earlier is None else list(earlier.model.tree_set.trees)
+    bags = [] if earlier is None else list(earlier.bags)
 
-    def as_it_predicts(self, voting: str, outputs: Outputs, n_threads: int) -> list[Tree]:
-        def finish(tree: Tree) -> Tree:
-            shrunk = shrink(tree, self.shrinkage)
-            return as_voter(shrunk, outputs) if voting == "hard" else shrunk
+    plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets)
+    sampler = make_sampler(data, params.bootstrap, params.max_samples)
+    task = TreeTask(plan, sampler, labels_to_balance=data.y if params.balances_each_sample else None)
+    unseeded_bag = Bag(sampler, 0, data.rows, checksum_of(data.ranks, data.y))
+    if caller := out_of_bag_caller or params.out_of_bag_option:
+        check_out_of_bag(caller, [*bags, unseeded_bag], unseeded_bag.checksum, len(data.y))
+    if earlier is not None:
+        _check_warm_start(params, earlier, unseeded_bag)
 
-        return map_on_threads(finish, self.trees, n_threads) if self.shrinkage or voting == "hard" else self.trees
+    def grow_to(n_trees: int, report: Callable[[int], object]) -> None:
+        seeds = tree_seeds(seed, len(trees), n_trees)
+        trees.extend(grow_trees(task, seeds, params.n_jobs, report))
+        bags.extend(Bag(sampler, pair.sample, data.rows, unseeded_bag.checksum) for pair in seeds)
 
+    def model_from(first_tree: int) -> Model:
+        return Model(data.schema, data.outputs, TreeSet(trees[first_tree:]))
 
-def grow_stand(
-    parameters: Mapping[str, Any], data: TrainingSet, earlier: Stand, out_of_bag_user: str | None = None
-) -> Stand:
-    """`earlier` with more trees. `out_of_bag_user` names a caller that will need rows out of bag."""
-    plan = make_plan(parameters, data, in_forest=True)
-    table = checksum_of(data.ranks, data.y)
-    n_jobs = parameters["n_jobs"]
-    sampler = make_sampler(data, parameters["bootstrap"], parameters["max_samples"])
-    if user := out_of_bag_user or _out_of_bag_user(parameters):
-        check_out_of_bag(user, [*earlier.bags, Bag(sampler, 0, data.rows, table)], table, len(data.y))
-    stores = bool(parameters.get("store_targets"))
-    if earlier.bags and (stores != (earlier.targets is not None) or (stores and earlier.bags[0].table != table)):
-        raise ValueError("With warm_start, store_targets must stay as it was, and if set needs the same X and y.")
-    if stores and earlier.bags and not _have_same_groups([earlier.bags[0].sampler, sampler]):
-        raise ValueError("With warm_start, store_targets needs the same groups in every fit.")
-    task = TreeTask(plan, sampler, data.y if parameters.get("class_weight") == "balanced_subsample" else None)
-    trees = list(earlier.trees)
-    bags = list(earlier.bags)
-    loss_targets = make_loss_targets(data.y, data.weights, data.outputs)
-    shrinkage = 0.0 if parameters["shrinkage"] == "oob" else float(parameters["shrinkage"])
-    n_wanted = parameters["n_estimators"]
-
-    with _progress(parameters["verbose"], None if n_wanted == "auto" else n_wanted - len(trees)) as report:
-
-        def grow_to(n_trees: int) -> None:
-            seeds = tree_seeds(earlier.seed, len(trees), n_trees)
-            trees.extend(grow_trees(task, seeds, n_jobs, report))
-            bags.extend(Bag(sampler, sample_seed, data.rows, table) for sample_seed, _ in seeds)
-
-        if n_wanted == "auto":
-            tracker = LossTracker(loss_targets)
-            n_wanted = max(MIN_AUTO_TREES, len(trees))
+    shrinkage = 0.0 if params.shrinkage == "oob" else float(params.shrinkage)
+    if isinstance(params.n_estimators, str):
+        tracker = LossTracker(make_loss_targets(data.y, data.weights, data.outputs))
+        n_wanted = max(MIN_AUTO_TREES, len(trees))
+        with _progress(params.verbose, total=None) as report:
             while (n_tracked := len(tracker.curve)) < n_wanted:
-                grow_to(n_wanted)
-                added = [shrink(tree, shrinkage) for tree in trees[n_tracked:]]
-                tracker.add(OutOfBag(added, bags[n_tracked:], data.matrix, n_jobs))
+                grow_to(n_wanted, report)
+                added = make_predictor(model_from(n_tracked), shrinkage, "soft", params.n_jobs)
+                tracker.add(OutOfBag(bags[n_tracked:], data.matrix, params.n_jobs), added.trees)
                 n_wanted = min(tracker.trees_needed(), 2 * len(trees))  # The estimate gets better as trees are added.
-        else:
-            _check_count(n_wanted, len(trees), bool(user))
-            grow_to(n_wanted)
-    if parameters["shrinkage"] == "oob":
-        shrinkage = best_strength(OutOfBag(trees, bags, data.matrix, n_jobs), loss_targets)
-    targets = np.unique(data.y) if stores else None
-    return Stand(trees, bags, earlier.seed, plan.max_features, shrinkage, targets)
+    else:
+        with _progress(params.verbose, total=params.n_estimators - len(trees)) as report:
+            grow_to(params.n_estimators, report)
+
+    if params.shrinkage == "oob":
+        loss_targets = make_loss_targets(data.y, data.weights, data.outputs)
+        shrinkage = best_strength(OutOfBag(bags, data.matrix, params.n_jobs), trees, loss_targets)
+    targets = np.unique(data.y) if params.store_targets else None
+    return FittedForest(model_from(0), params.tree, bags, seed, plan.max_features, shrinkage, targets)
 
 
-def _out_of_bag_user(parameters: Mapping[str, Any]) -> str | None:
-    if parameters["oob_score"]:
-        return "oob_score"
-    return next(
-        (f"{name}={parameters[name]!r}" for name in ("n_estimators", "shrinkage") if isinstance(parameters[name], str)),
-        None,
-    )
+def with_out_of_bag_results(forest: FittedForest, params: ForestParams, data: TrainingSet) -> FittedForest:
+    """The forest with its out-of-bag score and the calibration of its intervals, if the parameters ask for them.
+
+    This is a step of its own so that a search takes it for the best candidate only.
+    """
+    calibrates = forest.targets is not None and all(bag.sampler.n_draws for bag in forest.bags)
+    if not (params.oob_score or calibrates):
+        return forest
+    out_of_bag = OutOfBag(forest.bags, data.matrix, params.n_jobs)
+    predictor = make_predictor(forest.model, forest.shrinkage, params.voting, params.n_jobs)
+    if params.oob_score:
+        values = out_of_bag_values(out_of_bag, predictor)
+        forest = forest._replace(oob_score=score_out_of_bag(params.oob_score, values, data))
+    if calibrates and forest.targets is not None:
+        calibration = calibrate(out_of_bag, forest.model.tree_set.trees, predictor.trees, forest.targets, data)
+        forest = forest._replace(calibration=calibration)
+    return forest
 
 
-def check_out_of_bag(user: str, bags: list[Bag], table: int, n_rows: int) -> None:
-    if any(bag.sampler.n_draws is None for bag in bags):
-        raise ValueError(NEEDS_OUT_OF_BAG.format(user))
-    if any((bag.table, bag.sampler.n_rows) != (table, n_rows) for bag in bags):
+def _check_warm_start(params: ForestParams, earlier: FittedForest, new_bag: Bag) -> None:
+    first_bag = earlier.bags[0]
+    stores = params.store_targets
+    if stores != (earlier.targets is not None) or (stores and first_bag.checksum != new_bag.checksum):
+        raise ValueError("With warm_start, store_targets must stay as it was, and if set needs the same X and y.")
+    if stores and not have_same_groups([first_bag.sampler, new_bag.sampler]):
+        raise ValueError("With warm_start, store_targets needs the same groups in every fit.")
+    n_kept = len(earlier.bags)
+    if not isinstance(params.n_estimators, str) and params.n_estimators < n_kept:
         raise ValueError(
-            f"{user} needs the X and y that every tree was fitted on, with the same rows in the same order."
+            f"n_estimators={params.n_estimators} must be at least the {n_kept} trees that warm_start keeps."
         )
-    if not _have_same_groups([bag.sampler for bag in bags]):
-        raise ValueError(f"{user} needs the same groups in every fit, or rows out of bag would not be unseen.")
-    if bags[0].sampler.groups is not None and not bags[0].sampler.groups.any():
-        raise ValueError(f"{user} needs rows that are out of bag, but groups has only one group.")
-
-
-def _have_same_groups(samplers: list[Sampler]) -> bool:
-    first, *others = {id(sampler): sampler.groups for sampler in samplers}.values()
-    return all(np.array_equal(np.asarray(first), np.asarray(other)) for other in others)
-
-
-def _check_count(n_wanted: int, n_kept: int, has_other_work: bool) -> None:
-    if n_wanted < n_kept:
-        raise ValueError(f"n_estimators={n_wanted} must be at least the {n_kept} trees that warm_start keeps.")
-    if n_wanted == n_kept and not has_other_work:
+    if params.n_estimators == n_kept and not params.out_of_bag_option:
         warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4)
 
 
 @contextmanager
 def _progress(verbose: int, total: int | None) -> Iterator[Callable[[int], object]]:
+    """Gives the function to call with each number of trees that are done."""
     if not verbose:  # Even a hidden bar starts a thread.
-        yield int
+        yield lambda n_trees: None
         return
     with tqdm(total=total, unit="tree") as bar:
         yield bar.update

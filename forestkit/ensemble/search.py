@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags
@@ -16,23 +16,27 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
 from forestkit.data.tables.opening import in_memory
-from forestkit.data.training import TrainingSet
-from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED, Forest
-from forestkit.ensemble.fitting import Stand, grow_stand
+from forestkit.data.training import TrainingSet, read_training_set
+from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED, Forest, forest_params
+from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, score_values, try_scorer
-from forestkit.ensemble.prediction.shrinkage import STRENGTHS, shrunk_predictions
+from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_values, score_values, try_scorer
+from forestkit.ensemble.out_of_bag.shrinkage import STRENGTHS, shrunk_predictions
+from forestkit.ensemble.params import ForestParams
+from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.model.losses import make_loss_targets
-from forestkit.parameters import is_integer
+from forestkit.parameters import draw_seed, is_integer
+from forestkit.tree.base import set_fitted
 
+_READING_PARAMETERS = "class_weight", "categorical_features"  # A grid over one of these reads the table for each value.
 _LEAF_SIZES = [1, 5]
 _WIDEST_FOR_CLASSES = 3  # Times the default. More features rarely help a classifier, and cost time in proportion.
 
 
 def default_grid(n_features: int, classifies: bool) -> dict[str, list[Any]]:
-    fewest = max(1, math.isqrt(n_features))
-    most = min(n_features, _WIDEST_FOR_CLASSES * fewest) if classifies else n_features
-    counts = np.unique(np.geomspace(fewest, most, 3 if classifies else 4).round().astype(int)).tolist()
+    lowest = max(1, math.isqrt(n_features))
+    highest = min(n_features, _WIDEST_FOR_CLASSES * lowest) if classifies else n_features
+    counts = np.unique(np.geomspace(lowest, highest, 3 if classifies else 4).round().astype(int)).tolist()
     return {"max_features": counts, "min_samples_leaf": _LEAF_SIZES, "shrinkage": list(STRENGTHS)}
 
 
@@ -88,49 +92,48 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             raise TypeError(
                 f"forest must be a forestkit forest, but it is {self.forest!r}. Use GridSearchCV for other models."
             )
-        template = clone(self.forest).set_params(warm_start=False, verbose=0)
-        template.set_params(n_jobs=self.n_jobs or template.n_jobs)._checked_parameters()
-        if not is_integer(template.random_state):
-            template.set_params(random_state=template._draw_seed() % 2**32)
+        template = clone(self.forest).set_params(warm_start=False, verbose=0, n_jobs=self.n_jobs or self.forest.n_jobs)
+        template_params = forest_params(template)
+        if not is_integer(template.random_state):  # Every candidate must draw the same samples.
+            template.set_params(random_state=draw_seed(template.random_state) % 2**32)
         check_scorer_name("scoring", self.scoring)
-        X = in_memory(X)
         scorer = get_scorer(self.scoring)
-        tables = {}
+        X = in_memory(X)
+        training_sets = {}
 
-        def read(forest: Forest) -> TrainingSet:
-            key = repr((getattr(forest, "class_weight", None), forest.categorical_features))
-            if key not in tables:
-                tables[key] = forest._read(X, y, sample_weight, groups, None)
-                try_scorer("scoring", self.scoring, tables[key])
-                try_scorer("oob_score", forest.oob_score, tables[key])
-            return tables[key]
+        def read(candidate: dict[str, Any], params: ForestParams) -> TrainingSet:
+            key = _identity_of(candidate, _READING_PARAMETERS)
+            if key not in training_sets:
+                training_sets[key] = read_training_set(X, y, sample_weight, params.read_options(), groups)
+                try_scorer("scoring", self.scoring, training_sets[key])
+                try_scorer("oob_score", params.oob_score, training_sets[key])
+            return training_sets[key]
 
-        grid = (
-            default_grid(read(template).matrix.shape[1], is_classifier(template))
-            if self.param_grid is None
-            else self.param_grid
-        )
+        grid = self.param_grid
+        if grid is None:
+            grid = default_grid(read({}, template_params).matrix.shape[1], template_params.classifies)
         candidates = list(ParameterGrid(grid))
+        forests = [clone(template).set_params(**candidate) for candidate in candidates]
+        params = [forest_params(forest) for forest in forests]
         # Candidates need one measure, so class weights count in the loss only if all have the same.
         weighs_classes = not any("class_weight" in candidate for candidate in candidates)
-        forests = [clone(template).set_params(**candidate) for candidate in candidates]
-        scores = np.full(len(forests), np.nan)
-        seconds = np.empty(len(forests))
+
+        scores = np.full(len(candidates), np.nan)
+        seconds = np.empty(len(candidates))
         best = None
-        for indices in tqdm(_sharing_trees(forests, candidates), unit="forest", disable=not self.verbose):
+        for family in tqdm(_families(candidates, params), unit="forest", disable=not self.verbose):
             start = time.perf_counter()
-            data = read(forests[indices[0]])
-            for index, (stand, values) in zip(indices, _predict([forests[i] for i in indices], data), strict=True):
+            data = read(candidates[family[0]], params[family[0]])
+            for index, (fitted, values) in zip(family, _fit_family([params[i] for i in family], data), strict=True):
                 scores[index] = _score(scorer, values, data, weighs_classes)
                 if index == np.argmax(np.nan_to_num(scores, nan=-np.inf)):
-                    best = index, stand, data
-            seconds[indices] = (time.perf_counter() - start) / len(indices)
+                    best = index, fitted, data
+            seconds[family] = (time.perf_counter() - start) / len(family)
         if best is None or np.isnan(scores[best[0]]):
             raise ValueError("No candidate has an out-of-bag score. Use more rows or trees.")
 
-        index, stand, data = best
-        forests[index]._finish(stand, data)
-        self.best_estimator_ = forests[index]
+        index, fitted, data = best
+        self.best_estimator_ = set_fitted(forests[index], with_out_of_bag_results(fitted, params[index], data))
         self.best_index_ = index
         self.best_params_ = candidates[index]
         self.best_score_ = float(scores[index])
@@ -159,9 +162,8 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         """By `scoring`, or by the forest's own `score` if that is None."""
         if self.scoring is None:
             return self._best().score(X, y, sample_weight)
-        return get_scorer(self.scoring)(
-            self._best(), X, y, **({} if sample_weight is None else {"sample_weight": sample_weight})
-        )
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return get_scorer(self.scoring)(self._best(), X, y, **options)
 
     @property
     def classes_(self) -> Any:
@@ -176,31 +178,38 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         return self._best().feature_names_in_
 
 
-def _sharing_trees(forests: list[Forest], candidates: list[dict[str, Any]]) -> list[list[int]]:
-    """Candidates that differ only in a number for shrinkage need their trees grown once."""
+def _identity_of(candidate: dict[str, Any], names: Iterable[str]) -> tuple[Any, ...]:
+    """A key that candidates share if they hold the very same objects, hashable or not, under these names."""
+    return tuple((name, id(candidate[name])) for name in names if name in candidate)
+
+
+def _families(candidates: list[dict[str, Any]], params: list[ForestParams]) -> list[list[int]]:
+    """The indices of the candidates that can share their trees, since they differ only in a number for shrinkage."""
     families: dict[Any, list[int]] = {}
-    for index, (forest, candidate) in enumerate(zip(forests, candidates, strict=True)):
-        parameters = forest._checked_parameters()
-        stands_alone = forest._tunes_itself() or parameters.get("voting") == "hard"
-        others = tuple((name, id(value)) for name, value in candidate.items() if name != "shrinkage")
-        families.setdefault(index if stands_alone else others, []).append(index)
+    for index, candidate in enumerate(candidates):
+        stands_alone = params[index].tunes_itself or params[index].voting == "hard"
+        key = index if stands_alone else _identity_of(candidate, sorted(set(candidate) - {"shrinkage"}))
+        families.setdefault(key, []).append(index)
     return list(families.values())
 
 
-def _predict(forests: list[Forest], data: TrainingSet) -> Iterator[tuple[Stand, np.ndarray]]:
-    """The stand and the out-of-bag values of each forest of one family."""
-    parameters = forests[0]._checked_parameters()
-    stand = grow_stand(parameters, data, Stand([], [], forests[0]._draw_seed()), "OOBSearch")
-    out_of_bag = OutOfBag(stand.trees, stand.bags, data.matrix, parameters["n_jobs"])
-    if len(forests) == 1:
-        yield stand, forests[0]._out_of_bag_values(stand, out_of_bag, data)
+def _fit_family(family: list[ForestParams], data: TrainingSet) -> Iterator[tuple[FittedForest, np.ndarray]]:
+    """Each forest of one family, with its out-of-bag values."""
+    params = family[0]
+    forest = fit_forest(params, data, out_of_bag_caller="OOBSearch")
+    out_of_bag = OutOfBag(forest.bags, data.matrix, params.n_jobs)
+    if len(family) == 1:
+        predictor = make_predictor(forest.model, forest.shrinkage, params.voting, params.n_jobs)
+        yield forest, out_of_bag_values(out_of_bag, predictor)
         return
-    strengths = [float(forest.shrinkage) for forest in forests]
-    for strength, values in zip(strengths, shrunk_predictions(out_of_bag, strengths), strict=True):
-        yield stand._replace(shrinkage=strength), values
+    strengths = [float(member.shrinkage) for member in family]
+    predictions = shrunk_predictions(out_of_bag, forest.model.tree_set.trees, strengths)
+    for strength, values in zip(strengths, predictions, strict=True):
+        yield forest._replace(shrinkage=strength), values
 
 
 def _score(scorer: Any, values: np.ndarray, data: TrainingSet, weighs_classes: bool) -> float:
+    """The score of out-of-bag values: by the scorer or, if there is none, minus the squared error or Brier score."""
     if scorer is not None:
         return score_values(scorer, values, data)
     given = None if data.sample_weight is None else data.sample_weight / data.sample_weight.max()

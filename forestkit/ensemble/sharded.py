@@ -16,17 +16,26 @@ from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, learn_format
 from forestkit.data.training import ReadOptions, read_training_set
-from forestkit.ensemble.estimators import Forest
-from forestkit.ensemble.fitting import Stand, grow_stand
-from forestkit.parameters import integer
+from forestkit.ensemble.estimators import Forest, forest_params
+from forestkit.ensemble.fitting import FittedForest, fit_forest
+from forestkit.ensemble.params import ForestParams
+from forestkit.model.predictor import Model
+from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
+from forestkit.parameters import draw_seed, integer
+from forestkit.tree.base import set_fitted
 
 AnyForest = TypeVar("AnyForest", bound=Forest)
 
-_MAX_LEVELS_REPORTED = 200_000  # Of one column. Otherwise a column of IDs would be gathered.
+_MAX_LEVELS_REPORTED = (
+    200_000  # Levels of one column that a partition reports. A column of IDs would be gathered whole.
+)
 _MERGED_AT_ONCE = 16
 
 
 class _PartitionStats(NamedTuple):
+    """What some partitions show of the table. That of all partitions gives every shard the same schema and classes."""
+
     n_rows: int
     labels: list[Any]
     column_stats: list[ColumnStats]
@@ -45,9 +54,10 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         import dask.dataframe
     except ImportError as error:
         raise ImportError("fit_sharded needs Dask. Install forestkit with its 'dask' extra.") from error
-    parameters = _check(forest, shard_rows)
-    read_options = forest._request()
-    seed = forest._draw_seed()
+    params = _check(forest, shard_rows)
+    read_options = params.read_options()
+    seed = draw_seed(params.tree.random_state)
+    n_estimators = int(params.n_estimators)
     if not isinstance(X, dask.dataframe.DataFrame) or not isinstance(
         y, dask.dataframe.Series | dask.dataframe.DataFrame
     ):
@@ -65,7 +75,7 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
     n_rows, labels, column_stats, outputs, class_counts = counts[0].compute()
     if outputs is None:
         raise ValueError("X has no rows.")
-    if (n_shards := math.ceil(n_rows / shard_rows)) > parameters["n_estimators"]:
+    if (n_shards := math.ceil(n_rows / shard_rows)) > n_estimators:
         raise ValueError(
             f"shard_rows={shard_rows:,} makes {n_shards} shards, and each needs a tree. Raise it or n_estimators."
         )
@@ -79,44 +89,65 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         read_options = replace(read_options, class_weight=by_output)
 
     # One task holds what every shard needs, so that it travels once and Dask does not search through the levels.
-    shared = dask.delayed(
-        _Shared(parameters, replace(read_options, schema=schema, outputs=outputs), seed), traverse=False
-    )
+    shared = dask.delayed(_Shared(params, replace(read_options, schema=schema, outputs=outputs), seed), traverse=False)
     pieces_by_partition = [
         dask.delayed(_assign_to_shards, nout=n_shards)(*part, n_shards, [seed, index])
         for index, part in enumerate(parts)
     ]
-    n_trees = np.diff(np.linspace(0, parameters["n_estimators"], n_shards + 1).astype(int)).tolist()
+    n_trees = np.diff(np.linspace(0, n_estimators, n_shards + 1).astype(int)).tolist()
     shards = [
         dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
         for shard, pieces in enumerate(zip(*pieces_by_partition, strict=True))
     ]
-    stands, observed = zip(*dask.compute(*shards), strict=True)
-    stand = stands[0]._replace(trees=[tree for stand in stands for tree in stand.trees], seed=seed)
-    with_missing, takes_percent = (frozenset[int]().union(*sets) for sets in zip(*observed, strict=True))
-    forest._adopt_stand(stand, replace(schema, with_missing=with_missing, takes_percent=takes_percent), outputs)
-    return forest
+    grown = dask.compute(*shards)
+    schema = replace(
+        schema,
+        with_missing=frozenset[int]().union(*(shard.with_missing for shard in grown)),
+        takes_percent=frozenset[int]().union(*(shard.takes_percent for shard in grown)),
+    )
+    model = Model(schema, outputs, TreeSet([tree for shard in grown for tree in shard.trees]))
+    fitted = FittedForest(
+        model, params.tree, bags=[], seed=seed, max_features=grown[0].max_features, shrinkage=float(params.shrinkage)
+    )
+    return set_fitted(forest, fitted)
 
 
 class _Shared:
-    def __init__(self, parameters: dict[str, Any], read_options: ReadOptions, seed: int) -> None:
-        self.parameters = parameters | {"verbose": 0}
+    """What every shard needs. It is no dataclass or tuple, which Dask would take apart."""
+
+    def __init__(self, params: ForestParams, read_options: ReadOptions, seed: int) -> None:
+        self.params = params
         self.read_options = read_options
         self.seed = seed
 
 
-def _check(forest: Forest, shard_rows: int) -> dict[str, Any]:
+class _GrownShard(NamedTuple):
+    """What a shard sends back: its trees, and what it saw of the columns, as in `Schema`."""
+
+    trees: list[Tree]
+    max_features: int
+    with_missing: frozenset[int]
+    takes_percent: frozenset[int]
+
+
+def _check(forest: Forest, shard_rows: int) -> ForestParams:
     if not isinstance(forest, Forest):
         raise TypeError(f"forest must be a forestkit forest, but it is {forest!r}.")
     integer(1).check("shard_rows", shard_rows)
-    parameters = forest._checked_parameters()
-    for name in ("oob_score", "warm_start", "store_targets", "n_estimators", "shrinkage"):
-        value = parameters.get(name)
-        if isinstance(value, str) or (value and name not in ("n_estimators", "shrinkage")):
-            raise ValueError(
-                f"fit_sharded cannot give {name}={value!r}, which needs all the rows in one place. Use fit on a sample."
-            )
-    return parameters
+    params = forest_params(forest)
+    needs_all_rows = {
+        "oob_score": params.oob_score,
+        "warm_start": forest.warm_start,
+        "store_targets": params.store_targets,
+        "n_estimators": params.n_estimators == "auto",
+        "shrinkage": params.shrinkage == "oob",
+    }
+    if name := next(filter(needs_all_rows.get, needs_all_rows), None):
+        raise ValueError(
+            f"fit_sharded cannot give {name}={getattr(forest, name)!r}, which needs all the rows in one column. "
+            "Use fit on a sample."
+        )
+    return params
 
 
 def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionStats:
@@ -126,11 +157,11 @@ def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionS
         raise ValueError(f"In partition {index}, X and y have different rows. Take both from one Dask frame.")
     try:
         marked = marked_columns(table, read_options.categorical_features)
-        for place in range(table.shape[1]):
-            cells = table.read_column(place)
-            name = describe_column(table.labels, place)
+        for column in range(table.shape[1]):
+            cells = table.read_column(column)
+            name = describe_column(table.labels, column)
             refuse_infinity(cells, name)
-            column_stats.append(_trim(column_stats_of(cells, name, place in marked)))
+            column_stats.append(_trim(column_stats_of(cells, name, column in marked)))
         outputs = None
         class_counts = Counter[tuple[int, Any]]()
         if len(X) and read_options.classifies:
@@ -146,7 +177,7 @@ def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionS
 
 
 def _trim(stats: ColumnStats) -> ColumnStats:
-    """Only the commonest levels, if there are very many."""
+    """The statistics with only the commonest levels, if there are very many."""
     if stats.counts is None or stats.is_ordered or len(stats.counts) <= _MAX_LEVELS_REPORTED:
         return stats
     return stats._replace(counts=dict(Counter(stats.counts).most_common(_MAX_LEVELS_REPORTED)), is_complete=False)
@@ -176,7 +207,9 @@ def _merge(merged: _PartitionStats, *others: _PartitionStats) -> _PartitionStats
         if other.labels != merged.labels:
             raise ValueError("The partitions of X have different columns. Give them the same.")
         pairs = enumerate(zip(merged.column_stats, other.column_stats, strict=True))
-        column_stats = [first.joined(second, describe_column(merged.labels, place)) for place, (first, second) in pairs]
+        column_stats = [
+            first.joined(second, describe_column(merged.labels, column)) for column, (first, second) in pairs
+        ]
         outputs = merged.outputs or other.outputs
         if outputs and outputs.classes and other.outputs and other.outputs.classes:
             if outputs.holds_text != other.outputs.holds_text:
@@ -189,6 +222,7 @@ def _merge(merged: _PartitionStats, *others: _PartitionStats) -> _PartitionStats
 
 
 def _assign_to_shards(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tuple[Any, Any]]:
+    """One partition's rows, dealt at random into a piece of X and y for each shard."""
     rng = np.random.default_rng(seed)
     order = rng.permutation(len(X))
     return [
@@ -197,16 +231,22 @@ def _assign_to_shards(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tu
     ]
 
 
-def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> tuple[Stand, list[frozenset[int]]]:
+def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> _GrownShard:
+    """Join one shard's pieces of X and y, and grow its trees."""
     import pandas
 
     if not (filled := [piece for piece in pieces if len(piece[0])]):
         raise ValueError("A shard was dealt no rows. Raise shard_rows.")
     X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
     seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
+    params = replace(
+        shared.params, tree=replace(shared.params.tree, random_state=seed), n_estimators=n_trees, verbose=0
+    )
     try:
         data = read_training_set(X, y, None, shared.read_options)
-        stand = grow_stand(shared.parameters | {"n_estimators": n_trees}, data, Stand([], [], seed))
+        forest = fit_forest(params, data)
     except ValueError as error:
         raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None
-    return stand._replace(bags=[]), [data.schema.with_missing, data.schema.takes_percent]
+    return _GrownShard(
+        forest.model.tree_set.trees, forest.max_features, data.schema.with_missing, data.schema.takes_percent
+    )

@@ -1,13 +1,12 @@
 """The result of pruning by cross-validation."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from forestkit.inspection.formats import format_number, format_table
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
-from forestkit.tree.cross_validation import PathScores
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,19 +31,6 @@ class PruningTable:
     best: int
     chosen: int
 
-    @classmethod
-    def choosing(cls, rule: str, scores: PathScores) -> Self:
-        def smallest_within(limit: float) -> int:
-            return int(np.flatnonzero(scores.losses <= limit + 1e-12 * scores.losses.max())[-1])
-
-        best = smallest_within(scores.losses.min())
-        chosen = best if rule == "cv" else smallest_within(scores.losses[best] + scores.standard_errors[best])
-        losses = (
-            loss * scores.unit * scores.unit for loss in (scores.training_losses, scores.losses, scores.standard_errors)
-        )
-        train_loss, cv_loss, standard_error = losses
-        return cls(scores.alphas, scores.n_leaves, train_loss, cv_loss, standard_error, scores.loss_name, best, chosen)
-
     def __len__(self) -> int:
         return len(self.alpha)
 
@@ -61,9 +47,8 @@ class PruningTable:
             [*(format_number(column[row]) for column in self.to_dict().values()), marks.get(row, "")] for row in shown
         ]
         table = format_table(["alpha", "leaves", "training loss", "CV loss", "std. error", ""], rows)
-        return f"{table}\nThe loss is the {self.loss_name}." + f" {len(shown)} of {len(self):,} rows are shown." * (
-            len(shown) < len(self)
-        )
+        omission = f" {len(shown)} of {len(self):,} rows are shown." if len(shown) < len(self) else ""
+        return f"{table}\nThe loss is the {self.loss_name}.{omission}"
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Both losses against the number of leaves."""

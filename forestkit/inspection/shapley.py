@@ -18,13 +18,14 @@ from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
 from forestkit.data.blocks import Matrix, Window, copy_window, source_of
 from forestkit.model.nodes import LEAF, goes_left, tested_feature
+from forestkit.model.predictor import Predictor
 from forestkit.model.statistics import node_depths, node_values, node_weights
 from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
+from forestkit.model.tree_set import category_order_of, nodes_of
 from forestkit.model.walk import Block, value_of
 from forestkit.threads import map_on_threads
 
-_MAX_ROWS = 48  # That go through a tree together. They share the work on each edge, and must fit the cache.
+_MAX_ROWS = 48  # Rows that go through a tree together share the work on each edge, but must fit the cache.
 _NODE_VALUES_PER_BATCH = 1 << 22
 _MAX_NODE_VALUES_KEPT = 1 << 24
 
@@ -36,7 +37,7 @@ _EDGE = np.dtype(
 class _Prepared(NamedTuple):
     handles: Records
     weights: Floats
-    values: Floats  # The leaves' minus `base`, or as they are if they are shares.
+    values: Floats  # By node. Numbers are taken minus `base`, for precision. Probabilities are not, so zeros stay zero.
     base: Floats
     depth: int
     points: Floats
@@ -45,12 +46,14 @@ class _Prepared(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """By depth: the edge into the node, and for each row what follows from it."""
+    """The way from the root to the node being visited. The arrays are by depth and, after `edges`, by row too."""
 
-    edges: Records  # `share` is q of the edge's feature so far, and `earlier` the depth of its last edge, or 0.
-    passes: Bytes  # o of the same feature.
+    edges: (
+        Records  # `share` is q of the edge's feature so far; `earlier` is the depth of that feature's last edge, or 0.
+    )
+    passes: Bytes  # o of the edge's feature.
     products: Floats  # G, times the weights of the points.
-    sums: Floats  # Of G times the value, over the leaves below.
+    sums: Floats  # The sum of G times the leaf's value, over the leaves below.
     depth_by_feature: Ints
     n_rows: int
 
@@ -61,7 +64,8 @@ def _quadrature(n_points: int) -> tuple[np.ndarray, np.ndarray, int]:
     return (roots + 1) / 2, weights / 2, n_points
 
 
-def _prepare(tree: Tree, are_shares: bool) -> _Prepared:
+def _prepare(tree: Tree, handles: Records, are_probabilities: bool) -> _Prepared:
+    """`handles` is that of a tree with the same splits, which outlives the result."""
     weights = node_weights(tree)
     values = node_values(tree._replace(node_values=None))
     depth = int(node_depths(tree).max())
@@ -69,31 +73,31 @@ def _prepare(tree: Tree, are_shares: bool) -> _Prepared:
     feature_counts = np.bincount(tree.features + 1)[1:]
     max_features = min(depth, int(np.count_nonzero(feature_counts)))
     quadrature = _quadrature(whole_vectors(max(max_features + 1, 2) // 2))
-    return _Prepared(
-        TreeSet([tree]).handles, weights, values if are_shares else values - base, base, depth, *quadrature
-    )
+    return _Prepared(handles, weights, values if are_probabilities else values - base, base, depth, *quadrature)
 
 
 class Explainer:
-    """Keeps what it derives from the trees for the next call, unless that is large."""
+    """Prepares a predictor's trees, and keeps them for the next call unless they are large."""
 
-    def __init__(self, trees: list[Tree], are_shares: bool) -> None:
-        self.trees = trees
-        self.are_shares = are_shares
-        self._is_small = sum(len(tree.nodes) for tree in trees) * trees[0].meta.n_values <= _MAX_NODE_VALUES_KEPT
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.are_probabilities = predictor.model.outputs.classes is not None
+        n_nodes = sum(len(tree.nodes) for tree in predictor.model.tree_set.trees)
+        self._is_small = n_nodes * predictor.model.outputs.n_values <= _MAX_NODE_VALUES_KEPT
         self._kept: dict[int, _Prepared] = {}
 
     def prepared(self, index: int) -> _Prepared:
-        tree = self._kept.get(index) or _prepare(self.trees[index], self.are_shares)
+        handles = self.predictor.model.tree_set.handles[index : index + 1]
+        tree = self._kept.get(index) or _prepare(self.predictor.trees[index], handles, self.are_probabilities)
         if self._is_small:
             self._kept[index] = tree
         return tree
 
 
 def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows by features by values, and the base values, averaged over the trees."""
-    trees = explainer.trees
-    are_shares = explainer.are_shares
+    """The Shapley values, of shape (n_rows, n_features, n_values), and the base values: both means over the trees."""
+    trees = explainer.predictor.model.tree_set.trees
+    are_probabilities = explainer.are_probabilities
     n_rows, n_features = matrix.shape
     n_values = trees[0].meta.n_values
     source = source_of(matrix)
@@ -109,7 +113,9 @@ def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tupl
         by_row = np.ones(n_levels * n, bool), np.empty(n_levels * n * LANES), np.empty(n_levels * n * LANES)
         path = _Path(np.ones(n_levels, _EDGE), *by_row, np.zeros(n_features, np.int32), n)
         for tree in batch:
-            _explain(tree, Block(cells, n, n_features, n_features), path, n_values, are_shares, contributions[first:])
+            _explain(
+                tree, Block(cells, n, n_features, n_features), path, n_values, are_probabilities, contributions[first:]
+            )
 
     n_at_once = max(n_threads, _NODE_VALUES_PER_BATCH // (len(trees[0].nodes) * n_values))
     for start in range(0, len(trees), n_at_once):
@@ -122,7 +128,7 @@ def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tupl
 
 @unrolled_kernel
 def _explain(
-    tree: _Prepared, block: Block, path: _Path, n_values: int, are_shares: bool, contributions: Floats
+    tree: _Prepared, block: Block, path: _Path, n_values: int, are_probabilities: bool, contributions: Floats
 ) -> None:
     tree, block, path, contributions = as_buffers((tree, block, path, contributions))
     nodes = nodes_of(tree.handles[0])
@@ -147,7 +153,7 @@ def _explain(
                     continue
                 child = as_int(node.right) if edge.n_children_done else edge.node + 1
                 edge.n_children_done += 1
-                if not (are_shares and values[child * n_values] == 0):  # A class is absent from most subtrees.
+                if not (are_probabilities and values[child * n_values] == 0):  # A class is absent from most subtrees.
                     depth += 1
                     _enter(
                         path, depth, child, values[child * n_values] * (nodes[child].test == LEAF), points, tree, block

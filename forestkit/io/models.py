@@ -1,26 +1,28 @@
-"""What a fitted model knows besides its trees, to and from the stored state."""
+"""A `Model` and an estimator's parameters, to and from the stored state."""
 
+import contextlib
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from forestkit.data.cells import DAY, Kind
 from forestkit.data.columns import NUMBERS, Column
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.data.tables.text_formats import TextFormat, conventions_of
-from forestkit.inspection.pruning_table import PruningTable
-from forestkit.io.state import Reader, Writer, check_array, check_integer, require
+from forestkit.io.state import Reader, Unstorable, Writer, check_integer, require
 from forestkit.io.trees import read_trees, write_trees
+from forestkit.model.predictor import Model
 from forestkit.model.statistics import node_values
-from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
 
 _MAX_OUTPUTS = 1 << 20
 
 
-def write_model(writer: Writer, schema: Schema, outputs: Outputs, trees: list[Tree]) -> dict[str, Any]:
+def write_model(writer: Writer, model: Model) -> dict[str, Any]:
+    schema, outputs, tree_set = model
+    trees = tree_set.trees
     writer.arrays |= write_trees(trees)
     return {
         "labels": writer.value(schema.labels),
@@ -75,9 +77,8 @@ def _read_column(reader: Reader, stored: dict[str, Any]) -> Column:
     )
 
 
-def read_model(
-    reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int
-) -> tuple[Schema, Outputs, list[Tree]]:
+def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int) -> Model:
+    """The checked model. `n_targets` is the number of distinct targets if the leaves keep their samples, or else 0."""
     columns = [NUMBERS if column == {} else _read_column(reader, column) for column in stored["columns"]]
     labels = reader.value(stored["labels"])
     classes = reader.value(stored["classes"])
@@ -98,37 +99,20 @@ def read_model(
     schema = Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]))
     n_trees = check_integer(stored["n_trees"], "n_trees", 1, 2**31)
     trees = read_trees(reader, n_trees, schema.n_codes, outputs.n_values, n_targets)
+    # An output with one class must never predict a second.
     if outputs.is_binary and len(single := np.flatnonzero(np.equal(outputs.n_classes, 1))):
         for tree in trees:
             require(
                 not node_values(tree)[:, single].any() and not tree.leaf_values()[:, single].sum(),
                 "a class is out of range",
             )
-    return schema, outputs, trees
+    return Model(schema, outputs, TreeSet(trees))
 
 
-def write_class_counts(writer: Writer, counts: sparse.csr_array) -> dict[str, Any]:
-    entries = counts.tocoo()
-    return writer.fields({"leaves": entries.row, "classes": entries.col, "rows": entries.data})
-
-
-def read_class_counts(reader: Reader, stored: dict[str, Any], tree: Tree, outputs: Outputs) -> sparse.csr_array:
-    leaves, classes, rows = (
-        check_array(reader.value(stored[name]), name, np.int64, low=0) for name in ("leaves", "classes", "rows")
-    )
-    counts = sparse.csr_array((rows.astype(np.int64), (leaves, classes)), (len(tree.leaves), sum(outputs.n_classes)))
-    require(np.array_equal(counts.sum(axis=1), tree.leaf_sizes * outputs.n_outputs), "class_counts do not add up")
-    return counts
-
-
-def write_pruning_table(writer: Writer, table: PruningTable) -> dict[str, Any]:
-    return writer.fields(vars(table))
-
-
-def read_pruning_table(reader: Reader, stored: dict[str, Any]) -> PruningTable:
-    table = PruningTable(**reader.fields(stored))
-    for name, column in table.to_dict().items():
-        check_array(column, name, np.float64, (len(table),))
-    for row in (table.best, table.chosen):
-        check_integer(row, "a row of the pruning table", 0, len(table) - 1)
-    return table
+def write_parameters(writer: Writer, parameters: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's parameters. One that is code, such as a scorer, is left out of a file and loads as its default."""
+    stored = {}
+    for name, value in parameters.items():
+        with contextlib.suppress(Unstorable):
+            stored[name] = writer.value(value)
+    return stored

@@ -1,60 +1,46 @@
-"""What single trees and forests have in common as estimators."""
+"""What single trees and forests have in common as estimators: they check parameters, call, and keep the result."""
 
-import contextlib
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import r2_score
-from sklearn.utils import check_random_state
 
 from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.outputs import Outputs, accuracy, read_labels, read_numbers, warn_of_misaligned_rows
-from forestkit.data.schema import Schema
+from forestkit.data.outputs import accuracy, read_labels, read_numbers, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory, open_table
 from forestkit.data.weights import read_weights
 from forestkit.inspection.explanation import Explanation, make_explanation
 from forestkit.inspection.shapley import Explainer, shapley_values
 from forestkit.io.files import write_file
 from forestkit.io.migration import migrated
-from forestkit.io.models import write_model
+from forestkit.io.models import write_model, write_parameters
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
-from forestkit.model.predict import find_leaves, mean_values
+from forestkit.model.predictor import Model, Predictor
 from forestkit.model.statistics import impurity_importances
-from forestkit.model.tree_set import TreeSet
-from forestkit.parameters import CLASS_WEIGHTS, Parameter, is_integer, one_of, with_parameters
+from forestkit.parameters import CLASS_WEIGHTS, Parameter, check_parameters, one_of, with_parameters
 from forestkit.threads import thread_count
 from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA
+from forestkit.tree.params import TreeParams
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-# With more classes, `predict` holds the shares of only so many at once.
-_MAX_VALUES_IN_ONE_PASS = 64
-_VALUES_PER_PART = 1 << 21
+Result = TypeVar("Result")
+Estimator = TypeVar("Estimator", bound="TreeEstimator")
 
 
-class Model(NamedTuple):
-    schema: Schema
-    outputs: Outputs
-    tree_set: TreeSet
+class Fitted(Protocol):
+    """The result of a fit: a `FittedTree` or a `FittedForest`."""
 
-
-def public_name(kind: type) -> str:
-    """A user's subclass is stored as the class of ours that it extends."""
-    return next(base.__name__ for base in kind.__mro__ if base.__module__.startswith("forestkit."))
-
-
-def draw_seed(random_state: Any) -> int:
-    if is_integer(random_state):
-        return int(random_state)
-    is_generator = isinstance(random_state, np.random.Generator)
-    return int.from_bytes((random_state if is_generator else check_random_state(random_state)).bytes(8))
+    @property
+    def model(self) -> Model: ...
 
 
 @with_parameters()
@@ -86,98 +72,95 @@ class TreeEstimator(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
+        return "_state" in vars(self)
 
     @property
-    def _model(self) -> Model:
+    def _fitted(self) -> Fitted:
         try:
-            return self._fitted
+            return self._state
         except AttributeError:
             message = f"This {type(self).__name__} instance is not fitted yet. Call 'fit' before using it."
             raise NotFittedError(message) from None
 
-    def _checked_parameters(self) -> dict[str, Any]:
-        parameters = self.get_params(deep=False)
-        for name, value in parameters.items():
-            self._parameters[name].allowed.check(name, value)
-        return parameters
+    @property
+    def _model(self) -> Model:
+        return self._fitted.model
 
-    def _draw_seed(self) -> int:
-        return draw_seed(self.random_state)
+    @property
+    def _predictor(self) -> Predictor:
+        return self._derive("predictor", Predictor, self._model)
 
-    def _adopt(self, model: Model, **attributes: Any) -> None:
-        """Replace all fitted state in one step, so that an interrupted fit leaves the earlier model whole."""
-        schema, outputs, _ = model
-        attributes |= {"_fitted": model, "n_features_in_": len(schema.columns), "n_outputs_": outputs.n_outputs}
-        if (names := schema.feature_names) is not None:
-            attributes["feature_names_in_"] = names
+    def _derive(self, key: Any, compute: Callable[..., Result], *arguments: Any) -> Result:
+        """`compute(*arguments)`, which follows from the fit. It is kept until the next fit, and never saved."""
+        if key not in self._derived:
+            self._derived[key] = compute(*arguments)
+        return self._derived[key]
+
+    def _check(self) -> None:
+        check_parameters(self)
+
+    def _tree_params(self, splitter: str) -> TreeParams:
+        names = [field.name for field in dataclasses.fields(TreeParams) if field.name != "splitter"]
+        return TreeParams(splitter=splitter, **{name: getattr(self, name) for name in names})
+
+    def _fitted_attributes(self, fitted: Any) -> dict[str, Any]:
+        """The public attributes that show a fit's result, as scikit-learn names them. None stands for absent."""
+        schema, outputs, _ = fitted.model
+        attributes = {
+            "n_features_in_": len(schema.columns),
+            "n_outputs_": outputs.n_outputs,
+            "feature_names_in_": schema.feature_names,
+        }
         if outputs.classes is not None:
             attributes["classes_"] = outputs.one_or_all(outputs.classes)
             attributes["n_classes_"] = outputs.one_or_all(outputs.n_classes)
-        attributes |= {"_derived": {}, "_adopted": (*attributes, "_derived", "_adopted")}
-        earlier = vars(self).get("_adopted", ())
-        self.__dict__ = {name: value for name, value in vars(self).items() if name not in earlier} | attributes
+        return attributes
 
-    def _derive(self, name: Any, compute: Callable[[], Any]) -> Any:
-        """Something that follows from the fitted model, computed on first use and never stored with it."""
-        _ = self._model
-        if name not in self._derived:
-            self._derived[name] = compute()
-        return self._derived[name]
-
-    def _unfitted_copy(self) -> Self:
-        """Unlike `clone`, it shares the parameters' values, which need not be copyable."""
-        return type(self)(**self.get_params(deep=False))
+    def _unfitted_attributes(self) -> dict[str, Any]:
+        """The parameters, and whatever a user or a subclass has set."""
+        fitted_names = {"_state", "_derived", *self._attributes}
+        return {name: value for name, value in vars(self).items() if name not in fitted_names}
 
     def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        """What is particular to the kind of estimator. `_read_fitted` takes it back."""
+        """The stored form of the fit's result, without its model."""
         raise NotImplementedError
 
-    def _read_fitted(self, header: dict[str, Any], reader: Reader) -> None:
+    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> Fitted:
         raise NotImplementedError
 
-    def _write_parameters(self, writer: Writer) -> dict[str, Any]:
-        stored = {}
-        for name, value in self.get_params(deep=False).items():
-            with contextlib.suppress(Unstorable):  # Code is left out, so the parameter loads as its default.
-                stored[name] = writer.value(value)
-        return stored
-
-    def _describe(self, writer: Writer) -> dict[str, Any]:
-        header = {"format": FORMAT, "class": public_name(type(self)), "parameters": self._write_parameters(writer)}
+    def _write(self, writer: Writer) -> dict[str, Any]:
+        """The header of a file or a pickle. The arrays go to the writer."""
+        # A user's subclass is stored as the class of ours that it extends.
+        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("forestkit."))
+        header = {"format": FORMAT, "class": name, "parameters": write_parameters(writer, self.get_params(deep=False))}
         if self.__sklearn_is_fitted__():
-            schema, outputs, tree_set = self._model
-            header |= {
-                "model": write_model(writer, schema, outputs, tree_set.trees),
-                "fitted": self._write_fitted(writer),
-            }
+            header |= {"model": write_model(writer, self._model), "fitted": self._write_fitted(writer)}
         return header
 
-    def _restore(self, header: dict[str, Any], reader: Reader) -> None:
-        require(set(header["parameters"]) <= set(self._get_param_names()), "it has an unknown parameter")
+    def _read(self, reader: Reader, header: dict[str, Any]) -> None:
         self.__dict__.update(reader.fields(header["parameters"]))
         if "model" in header:
-            self._read_fitted(header, reader)
+            set_fitted(self, self._read_fitted(reader, header))
 
     def __getstate__(self) -> dict[str, Any]:
         writer = Writer(keeps_objects=True)
-        header = self._describe(writer)
-        own = {*header["parameters"], *vars(self).get("_adopted", ())}
-        others = {name: value for name, value in vars(self).items() if name not in own}
+        header = self._write(writer)
+        others = {
+            name: value for name, value in self._unfitted_attributes().items() if name not in header["parameters"]
+        }
         return {"header": header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        header = migrated(state["header"])
-        reader = Reader(state["arrays"], state["objects"])
-        self._restore(header, reader)
+        self._read(Reader(state["arrays"], state["objects"]), migrated(state["header"]))
         self.__dict__.update(state["attributes"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `forestkit.load` opens without running any code from it."""
-        _ = self._model, self._checked_parameters()
+        _ = self._fitted
+        self._check()
         writer = Writer(keeps_objects=False)
         try:
-            header = self._describe(writer)
+            header = self._write(writer)
         except Unstorable as kind:
             raise TypeError(
                 f"A class or column label of type {kind} cannot be saved. Use text or numbers, or pickle the model."
@@ -188,58 +171,38 @@ class TreeEstimator(BaseEstimator):
         """The model as ONNX, with the same leaves and the same predictions for every row."""
         from forestkit.io.onnx.export import to_onnx
 
-        return to_onnx(self._predicting_grove().trees, self._model.schema, self._model.outputs)
+        return to_onnx(self._predictor)
 
-    def _run(self, walk: Callable[[TreeSet, Matrix, int | None], Any], tree_set: TreeSet, X: Any) -> Any:
+    def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
+        """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
         schema = self._model.schema
         n_jobs = getattr(self, "n_jobs", 1)
-        matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, n_jobs)
-        with schema.naming_infinity(matrix):
-            return walk(tree_set, matrix, n_jobs)
-
-    def _predicting_grove(self) -> TreeSet:
-        return self._model.tree_set
-
-    def _mean_values(self, matrix: Matrix) -> np.ndarray:
-        return mean_values(self._predicting_grove(), matrix, getattr(self, "n_jobs", 1))
-
-    def _values(self, X: Any) -> np.ndarray:
-        if type(X) is np.ndarray and X.shape == self._model.schema.plain_row_shape and X.dtype.char in "fd":
-            try:
-                return self._mean_values(X)
-            except InfiniteValue:
-                pass  # The general path below names the column.
-        return self._run(lambda _, matrix, __: self._mean_values(matrix), self._model.tree_set, X)
-
-    def _leaves(self, X: Any) -> np.ndarray:
-        return self._run(find_leaves, self._model.tree_set, X)
+        if type(X) is np.ndarray and X.shape == schema.plain_row_shape and X.dtype.char in "fd" and X.dtype.isnative:
+            matrix = X  # For one row of floats, encoding would take longer than predicting, and change nothing.
+        else:
+            matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, n_jobs)
+        try:
+            return compute(matrix, n_jobs)
+        except InfiniteValue:
+            with schema.naming_infinity(matrix):
+                raise
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class, or the predicted number, for each row."""
-        outputs = self._model.outputs
-        if outputs.n_values <= _MAX_VALUES_IN_ONE_PASS:
-            return outputs.predictions(self._values(X))
-
-        def predict_in_parts(_tree_set: TreeSet, matrix: Matrix, _n_jobs: int | None) -> np.ndarray:
-            step = max(1, _VALUES_PER_PART // outputs.n_values)
-            parts = (matrix[first : first + step] for first in range(0, max(matrix.shape[0], 1), step))
-            return np.concatenate([outputs.predictions(self._mean_values(part)) for part in parts])
-
-        return self._run(predict_in_parts, self._model.tree_set, X)
+        return self._on_table(X, self._predictor.predictions)
 
     def explain(self, X: Any) -> Explanation:
         """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
         schema, outputs, _ = self._model
         X = in_memory(X)
+        explainer = self._derive(("explainer", self._predictor), Explainer, self._predictor)
 
-        def walk(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> Explanation:
-            explainer = self._derive(tree_set, lambda: Explainer(tree_set.trees, outputs.classes is not None))
+        def explain_matrix(matrix: Matrix, n_jobs: int | None) -> Explanation:
             values, base = shapley_values(explainer, matrix, thread_count(n_jobs))
-            return make_explanation(
-                values, base, matrix, schema.read_levels(open_table(X, schema.labels)), schema, outputs
-            )
+            levels = schema.read_levels(open_table(X, schema.labels))
+            return make_explanation(values, base, matrix, levels, schema, outputs)
 
-        return self._run(walk, self._predicting_grove(), X)
+        return self._on_table(X, explain_matrix)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -251,6 +214,27 @@ class TreeEstimator(BaseEstimator):
         """A mask of the columns that are split by subsets of their levels, or None if there are none."""
         mask = self._model.schema.n_codes > 0
         return mask if mask.any() else None
+
+
+def set_fitted(estimator: Estimator, fitted: Fitted) -> Estimator:
+    """Give the estimator the result of a fit. It takes one step, so an interrupt leaves the earlier result whole."""
+    shown = {name: value for name, value in estimator._fitted_attributes(fitted).items() if value is not None}
+    estimator.__dict__ = estimator._unfitted_attributes() | shown | {"_state": fitted, "_derived": {}}
+    return estimator
+
+
+def fitted_model(estimator: TreeEstimator) -> Model:
+    return estimator._model
+
+
+def read_estimator(kind: type[Estimator], reader: Reader, header: dict[str, Any]) -> Estimator:
+    """The fitted estimator that `save` stored, with its parameters checked."""
+    estimator = kind()
+    require(set(header["parameters"]) <= set(estimator.get_params()), "it has an unknown parameter")
+    require("model" in header, "it is not fitted")
+    estimator._read(reader, header)
+    estimator._check()
+    return estimator
 
 
 CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanced' gives all classes the same weight."
@@ -274,7 +258,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
     def predict_proba(self, X: Any) -> Any:
         """Rows by `classes_`, or a list of such arrays for several outputs."""
         outputs = self._model.outputs
-        return outputs.one_or_all(outputs.probabilities(self._values(X)))
+        return outputs.one_or_all(outputs.probabilities(self._on_table(X, self._predictor.mean_values)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy: the share of the rows whose labels are all right."""
@@ -282,10 +266,10 @@ class Classifier(ClassifierMixin, TreeEstimator):
         codes, given = read_labels(y, len(predicted))
         if given.n_outputs != self.n_outputs_ or given.holds_text != self._model.outputs.holds_text:
             raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
-        for own, classes in zip(given.classes or (), self._model.outputs.classes or (), strict=True):
-            if set(own.tolist()).isdisjoint(classes.tolist()):
+        for labels, classes in zip(given.classes or (), self._model.outputs.classes or (), strict=True):
+            if set(labels.tolist()).isdisjoint(classes.tolist()):
                 warnings.warn(
-                    f"No label in y is one of the model's classes, so the score is 0. y has {own.tolist()[:5]}, and "
+                    f"No label in y is one of the model's classes, so the score is 0. y has {labels.tolist()[:5]}, and "
                     f"the classes are {classes.tolist()[:5]}.",
                     stacklevel=2,
                 )
@@ -295,8 +279,9 @@ class Classifier(ClassifierMixin, TreeEstimator):
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
         outputs = self._model.outputs
+        values = self._on_table(X, self._predictor.mean_values)
         with np.errstate(divide="ignore"):
-            return outputs.one_or_all([np.log(shares) for shares in outputs.probabilities(self._values(X))])
+            return outputs.one_or_all([np.log(probabilities) for probabilities in outputs.probabilities(values)])
 
 
 @with_parameters(criterion=Parameter(one_of(*REGRESSION_CRITERIA), "The loss that splits reduce."))

@@ -1,6 +1,6 @@
 """Scoring a tree's whole pruning path by cross-validation, with one tree and one pass for each fold."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
 from forestkit.data.folds import Fold, make_folds
 from forestkit.data.training import TrainingSet
+from forestkit.inspection.pruning_table import PruningTable
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets, mean_and_error, row_loss
 from forestkit.model.predict import find_leaves
 from forestkit.model.prune import first_step_collapsed, pruning_path
@@ -17,17 +18,7 @@ from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.tree.growing.grower import Grower
 
-
-class PathScores(NamedTuple):
-    """Losses are squared errors or Brier scores, in units of `unit` squared."""
-
-    alphas: np.ndarray
-    n_leaves: np.ndarray
-    training_losses: np.ndarray
-    losses: np.ndarray
-    standard_errors: np.ndarray
-    unit: float
-    loss_name: str
+_TIE = 1e-12  # Losses that differ by less than this fraction of the largest are equal but for rounding.
 
 
 def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
@@ -39,30 +30,39 @@ def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list
 
 
 def cross_validate_path(
-    tree: Tree, grower: Grower, data: TrainingSet, weights: np.ndarray, folds: list[Fold], seed: int
-) -> PathScores:
+    rule: str, tree: Tree, grower: Grower, data: TrainingSet, weights: np.ndarray, folds: list[Fold], seed: int
+) -> PruningTable:
+    """The loss of each subtree on the tree's pruning path, and the subtree that the rule 'cv' or 'cv_1se' chooses."""
     path = pruning_path(tree)
-    loss_targets = make_loss_targets(data.y, weights, data.outputs)
+    targets = make_loss_targets(data.y, weights, data.outputs)
+    train_losses = _path_losses(tree, path.alphas, data.matrix, targets)[0] / weights.sum()
+
     # A subtree is best over a range of alphas, for which its geometric middle stands (Breiman et al., 1984).
     middles = np.append(np.sqrt(path.alphas[:-1]) * np.sqrt(path.alphas[1:]), np.inf)
-    training = _path_losses(tree, path.alphas, data.matrix, loss_targets)[0] / weights.sum()
-
     sums = np.zeros((2, len(middles)))
-    tested = np.zeros(len(weights))
+    tested_weights = np.zeros(len(weights))
     for train, test in folds:
         fold_tree = grower.grow(np.bincount(train, minlength=len(weights)) * weights, seed)
-        sums += _path_losses(fold_tree, middles, data.matrix[test], loss_targets.take(test))
-        tested += np.bincount(test, minlength=len(weights)) * weights
-    by_unit = tested if data.copies is None else np.bincount(data.copies, tested)  # Copies add no certainty.
-    losses, errors = mean_and_error(sums, tested.sum(), np.square(by_unit).sum())
-    return PathScores(
-        path.alphas,
-        path.n_leaves,
-        np.maximum(training, 0),
-        np.maximum(losses, 0),
-        errors,
-        loss_targets.unit,
-        loss_name(data.outputs),
+        sums += _path_losses(fold_tree, middles, data.matrix[test], targets.take(test))
+        tested_weights += np.bincount(test, minlength=len(weights)) * weights
+    # The copies of a row count as one heavier row, since they add no certainty.
+    distinct_weights = tested_weights if data.copies is None else np.bincount(data.copies, tested_weights)
+    losses, errors = mean_and_error(sums, tested_weights.sum(), np.square(distinct_weights).sum())
+    losses = np.maximum(losses, 0)
+
+    def smallest_tree_within(limit: float) -> int:
+        return int(np.flatnonzero(losses <= limit + _TIE * losses.max())[-1])
+
+    best = smallest_tree_within(losses.min())
+    return PruningTable(
+        alpha=path.alphas,
+        n_leaves=path.n_leaves,
+        train_loss=targets.in_users_units(np.maximum(train_losses, 0)),
+        cv_loss=targets.in_users_units(losses),
+        standard_error=targets.in_users_units(errors),
+        loss_name=loss_name(data.outputs),
+        best=best,
+        chosen=best if rule == "cv" else smallest_tree_within(losses[best] + errors[best]),
     )
 
 
@@ -88,6 +88,7 @@ def _path_losses(tree: Tree, alphas: np.ndarray, matrix: Matrix, loss_targets: L
 def _sum_losses(
     parents: Longs, values: Floats, leaves: Longs, n_rows: int, loss_targets: LossTargets, sums: Floats
 ) -> None:
+    """Add each row's weighted loss, and its weighted square, to every node on its path as if that were the leaf."""
     parents, values, leaves, loss_targets, sums = as_buffers((parents, values, leaves, loss_targets, sums))
     for row in range(n_rows):
         node = leaves[row]

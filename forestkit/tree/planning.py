@@ -15,27 +15,30 @@ from forestkit.tree.criteria.class_criterion import ClassCriterion
 from forestkit.tree.criteria.registry import choose_criterion
 from forestkit.tree.growing.grow import Limits
 from forestkit.tree.growing.grower import Plan
+from forestkit.tree.params import TreeParams
 from forestkit.tree.search.splitter import SearchCrossovers
 from forestkit.tree.targets import label_targets, number_targets
 
-_LIGHTEST_IN_BULK = 1e-7
+_MIN_WEIGHT_RATIO_IN_BULK = 1e-7  # The lightest row's weight over the heaviest's. See `_crossovers`.
 
 
-def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool) -> Plan:
+def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_targets: bool = False) -> Plan:
+    """Resolve the parameters against the data: fractions become counts of rows, and names become criteria."""
     outputs = data.outputs
     n_rows, n_features = data.matrix.shape
-    criterion_spec = choose_criterion(name := parameters["criterion"], outputs.is_binary)
+    criterion_spec = choose_criterion(params.criterion, outputs.is_binary)
     if criterion_spec.needs_counts and (data.y.min() < 0 or not data.y.any(axis=0).all()):
         problem = f"is negative in row {_first_row(data, data.y < 0)}" if data.y.min() < 0 else "is all zero"
-        raise ValueError(f"criterion={name!r} needs counts or rates, but y {problem}. Use 'squared_error'.")
+        raise ValueError(f"criterion={params.criterion!r} needs counts or rates, but y {problem}. Use 'squared_error'.")
     if issubclass(criterion_spec.criterion, ClassCriterion):
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
         targets = number_targets(data.y)
-    if parameters.get("store_targets"):
+    if store_targets:
         if outputs.n_outputs > 1:
             raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
         targets = targets._replace(ranks=np.unique(data.y[:, 0], return_inverse=True)[1].astype(np.int32))
+    # From the criterion's loss, on rescaled targets and summed over the outputs, to the impurity that users see.
     loss_unit = math.prod([criterion_spec.factor / outputs.n_outputs, *[targets.unit] * criterion_spec.degree])
     return Plan(
         ranks=data.ranks,
@@ -43,44 +46,47 @@ def make_plan(parameters: Mapping[str, Any], data: TrainingSet, in_forest: bool)
         targets=targets,
         criterion_spec=criterion_spec,
         meta=TreeMeta(n_features, outputs.n_values, data.weight_unit, loss_unit),
-        limits=_limits(parameters, n_rows, loss_unit),
-        max_features=_count_features(parameters["max_features"], n_features),
+        limits=_limits(params, n_rows, loss_unit),
+        max_features=_count_features(params.max_features, n_features),
         in_forest=in_forest,
         noise_ratios=data.noise_ratios,
-        random_thresholds=parameters["splitter"] == "random",
-        directions=_directions(parameters["monotonic_cst"], data),
-        ccp_alpha=0.0 if isinstance(parameters["ccp_alpha"], str) else float(parameters["ccp_alpha"]),
+        random_thresholds=params.splitter == "random",
+        directions=_directions(params.monotonic_cst, data),
+        ccp_alpha=0.0 if isinstance(params.ccp_alpha, str) else float(params.ccp_alpha),
         crossovers=_crossovers(data.weights),
     )
 
 
 def _crossovers(weights: np.ndarray | None) -> SearchCrossovers:
-    """A sparse column's zeros enter in bulk as the node's sums minus the others', in which very light rows are lost."""
-    is_uneven = weights is not None and weights.min() < _LIGHTEST_IN_BULK * weights.max()
+    """When each search is used. With very uneven weights, sparse columns are searched as dense ones.
+
+    The sums over a sparse column's zeros are found by subtraction from the node's sums, which loses very light rows.
+    """
+    is_uneven = weights is not None and weights.min() < _MIN_WEIGHT_RATIO_IN_BULK * weights.max()
     return SearchCrossovers(max_stored_fraction=0.0) if is_uneven else SearchCrossovers()
 
 
 def _first_row(data: TrainingSet, is_bad: np.ndarray) -> int:
+    """The first row with a bad target, as the user counts the rows."""
     row = is_bad.any(axis=1).argmax()
     return int(row if data.rows is None else data.rows[row])
 
 
-def _limits(parameters: Mapping[str, Any], n_rows: int, loss_unit: float) -> Limits:
-    def rows(name: str) -> int:
-        value = parameters[name]
-        return min(int(value), n_rows + 1) if is_integer(value) else math.ceil(value * n_rows)
+def _limits(params: TreeParams, n_rows: int, loss_unit: float) -> Limits:
+    def as_rows(count_or_fraction: float) -> int:
+        if is_integer(count_or_fraction):
+            return min(int(count_or_fraction), n_rows + 1)
+        return math.ceil(count_or_fraction * n_rows)
 
-    def at_most(name: str) -> int:
-        return min(int(parameters[name] or n_rows), n_rows)
-
+    min_rows_in_leaf = as_rows(params.min_samples_leaf)
     return Limits(
-        max_depth=at_most("max_depth"),
-        max_leaves=at_most("max_leaf_nodes"),
-        best_first=parameters["max_leaf_nodes"] is not None,
-        min_rows_to_split=max(rows("min_samples_split"), 2 * rows("min_samples_leaf")),
-        min_rows_in_leaf=rows("min_samples_leaf"),
-        min_weight_in_leaf=float(parameters["min_weight_fraction_leaf"]),
-        min_gain=float(parameters["min_impurity_decrease"]) / max(loss_unit, math.ulp(0.0)),
+        max_depth=min(int(params.max_depth or n_rows), n_rows),
+        max_leaves=min(int(params.max_leaf_nodes or n_rows), n_rows),
+        best_first=params.max_leaf_nodes is not None,
+        min_rows_to_split=max(as_rows(params.min_samples_split), 2 * min_rows_in_leaf),
+        min_rows_in_leaf=min_rows_in_leaf,
+        min_weight_in_leaf=float(params.min_weight_fraction_leaf),
+        min_gain=float(params.min_impurity_decrease) / max(loss_unit, math.ulp(0.0)),
     )
 
 
@@ -100,6 +106,7 @@ def is_constrained(monotonic_cst: Any) -> bool:
 
 
 def _directions(monotonic_cst: Any, data: TrainingSet) -> np.ndarray | None:
+    """1, -1 or 0 for each column, or None if no column is constrained."""
     if monotonic_cst is None:
         return None
     schema = data.schema

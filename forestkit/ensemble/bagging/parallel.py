@@ -5,6 +5,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,28 +13,27 @@ from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
 from forestkit.data.weights import balancing_factors
-from forestkit.ensemble.bagging.sampling import Sampler
+from forestkit.ensemble.bagging.sampling import Sampler, TreeSeeds
 from forestkit.model.tree import Tree
 from forestkit.threads import TaskQueue, run_on_threads, thread_count
 from forestkit.tree.growing.grower import Cancelled, Grower, Plan
 
-_CELLS_PER_THREAD = 1000  # Rows times tried features. With smaller trees, threads only wait for the GIL.
+_CELLS_PER_THREAD = 1000  # Rows times `max_features`. With smaller trees, threads only wait for the GIL.
 
 
 @dataclass(frozen=True)
 class TreeTask:
+    """All that a worker needs to grow any tree of one fit, given that tree's seeds."""
+
     plan: Plan
     sampler: Sampler
-    labels_to_balance: np.ndarray | None  # Within each sample.
+    labels_to_balance: np.ndarray | None  # y, for class_weight="balanced_subsample".
 
-    def itself(self) -> "TreeTask":
-        return self
-
-    def grow(self, grower: Grower, seeds: list[int], is_cancelled: Callable[[], bool] = bool) -> Tree:
-        weights = self.sampler.row_weights(seeds[0])
-        if self.labels_to_balance is not None:
-            weights = weights * balancing_factors(self.labels_to_balance, weights)
-        return grower.grow(weights, seeds[1], is_cancelled)
+    def sample_weights(self, seeds: TreeSeeds) -> np.ndarray:
+        weights = self.sampler.row_weights(seeds.sample)
+        if self.labels_to_balance is None:
+            return weights
+        return weights * balancing_factors(self.labels_to_balance, weights)
 
 
 def shares_memory() -> bool:
@@ -42,9 +42,9 @@ def shares_memory() -> bool:
 
 
 def grow_trees(
-    task: TreeTask, seeds: list[list[int]], n_jobs: int | None, report: Callable[[int], object]
+    task: TreeTask, seeds: list[TreeSeeds], n_jobs: int | None, report: Callable[[int], object]
 ) -> list[Tree]:
-    """`report` is told how many more trees are done."""
+    """A tree for each pair of seeds, in their order. `report` is called with each number of trees that are done."""
     client = getattr(get_active_backend(prefer="threads")[0], "client", None) if seeds else None
     if client is not None and _runs_on_dask_worker():
         return _grow_on_threads(task, seeds, 1, report)  # Waiting for other tasks could leave no thread to run them.
@@ -75,30 +75,35 @@ def _runs_on_dask_worker() -> bool:
     return True
 
 
-def _grow_on_dask(client: Any, task: TreeTask, batches: list[list[list[int]]]) -> list[list[Tree]]:
-    """The job is a task of its own. A worker's threads share its result, and the scheduler can make it again.
+def _grow_on_dask(client: Any, task: TreeTask, batches: list[list[TreeSeeds]]) -> list[list[Tree]]:
+    """Grow each batch on the cluster. The `TreeTask`, which holds the ranks, travels as the result of a Dask task.
 
-    joblib would send it once for each thread, or scatter it, and scattered data is lost with the worker that holds it.
+    So a worker's threads share it, and the scheduler can make it again. joblib would send it once for each thread, or
+    scatter it, and scattered data is lost with the worker that holds it.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(task.itself, pure=False)
-    tasks = [client.submit(_grow_batch, shared, batch, pure=False) for batch in batches]
+        shared = client.submit(partial(_identity, task), pure=False)  # Dask would search through an argument.
+    futures = [client.submit(_grow_batch, shared, batch, pure=False) for batch in batches]
     try:
-        return client.gather(tasks)
+        return client.gather(futures)
     finally:
-        client.cancel([shared, *tasks])
+        client.cancel([shared, *futures])
 
 
-def _grow_batch(task: TreeTask, seeds: Iterable[list[int]]) -> list[Tree]:
+def _identity(task: TreeTask) -> TreeTask:
+    return task
+
+
+def _grow_batch(task: TreeTask, seeds: Iterable[TreeSeeds]) -> list[Tree]:
     grower = Grower(task.plan)
-    return [task.grow(grower, pair) for pair in seeds]
+    return [grower.grow(task.sample_weights(pair), pair.features) for pair in seeds]
 
 
 def _grow_on_threads(
-    task: TreeTask, seeds: list[list[int]], n_threads: int, report: Callable[[int], object]
+    task: TreeTask, seeds: list[TreeSeeds], n_threads: int, report: Callable[[int], object]
 ) -> list[Tree]:
-    """This thread is one of the workers, which lets it see Ctrl-C between two calls of the kernel."""
+    """The calling thread grows trees too, which lets it see Ctrl-C between two calls of the kernel."""
     trees: dict[int, Tree] = {}
     n_threads = min(n_threads, 1 + task.plan.targets.n_rows * task.plan.max_features // _CELLS_PER_THREAD)
 
@@ -106,7 +111,8 @@ def _grow_on_threads(
         grower = Grower(task.plan)
         with contextlib.suppress(Cancelled):  # The thread that failed reports why.
             for index in queue:
-                trees[index] = task.grow(grower, seeds[index], lambda: queue.cancelled)
+                weights = task.sample_weights(seeds[index])
+                trees[index] = grower.grow(weights, seeds[index].features, lambda: queue.cancelled)
                 report(1)
 
     if seeds:

@@ -30,15 +30,17 @@ class Sampler:
     n_rows: int
     n_draws: int | None  # None if every tree has every row.
     with_replacement: bool
-    weights: np.ndarray | None  # Of mean 1.
+    weights: np.ndarray | None  # By row, with mean 1.
     groups: np.ndarray | None
 
     @cached_property
     def _n_units(self) -> int:
+        """The number of things to draw from: groups if there are any, or else rows."""
         return self.n_rows if self.groups is None else int(self.groups.max()) + 1
 
     @cached_property
     def _chances(self) -> np.ndarray:
+        """For each unit, the probability that a draw of it is kept. Empty if every draw is."""
         if self.weights is None:
             return _EVERY_DRAW
         means = (
@@ -50,16 +52,18 @@ class Sampler:
         return by_unit if self.groups is None else by_unit[self.groups]
 
     def counts(self, seed: int) -> np.ndarray:
+        """How often each row is in the sample that this seed gives."""
         if self.n_draws is None:
             return np.ones(self.n_rows)
         counts = np.zeros(self._n_units)
         state = np.array([seed], np.uint64)
         chances = self._chances
         while not _draw(counts, len(counts), self.n_draws, self.with_replacement, chances, len(chances) > 0, state):
-            pass
+            pass  # No draw was kept, and a tree needs a row.
         return self._by_row(counts)
 
     def row_weights(self, seed: int) -> np.ndarray:
+        """Each row's weight in the sample that this seed gives, which is 0 if the row is out of bag."""
         if self.weights is None:
             return self.counts(seed)
         return (
@@ -67,6 +71,7 @@ class Sampler:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Pickles leave out the cached properties.
         return Sampler, (self.n_rows, self.n_draws, self.with_replacement, self.weights, self.groups)
 
 
@@ -75,8 +80,8 @@ class Bag(NamedTuple):
 
     sampler: Sampler
     seed: int
-    rows: np.ndarray | None  # As in the training set.
-    table: int  # Its checksum.
+    rows: np.ndarray | None  # As `TrainingSet.rows`.
+    checksum: int  # Of the training set.
 
     def counts(self) -> np.ndarray:
         return self.sampler.counts(self.seed)
@@ -88,7 +93,7 @@ class Bag(NamedTuple):
 
 
 def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) -> Sampler:
-    """Without groups, copied rows are drawn together, and `max_samples` still counts rows."""
+    """The sampler of one fit. Without groups, the copies of a row are drawn together, but `max_samples` counts rows."""
     n_rows = len(data.y)
     weights = data.weights
     groups = data.groups
@@ -96,9 +101,9 @@ def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) 
     n_draws = (
         int(max_samples or n_units) if is_integer(max_samples) else max(1, math.floor((max_samples or 1) * n_units))
     )
-    if n_draws > (most := MAX_ROWS if bootstrap else n_units):
+    if n_draws > (limit := MAX_ROWS if bootstrap else n_units):
         raise ValueError(
-            f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {most:,}."
+            f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {limit:,}."
         )
     if groups is None and data.copies is not None:
         groups = data.copies
@@ -111,7 +116,7 @@ def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) 
 def _draw(
     counts: Floats, n_rows: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
 ) -> int:
-    """Returns the number of draws that were kept."""
+    """Fill `counts`, and return the number of draws kept. Unless `thins`, all are kept and `chances` is not read."""
     counts, chances, state = as_buffers((counts, chances, state))
     n_kept = 0
     if with_replacement:
@@ -130,6 +135,17 @@ def _draw(
     return n_kept
 
 
-def tree_seeds(seed: int, start: int, stop: int) -> list[list[int]]:
-    """For each tree, the seeds of its sample and of its features. They depend on its index and not on its worker."""
-    return np.random.SeedSequence(seed).generate_state(2 * stop, np.uint64).reshape(-1, 2)[start:].tolist()
+def have_same_groups(samplers: list[Sampler]) -> bool:
+    first, *others = {id(sampler): sampler.groups for sampler in samplers}.values()  # Each sampler once.
+    return all(np.array_equal(np.asarray(first), np.asarray(other)) for other in others)
+
+
+class TreeSeeds(NamedTuple):
+    sample: int
+    features: int
+
+
+def tree_seeds(seed: int, start: int, stop: int) -> list[TreeSeeds]:
+    """The seeds of the trees from `start` up to `stop`. They depend on a tree's index, and not on its worker."""
+    pairs = np.random.SeedSequence(seed).generate_state(2 * stop, np.uint64).reshape(-1, 2)
+    return [TreeSeeds(*pair) for pair in pairs[start:].tolist()]

@@ -5,6 +5,7 @@ asked-for share of the training rows when each is predicted out of bag, as in co
 """
 
 import warnings
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,26 +20,29 @@ from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import unit_of
 from forestkit.model.nodes import LEAF
+from forestkit.model.predict import mean_values
+from forestkit.model.predictor import Predictor
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, samples_of
 from forestkit.threads import map_on_threads
 
 # The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
 _FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
-_MIN_TREES_TO_HALVE = 16  # Out of bag, for the average row.
-_MIN_ROWS_PER_PERIOD = 10
+_MIN_TREES_TO_HALVE = 16  # Out-of-bag trees for the average row, from which half of them still give a usable error.
+_MIN_ROWS_PER_PERIOD = 10  # Groups that follow the dates and have this many rows are taken for periods, such as months.
+_MAX_EXCESS = 0.25  # The fraction of the multiple that may be put down to the few trees that a row has out of bag.
 
 
 class Calibration(NamedTuple):
-    """By training row that was out of bag."""
+    """How far off the forest was on its training rows. The arrays cover the rows that were out of bag."""
 
-    errors: np.ndarray
+    errors: np.ndarray  # Absolute.
     spreads: np.ndarray
     weights: np.ndarray
-    halved: np.ndarray  # The errors and spreads from half of the trees, if there are enough. Otherwise the same again.
-    in_bag_share: float
+    halved: np.ndarray  # The errors and the spreads from half of the trees or, if those are too few, from all again.
+    in_bag_share: float  # The fraction of the rows that a tree draws.
     n_effective: float  # The number of equal, independent rows that these are worth.
-    last_dates: dict[int, float]  # By column of dates, unless whole periods were out of bag together.
+    last_dates: dict[int, float]  # The latest value in each column of dates. Empty if the groups are periods.
 
 
 def _standardise(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -75,31 +79,38 @@ def _write_squares(handles: Records, targets: Floats, values: Floats, nodes: Rec
 
 
 def spreads_of(means: np.ndarray, squares: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """From the predictions of the trees as grown and of their `square_trees`."""
+    """Each row's spread, in standardised units, from what the trees as grown and their `square_trees` predict."""
     return np.sqrt(np.maximum(squares - _standardise(means, targets) ** 2, 0))[:, 0]
 
 
-def calibrate(out_of_bag: OutOfBag, predicting: list[Tree], targets: np.ndarray, data: TrainingSet) -> Calibration:
+def calibrate(
+    out_of_bag: OutOfBag, grown: list[Tree], predicting: Sequence[Tree], targets: np.ndarray, data: TrainingSet
+) -> Calibration:
+    """The spreads come from the trees as `grown`, and the errors from the trees as they predict, after shrinkage."""
     y = data.y
     weights = data.weights
-    squares = square_trees(out_of_bag.trees, targets, out_of_bag.n_threads)
-    n_trees = len(predicting)
+    squares = square_trees(grown, targets, out_of_bag.n_threads)
+    n_trees = len(grown)
 
     def errors_and_spreads(n: int) -> np.ndarray:
-        means = out_of_bag.values(out_of_bag.trees[:n])
-        errors = np.abs(y - (means if predicting is out_of_bag.trees else out_of_bag.values(predicting[:n])))[:, 0]
-        return np.array([errors, spreads_of(means, out_of_bag.values(squares[:n]), targets)])
+        means = out_of_bag.mean_values(grown[:n])
+        predictions = means if predicting is grown else out_of_bag.mean_values(predicting[:n])
+        return np.array(
+            [np.abs(y - predictions)[:, 0], spreads_of(means, out_of_bag.mean_values(squares[:n]), targets)]
+        )
 
-    share = float(np.bitwise_count(out_of_bag.mask.bits).sum() / n_trees / len(y))
+    oob_fraction = float(np.bitwise_count(out_of_bag.bits).sum() / n_trees / len(y))
     whole = errors_and_spreads(n_trees)
-    halved = errors_and_spreads(n_trees // 2) if share * n_trees >= _MIN_TREES_TO_HALVE else whole
+    halved = errors_and_spreads(n_trees // 2) if oob_fraction * n_trees >= _MIN_TREES_TO_HALVE else whole
     known = ~np.isnan(halved[0])
     weights = np.ones(len(y)) if weights is None else weights
     groups = data.copies if data.groups is None else data.groups
     units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
     n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
     errors, spreads = whole[0, known], whole[1, known]
-    return Calibration(errors, spreads, weights[known], halved[:, known], 1 - share, n_effective, _last_dates(data))
+    return Calibration(
+        errors, spreads, weights[known], halved[:, known], 1 - oob_fraction, n_effective, _last_dates(data)
+    )
 
 
 def _last_dates(data: TrainingSet) -> dict[int, float]:
@@ -119,7 +130,7 @@ def _are_periods(groups: np.ndarray, dates: np.ndarray) -> bool:
 
 
 def warn_of_forecasts(calibration: Calibration, matrix: Matrix, schema: Schema) -> None:
-    """A row out of bag has neighbours in time in the bag, so its error is smaller than a forecast's."""
+    """Warn if most rows lie in the future. A row out of bag has neighbours in time, so it errs less than a forecast."""
     for index, last_date in calibration.last_dates.items():
         if 2 * np.count_nonzero(matrix[:, index] > last_date) > len(matrix):
             warnings.warn(
@@ -129,6 +140,24 @@ def warn_of_forecasts(calibration: Calibration, matrix: Matrix, schema: Schema) 
                 stacklevel=5,
             )
             return
+
+
+def predict_intervals(
+    predictor: Predictor,
+    grown: TreeSet,
+    squares: TreeSet,
+    targets: np.ndarray,
+    width: tuple[float, float],
+    matrix: Matrix,
+    n_jobs: int | None,
+) -> np.ndarray:
+    """Each row's lower and upper end. `squares` holds the `square_trees`, and `width` is from `choose_width`."""
+    floor, multiple = width
+    means = mean_values(grown, matrix, n_jobs)
+    halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
+    centres = means if predictor.model.tree_set is grown else predictor.mean_values(matrix, n_jobs)
+    rounding = len(grown.trees) * np.abs(np.spacing(centres))  # A mean of equal values may miss them by this much.
+    return centres + (halves[:, None] + rounding) * [-1, 1]
 
 
 def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:
@@ -153,5 +182,5 @@ def choose_width(calibration: Calibration, coverage: float) -> tuple[float, floa
         )
     _, floor, multiple = min(options)
     # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
-    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple / 4)
+    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple * _MAX_EXCESS)
     return floor, multiple - in_bag_share * excess

@@ -3,19 +3,21 @@
 A row is walked once. Only where the other row's value would first take the other branch does a detour start.
 """
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.random import random_below
 from forestkit.compiled.vectors import select
-from forestkit.data.blocks import Window, read_block, source_of
+from forestkit.data.blocks import Window, copy_window, source_of
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import LossTargets, leaf_loss, mean_and_error
 from forestkit.model.nodes import goes_left, tested_feature
 from forestkit.model.predict import OutOfBagMask, is_out_of_bag
+from forestkit.model.predictor import Predictor
 from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
 from forestkit.model.walk import Block, Walkers, column_of, descend, next_node, write_category_positions
 from forestkit.threads import map_on_threads
@@ -26,21 +28,25 @@ _MAX_ROWS = 4096
 _MIN_BLOCKS = 16
 _CELLS_PER_BLOCK = 1 << 19
 
+_CELLS_AT_ONCE = (
+    1 << 20
+)  # Blocks of so many cells go through the trees together, which may have to be shrunk each time.
+
 
 class _Work(NamedTuple):
-    """For one block. A cell stands for a group of features and a row."""
+    """The working arrays of one block of rows."""
 
     n_rows: int
-    ids: Longs  # In the training set.
-    donors: Ints
-    group_by_feature: Ints  # From feature -1, which leaves test.
-    last_tree: Ints  # By cell: that in which it took a detour.
-    rises: Floats  # By cell.
-    n_trees: Floats
-    losses: Floats
-    leaf_values: Floats
-    walkers: Walkers
-    detours: Walkers
+    ids: Longs  # Each row's index in the training set.
+    donors: Ints  # For each row, the row whose values it gets when a feature is permuted.
+    group_by_feature: Ints  # The group of feature i is at i + 1, since a leaf tests feature -1.
+    last_tree: Ints  # (n_groups, n_rows): the last tree in which the row began a detour for the group.
+    rises: Floats  # (n_groups, n_rows): the rise in loss, summed over the trees.
+    n_trees: Floats  # By row: the trees that left it out.
+    losses: Floats  # By row: its loss in the current tree, with nothing permuted.
+    leaf_values: Floats  # Zeros, as workspace for one leaf's values.
+    walkers: Walkers  # The rows with their own values.
+    detours: Walkers  # The rows with one group's values from their donors.
     detour_rows: Ints
     detour_groups: Ints
     n_detours: Longs
@@ -48,6 +54,8 @@ class _Work(NamedTuple):
 
 
 class _MainRoute(NamedTuple):
+    """Walks a row by its own values, and starts a detour wherever its donor's value would first go the other way."""
+
     nodes: Records
     tree: int
     work: _Work
@@ -57,21 +65,23 @@ class _MainRoute(NamedTuple):
         work = self.work
         column = column_of(block, tested_feature(node.test))
         group = work.group_by_feature[tested_feature(node.test) + 1]
-        own = goes_left(node.test, node.threshold, column[walker])
-        other = goes_left(node.test, node.threshold, column[work.donors[walker]])
+        row_goes_left = goes_left(node.test, node.threshold, column[walker])
+        donor_goes_left = goes_left(node.test, node.threshold, column[work.donors[walker]])
         cell = group * work.n_rows + walker
         detour = work.n_detours[0]
-        departs = (own != other) & (work.last_tree[cell] != self.tree)
+        departs = (row_goes_left != donor_goes_left) & (work.last_tree[cell] != self.tree)
         work.last_tree[cell] = select(departs, self.tree, as_int(work.last_tree[cell]))
         work.detour_rows[detour] = walker
         work.detour_groups[detour] = group
         work.detours.ids[detour] = detour
-        work.detours.node_ids[detour] = select(other, node_id + 1, as_int(node.right))
+        work.detours.node_ids[detour] = select(donor_goes_left, node_id + 1, as_int(node.right))
         work.n_detours[0] = detour + departs
-        return select(own, node_id + 1, as_int(node.right))
+        return select(row_goes_left, node_id + 1, as_int(node.right))
 
 
 class _Detour(NamedTuple):
+    """Walks a row on from where it departed, with the donor's values for the features of one group."""
+
     nodes: Records
     work: _Work
 
@@ -85,44 +95,53 @@ class _Detour(NamedTuple):
 
 
 def permutation_rises(
-    out_of_bag: OutOfBag, loss_targets: LossTargets, groups: np.ndarray, clusters: np.ndarray | None, seed: int
+    out_of_bag: OutOfBag,
+    predictor: Predictor,
+    loss_targets: LossTargets,
+    groups: np.ndarray,
+    clusters: np.ndarray | None,
+    seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each group of features, the mean rise and its standard error. `groups` is by feature, `clusters` by row."""
-    tree_set = TreeSet(out_of_bag.trees)
+    """For each group of features, the mean rise in loss and its standard error.
+
+    `groups` gives each feature's group. `clusters` gives each row's group from `fit`, whose rows are not independent.
+    """
     n_rows, n_features = out_of_bag.matrix.shape
     n_groups = int(groups.max()) + 1
-    n_columns = n_features + tree_set.max_category_orders
+    n_columns = n_features + predictor.model.tree_set.max_category_orders
     rng = np.random.default_rng(seed)
     block_rows = max(_MIN_ROWS, min(_MAX_ROWS, n_rows // _MIN_BLOCKS, _CELLS_PER_BLOCK // n_columns))
-    blocks = np.array_split(rng.permutation(n_rows), max(1, n_rows // block_rows))
-    seeds = rng.integers(0, 2**63, (len(blocks), 1), np.uint64)
+    ids_by_block = np.array_split(rng.permutation(n_rows), max(1, n_rows // block_rows))
+    seeds = rng.integers(0, 2**63, (len(ids_by_block), 1), np.uint64)
 
-    def measure(index: int) -> tuple[np.ndarray, np.ndarray]:
-        ids = blocks[index]
-        work = _allocate(ids, groups, n_columns, loss_targets.n_values, seeds[index])
+    def prepare(index: int) -> tuple[Block, _Work]:
+        ids = ids_by_block[index]
         cells = np.zeros((n_columns + 1, len(ids)))
         cells[0] = np.nan
-        block = Block(cells, len(ids), n_columns, n_features)
-        source = source_of(out_of_bag.matrix[ids])
-        _measure(source, block, tree_set.handles, len(tree_set.trees), out_of_bag.mask, loss_targets, work)
-        weights = loss_targets.weights[ids] * (work.n_trees > 0)
-        return (work.rises * (weights / np.maximum(work.n_trees, 1))).T, weights
+        copy_window(source_of(out_of_bag.matrix[ids]), Window(0, len(ids), 0, n_features), cells[1:], len(ids))
+        work = _allocate(ids, groups, n_columns, loss_targets.n_values, seeds[index])
+        return Block(cells, len(ids), n_columns, n_features), work
+
+    def measure(first_tree: int, tree_set: TreeSet, prepared: tuple[Block, _Work]) -> None:
+        _measure(*prepared, tree_set.handles, first_tree, len(tree_set.trees), out_of_bag.mask(), loss_targets)
 
     n_clusters = 0 if clusters is None else int(clusters.max()) + 1
-    n_at_once = 2 * out_of_bag.n_threads
     moments = _Moments(n_groups)
     by_cluster = np.zeros((n_clusters, n_groups))
     cluster_weights = np.zeros(n_clusters)
-    for first in range(0, len(blocks), n_at_once):
-        indices = range(len(blocks))[first : first + n_at_once]
-        for index, (rises, weights) in zip(
-            indices, map_on_threads(measure, indices, out_of_bag.n_threads), strict=True
-        ):
+    n_at_once = max(2 * out_of_bag.n_threads, _CELLS_AT_ONCE // (block_rows * n_columns))
+    for first in range(0, len(ids_by_block), n_at_once):
+        blocks = map_on_threads(prepare, range(len(ids_by_block))[first : first + n_at_once], out_of_bag.n_threads)
+        for first_tree, tree_set in out_of_bag.batches(predictor.trees):
+            map_on_threads(partial(measure, first_tree, tree_set), blocks, out_of_bag.n_threads)
+        for _, work in blocks:
+            weights = loss_targets.weights[work.ids] * (work.n_trees > 0)
+            rises = (work.rises * (weights / np.maximum(work.n_trees, 1))).T
             if clusters is None:
                 moments.add(rises, weights)
             else:
-                np.add.at(by_cluster, clusters[blocks[index]], rises)
-                np.add.at(cluster_weights, clusters[blocks[index]], weights)
+                np.add.at(by_cluster, clusters[work.ids], rises)
+                np.add.at(cluster_weights, clusters[work.ids], weights)
     moments.add(by_cluster, cluster_weights)
     if moments.weight == 0:
         raise ValueError("No row was ever out of bag. Fit more trees.")
@@ -130,7 +149,7 @@ def permutation_rises(
 
 
 class _Moments:
-    """Of the mean rises of independent units: rows, or clusters of rows."""
+    """Weighted sums of the rises and their squares, over independent units: rows, or clusters of rows."""
 
     def __init__(self, n_groups: int) -> None:
         self.sums = np.zeros((2, n_groups))
@@ -172,18 +191,18 @@ def _allocate(ids: np.ndarray, groups: np.ndarray, n_columns: int, n_values: int
 
 @unrolled_kernel
 def _measure(
-    source: Any,
     block: Block,
+    work: _Work,
     handles: Records,
+    first_tree: int,
     n_trees: int,
     mask: OutOfBagMask,
     loss_targets: LossTargets,
-    work: _Work,
 ) -> None:
-    source, block, handles, mask, loss_targets, work = as_buffers((source, block, handles, mask, loss_targets, work))
-    read_block(source, Window(0, work.n_rows, 0, block.n_features), offset(block.cells, block.stride), block.stride)
-    for tree in range(n_trees):
-        handle = handles[tree]
+    """Add to `work` the rises in some of the trees. `handles` begins at `first_tree`."""
+    block, work, handles, mask, loss_targets = as_buffers((block, work, handles, mask, loss_targets))
+    for tree in range(first_tree, first_tree + n_trees):
+        handle = handles[tree - first_tree]
         write_category_positions(block, handle, work.n_rows)
         for index in range(handle.n_category_orders):
             work.group_by_feature[block.n_features + index + 1] = work.group_by_feature[

@@ -1,55 +1,81 @@
 """Taking each training row through the trees that did not draw it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from forestkit.data.blocks import Matrix
-from forestkit.ensemble.bagging.sampling import Bag
-from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES
+from forestkit.ensemble.bagging.sampling import Bag, have_same_groups
+from forestkit.ensemble.prediction.accumulator import Accumulator
 from forestkit.model.predict import OutOfBagMask, Sink, visit_leaves
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.threads import map_on_threads, thread_count
 
-_NODE_VALUES_PER_BATCH = 1 << 21  # A batch's trees are expanded to a value for each node and class.
+RowsAndLeaves = tuple[np.ndarray, np.ndarray]
+
+_IN_BAG = -1  # In place of a leaf.
+NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
+_VALUES_PER_BATCH = 1 << 21  # Bounds memory: a tree in a batch takes a value for each node and class, or for each row.
+
+
+def check_out_of_bag(caller: str, bags: list[Bag], checksum: int, n_rows: int) -> None:
+    """Refuse, in the caller's name, unless every tree left out rows of the training set that has this checksum."""
+    if any(bag.sampler.n_draws is None for bag in bags):
+        raise ValueError(NEEDS_OUT_OF_BAG.format(caller))
+    if any((bag.checksum, bag.sampler.n_rows) != (checksum, n_rows) for bag in bags):
+        raise ValueError(
+            f"{caller} needs the X and y that every tree was fitted on, with the same rows in the same order."
+        )
+    if not have_same_groups([bag.sampler for bag in bags]):
+        raise ValueError(f"{caller} needs the same groups in every fit, or rows out of bag would not be unseen.")
+    if bags[0].sampler.groups is not None and not bags[0].sampler.groups.any():
+        raise ValueError(f"{caller} needs rows that are out of bag, but groups has only one group.")
 
 
 class OutOfBag:
-    """Some trees, and the matrix that they were grown on."""
+    """The training matrix, and the rows that each bag left out. Its methods take the bags' trees, in the same order."""
 
-    def __init__(self, trees: list[Tree], bags: list[Bag], matrix: Matrix, n_jobs: int | None) -> None:
-        self.trees = trees
+    def __init__(self, bags: list[Bag], matrix: Matrix, n_jobs: int | None) -> None:
         self.matrix = matrix
+        self.n_rows = matrix.shape[0]
         self.n_threads = thread_count(n_jobs)
         marks = map_on_threads(lambda bag: np.packbits(bag.counts() == 0, bitorder="little"), bags, self.n_threads)
-        self.mask = OutOfBagMask(np.concatenate(marks), len(marks[0]))
+        self.bits = np.stack(marks)  # For each tree, a bit for each row that is set if the row is out of bag.
 
-    def values(self, trees: list[Tree] | None = None) -> np.ndarray:
-        """Rows by values, with NaN for the rows that every tree drew. `trees` may stand in for the first ones."""
-        tree_set = TreeSet(trees or self.trees)
-        n_rows = self.matrix.shape[0]
-        totals = np.zeros((n_rows, tree_set.meta.n_values))
-        n_trees = np.zeros(n_rows, np.int32)
-        visit_leaves(tree_set, self.matrix, Sink(self.mask, totals.ravel(), totals.shape[1]), self.n_threads)
-        for bits in self.mask.bits.reshape(len(self.trees), -1)[: len(tree_set.trees)]:
-            n_trees += np.unpackbits(bits, count=n_rows, bitorder="little")
-        return totals / np.where(n_trees > 0, n_trees, np.nan)[:, None]
+    def mask(self, first_tree: int = 0) -> OutOfBagMask:
+        return OutOfBagMask(self.bits[first_tree:].ravel(), self.bits.shape[1])
 
-    def leaves(self) -> Iterator[tuple[list[Tree], np.ndarray]]:
-        """A few trees at a time, with their leaves as trees by rows: -1 where the row is in the bag."""
-        n_rows = self.matrix.shape[0]
-        first_tree = self.trees[0]
-        size = max(len(first_tree.nodes) * min(first_tree.meta.n_values, MAX_DENSE_VALUES), n_rows)
-        n_at_once = max(2 * self.n_threads, _NODE_VALUES_PER_BATCH // size)
-        for first in range(0, len(self.trees), n_at_once):
-            trees = self.trees[first : first + n_at_once]
-            mask = self.mask._replace(bits=self.mask.bits[first * self.mask.bytes_per_tree :])
-            leaves = np.full((len(trees), n_rows), -1, np.int64)
-            visit_leaves(
-                TreeSet(trees),
-                self.matrix,
-                Sink(mask, leaves=leaves.ravel(), row_step=1, tree_step=n_rows),
-                self.n_threads,
-            )
-            yield trees, leaves
+    def mean_values(self, trees: Sequence[Tree]) -> np.ndarray:
+        """Each row's mean over the trees that left it out, or NaN if none did. `trees` may stop short of the bags."""
+        tree_set = TreeSet(trees)
+        accumulator = Accumulator(self.n_rows, tree_set.meta.n_values)
+        # The walk adds to the totals itself, which spares a table of leaves.
+        sink = Sink(self.mask(), accumulator.totals.ravel(), tree_set.meta.n_values)
+        visit_leaves(tree_set, self.matrix, sink, self.n_threads)
+        for bits in self.bits[: len(trees)]:
+            accumulator.n_trees += np.unpackbits(bits, count=self.n_rows, bitorder="little")
+        return accumulator.finish()
+
+    def batches(self, trees: Sequence[Tree]) -> Iterator[tuple[int, TreeSet]]:
+        """A few of the trees at a time, with the index of the first."""
+        size = max(len((tree := trees[0]).nodes) * tree.meta.n_values, self.n_rows)
+        n_at_once = max(2 * self.n_threads, _VALUES_PER_BATCH // size)
+        for first in range(0, len(trees), n_at_once):
+            yield first, TreeSet(trees[first : first + n_at_once])
+
+    def leaves(self, trees: Sequence[Tree], row_step: int = 1) -> Iterator[tuple[TreeSet, list[RowsAndLeaves]]]:
+        """A few of the trees at a time, with each one's out-of-bag rows and the leaves that those reach.
+
+        With a `row_step`, only every so many rows are reported, and they are numbered among themselves.
+        """
+        for first, tree_set in self.batches(trees):
+            leaves = np.full((len(tree_set.trees), self.n_rows), _IN_BAG, np.int64)
+            sink = Sink(self.mask(first), leaves=leaves.ravel(), row_step=1, tree_step=self.n_rows)
+            visit_leaves(tree_set, self.matrix, sink, self.n_threads)
+            yield tree_set, map_on_threads(_without_bag, list(leaves[:, ::row_step]), self.n_threads)
+
+
+def _without_bag(leaves: np.ndarray) -> RowsAndLeaves:
+    rows = np.flatnonzero(leaves != _IN_BAG)
+    return rows, leaves[rows]

@@ -1,9 +1,9 @@
-"""Scoring predictions that are already made."""
+"""Scoring out-of-bag predictions, by scikit-learn's scorers or by the user's function."""
 
 import inspect
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -11,7 +11,12 @@ from sklearn.metrics import get_scorer, get_scorer_names
 
 from forestkit.data.outputs import Outputs, accuracy
 from forestkit.data.training import TrainingSet
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.out_of_bag.shrinkage import shrunk_predictions
+from forestkit.ensemble.prediction.predictor import PiecewisePredictor
+from forestkit.model.predictor import Predictor
 
+# The short names that `compare` takes, which users may try here too.
 _SCORER_BY_METRIC = {
     "auc": "roc_auc",
     "brier": "neg_brier_score",
@@ -20,8 +25,13 @@ _SCORER_BY_METRIC = {
 }
 
 
+class OutOfBagScore(NamedTuple):
+    score: float
+    predictions: np.ndarray  # For each row of the user's table: numbers, or the probabilities of the classes.
+
+
 class _PrecomputedPredictor(BaseEstimator):
-    """Lets a scorer ask for the predictions: its X is the values."""
+    """Stands in for the forest before a scikit-learn scorer. The X that it is given holds the forest's values."""
 
     def __init__(self, outputs: Outputs) -> None:
         self.outputs = outputs
@@ -52,7 +62,7 @@ def check_scorer_name(argument: str, scoring: Any) -> None:
 
 
 def _as_scorer(scoring: Any) -> Any:
-    """A metric takes y and the predictions, where a scorer takes a model, X and y."""
+    """`scoring` as a scorer, which takes a model, X and y. A metric, which takes y and the predictions, is wrapped."""
     try:
         inspect.signature(scoring).bind(None, None)
     except TypeError:
@@ -69,11 +79,8 @@ def try_scorer(argument: str, scoring: Any, data: TrainingSet) -> None:
         rows = np.unique([0, len(data.y) // 2, *data.y.argmin(axis=0), *data.y.argmax(axis=0)])
     else:
         rows = np.unique(np.concatenate([np.unique(output, return_index=True)[1] for output in data.y.T]))
-    values = y = data.y[rows]
-    if outputs.classes is None:
-        values = np.broadcast_to(y.mean(axis=0), y.shape)
-    elif not outputs.is_binary:
-        values = np.hstack([output[:, None] == np.arange(n) for output, n in zip(y.T, outputs.n_classes, strict=True)])
+    y = data.y[rows]
+    values = np.broadcast_to(y.mean(axis=0), y.shape) if outputs.classes is None else outputs.one_hot(y).toarray()
     try:
         with warnings.catch_warnings(action="ignore"):
             score_values(_as_scorer(scoring), values.astype(np.float64), replace(data, y=y, sample_weight=None))
@@ -91,7 +98,7 @@ def _advice(outputs: Outputs) -> str:
 
 
 def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
-    """By a scorer or its name or, if True, by accuracy or R². Rows count by their sample weights, and NaN rows not."""
+    """The score of the rows whose values are not NaN, by a scorer or its name or, if True, by accuracy or R²."""
     is_scored = ~np.isnan(values[:, 0])
     outputs = data.outputs
     if not is_scored.any():
@@ -109,7 +116,14 @@ def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
     return accuracy(y, outputs.predictions(values), options.get("sample_weight"))
 
 
-def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet) -> dict[str, Any]:
+def out_of_bag_values(out_of_bag: OutOfBag, predictor: Predictor) -> np.ndarray:
+    """What the predictor gives each training row from the trees that left it out, or NaN if none did."""
+    if isinstance(predictor, PiecewisePredictor):
+        return next(shrunk_predictions(out_of_bag, predictor.model.tree_set.trees, [predictor.shrinkage]))
+    return out_of_bag.mean_values(predictor.trees)
+
+
+def score_out_of_bag(oob_score: Any, values: np.ndarray, data: TrainingSet) -> OutOfBagScore:
     if n_unscored := np.count_nonzero(np.isnan(values[:, 0])):
         warnings.warn(
             f"{n_unscored} of {len(values)} rows were never out of bag. Their out-of-bag predictions are NaN and the "
@@ -119,8 +133,8 @@ def out_of_bag_attributes(oob_score: Any, values: np.ndarray, data: TrainingSet)
     outputs = data.outputs
     by_given_row = np.full((data.n_given, values.shape[1]), np.nan)
     by_given_row[slice(None) if data.rows is None else data.rows] = values
-    attributes: dict[str, Any] = {"oob_score_": score_values(_as_scorer(oob_score), values, data)}
+    score = score_values(_as_scorer(oob_score), values, data)
     if outputs.classes is None:
-        return attributes | {"oob_prediction_": outputs.predictions(by_given_row)}
-    shares = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)
-    return attributes | {"oob_decision_function_": shares[:, :, 0] if outputs.n_outputs == 1 else shares}
+        return OutOfBagScore(score, outputs.predictions(by_given_row))
+    probabilities = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)
+    return OutOfBagScore(score, probabilities[:, :, 0] if outputs.n_outputs == 1 else probabilities)

@@ -17,26 +17,28 @@ from forestkit.model.predict import find_leaves
 from forestkit.model.tree_set import TreeSet, samples_of
 from forestkit.threads import run_on_threads, thread_count
 
-_LEAVES_AT_ONCE = 1 << 22
-# A kernel cannot see Ctrl-C.
+_LEAVES_AT_ONCE = 1 << 22  # Bounds the table of rows by trees.
+# The work in one call of each kernel, which cannot see Ctrl-C.
 _ROWS_PER_CALL = 256
 _SEARCHES_PER_CALL = 4096
-_MAX_SAMPLES_TO_SPREAD = 200  # In the leaf of the average row. With more, a binary search of each leaf is faster.
-_ROUNDING = 1 - 1e-12
+_MAX_SAMPLES_TO_SPREAD = 200  # If the average row's leaf has more samples, a binary search of each leaf is faster.
+_ROUNDING = 1 - 1e-12  # A sum of masses that misses a level by rounding alone has reached it.
 
 
 class _Query(NamedTuple):
     handles: Records
     n_trees: int
-    levels: Floats  # Ascending.
-    columns: Longs  # Of each level, in the results.
+    levels: Floats  # The quantiles asked for, in ascending order.
+    columns: Longs  # Each level's column in the results.
     n_levels: int
 
 
 class _Distribution(NamedTuple):
+    """The distribution of the target for one row."""
+
     targets: Floats  # Distinct and ascending.
-    masses: Floats  # Of each; zero between rows.
-    ranks: Longs  # Those with mass.
+    masses: Floats  # By target. All are zero between rows.
+    ranks: Longs  # The indices of the targets that have mass.
     n_targets: int
 
 
@@ -48,7 +50,10 @@ def check_quantiles(quantiles: Any) -> np.ndarray:
 
 
 def cumulate_large_leaves(tree_set: TreeSet) -> TreeSet | None:
-    """If leaves are large: the trees with each leaf's members in order, and running shares in place of weights."""
+    """The trees made ready for `_find_by_bisection`, or None if their leaves are too small to gain from that.
+
+    Each leaf's samples are sorted by target, and their weights become the running fraction of the leaf's weight.
+    """
     sizes = np.concatenate([tree.leaf_sizes for tree in tree_set.trees])
     if np.average(sizes, weights=sizes) <= _MAX_SAMPLES_TO_SPREAD:
         return None
@@ -74,8 +79,9 @@ def _cumulate(handles: Records) -> None:
 
 
 def predict_quantiles(
-    tree_set: TreeSet, matrix: Matrix, n_jobs: int | None, targets: np.ndarray, levels: np.ndarray, is_cumulative: bool
+    tree_set: TreeSet, targets: np.ndarray, levels: np.ndarray, is_cumulative: bool, matrix: Matrix, n_jobs: int | None
 ) -> np.ndarray:
+    """The quantiles, of shape (n_rows, n_levels). `is_cumulative` marks trees from `cumulate_large_leaves`."""
     n_trees = len(tree_set.trees)
     order = np.argsort(levels)
     results = np.empty((matrix.shape[0], len(levels)))
@@ -107,15 +113,15 @@ def _find(query: _Query, leaves: Longs, n_rows: int, distribution: _Distribution
     for row in range(n_rows):
         n_ranks = _spread_mass(handles, n_trees, offset(leaves, row * n_trees), distribution)
         sort(ranks, n_ranks, 0)
-        place = 0
+        index = 0
         reached = masses[ranks[0]]
         for level in range(n_levels):
-            while place < n_ranks - 1 and (reached < levels[level] * n_trees * _ROUNDING or levels[level] == 1):
-                place += 1
-                reached += masses[ranks[place]]
-            results[row * n_levels + columns[level]] = targets[ranks[place]]
-        for place in range(n_ranks):
-            masses[ranks[place]] = 0.0
+            while index < n_ranks - 1 and (reached < levels[level] * n_trees * _ROUNDING or levels[level] == 1):
+                index += 1
+                reached += masses[ranks[index]]
+            results[row * n_levels + columns[level]] = targets[ranks[index]]
+        for index in range(n_ranks):
+            masses[ranks[index]] = 0.0
 
 
 @kernel
@@ -138,7 +144,7 @@ def _find_by_bisection(query: _Query, leaves: Longs, n_rows: int, distribution: 
 
 @helper
 def _mass_up_to(handles: Records, n_trees: int, leaves: Longs, rank: int) -> tuple[float, int]:
-    """The mass of the targets up to this rank, and the number of members above it."""
+    """The mass of the targets up to this rank, and the number of samples above it."""
     mass = 0.0
     n_above = 0
     for tree in range(n_trees):
@@ -155,7 +161,8 @@ def _mass_up_to(handles: Records, n_trees: int, leaves: Longs, rank: int) -> tup
 
 @helper
 def _spread_mass(handles: Records, n_trees: int, leaves: Longs, distribution: _Distribution) -> int:
-    for tree in range(n_trees):  # These reads do not wait for each other, as those below would.
+    """Fill the distribution from one row's leaves, and return the number of targets that have mass."""
+    for tree in range(n_trees):  # Prefetches overlap, where the reads below would each wait for memory.
         prefetch(samples_of(handles[tree], leaves[tree])[0], 0)
     n_ranks = 0
     for tree in range(n_trees):

@@ -1,4 +1,4 @@
-"""Shrinkage with many classes, where a share of every class in every leaf would dwarf the model.
+"""Shrinkage with many classes, where a probability for every class in every leaf would dwarf the model.
 
 A leaf's shrunk value is a sum over all the leaves of the tree: each one's values, times its weight, times a factor that
 depends only on the last node that the two have in common. So the tree is cut into small pieces, and only the top of
@@ -11,36 +11,36 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel, subroutine
-from forestkit.data.blocks import Matrix
 from forestkit.model.nodes import LEAF
-from forestkit.model.predict import find_leaves
 from forestkit.model.statistics import node_parents, node_weights, sum_over_leaves
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, entries_of, nodes_of
-from forestkit.threads import map_on_threads, thread_count
 
 MAX_DENSE_VALUES = 32  # Up to here, shrunk trees keep all values in each leaf.
 _VALUES_PER_LEAF = 4  # Adding one leaf's entries takes about as long as adding this many dense values.
-_ROWS_PER_TASK = 256
 _INSIDE = -1  # The piece number of a node that is not the top of one.
 
 
 class Pieces(NamedTuple):
-    handles: Records  # Of the tree as it was grown.
+    """A shrunk tree, as an `Accumulator` takes it."""
+
+    handles: Records  # The first is the handle of the tree as it was grown.
     n_values: int
-    # By node.
-    parents: Ints
-    ends: Ints  # Of its subtree.
-    pieces: Ints
-    weights: Floats
-    factors: Floats
-    # By piece and value.
-    below: Floats
-    around: Floats
+    parents: Ints  # By node.
+    ends: Ints  # By node: the index just past its subtree.
+    pieces: Ints  # By node: the number of the piece that it tops, or _INSIDE.
+    weights: Floats  # By node: the training weight.
+    factors: Floats  # By node: the factor between two leaves whose last common node it is.
+    below: Floats  # (n_pieces, n_values): the weighted sum of the leaves under the piece's top.
+    around: Floats  # (n_pieces, n_values): what all other leaves contribute to each leaf under the top.
+
+    def add_leaf(self, leaf: int, n_values: int, totals: Floats) -> None:
+        _add_nodes(self, leaf, leaf + 1, self.factors[leaf], totals)
+        _add_around(self, leaf, totals)
 
 
 def shrink_in_pieces(tree: Tree, strength: float) -> Pieces:
-    """The result points into the tree, which the caller keeps."""
+    """The shrunk tree. It points into the arrays of `tree`, which the caller must keep alive."""
     n_nodes = len(tree.nodes)
     n_values = tree.meta.n_values
     handles = TreeSet([tree]).handles
@@ -56,7 +56,7 @@ def shrink_in_pieces(tree: Tree, strength: float) -> Pieces:
 
 @kernel
 def _cut(handles: Records, dense_cost: int, costs: Longs, ends: Ints, pieces: Ints) -> int:
-    """A node becomes a top once adding up its piece costs over two dense additions. Returns the number of pieces."""
+    """Choose the tops of the pieces, and return their number. A piece ends once it costs over two dense additions."""
     handles, costs, ends, pieces = as_buffers((handles, costs, ends, pieces))
     nodes = nodes_of(handles[0])
     n_pieces = 0
@@ -75,14 +75,14 @@ def _cut(handles: Records, dense_cost: int, costs: Longs, ends: Ints, pieces: In
 
 @kernel
 def _fill(tree: Pieces, steps: Floats) -> None:
-    """`steps` is by node: the share of the step to each child that is kept."""
+    """Fill `factors`, `below` and `around`. `steps` gives, by node, the kept fraction of the step to a child."""
     tree, steps = as_buffers((tree, steps))
     nodes = nodes_of(tree.handles[0])
     n_nodes = tree.handles[0].n_nodes
     for node in range(n_nodes):
-        # The node's mean enters the shrunk value with the share of the step into it, less that of the step out.
-        share = (steps[tree.parents[node]] if node else 1.0) - (0.0 if nodes[node].test == LEAF else steps[node])
-        tree.factors[node] = (tree.factors[tree.parents[node]] if node else 0.0) + share / tree.weights[node]
+        # The node's mean enters the shrunk value with the fraction kept of the step in, less that of the step out.
+        coefficient = (steps[tree.parents[node]] if node else 1.0) - (0.0 if nodes[node].test == LEAF else steps[node])
+        tree.factors[node] = (tree.factors[tree.parents[node]] if node else 0.0) + coefficient / tree.weights[node]
     for node in range(n_nodes - 1, -1, -1):
         if tree.pieces[node] != _INSIDE:
             sums = offset(tree.below, tree.pieces[node] * tree.n_values)
@@ -94,7 +94,7 @@ def _fill(tree: Pieces, steps: Floats) -> None:
 
 @subroutine
 def _add_nodes(tree: Pieces, node: int, stop: int, factor: float, totals: Floats) -> None:
-    """Add the weighted values of the leaves among some whole subtrees."""
+    """Add the weighted values of the leaves among the nodes from `node` up to `stop`, which are whole subtrees."""
     nodes = nodes_of(tree.handles[0])
     while node < stop:
         if nodes[node].test == LEAF:
@@ -113,9 +113,9 @@ def _add_nodes(tree: Pieces, node: int, stop: int, factor: float, totals: Floats
 
 @helper
 def _add_dense(sums: Floats, piece: int, n_values: int, factor: float, totals: Floats) -> None:
-    own = offset(sums, piece * n_values)
+    piece_sums = offset(sums, piece * n_values)
     for value in range(n_values):
-        totals[value] += factor * own[value]
+        totals[value] += factor * piece_sums[value]
 
 
 @helper
@@ -129,28 +129,3 @@ def _add_around(tree: Pieces, node: int, totals: Floats) -> None:
         if tree.pieces[node] != _INSIDE:
             _add_dense(tree.around, as_int(tree.pieces[node]), tree.n_values, 1.0, totals)
             return
-
-
-@kernel
-def add_shrunk_values(tree: Pieces, rows: Longs, leaves: Longs, n_rows: int, totals: Floats) -> None:
-    """Add each leaf's shrunk values to its row of `totals`."""
-    tree, rows, leaves, totals = as_buffers((tree, rows, leaves, totals))
-    for i in range(n_rows):
-        own = offset(totals, rows[i] * tree.n_values)
-        _add_nodes(tree, leaves[i], leaves[i] + 1, tree.factors[leaves[i]], own)
-        _add_around(tree, leaves[i], own)
-
-
-def mean_of_pieces(tree_set: TreeSet, trees: list[Pieces], matrix: Matrix, n_jobs: int | None) -> np.ndarray:
-    """Rows by values: the mean over the shrunk trees."""
-    totals = np.zeros((matrix.shape[0], tree_set.meta.n_values))
-
-    def add_rows(first: int) -> None:
-        by_tree = np.ascontiguousarray(find_leaves(tree_set, matrix[first : first + _ROWS_PER_TASK]).T)
-        rows = first + np.arange(by_tree.shape[1])
-        for tree, leaves in zip(trees, by_tree, strict=True):
-            add_shrunk_values(tree, rows, leaves, len(rows), totals)
-
-    map_on_threads(add_rows, range(0, len(totals), _ROWS_PER_TASK), thread_count(n_jobs))
-    totals /= len(trees)
-    return totals

@@ -1,6 +1,7 @@
 """A model as ONNX. The trees give only each row's leaves, and ordinary operators then sum their values in order."""
 
 import json
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -10,22 +11,27 @@ from forestkit.data.schema import Schema
 from forestkit.io.onnx.graph import Graph, ModelProto, refusal
 from forestkit.io.onnx.inputs import add_inputs, text_tensor
 from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
+from forestkit.model.predictor import Predictor
 from forestkit.model.tree import Tree
 
 # Modes of a TreeEnsemble's nodes.
 _AT_MOST = 0
 _MEMBER = 6
+
 _NO_COLUMN = -1
-# Protocol buffers hold no more.
-_BYTES_PER_LEAF = 60
-_MAX_BYTES = 2**31
+_BYTES_PER_LEAF = 60  # A leaf and its split, in the attributes of a TreeEnsemble.
+_MAX_BYTES = 2**31  # Protocol buffers hold no more.
 
 
-def to_onnx(trees: list[Tree], schema: Schema, outputs: Outputs) -> ModelProto:
+def to_onnx(predictor: Predictor) -> ModelProto:
+    schema, outputs, tree_set = predictor.model
+    trees = tree_set.trees
+    n_leaves = sum(len(tree.leaf_sizes) for tree in trees)
+    if predictor.has_dense_leaves:  # The size is known without building the table, which might not fit in memory.
+        _check_size(n_leaves, n_leaves * outputs.n_values)
+    table, rows = _value_table(predictor.trees)
+    _check_size(n_leaves, table.shape[0] * table.shape[1])
     graph = Graph()
-    table, rows = _value_table(trees)
-    if (n_bytes := 8 * np.prod(table.shape) + _BYTES_PER_LEAF * len(rows)) > _MAX_BYTES:
-        raise refusal(f"a model of {n_bytes / 2**30:.1f} GiB, since the limit is 2. Fit fewer or smaller trees.")
     matrix, declared = add_inputs(graph, schema)
     leaves = graph.cast(_add_trees(graph, matrix, trees, schema), np.int64)
     # A running sum has the order of `predict`, so that tied classes stay tied.
@@ -48,8 +54,13 @@ def to_onnx(trees: list[Tree], schema: Schema, outputs: Outputs) -> ModelProto:
     return graph.to_model({"inputs": json.dumps(declared)})
 
 
-def _value_table(trees: list[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
-    """Rows of values, and each leaf's row. The leaves of a single class share one."""
+def _check_size(n_leaves: int, n_values: int) -> None:
+    if (n_bytes := 8 * n_values + _BYTES_PER_LEAF * n_leaves) > _MAX_BYTES:
+        raise refusal(f"a model of {n_bytes / 2**30:.1f} GiB, since the limit is 2. Fit fewer or smaller trees.")
+
+
+def _value_table(trees: Sequence[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
+    """A table of leaf values, and each leaf's row in it. Pure leaves of the same class share a row."""
     values = sparse.vstack([tree.leaf_values() for tree in trees], format="csr")
     keys = np.arange(values.shape[0]) + values.shape[1]
     single = np.flatnonzero(np.diff(values.indptr) == 1)
@@ -60,14 +71,14 @@ def _value_table(trees: list[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
 
 
 def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> str:
-    """Rows by trees: each leaf's number among all the leaves."""
+    """Add the TreeEnsemble. Its result, of shape (n_rows, n_trees), numbers the leaves on through all the trees."""
     parts: list[dict[str, np.ndarray]] = []
     n_splits = 0
     n_leaves = 0
     roots = []
     ordered: list[tuple[int, np.ndarray]] = []
     for index, tree in enumerate(trees):
-        # An ordering that serves the whole tree becomes a column. One that serves a single split lists a set of levels.
+        # A category order for the whole tree becomes an input column. An order for one split becomes a set of levels.
         is_column = tree.category_orders["size"] == schema.n_codes[tree.category_orders["feature"]]
         columns = np.where(is_column, len(schema.columns) + len(ordered) + np.cumsum(is_column) - 1, _NO_COLUMN)
         parts.append(_describe_splits(tree, n_splits, n_leaves, columns))
@@ -105,6 +116,7 @@ def _repeat_leaves_of_roots(attributes: dict[str, np.ndarray], roots: list[int])
 
 
 def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[int, np.ndarray]], schema: Schema) -> str:
+    """Add a column for each category order in `ordered`, with the position of each row's level."""
     features = [feature for feature, _ in ordered]
     starts = np.cumsum([0, *(schema.columns[feature].n_codes for feature in features)])
     positions = np.full(starts[-1], np.nan)
@@ -115,7 +127,7 @@ def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[int, np.ndarra
 
 
 def _describe_splits(tree: Tree, first_split: int, first_leaf: int, columns: np.ndarray) -> dict[str, np.ndarray]:
-    """The attributes of a TreeEnsemble for one tree. `columns` is by ordering."""
+    """The attributes of a TreeEnsemble for one tree. `columns` gives each category order's input column."""
     is_leaf = tree.is_leaf
     n_features = tree.meta.n_features
     # A tree of one leaf gets a split whose branches both lead there.
@@ -156,13 +168,13 @@ def _describe_splits(tree: Tree, first_split: int, first_leaf: int, columns: np.
 
 
 def _true_side_first(splits: np.ndarray, if_true: np.ndarray, if_false: np.ndarray) -> np.ndarray:
-    """The places in `splits`, in depth-first order."""
-    places = {node: place for place, node in enumerate(splits.tolist())}
+    """Indices into `splits`, in a depth-first order that takes each true branch first."""
+    indices = {node: index for index, node in enumerate(splits.tolist())}
     order = []
     waiting = [0]
     while waiting:
-        order.append(place := waiting.pop())
-        waiting += [places[child] for child in (if_false[place], if_true[place]) if child in places]
+        order.append(index := waiting.pop())
+        waiting += [indices[child] for child in (if_false[index], if_true[index]) if child in indices]
     return np.array(order)
 
 
@@ -171,18 +183,18 @@ def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
     for output, classes in enumerate(outputs.classes or ()):
         if outputs.is_binary:
             second = graph.apply("Gather", values, [output], axis=1)
-            shares = graph.apply("Concat", *[graph.apply("Sub", 1.0, second), second][: len(classes)], axis=1)
+            probabilities = graph.apply("Concat", *[graph.apply("Sub", 1.0, second), second][: len(classes)], axis=1)
         else:
-            shares = graph.apply("Gather", values, np.arange(starts[output], starts[output + 1]), axis=1)
+            probabilities = graph.apply("Gather", values, np.arange(starts[output], starts[output + 1]), axis=1)
         labels = _label_tensor(classes)
-        suffix = f"_{output}" * (outputs.n_outputs > 1)
+        suffix = f"_{output}" if outputs.n_outputs > 1 else ""
         # ArgMax takes the first of equals, as `Outputs.decide` does.
         graph.output(
             f"label{suffix}",
-            graph.apply("Gather", labels, graph.apply("ArgMax", shares, axis=1, keepdims=0)),
+            graph.apply("Gather", labels, graph.apply("ArgMax", probabilities, axis=1, keepdims=0)),
             labels.dtype,
         )
-        graph.output(f"probabilities{suffix}", shares, np.float64, len(classes))
+        graph.output(f"probabilities{suffix}", probabilities, np.float64, len(classes))
 
 
 def _label_tensor(classes: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from forestkit import ExtraTreesRegressor, OOBSearch, RandomForestClassifier, Ra
 from forestkit.data import training
 from forestkit.ensemble.out_of_bag import rows as out_of_bag
 from forestkit.ensemble.out_of_bag import sizing
-from forestkit.ensemble.prediction.shrinkage import STRENGTHS
+from forestkit.ensemble.out_of_bag.shrinkage import STRENGTHS
 
 X, Y = smooth_problem(0)
 LABELS = np.digitize(Y, [-0.5, 0.5])
@@ -196,7 +196,7 @@ def test_the_search_passes_over_a_candidate_without_a_score_and_its_winner_can_b
 
 
 def test_trees_walked_in_several_batches_keep_their_own_samples(monkeypatch):
-    monkeypatch.setattr(out_of_bag, "_NODE_VALUES_PER_BATCH", 1)
+    monkeypatch.setattr(out_of_bag, "_VALUES_PER_BATCH", 1)
     forest = RandomForestRegressor(30, random_state=0).fit(X, Y)
     is_out = [~np.isin(np.arange(len(Y)), rows) for rows in forest.estimators_samples_]
     predicted = np.average([tree.predict(X) for tree in forest], weights=is_out, axis=0)

@@ -1,0 +1,57 @@
+"""The parameters that say how a forest is fitted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from forestkit.data.training import ReadOptions
+from forestkit.ensemble.bagging.parallel import shares_memory
+from forestkit.tree.params import TreeParams
+
+
+@dataclass(frozen=True)
+class ForestParams:
+    """A forest's checked parameters. `forestkit/parameters.py` describes those from `class_weight` on."""
+
+    model_name: str  # For errors.
+    classifies: bool
+    tree: TreeParams
+    class_weight: Any
+    n_estimators: int | str
+    bootstrap: bool
+    max_samples: int | float | None
+    oob_score: Any
+    shrinkage: float | str
+    voting: str
+    store_targets: bool
+    n_jobs: int | None
+    verbose: int
+
+    @property
+    def tunes_itself(self) -> bool:
+        """Whether out-of-bag rows choose the number of trees or the shrinkage."""
+        return self.n_estimators == "auto" or self.shrinkage == "oob"
+
+    @property
+    def out_of_bag_option(self) -> str | None:
+        """An option that needs out-of-bag rows, as an error would name it, or None if there is none."""
+        if self.oob_score:
+            return "oob_score"
+        if self.n_estimators == "auto":
+            return "n_estimators='auto'"
+        return "shrinkage='oob'" if self.shrinkage == "oob" else None
+
+    @property
+    def balances_each_sample(self) -> bool:
+        return self.class_weight == "balanced_subsample"
+
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(
+            model_name=self.model_name,
+            classifies=self.classifies,
+            class_weight=None if self.balances_each_sample else self.class_weight,
+            categorical_features=self.tree.categorical_features,
+            n_jobs=self.n_jobs,
+            in_forest=True,
+            holds_out_rows=self.bootstrap or self.max_samples is not None,
+            keeps_all_values=self.tree.splitter == "random" or not shares_memory(),
+        )

@@ -1,0 +1,89 @@
+"""A forest's predictor. The trees are stored as they were grown, and shrinkage and hard voting are applied here."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from forestkit.data.blocks import Matrix
+from forestkit.ensemble.prediction.accumulator import Accumulator
+from forestkit.ensemble.prediction.shrinkage import shrink
+from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES, Pieces, shrink_in_pieces
+from forestkit.model.predict import find_leaves
+from forestkit.model.predictor import Model, Predictor
+from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
+from forestkit.parameters import PARAMETERS
+from forestkit.threads import map_on_threads, thread_count
+
+_ROWS_PER_TASK = 256  # Enough to hide the call for each tree, and few enough to keep their totals in the cache.
+
+
+def make_predictor(model: Model, shrinkage: float, voting: str, n_jobs: int | None) -> Predictor:
+    PARAMETERS["voting"].allowed.check("voting", voting)  # It may have been set after the fit.
+    outputs = model.outputs
+    if voting == "soft" and not shrinkage:
+        return Predictor(model)
+    if voting == "soft" and outputs.n_values > MAX_DENSE_VALUES:
+        return PiecewisePredictor(model, shrinkage)
+
+    def transform(tree: Tree) -> Tree:
+        shrunk = shrink(tree, shrinkage)
+        if voting == "soft":
+            return shrunk
+        # A hard vote is a leaf that gives all its probability to the class that it would predict.
+        return shrunk.with_leaf_values(outputs.one_hot(outputs.decide(shrunk.leaf_values())))
+
+    trees = map_on_threads(transform, model.tree_set.trees, thread_count(n_jobs))
+    return Predictor(model._replace(tree_set=TreeSet(trees)))
+
+
+class PiecewisePredictor(Predictor):
+    """For shrinkage with many classes, where all the shrunk trees together would be many times the model's size."""
+
+    has_dense_leaves = True
+
+    def __init__(self, model: Model, shrinkage: float) -> None:
+        super().__init__(model)
+        self.shrinkage = shrinkage
+
+    @property
+    def trees(self) -> Sequence[Tree]:
+        return _ShrunkOnDemand(self.model.tree_set.trees, self.shrinkage)
+
+    @cached_property
+    def _pieces(self) -> list[Pieces]:
+        return [shrink_in_pieces(tree, self.shrinkage) for tree in self.model.tree_set.trees]
+
+    def mean_values(self, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+        trees = self._pieces
+        means = np.empty((matrix.shape[0], self.model.outputs.n_values))
+
+        def predict_part(first: int) -> None:
+            part = slice(first, first + _ROWS_PER_TASK)
+            leaves_by_tree = np.ascontiguousarray(find_leaves(self.model.tree_set, matrix[part]).T)
+            rows = np.arange(leaves_by_tree.shape[1])
+            accumulator = Accumulator(len(rows), means.shape[1])
+            for tree, leaves in zip(trees, leaves_by_tree, strict=True):
+                accumulator.add(tree, rows, leaves)
+            means[part] = accumulator.finish()
+
+        map_on_threads(predict_part, range(0, len(means), _ROWS_PER_TASK), thread_count(n_jobs))
+        return means
+
+
+class _ShrunkOnDemand(Sequence[Tree]):
+    """Shrinks a tree each time that it is asked for, so that a caller holds only the few that it is working on."""
+
+    def __init__(self, trees: list[Tree], shrinkage: float) -> None:
+        self._trees = trees
+        self._shrinkage = shrinkage
+
+    def __len__(self) -> int:
+        return len(self._trees)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [shrink(tree, self._shrinkage) for tree in self._trees[index]]
+        return shrink(self._trees[index], self._shrinkage)

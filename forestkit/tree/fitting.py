@@ -1,0 +1,66 @@
+"""Fitting a single tree: grow it in full, and prune it if cross-validation is to choose its size."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.data.folds import Fold
+from forestkit.data.training import TrainingSet
+from forestkit.inspection.pruning_table import PruningTable
+from forestkit.model.predict import find_leaves
+from forestkit.model.predictor import Model
+from forestkit.model.prune import prune_at
+from forestkit.model.statistics import count_classes, merge_leaves
+from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
+from forestkit.parameters import draw_seed
+from forestkit.tree.cross_validation import cross_validate_path
+from forestkit.tree.growing.grower import Grower
+from forestkit.tree.params import TreeParams
+from forestkit.tree.planning import make_plan
+
+
+class FittedTree(NamedTuple):
+    model: Model
+    max_features: int
+    ccp_alpha: float
+    pruning_table: PruningTable | None = None
+    # For a classifier with weights: the unweighted number of rows of each class in each leaf, for printing.
+    class_counts: sparse.csr_array | None = None
+
+    @property
+    def tree(self) -> Tree:
+        return self.model.tree_set.trees[0]
+
+    def pruned(self, alpha: float) -> "FittedTree":
+        tree = prune_at(self.tree, alpha)
+        counts = None if self.class_counts is None else merge_leaves(self.class_counts, self.tree, tree)
+        model = self.model._replace(tree_set=TreeSet([tree]))
+        return FittedTree(model, self.max_features, max(float(alpha), self.ccp_alpha), class_counts=counts)
+
+
+def fit_tree(params: TreeParams, data: TrainingSet, make_folds: Callable[[int], list[Fold]]) -> FittedTree:
+    """`make_folds` takes a seed, and is called only if `ccp_alpha` names a rule."""
+    plan = make_plan(params, data, in_forest=False)
+    is_seeded = params.random_state is not None
+    seed = draw_seed(params.random_state) if is_seeded or plan.draws_features else 0
+    weights = np.ones(len(data.y)) if data.weights is None else data.weights
+    grower = Grower(plan)
+    tree = grower.grow(weights, seed)
+
+    alpha = plan.ccp_alpha
+    table = None
+    if isinstance(params.ccp_alpha, str):
+        folds = make_folds(seed if is_seeded else 0)
+        table = cross_validate_path(params.ccp_alpha, tree, grower, data, weights, folds, seed)
+        alpha = float(table.alpha[table.chosen])
+        tree = prune_at(tree, alpha)
+
+    tree_set = TreeSet([tree])
+    class_counts = None
+    if data.weights is not None and data.outputs.classes is not None:
+        leaves = find_leaves(tree_set, data.matrix)[:, 0]
+        class_counts = count_classes(tree, leaves, data.y, data.outputs.n_classes)
+    return FittedTree(Model(data.schema, data.outputs, tree_set), plan.max_features, alpha, table, class_counts)

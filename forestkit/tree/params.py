@@ -1,0 +1,23 @@
+"""The parameters that say how one tree grows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TreeParams:
+    """An estimator's checked parameters of the same names. `forestkit/parameters.py` describes each."""
+
+    splitter: str
+    criterion: str
+    max_depth: int | None
+    min_samples_split: int | float
+    min_samples_leaf: int | float
+    min_weight_fraction_leaf: float
+    max_features: int | float | str | None
+    max_leaf_nodes: int | None
+    min_impurity_decrease: float
+    ccp_alpha: float | str
+    monotonic_cst: Any
+    categorical_features: Any
+    random_state: Any
