@@ -8,11 +8,11 @@ from forestkit.model.losses import unit_of
 
 
 class Targets(NamedTuple):
-    values: np.ndarray  # Outputs by rows.
-    order: np.ndarray  # In which the rows enter the root.
-    unit: float = 1.0  # A value times this is the user's.
-    n_labels: int = 0  # If the values are class labels, which are numbered on through the outputs.
-    ranks: np.ndarray | None = None  # Among the distinct targets, if trees are to keep their rows' for quantiles.
+    values: np.ndarray  # (n_outputs, n_rows), as floats even if they are class labels.
+    order: np.ndarray  # The row ids, in the order in which they enter the root.
+    unit: float = 1.0  # A value times this is in the units of y.
+    n_labels: int = 0  # The number of classes of all outputs together, or 0 if the values are not class labels.
+    ranks: np.ndarray | None = None  # By row: the rank among the distinct targets. Set only with `store_targets`.
 
     @property
     def n_outputs(self) -> int:
@@ -24,11 +24,18 @@ class Targets(NamedTuple):
 
 
 def number_targets(y: np.ndarray) -> Targets:
+    """Numeric targets from `y` of shape (n_rows, n_outputs), scaled so that their squares stay in range."""
     unit = unit_of(y)
     return Targets(np.ascontiguousarray(y.T) / unit, np.arange(len(y), dtype=np.int32), unit)
 
 
 def label_targets(codes: np.ndarray, n_classes: list[int]) -> Targets:
-    firsts = np.cumsum([0, *n_classes])
+    """Class targets from `codes` of shape (n_rows, n_outputs). Each output's labels follow the previous output's.
+
+    The rows enter the root sorted by the first output's class, which `ClassCriterion` relies on.
+    """
+    first_labels = np.cumsum([0, *n_classes])
     order = np.argsort(codes[:, 0].astype(np.min_scalar_type(n_classes[0])), kind="stable").astype(np.int32)
-    return Targets(np.ascontiguousarray((codes + firsts[:-1]).T, np.float64), order, n_labels=int(firsts[-1]))
+    return Targets(
+        np.ascontiguousarray((codes + first_labels[:-1]).T, np.float64), order, n_labels=int(first_labels[-1])
+    )

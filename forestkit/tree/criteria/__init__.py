@@ -1,1 +1,1 @@
-"""The measures of impurity. `protocol` says what each provides, and `registry` names them."""
+"""The measures of impurity. `protocol` says what a criterion provides, and `registry` names the criteria."""

@@ -1,6 +1,7 @@
 """Absolute error, whose nodes predict a weighted median.
 
-No sums determine a median, so it sweeps: a Fenwick tree over the node's targets finds each side's in O(log n).
+A median cannot be computed from sums, so this criterion sweeps. A Fenwick tree over the node's sorted targets finds a
+side's median in O(log n).
 """
 
 from typing import NamedTuple, Self
@@ -15,35 +16,40 @@ from forestkit.tree.criteria.protocol import EPSILON, LeftSums, NodeStats
 from forestkit.tree.rows import Rows, output_count, targets_of
 from forestkit.tree.targets import Targets
 
+_WEIGHT_TOLERANCE = 4 * EPSILON  # Relative to the node's weight: a sum this close to half counts as exactly half.
+
 
 class AbsoluteError(NamedTuple):
-    # As in `MeanCriterion`: the levels of a category are ordered by their mean.
+    # The fields of `MeanCriterion`, needed because the levels of a category are ordered by their mean.
     weights: Floats
     totals: Floats
     residuals: Floats
     means: Floats
-    lowest: Floats
-    highest: Floats
+    min_residuals: Floats
+    max_residuals: Floats
     stride: int
     n_outputs: int | None
 
-    # Each of these holds one output after another, `stride` apart.
-    target_ranks: Ints  # By row id.
-    places: Ints  # Of the node's rows, in the order of their targets.
-    deviations: Floats  # From the node's median, by place.
-
-    medians: Floats
-    fenwick: Floats  # Pairs of a weight and a weighted deviation, from index 1.
-    items: Longs
+    target_ranks: Ints  # (n_outputs, stride), by row id: the rank of the target in the training set.
+    positions: Ints  # (n_outputs, stride), by row of the node: the position when the node is sorted by target.
+    deviations: Floats  # (n_outputs, stride), by position: the target minus the node's median.
+    medians: Floats  # By output.
+    fenwick: Floats  # Pairs of a weight and a weighted deviation. Position p is at index p + 1.
+    items: Longs  # Scratch for sorting the rows by target.
 
     @classmethod
     def allocate(cls, targets: Targets) -> Self:
         means = MeanCriterion.allocate(targets)
         ranks = np.zeros((targets.n_outputs, means.stride), np.int32)
         ranks[:, : targets.n_rows] = [np.unique(output, return_inverse=True)[1] for output in targets.values]
-        by_row = ranks, np.empty_like(ranks), np.empty(ranks.shape)
         return cls(
-            *means, *by_row, np.empty(targets.n_outputs), np.empty(4 * means.stride), sorting_workspace(targets.n_rows)
+            **means._asdict(),
+            target_ranks=ranks,
+            positions=np.empty_like(ranks),
+            deviations=np.empty(ranks.shape),
+            medians=np.empty(targets.n_outputs),
+            fenwick=np.empty(4 * means.stride),  # Two floats for each index, up to the next power of two.
+            items=sorting_workspace(targets.n_rows),
         )
 
     def add_row(self, sums: LeftSums, column: int, row: int) -> None:
@@ -55,7 +61,7 @@ class AbsoluteError(NamedTuple):
             return node
         loss = 0.0
         half = node.weight / 2
-        slack = node.weight * 4 * EPSILON
+        slack = node.weight * _WEIGHT_TOLERANCE
         for output in range(output_count(self.n_outputs)):
             targets = targets_of(rows, output)
             first = output * self.stride
@@ -67,16 +73,16 @@ class AbsoluteError(NamedTuple):
             lower = 0
             upper = 0
             below = 0.0
-            for place in range(n - 1):
-                below += self.weights[self.items[place] & POSITION_MASK]
+            for position in range(n - 1):
+                below += self.weights[self.items[position] & POSITION_MASK]
                 lower += below < half - slack
                 upper += below <= half + slack
             median = (targets[self.items[lower] & POSITION_MASK] + targets[self.items[upper] & POSITION_MASK]) / 2
             values[output] = self.medians[output] = median
-            for place in range(n):
-                row = self.items[place] & POSITION_MASK
-                self.places[first + row] = place
-                self.deviations[first + place] = targets[row] - median
+            for position in range(n):
+                row = self.items[position] & POSITION_MASK
+                self.positions[first + row] = position
+                self.deviations[first + position] = targets[row] - median
                 loss += self.weights[row] * abs(targets[row] - median)
         return NodeStats(n, node.weight, loss, node.is_pure, loss, node.n_channels)
 
@@ -86,7 +92,7 @@ class AbsoluteError(NamedTuple):
 
     def sweep_row(self, node: NodeStats, output: int, row: int, state: float) -> float:
         """The state is the side's sum of weighted deviations."""
-        index = np.int64(self.places[output * self.stride + row]) + 1
+        index = np.int64(self.positions[output * self.stride + row]) + 1
         weight = self.weights[row]
         deviation = weight * self.deviations[output * self.stride + index - 1]
         # A fixed number of steps, with the surplus ones sent to the unused index 0, avoids a mispredicted exit.
@@ -98,14 +104,15 @@ class AbsoluteError(NamedTuple):
         return float(state + deviation)
 
     def swept_side(self, node: NodeStats, output: int, state: float, weight: float) -> tuple[float, float]:
-        place = 0
+        """Descend the Fenwick tree to the side's median, summing the weights and deviations below the median."""
+        position = 0
         weight_below = 0.0
         sum_below = 0.0
         for bit in range(bit_length(node.n) - 1, -1, -1):
-            pair = offset(self.fenwick, 2 * (place + (1 << bit)))
+            pair = offset(self.fenwick, 2 * (position + (1 << bit)))
             is_below = weight_below + pair[0] < weight / 2
-            place += is_below << bit
+            position += is_below << bit
             weight_below += select(is_below, pair[0], 0.0)
             sum_below += select(is_below, pair[1], 0.0)
-        median = self.deviations[output * self.stride + min(place, node.n - 1)]
+        median = self.deviations[output * self.stride + min(position, node.n - 1)]
         return (state - 2 * sum_below) - median * (weight - 2 * weight_below), self.medians[output] + median

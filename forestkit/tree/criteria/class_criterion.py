@@ -1,7 +1,7 @@
-"""Criteria whose nodes predict class shares. Each class that is present in the node has a channel for its weight.
+"""Criteria whose nodes predict class proportions. Each class that is present in the node has a channel for its weight.
 
-A side's loss follows from its weight and one number into which its class weights are folded. With one output the
-rows are in the order of their classes, which a split keeps.
+A side's loss follows from the side's weight and one number into which its class weights are folded, such as their sum
+of squares. With one output, a node's rows are sorted by class: `label_targets` sorts the root, and splits are stable.
 """
 
 from typing import Any, NamedTuple, Self
@@ -19,23 +19,24 @@ from forestkit.tree.criteria.protocol import (
     channel_of,
     key_of,
     left_weights,
-    weight_beyond,
+    right_weight_of,
 )
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
 
-MAX_CHANNELS = 64  # Sums cost time for each class and a sweep does not, so beyond this it is faster.
+# Channels for each output, above which a node is swept. Sums cost time for each class, and a sweep does not.
+MAX_CHANNELS = 64
 
 
 @generic
 def fold(criterion: Criterion, folded: Vector, class_weight: Vector) -> Vector:
-    """Take in one more class. Folding starts from 0."""
+    """Return `folded` with one more class's weight folded in. Folding starts from 0."""
     raise NotImplementedError
 
 
 @generic
 def refold(criterion: Criterion, folded: float, old_weight: float, new_weight: float) -> float:
-    """Account for a class that has grown. This default suits a fold that is a sum."""
+    """Return `folded` after one class's weight has grown. This default suits a fold that is a sum."""
     return fold(criterion, folded, new_weight) - fold(criterion, 0.0, old_weight)
 
 
@@ -52,17 +53,18 @@ def steepness(criterion: Criterion) -> float:
 
 @helper
 def _gains(self: Criterion, node: NodeStats, left: LeftSums, not_right: LeftSums) -> Vector:
+    """The gains if the left side has the sums `left`, and the right side has the node's totals minus `not_right`."""
     gains = splat(node.loss)
     for output in range(output_count(self.n_outputs)):
-        left_folded = right_folded = left_weight = other_weight = splat(0.0)
+        left_folded = right_folded = left_weight = not_right_weight = splat(0.0)
         for channel in range(self.first_channels[output], self.first_channels[output + 1]):
             on_left = channel_of(left, channel)
-            other = channel_of(not_right, channel)
+            not_on_right = channel_of(not_right, channel)
             left_folded = fold(self, left_folded, on_left)
-            right_folded = fold(self, right_folded, self.totals[channel] - other)
+            right_folded = fold(self, right_folded, self.totals[channel] - not_on_right)
             left_weight = left_weight + on_left
-            other_weight = other_weight + other
-        right_weight = weight_beyond(node, other_weight)
+            not_right_weight = not_right_weight + not_on_right
+        right_weight = right_weight_of(node, not_right_weight)
         gains -= side_loss(self, left_folded, left_weight) + side_loss(self, right_folded, right_weight)
     return gains
 
@@ -74,8 +76,8 @@ def _clear(node: NodeStats, sums: LeftSums) -> None:
 
 
 @helper
-def _count_in(self: Criterion, label: int, weight: float, n_channels: int) -> int:
-    """Add to the class's weight, and give it the next channel unless it has one. Returns the number of channels."""
+def _add_to_class(self: Criterion, label: int, weight: float, n_channels: int) -> int:
+    """Add `weight` to a class, give the class the next channel if it has none, and return the number of channels."""
     is_new = self.channel_by_class[label] == 0
     self.channel_by_class[label] += n_channels * is_new
     self.classes[n_channels] = label
@@ -86,16 +88,16 @@ def _count_in(self: Criterion, label: int, weight: float, n_channels: int) -> in
 class ClassCriterion(NamedTuple):
     weights: Floats
     totals: Floats
-    channels: Ints  # Of each row; one output after another, each `stride` long.
-    cells: Ints  # Of one vector of rows, in a tally.
-    first_channels: Ints  # Of each output.
-    classes: Ints  # Of each channel.
-    channel_by_class: Ints  # 0 between nodes.
-    weight_by_class: Floats  # The same.
-    swept: Floats  # The weight of each channel so far.
+    channels: Ints  # (n_outputs, stride): the channel of each row's class.
+    cell_indices: Ints  # Scratch for `fill_histogram`: the cells to which one vector of rows is added.
+    first_channels: Ints  # Output i has the channels from `first_channels[i]` up to `first_channels[i + 1]`.
+    classes: Ints  # By channel: the class label.
+    channel_by_class: Ints  # Scratch for `summarize`, all zero between calls.
+    weight_by_class: Floats  # Scratch for `summarize`, all zero between calls.
+    swept: Floats  # By channel: the weight on the side swept so far.
     stride: int
     n_outputs: int | None
-    channel_limit: int
+    channel_limit: int  # A node with more channels than this is swept.
 
     @staticmethod
     def abstract_methods() -> list[str]:
@@ -105,12 +107,12 @@ class ClassCriterion(NamedTuple):
     def allocate(cls, targets: Targets) -> Self:
         n_outputs = targets.n_outputs
         stride = padded(targets.n_rows)
-        n_channels = targets.n_labels + FIRST_CHANNEL + 1
+        n_channels = targets.n_labels + FIRST_CHANNEL + 1  # One spare, since `_add_to_class` writes ahead.
         return cls(
             weights=working_array(stride),
             totals=np.zeros(n_channels),
             channels=working_array(n_outputs * stride, np.int32),
-            cells=working_array(LANES, np.int32),
+            cell_indices=working_array(LANES, np.int32),
             first_channels=np.full(n_outputs + 1, FIRST_CHANNEL, np.int32),
             classes=np.zeros(n_channels, np.int32),
             channel_by_class=np.zeros(n_channels, np.int32),
@@ -134,7 +136,7 @@ class ClassCriterion(NamedTuple):
         return len(self.totals) > self.channel_limit
 
     def summarize(self, rows: Rows, n: int, values: Floats) -> NodeStats:
-        """The value is the share of the second class, which is all that two classes need."""
+        """A node's value is the proportion of the second class. With more than two classes the value is not used."""
         n_channels = FIRST_CHANNEL
         weight = 0.0
         loss = 0.0
@@ -143,33 +145,34 @@ class ClassCriterion(NamedTuple):
             channels = offset(self.channels, output * self.stride)
             first = n_channels
             for start in range(0, n, LANES):
+                # Rows sorted by class mostly come in whole vectors of one class, which are added in one step.
                 if start + LANES <= n and not bits_of(load(labels, start) != labels[start]):
                     label = as_int(labels[start])
                     weights = load(rows.weights, start)
-                    n_channels = _count_in(self, label, total(weights), n_channels)
+                    n_channels = _add_to_class(self, label, total(weights), n_channels)
                     store(channels, start, self.channel_by_class[label])
                     store(self.weights, start, weights)
                     continue
                 for row in range(start, min(start + LANES, n)):
                     label = as_int(labels[row])
-                    n_channels = _count_in(self, label, rows.weights[row], n_channels)
+                    n_channels = _add_to_class(self, label, rows.weights[row], n_channels)
                     channels[row] = self.channel_by_class[label]
                     self.weights[row] = rows.weights[row]
-            store(channels, n, n_channels - 1)
+            store(channels, n, n_channels - 1)  # The padding past the last row needs a valid channel. It has no weight.
             self.first_channels[output + 1] = n_channels
 
             weight = 0.0
             folded = 0.0
-            second = 0.0
+            second_weight = 0.0
             for channel in range(first, n_channels):
                 label = as_int(self.classes[channel])
                 class_weight = self.totals[channel] = self.weight_by_class[label]
                 weight += class_weight
                 folded = fold(self, folded, class_weight)
-                second += class_weight * (label & 1)
+                second_weight += class_weight * (label & 1)  # If every output has two classes, odd labels are second.
                 self.channel_by_class[label] = 0
                 self.weight_by_class[label] = 0.0
-            values[output] = second / weight
+            values[output] = second_weight / weight
             loss += select(n_channels - first > 1, max(side_loss(self, folded, weight), 0.0), 0.0)
         store(self.weights, n, 0.0)
         is_pure = n_channels - FIRST_CHANNEL == output_count(self.n_outputs)
@@ -184,8 +187,8 @@ class ClassCriterion(NamedTuple):
         for output in range(output_count(self.n_outputs)):
             channels = offset(self.channels, output * self.stride)
             for start in range(0, node.n, LANES):
-                store(self.cells, 0, load(channels, start) * sums.stride + load(columns, start))
-                scatter_add(sums.cells, self.cells, 0, (offset(self.weights, start),))
+                store(self.cell_indices, 0, load(channels, start) * sums.stride + load(columns, start))
+                scatter_add(sums.cells, self.cell_indices, 0, (offset(self.weights, start),))
 
     def sum_lanes(self, node: NodeStats, keys: Any, ends: Vector, sums: LeftSums) -> None:
         if self.n_outputs is not None:
@@ -196,7 +199,8 @@ class ClassCriterion(NamedTuple):
                     cell = self.channels[output * self.stride + row] * sums.stride
                     store(sums.cells, cell, add_where(is_left, load(sums.cells, cell), self.weights[row]))
             return
-        # One running sum passes through all the classes. Each takes its value at the class's last row.
+        # The rows are sorted by class, so one running sum serves all classes. Each channel is left with the sum up to
+        # its class's last row, and then the previous channel is subtracted.
         running = splat(0.0)
         for row in range(node.n):
             running = add_where(key_of(keys, row) < ends, running, self.weights[row])
@@ -205,7 +209,7 @@ class ClassCriterion(NamedTuple):
             store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))
 
     def sum_one_cut(self, node: NodeStats, keys: Ints, end: int, sums: LeftSums) -> None:
-        """A pass for each class, which with one output covers only that class's rows."""
+        """Make one pass for each class. With one output the rows are sorted, so a pass covers only its class's rows."""
         for output in range(output_count(self.n_outputs)):
             channels = offset(self.channels, output * self.stride)
             start = 0
@@ -213,8 +217,8 @@ class ClassCriterion(NamedTuple):
                 weight = splat(0.0)
                 start = start if self.n_outputs is None else 0
                 while True:
-                    counts = (load(keys, start) < end) & (load(channels, start) == channel)
-                    weight = add_where(counts, weight, load(self.weights, start))
+                    is_included = (load(keys, start) < end) & (load(channels, start) == channel)
+                    weight = add_where(is_included, weight, load(self.weights, start))
                     if start + LANES >= node.n or (self.n_outputs is None and channels[start + LANES - 1] > channel):
                         break
                     start += LANES
@@ -228,10 +232,10 @@ class ClassCriterion(NamedTuple):
         return _gains(self, node, before, after)
 
     def side_values(self, node: NodeStats, sums: LeftSums) -> tuple[Vector, Vector]:
-        second = FIRST_CHANNEL + 1
+        second = FIRST_CHANNEL + 1  # The second class's channel: only monotonic constraints ask, with two classes.
         weight = left_weights(self, node, sums)
         left = channel_of(sums, second)
-        return left / weight, (self.totals[second] - left) / weight_beyond(node, weight)
+        return left / weight, (self.totals[second] - left) / right_weight_of(node, weight)
 
     def prefers_sweep(self, node: NodeStats) -> bool:
         return node.n_channels > self.channel_limit

@@ -1,8 +1,11 @@
-"""The impurities of class shares p. Below, c is a class's weight and w the side's, so that p = c / w."""
+"""The impurities of class proportions p. Below, c is a class's weight and w the side's, so that p = c / w."""
 
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.vectors import Vector
 from forestkit.tree.criteria.class_criterion import ClassCriterion
+
+_TINY = 1e-300  # Keeps the logarithm finite for a class without weight.
+_LOG_OF_ROUNDING = 32.0  # About |log(epsilon)|: a class weight that should be 0 but is e adds e log e to the loss.
 
 
 class Gini(ClassCriterion):
@@ -19,13 +22,13 @@ class Entropy(ClassCriterion):
     """-sum p log p, so the loss is w log w - sum c log c."""
 
     def fold(self, folded: Vector, class_weight: Vector) -> Vector:
-        return folded + class_weight * log(max(class_weight, 1e-300))
+        return folded + class_weight * log(max(class_weight, _TINY))
 
     def side_loss(self, folded: Vector, weight: Vector) -> Vector:
         return weight * log(weight) - folded
 
     def steepness(self) -> float:
-        return 32.0  # The logarithm of a rounding error.
+        return _LOG_OF_ROUNDING
 
 
 class Misclassification(ClassCriterion):

@@ -1,6 +1,6 @@
 """Criteria whose nodes predict a mean. Their channels are the weight and each output's residuals.
 
-Residuals are taken from the node's own mean, which keeps their precision at any offset of the targets.
+Residuals are taken from the node's own mean, so they stay precise however far the targets are from zero.
 """
 
 from typing import Any, NamedTuple, Self
@@ -31,35 +31,40 @@ from forestkit.tree.criteria.protocol import (
     NodeStats,
     channel_of,
     key_of,
-    weight_beyond,
+    right_weight_of,
 )
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
 
-WEIGHT = FIRST_CHANNEL
-FIRST_RESIDUAL = FIRST_CHANNEL + 1
+WEIGHT = FIRST_CHANNEL  # The channel of the rows' weights.
+FIRST_RESIDUAL = FIRST_CHANNEL + 1  # Output i has its weighted residuals in channel FIRST_RESIDUAL + i.
+
+_TINY = 1e-300  # Avoids a division by zero for an output that is constant in the node.
 
 
 @generic
 def mean_gains(criterion: Criterion, node: NodeStats, output: int, weight: Vector, residual: Vector) -> Vector:
-    """The gains of cuts with this weight and this sum of residuals on the left. It must be convex in the two."""
+    """One output's gains for cuts with this weight and this sum of residuals on the left.
+
+    The gain must be convex in (weight, residual), which `gain_bounds` relies on.
+    """
     raise NotImplementedError
 
 
 @helper
 def summarize_means(self: Criterion, rows: Rows, n: int, values: Floats) -> NodeStats:
-    """The summary under squared error."""
+    """`summarize` with squared error as the loss. Other criteria call this first, and then replace the loss."""
     weight = 0.0
     loss = 0.0
     is_pure = True
-    if n == 1:  # As half of a full tree's nodes are.
+    if n == 1:  # A shortcut for half of the nodes of a fully grown tree.
         for output in range(output_count(self.n_outputs)):
             values[output] = targets_of(rows, output)[0]
         return NodeStats(n, rows.weights[0], loss, is_pure, loss, FIRST_RESIDUAL + output_count(self.n_outputs))
     for output in range(output_count(self.n_outputs)):
         targets = targets_of(rows, output)
         residuals = offset(self.residuals, output * self.stride)
-        origin = targets[0]
+        origin = targets[0]  # Sum differences from one target: they are small, and exactly zero in a pure node.
         weights = splat(0.0)
         deltas = splat(0.0)
         low = splat(0.0)
@@ -74,11 +79,11 @@ def summarize_means(self: Criterion, rows: Rows, n: int, values: Floats) -> Node
             low, high = min(low, delta), max(high, delta)
         weight = total(weights)
         delta_sum = total(deltas)
-        least = lowest(low)
-        most = highest(high)
-        is_pure &= least == most
+        min_delta = lowest(low)
+        max_delta = highest(high)
+        is_pure &= min_delta == max_delta
         # One division of a sum: on whole numbers the result does not depend on the order of the rows.
-        values[output] = select(least == most, origin, (origin * weight + delta_sum) / weight)
+        values[output] = select(min_delta == max_delta, origin, (origin * weight + delta_sum) / weight)
         if is_pure and self.n_outputs is None:
             break
 
@@ -92,14 +97,15 @@ def summarize_means(self: Criterion, rows: Rows, n: int, values: Floats) -> Node
         loss += total(squares)
         residuals[n] = self.weights[n] = 0.0
         self.means[output] = values[output]
-        self.lowest[output] = least - shift
-        self.highest[output] = most - shift
+        self.min_residuals[output] = min_delta - shift
+        self.max_residuals[output] = max_delta - shift
     self.totals[WEIGHT] = weight
     return NodeStats(n, weight, loss, is_pure, loss, FIRST_RESIDUAL + output_count(self.n_outputs))
 
 
 @helper
 def add_residuals(self: Criterion, sums: LeftSums, column: int, row: int) -> None:
+    """`add_row` for a criterion that has the arrays of `MeanCriterion`."""
     sums.cells[WEIGHT * sums.stride + column] += self.weights[row]
     for output in range(output_count(self.n_outputs)):
         sums.cells[(FIRST_RESIDUAL + output) * sums.stride + column] += self.residuals[output * self.stride + row]
@@ -107,6 +113,7 @@ def add_residuals(self: Criterion, sums: LeftSums, column: int, row: int) -> Non
 
 @helper
 def total_gains(self: Criterion, node: NodeStats, sums: LeftSums) -> Vector:
+    """The sum of `mean_gains` over the outputs."""
     weight = channel_of(sums, WEIGHT)
     gains = mean_gains(self, node, 0, weight, channel_of(sums, FIRST_RESIDUAL))
     for output in range(1, output_count(self.n_outputs)):
@@ -116,11 +123,11 @@ def total_gains(self: Criterion, node: NodeStats, sums: LeftSums) -> Vector:
 
 class MeanCriterion(NamedTuple):
     weights: Floats
-    totals: Floats
-    residuals: Floats  # Times the weight; one output after another, each `stride` long.
-    means: Floats
-    lowest: Floats  # The extremes of each output's residuals.
-    highest: Floats
+    totals: Floats  # Zero in the residuals' channels, since residuals from the mean cancel.
+    residuals: Floats  # (n_outputs, stride): each row's residual times its weight.
+    means: Floats  # By output.
+    min_residuals: Floats  # By output, not weighted.
+    max_residuals: Floats  # By output, not weighted.
     stride: int
     n_outputs: int | None
 
@@ -132,9 +139,16 @@ class MeanCriterion(NamedTuple):
     def allocate(cls, targets: Targets) -> Self:
         n_outputs = targets.n_outputs
         stride = padded(targets.n_rows)
-        per_row = working_array(stride), np.zeros(FIRST_RESIDUAL + n_outputs), working_array(n_outputs * stride)
-        per_output = np.empty(n_outputs), np.empty(n_outputs), np.empty(n_outputs)
-        return cls(*per_row, *per_output, stride, None if n_outputs == 1 else n_outputs)
+        return cls(
+            weights=working_array(stride),
+            totals=np.zeros(FIRST_RESIDUAL + n_outputs),
+            residuals=working_array(n_outputs * stride),
+            means=np.empty(n_outputs),
+            min_residuals=np.empty(n_outputs),
+            max_residuals=np.empty(n_outputs),
+            stride=stride,
+            n_outputs=None if n_outputs == 1 else n_outputs,
+        )
 
     def summarize(self, rows: Rows, n: int, values: Floats) -> NodeStats:
         return summarize_means(self, rows, n, values)
@@ -143,8 +157,9 @@ class MeanCriterion(NamedTuple):
         add_residuals(self, sums, column, row)
 
     def fill_histogram(self, node: NodeStats, columns: Ints, sums: LeftSums, workspace: Floats) -> None:
-        """Two channels at a time, which lie side by side in the room and so take one addition."""
+        """Fill two channels at a time. They are interleaved in `workspace`, so one addition serves both."""
         for pair in range((output_count(self.n_outputs) + 2) >> 1):
+            # With an odd number of channels, the last pair overlaps the pair before it.
             channel = min(WEIGHT + 2 * pair, FIRST_RESIDUAL + output_count(self.n_outputs) - 2)
             second = offset(self.residuals, (channel + 1 - FIRST_RESIDUAL) * self.stride)
             first = self.weights if pair == 0 else offset(self.residuals, (channel - FIRST_RESIDUAL) * self.stride)
@@ -200,8 +215,9 @@ class MeanCriterion(NamedTuple):
         for output in range(output_count(self.n_outputs)):
             first = channel_of(before, FIRST_RESIDUAL + output)
             last = channel_of(after, FIRST_RESIDUAL + output)
-            low, high = self.lowest[output], self.highest[output]
-            rising = (last - first - low * (last_weight - first_weight)) * (1 / max(high - low, 1e-300))
+            low, high = self.min_residuals[output], self.max_residuals[output]
+            # The weight that would have the highest residual if every row had either the lowest or the highest.
+            rising = (last - first - low * (last_weight - first_weight)) * (1 / max(high - low, _TINY))
             corners = max(
                 mean_gains(self, node, output, first_weight + rising, first + high * rising),
                 mean_gains(self, node, output, max(last_weight - rising, first_weight), last - high * rising),
@@ -218,4 +234,4 @@ class MeanCriterion(NamedTuple):
     def side_values(self, node: NodeStats, sums: LeftSums) -> tuple[Vector, Vector]:
         weight = channel_of(sums, WEIGHT)
         residual = channel_of(sums, FIRST_RESIDUAL)
-        return self.means[0] + residual / weight, self.means[0] - residual / weight_beyond(node, weight)
+        return self.means[0] + residual / weight, self.means[0] - residual / right_weight_of(node, weight)

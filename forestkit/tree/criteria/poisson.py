@@ -7,11 +7,11 @@ from forestkit.compiled.jit import helper
 from forestkit.compiled.logarithm import log
 from forestkit.compiled.vectors import LANES, Vector, lanes_below, load, select, splat, total
 from forestkit.tree.criteria.mean_criterion import FIRST_RESIDUAL, WEIGHT, MeanCriterion, summarize_means, total_gains
-from forestkit.tree.criteria.protocol import LeftSums, NodeStats, channel_of, weight_beyond
+from forestkit.tree.criteria.protocol import LeftSums, NodeStats, channel_of, right_weight_of
 from forestkit.tree.rows import Rows, output_count, targets_of
 
-_TINY = 1e-300
-_ROUNDING = 1e-12  # A side whose share of the counts is below this has none.
+_TINY = 1e-300  # Keeps the ratio and its logarithm finite when a count is zero.
+_MIN_COUNT_FRACTION = 1e-12  # A side with no more of the node's counts than this has only rounding error.
 
 
 @helper
@@ -35,14 +35,15 @@ class Poisson(MeanCriterion):
         return NodeStats(n, node.weight, loss, node.is_pure, loss + counts, node.n_channels)
 
     def mean_gains(self, node: NodeStats, output: int, weight: Vector, residual: Vector) -> Vector:
-        left, right = weight * self.means[output], weight_beyond(node, weight) * self.means[output]
+        left = weight * self.means[output]  # Each side's expected counts, at the node's rate.
+        right = right_weight_of(node, weight) * self.means[output]
         return _deviance(left + residual, left) + _deviance(right - residual, right)
 
     def cut_gains(self, node: NodeStats, sums: LeftSums) -> Vector:
-        """A side without counts is refused: it would predict a rate of zero, whose deviance is infinite."""
+        """Refuse a side without counts: it would predict a rate of zero, whose deviance is infinite."""
         gains = total_gains(self, node, sums)
         for output in range(output_count(self.n_outputs)):
             counts = node.weight * self.means[output]
             left = channel_of(sums, WEIGHT) * self.means[output] + channel_of(sums, FIRST_RESIDUAL + output)
-            gains = select(min(left, counts - left) > _ROUNDING * counts, gains, -np.inf)
+            gains = select(min(left, counts - left) > _MIN_COUNT_FRACTION * counts, gains, -np.inf)
         return gains

@@ -1,7 +1,11 @@
 """What the grower asks of a criterion, which is a NamedTuple of working arrays with the functions below as methods.
 
-A node's loss is its impurity times its weight, and a cut's gain is the loss that it removes. A criterion computes
-gains from `LeftSums`, or by a sweep over sorted rows, or in both ways. `check_criterion` says what each way needs.
+A node's loss is its impurity times its weight, and a cut's gain is the loss that the cut removes. A criterion computes
+gains from `LeftSums`, or by a sweep over sorted rows, or in both ways. The lists above `check_criterion` say which
+methods each way needs.
+
+Gains are computed for `LANES` cuts at a time: a function that takes `LeftSums` and returns a `Vector` reads the first
+`LANES` columns, and has one result in each lane.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -17,47 +21,55 @@ Criterion: TypeAlias = Any
 
 EPSILON = float(np.finfo(np.float64).eps)
 
-# Channel 0 belongs to the search, and the others to the criterion.
-ROW_COUNT = 0
-FIRST_CHANNEL = 1
+ROW_COUNT = 0  # The channel in which a search counts rows.
+FIRST_CHANNEL = 1  # The channels from here on belong to the criterion.
 
 
 class NodeStats(NamedTuple):
-    n: int
+    """What `summarize` finds out about a node."""
+
+    n: int  # The number of distinct rows.
     weight: float
     loss: float
     is_pure: bool
-    magnitude: float  # Of the terms from which gains are computed, and so of their rounding errors.
-    n_channels: int
+    magnitude: float  # The size of the terms from which gains are computed, which sets the size of rounding errors.
+    n_channels: int  # The channels of this node's `LeftSums`, including ROW_COUNT.
 
 
 class LeftSums(NamedTuple):
-    """A table with one column for each cut, and a row for each channel: a quantity summed over the left side."""
+    """A table with a column for each cut and a row for each channel.
 
-    cells: Floats
+    A channel is one quantity, such as a class's weight, summed over the rows on the left of the cut.
+    """
+
+    cells: Floats  # (n_channels, stride)
     stride: int
 
 
 @helper
 def from_column(sums: LeftSums, column: int) -> LeftSums:
+    """A view of `sums` that starts at `column`."""
     return LeftSums(offset(sums.cells, column), sums.stride)
 
 
 @helper
 def channel_of(sums: LeftSums, channel: int) -> Vector:
+    """One channel's sums in the first `LANES` columns."""
     return load(sums.cells, channel * sums.stride)
 
 
 @helper
-def weight_beyond(node: NodeStats, left_weight: Vector) -> Vector:
-    """The weight on the right. Rounding must not make it zero, since gains divide by it."""
+def right_weight_of(node: NodeStats, left_weight: Vector) -> Vector:
+    """The weight on the right of each cut, kept above zero in spite of rounding because gains divide by it."""
     return max(node.weight - left_weight, node.weight * EPSILON)
 
 
-# `weights` holds the node's row weights and then zeros; `totals` each channel's sum over the node; and `n_outputs` is
-# None for one output. `allocate(targets)` is a class method that makes the working arrays.
+# weights: the weights of the node's rows, followed by a zero.
+# totals: each channel's sum over the whole node.
+# n_outputs: as in `Rows`, None for one output.
+# allocate(targets): a class method that makes the working arrays.
 _ALWAYS_NEEDED = "weights", "totals", "n_outputs", "allocate", "summarize", "add_row"
-# `max_channels()` is called from Python, and returns the most channels that any node's `LeftSums` will have.
+# `max_channels()` is called from Python, and returns an upper bound on any node's `n_channels`.
 _NEEDED_FOR_SUMS = (
     "cut_gains",
     "gain_bounds",
@@ -74,7 +86,7 @@ _NEEDED_FOR_BOTH = "prefers_sweep", "may_sweep"
 
 
 def check_criterion(criterion: type) -> None:
-    """Refuse a criterion that lacks a method: the searches that need it would be left out without a word."""
+    """Raise TypeError if a criterion lacks a method. Otherwise the searches that need it would be silently skipped."""
     has_sums = any(hasattr(criterion, name) for name in _NEEDED_FOR_SUMS)
     has_sweep = any(hasattr(criterion, name) for name in _NEEDED_FOR_SWEEP)
     needed = list(_ALWAYS_NEEDED)
@@ -91,7 +103,7 @@ def check_criterion(criterion: type) -> None:
 
 
 def workspace_needs(criterion: Criterion) -> tuple[int, bool]:
-    """The most channels that the criterion's sums will have, and whether any node may be swept."""
+    """The maximum number of channels in the criterion's sums, and whether any node may be swept."""
     if not hasattr(criterion, "cut_gains"):
         return 0, True
     return criterion.max_channels(), hasattr(criterion, "may_sweep") and criterion.may_sweep()
@@ -105,46 +117,49 @@ def key_of(keys: Any, row: int) -> Any:
 
 @generic
 def summarize(criterion: Criterion, rows: Rows, n: int, values: Floats) -> NodeStats:
-    """Write the node's value for each output. Unless the node is pure, get ready for the calls below."""
+    """Return the statistics of the node made of the first `n` rows, and write its value for each output to `values`.
+
+    Unless the node is pure, this also fills the criterion's working arrays, which the methods below read.
+    """
     raise NotImplementedError
 
 
 @generic
 def add_row(criterion: Criterion, sums: LeftSums, column: int, row: int) -> None:
-    """Add one of the node's rows to a column. The places just past the last row add nothing."""
+    """Add one of the node's rows to a column. Row `node.n`, just past the last one, is allowed and adds nothing."""
     raise NotImplementedError
 
 
 @generic
 def fill_histogram(criterion: Criterion, node: NodeStats, columns: Ints, sums: LeftSums, workspace: Floats) -> None:
-    """Set every column to the sums over the rows that `columns` puts there.
+    """Set each column c of `sums` to the sums over the rows with `columns[row] == c`.
 
-    `workspace` has two zeros for each column, and is left so.
+    `workspace` has two floats for each column, which must be zero before and after the call.
     """
     raise NotImplementedError
 
 
 @generic
 def sum_lanes(criterion: Criterion, node: NodeStats, keys: Any, ends: Vector, sums: LeftSums) -> None:
-    """Set the first columns to the sums over the rows whose `key_of` is below each end."""
+    """For each lane i, set column i to the sums over the rows whose `key_of` is below `ends[i]`."""
     raise NotImplementedError
 
 
 @generic
 def sum_one_cut(criterion: Criterion, node: NodeStats, keys: Ints, end: int, sums: LeftSums) -> None:
-    """Set the first columns to the sums over the rows whose key is below `end`."""
+    """Set each of the first `LANES` columns to the sums over the rows whose key is below `end`."""
     raise NotImplementedError
 
 
 @generic
 def cut_gains(criterion: Criterion, node: NodeStats, sums: LeftSums) -> Vector:
-    """The gains of the first columns."""
+    """The gain of each cut, or -inf for a cut that the criterion refuses."""
     raise NotImplementedError
 
 
 @generic
 def gain_bounds(criterion: Criterion, node: NodeStats, before: LeftSums, after: LeftSums) -> Vector:
-    """No cut that lies between the cuts `before` and `after` gains more than this."""
+    """In each lane, an upper bound on the gain of any cut between the cuts `before` and `after`."""
     raise NotImplementedError
 
 
@@ -178,17 +193,17 @@ def uses_sweep(criterion: Criterion, node: NodeStats) -> bool:
 
 @generic
 def start_sweep(criterion: Criterion, node: NodeStats) -> None:
-    """Begin with an empty side, whose state is 0."""
+    """Start a sweep with an empty side. The caller carries the side's state, one float that starts at 0."""
     raise NotImplementedError
 
 
 @generic
 def sweep_row(criterion: Criterion, node: NodeStats, output: int, row: int, state: float) -> float:
-    """Add a row to the side, and return its new state."""
+    """Add a row to the swept side, and return the side's new state."""
     raise NotImplementedError
 
 
 @generic
 def swept_side(criterion: Criterion, node: NodeStats, output: int, state: float, weight: float) -> tuple[float, float]:
-    """The side's loss and value."""
+    """The loss and the value of the side swept so far, given its state and its weight."""
     raise NotImplementedError

@@ -13,11 +13,13 @@ from forestkit.tree.criteria.squared_error import SquaredError
 
 @dataclass(frozen=True)
 class CriterionSpec:
+    """A criterion's class, and what Python code needs to know about the criterion."""
+
     criterion: Any
-    factor: float = 1.0  # From the criterion's loss to the one that users see.
+    factor: float = 1.0  # The criterion's loss times this is the loss that users see.
     degree: int = 0  # Scaling the targets by s scales the loss by s to this power.
-    averages: bool = True  # A node's value is the weighted mean of its children's.
-    needs_counts: bool = False  # Targets that are not negative, and not all zero.
+    predicts_mean: bool = True  # Whether a node's value is the weighted mean of its children's values.
+    needs_counts: bool = False  # Whether the targets must be non-negative, and not all zero.
 
     def __post_init__(self) -> None:
         check_criterion(self.criterion)
@@ -31,13 +33,14 @@ CLASSIFICATION_CRITERIA = {
 }
 REGRESSION_CRITERIA = {
     "squared_error": CriterionSpec(SquaredError, degree=2),
-    "friedman_mse": CriterionSpec(SquaredError, degree=2),  # It has always chosen the same splits.
-    "absolute_error": CriterionSpec(AbsoluteError, degree=1, averages=False),
+    "friedman_mse": CriterionSpec(SquaredError, degree=2),  # Chooses the same splits as squared error.
+    "absolute_error": CriterionSpec(AbsoluteError, degree=1, predicts_mean=False),
     "poisson": CriterionSpec(Poisson, degree=1, needs_counts=True),
 }
 
 
 def choose_criterion(name: str, is_binary: bool) -> CriterionSpec:
     if name == "gini" and is_binary:
+        # Gini impurity is twice the variance of a 0/1 target.
         return CriterionSpec(SquaredError, factor=2.0)
     return (CLASSIFICATION_CRITERIA | REGRESSION_CRITERIA)[name]

@@ -1,12 +1,13 @@
 """Categories. Once its levels are in order, a category splits like any ranked column.
 
-The order is that of the levels' mean targets, which holds CART's best subset for two classes and for squared error
-(Breiman et al., 1984). For more classes or outputs it follows the first principal component of those means
-(Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node, and a forest's tree once.
+Levels are ordered by their mean targets. For two classes and for squared error, CART's best subset is a cut in that
+order (Breiman et al., 1984). For more classes or outputs the order follows the first principal component of the means
+(Coppersmith, Hong and Hosking, 1999). A single tree orders the levels in each node, and a forest's tree once, at its
+root.
 
-The means of small levels are mostly the noise of their own rows, so an order by them would look more useful than it is.
-A column with a noise ratio (see `data/pooling.py`) is therefore ordered once in any tree, by a random draw from what
-each level's true mean could be. That is the order of the means if the signal is strong, and a random one if it is weak.
+The means of small levels are mostly noise, so a split in the order of those means would look better than it is. A
+column with a noise ratio (see `data/pooling.py`) is therefore ordered once in any tree, by a random draw from what each
+level's true mean could be. That gives the order of the means if the signal is strong, and a random order if it is weak.
 """
 
 from typing import NamedTuple
@@ -20,39 +21,50 @@ from forestkit.compiled.sorting import POSITION_BITS, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES, gather, store
 from forestkit.data.codes import MISSING, RARE
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION
-from forestkit.tree.criteria.protocol import FIRST_CHANNEL, Criterion, LeftSums, NodeStats, add_row
+from forestkit.tree.criteria.protocol import FIRST_CHANNEL, ROW_COUNT, Criterion, LeftSums, NodeStats, add_row
 from forestkit.tree.features.keys import KeyRange, key_range_of
 
 _PRIOR_WEIGHT = 15.0  # Without a noise ratio, a forest shrinks a level's mean as if this many average rows were added.
-_POWER_ITERATIONS = 10
+_POWER_ITERATIONS = 10  # More would find the principal component more precisely, at two passes over the sums each.
 _COPIES = 4  # Columns for each level while summing, so that an addition need not wait for the one before.
-_SLOT_BITS = 24
-_SCORE_SCALE = 2.0 ** (61 - _SLOT_BITS)
-_WEIGHT = 0  # The channel that the criterion leaves free.
-_ABSENT = -1
+_MIN_ROWS_PER_COPY = 8  # With no more rows than this for each column, clearing and merging copies does not pay.
+_SLOT_BITS = 24  # Levels are sorted as integers, with the score above this many bits for the slot.
+_SCORE_SCALE = 2.0 ** (61 - _SLOT_BITS)  # Makes a score in [0, 2] an integer that fits above the slot in an int64.
+_TINY_SCORE = 1e-280  # Avoids a division by zero if every score is zero.
+_INITIAL_POSITIONS_PER_ROW = 4  # A first guess for a tree that orders per node. `Grower` doubles the array if needed.
+_WEIGHT = ROW_COUNT  # Levels' weights are summed in the one channel that the criterion does not write.
+_ABSENT = -1  # No slot, no position or no stored order.
+
+_COUNTS = np.dtype(
+    [
+        ("n_levels", "i8"),  # Entries of `codes` in use: the levels that `order_levels` last met.
+        ("n_orders", "i8"),  # Entries of `category_orders` in use.
+        ("n_positions", "i8"),  # Entries of `category_positions` in use.
+    ]
+)
 
 
 class Categories(NamedTuple):
-    per_node: bool  # For the features without a noise ratio.
+    """The current order of each categorical feature, the scratch arrays for ordering, and the tree's stored orders."""
+
+    per_node: bool  # Whether the features without a noise ratio are ordered again in each node.
     noise_ratios: Floats  # By feature, and 0 for none.
     random_state: Longs
-    first_codes: Longs  # Where each feature begins in `positions`.
-    positions: Ints  # Of each code in the current order.
-    order_by_feature: Ints  # Once it is stored, if the feature is ordered once.
+    first_codes: Longs  # By feature: where its codes begin in `positions`.
+    positions: Ints  # By code of each feature: the level's position in the current order, or _ABSENT.
+    order_by_feature: Ints  # The index of the feature's latest entry in `category_orders`, or _ABSENT.
 
-    codes: Ints  # Those in the node, in the order in which they were met, which numbers their slots.
-    slot_by_code: Ints  # _ABSENT between nodes.
-    sums: Floats
-    scores: Floats
-    direction: Floats
-    items: Longs
+    # Scratch for `order_levels`. Each level in the node gets a slot, numbered in the order of first appearance.
+    codes: Ints  # By slot.
+    slot_by_code: Ints  # All _ABSENT between calls.
+    sums: Floats  # The cells of a `LeftSums` with a column for each slot and copy.
+    scores: Floats  # By slot: the value by which levels are sorted, and then the level's position.
+    direction: Floats  # By channel: the principal component.
+    items: Longs  # For sorting.
 
-    category_orders: Records  # What the tree will keep.
-    category_positions: Records
-    counts: Longs  # Of the codes in the node, the orderings and the placements.
-
-
-N_CODES, N_ORDERS, N_POSITIONS = range(3)
+    category_orders: Records  # As in `Tree`: the orders that the tree's splits test.
+    category_positions: Records  # As in `Tree`.
+    counts: Records  # One _COUNTS record, in an array so that kernels can change it.
 
 
 def allocate_categories(
@@ -63,11 +75,13 @@ def allocate_categories(
     random_state: np.ndarray,
     per_node: bool,
 ) -> Categories | None:
+    """The working arrays, or None if no column is categorical."""
     n_codes = np.where(columns["is_categorical"], columns["n_ranks"], 0).astype(np.int64)
-    most = int(n_codes.max()) + 2
+    max_codes = int(n_codes.max()) + 2  # With the spares, RARE is a valid index however few codes there are.
     n_all = int(n_codes.sum())
     if n_all == 0:
         return None
+    n_node_positions = _INITIAL_POSITIONS_PER_ROW * n_rows if per_node else 0
     return Categories(
         per_node=per_node,
         noise_ratios=noise_ratios.copy(),
@@ -75,15 +89,15 @@ def allocate_categories(
         first_codes=np.cumsum(n_codes) - n_codes,
         positions=np.empty(n_all, np.int32),
         order_by_feature=np.empty(len(columns), np.int32),
-        codes=np.empty(most, np.int32),
-        slot_by_code=np.full(most, _ABSENT, np.int32),
-        sums=np.empty(n_channels * most * _COPIES),
-        scores=np.empty(most),
+        codes=np.empty(max_codes, np.int32),
+        slot_by_code=np.full(max_codes, _ABSENT, np.int32),
+        sums=np.empty(n_channels * max_codes * _COPIES),
+        scores=np.empty(max_codes),
         direction=np.empty(n_channels),
-        items=sorting_workspace(most),
+        items=sorting_workspace(max_codes),
         category_orders=np.empty(n_rows if per_node else len(columns), CATEGORY_ORDER),
-        category_positions=np.empty(n_all + most + 4 * n_rows * per_node, CATEGORY_POSITION),
-        counts=np.zeros(3, np.int64),
+        category_positions=np.empty(n_all + max_codes + n_node_positions, CATEGORY_POSITION),
+        counts=np.zeros(1, _COUNTS),
     )
 
 
@@ -94,7 +108,9 @@ def is_ordered_per_node(categories: Categories, feature: int) -> bool:
 
 @helper
 def forget_orders(categories: Categories, n_features: int) -> None:
-    categories.counts[N_ORDERS] = categories.counts[N_POSITIONS] = 0
+    """Drop the previous tree's stored orders."""
+    categories.counts[0].n_orders = 0
+    categories.counts[0].n_positions = 0
     for feature in range(n_features):
         categories.order_by_feature[feature] = _ABSENT
 
@@ -109,7 +125,7 @@ def order_keys(
     feature: int,
     keys: Ints,
 ) -> KeyRange:
-    """Replace codes by their positions."""
+    """Replace a categorical feature's keys, which are codes, by their positions, and return the keys' new range."""
     if not column.is_categorical:
         return key_range
     if is_ordered_per_node(categories, feature):
@@ -125,26 +141,26 @@ def order_keys(
 def order_levels(
     categories: Categories, criterion: Criterion, node: NodeStats, feature: int, n_codes: int, keys: Ints
 ) -> None:
+    """Order the levels that occur in `keys`, and write the result to the feature's part of `categories.positions`."""
     n_slots = 0
     for row in range(node.n):
         if categories.slot_by_code[keys[row]] == _ABSENT:
             categories.slot_by_code[keys[row]] = n_slots
             categories.codes[n_slots] = keys[row]
             n_slots += 1
-    categories.counts[N_CODES] = n_slots
+    categories.counts[0].n_levels = n_slots
 
     sums = _sum_levels(categories, criterion, node, keys, n_slots)
     noise_ratio = categories.noise_ratios[feature]
     prior = noise_ratio if categories.per_node | (noise_ratio > 0) else _PRIOR_WEIGHT
     _score_levels(categories, criterion, node, sums, n_slots, prior)
     if noise_ratio > 0:
-        _blur_scores(categories, sums.cells, n_slots, noise_ratio)
+        _perturb_scores(categories, sums.cells, n_slots, noise_ratio)
     _sort_levels(categories, n_slots)
 
     positions = offset(categories.positions, categories.first_codes[feature])
-    if not is_ordered_per_node(
-        categories, feature
-    ):  # A level that is not in the tree's sample goes with the rare ones.
+    if not is_ordered_per_node(categories, feature):
+        # A level that is not in the tree's sample gets the position of the pooled rare levels, if they have one.
         rare = categories.slot_by_code[RARE]
         for code in range(n_codes):
             positions[code] = _ABSENT if rare == _ABSENT or code == MISSING else as_int(categories.scores[rare])
@@ -155,8 +171,8 @@ def order_levels(
 
 @helper
 def _sum_levels(categories: Categories, criterion: Criterion, node: NodeStats, keys: Ints, n_slots: int) -> LeftSums:
-    """One column for each slot."""
-    n_copies = _COPIES if node.n > 8 * _COPIES * n_slots else 1
+    """Sum the node's rows by level. Column s of the result belongs to slot s."""
+    n_copies = _COPIES if node.n > _MIN_ROWS_PER_COPY * _COPIES * n_slots else 1
     sums = LeftSums(categories.sums, n_slots * n_copies)
     for cell in range(node.n_channels * sums.stride):
         sums.cells[cell] = 0.0
@@ -176,7 +192,11 @@ def _sum_levels(categories: Categories, criterion: Criterion, node: NodeStats, k
 def _score_levels(
     categories: Categories, criterion: Criterion, node: NodeStats, sums: LeftSums, n_slots: int, prior: float
 ) -> None:
-    """Project each level's mean, taken from the node's, on the principal component, found by power iteration."""
+    """Score each level: its mean minus the node's mean, projected on the first principal component.
+
+    `prior` is a weight that shrinks the scores toward zero. The component is found by power iteration, starting from
+    the channel that varies max_codes between levels.
+    """
     weights = sums.cells
     scores = categories.scores
     direction = categories.direction
@@ -194,7 +214,7 @@ def _score_levels(
             widest = channel
             widest_spread = spread
 
-    # Two channels vary along one line only, so the second is the component.
+    # With two channels (two classes, or a weight and a residual) the means lie on a line, and the second orders them.
     is_line = node.n_channels - FIRST_CHANNEL <= 2
     direction[node.n_channels - 1 if is_line else widest] = 1.0
     for remaining in range(0 if is_line else _POWER_ITERATIONS, -1, -1):
@@ -212,10 +232,10 @@ def _score_levels(
 
 
 @helper
-def _blur_scores(categories: Categories, weights: Floats, n_slots: int, noise_ratio: float) -> None:
-    """Add to each shrunk mean an error of its posterior variance.
+def _perturb_scores(categories: Categories, weights: Floats, n_slots: int, noise_ratio: float) -> None:
+    """Add to each score, a shrunk mean, a random error with that mean's posterior variance.
 
-    If true means have the variance v, a shrunk mean of reliability r has the variance r v, and its error (1 - r) v.
+    If the true means have variance v, a shrunk mean of reliability r has variance r v, and its error (1 - r) v.
     """
     squares = 0.0
     reliabilities = 0.0
@@ -224,14 +244,15 @@ def _blur_scores(categories: Categories, weights: Floats, n_slots: int, noise_ra
         reliabilities += weights[slot] / (weights[slot] + noise_ratio)
     for slot in range(n_slots):
         variance = squares / reliabilities * noise_ratio / (weights[slot] + noise_ratio)
-        width = np.sqrt(12 * variance)  # Of a uniform error, which takes no logarithm and so is the same everywhere.
+        # A uniform error has variance width^2 / 12. Unlike a normal one it needs no logarithm, so platforms agree.
+        width = np.sqrt(12 * variance)
         categories.scores[slot] += width * (random_fraction(categories.random_state) - 0.5)
 
 
 @helper
 def _sort_levels(categories: Categories, n_slots: int) -> None:
     """Replace each level's score by its position."""
-    largest = 1e-280
+    largest = _TINY_SCORE
     for slot in range(n_slots):
         largest = max(largest, abs(categories.scores[slot]))
     for slot in range(n_slots):
@@ -242,20 +263,25 @@ def _sort_levels(categories: Categories, n_slots: int) -> None:
 
 
 @optional()
-def keep_order(categories: Categories, feature: int, column: Records, n_features: int) -> int:
-    """The feature that a split tests. For a category this is its ordering, which is numbered after the columns."""
+def store_order(categories: Categories, feature: int, column: Records, n_features: int) -> int:
+    """Return the feature number that a split on this column tests, storing the column's order if it is a category.
+
+    A numeric column is tested as itself, and stored order i as feature `n_features + i`. A feature that is ordered once
+    is stored once. For a feature that is ordered per node, the last call of `order_levels` must have been for it.
+    """
     if not column.is_categorical:
         return feature
+    counts = categories.counts[0]
     per_node = is_ordered_per_node(categories, feature)
     if per_node or categories.order_by_feature[feature] == _ABSENT:
-        n_codes = categories.counts[N_CODES] if per_node else as_int(column.n_ranks)
+        n_codes = counts.n_levels if per_node else as_int(column.n_ranks)
         for slot in range(n_codes):
             categories.items[slot] = as_int(categories.codes[slot] if per_node else slot) << POSITION_BITS
         sort(categories.items, n_codes, POSITION_BITS)
 
-        category_order = categories.category_orders[categories.counts[N_ORDERS]]
+        category_order = categories.category_orders[counts.n_orders]
         category_order.feature = feature
-        category_order.start = categories.counts[N_POSITIONS]
+        category_order.start = counts.n_positions
         category_order.size = n_codes
         for slot in range(n_codes):
             level = categories.category_positions[category_order.start + slot]
@@ -263,7 +289,7 @@ def keep_order(categories: Categories, feature: int, column: Records, n_features
             position = categories.positions[categories.first_codes[feature] + code]
             level.code = code
             level.position = np.nan if position == _ABSENT else position
-        categories.order_by_feature[feature] = categories.counts[N_ORDERS]
-        categories.counts[N_ORDERS] += 1
-        categories.counts[N_POSITIONS] += n_codes
+        categories.order_by_feature[feature] = counts.n_orders
+        counts.n_orders += 1
+        counts.n_positions += n_codes
     return n_features + categories.order_by_feature[feature]

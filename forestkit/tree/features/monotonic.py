@@ -6,17 +6,20 @@ from forestkit.compiled.buffers import Bytes, Floats
 from forestkit.compiled.jit import as_int, helper, optional
 from forestkit.compiled.vectors import Vector
 
-_ROUNDING = 1e-14  # Values are near 1, and a side whose value is exactly on a bound must not be refused.
+_ROUNDING = 1e-14  # Absolute, as targets are scaled to about 1. A value that is exactly on a bound must pass.
 
 
 class MonotonicConstraints(NamedTuple):
     directions: Bytes  # 1, -1 or 0 for each feature.
-    lower: Floats  # The range of each node, by the number of its bud.
-    upper: Floats
-    current: Floats  # The range of the node at hand, and room for a value.
+    lower: Floats  # By node number (see PENDING_NODE): the lowest value that the node may predict.
+    upper: Floats  # By node number: the highest value that the node may predict.
+    current: Floats  # The lower and the upper bound of the node being searched.
+    child_value: Floats  # Scratch for the value of one child.
 
 
 class ValueBounds(NamedTuple):
+    """One feature's direction, and the range in which both sides' values must lie if the feature is constrained."""
+
     direction: int
     lower: float
     upper: float
@@ -29,15 +32,15 @@ def value_bounds_of(constraints: MonotonicConstraints, otherwise: None, feature:
 
 @optional()
 def keeps_bounds(value_bounds: ValueBounds, allowed: Vector, left: Vector, right: Vector) -> Vector:
+    """`allowed` without the cuts whose side values, `left` and `right`, break the feature's constraint."""
     inside = (min(left, right) >= value_bounds.lower - _ROUNDING) & (max(left, right) <= value_bounds.upper + _ROUNDING)
-    return allowed & (
-        (inside & ((right - left) * value_bounds.direction >= -_ROUNDING)) | (value_bounds.direction == 0)
-    )
+    is_monotonic = (right - left) * value_bounds.direction >= -_ROUNDING
+    return allowed & ((inside & is_monotonic) | (value_bounds.direction == 0))
 
 
 @optional()
 def enter_bounds(constraints: MonotonicConstraints, values: Floats, node: int) -> None:
-    """Make this node the one at hand, and bring its value into its range."""
+    """Make the bounds of the node with this number the current ones, and clip `values[0]` to them."""
     constraints.current[0] = constraints.lower[node]
     constraints.current[1] = constraints.upper[node]
     values[0] = _clip(constraints, node, values[0])
@@ -50,6 +53,7 @@ def _clip(constraints: MonotonicConstraints, node: int, value: float) -> float:
 
 @helper
 def divide_bounds(constraints: MonotonicConstraints, parent: int, left: int, direction: int, middle: float) -> None:
+    """Set the bounds of the nodes `left` and `left + 1`: the parent's, divided at `middle` unless `direction` is 0."""
     middle = _clip(constraints, parent, middle)
     for side in range(2):
         toward = direction * (2 * side - 1)

@@ -10,15 +10,15 @@ from forestkit.compiled.random import random_fraction
 from forestkit.compiled.vectors import LANES, Vector, bit_length, convert, gather, highest, load, select, splat, store
 from forestkit.tree.features.keys import MISSING_KEY, KeyRange
 
-LEFT_KEY = 1
-RIGHT_KEY = 2
+LEFT_KEY = 1  # The key of the rows at or below the threshold. Missing values keep MISSING_KEY.
+RIGHT_KEY = 2  # The key of the rows above the threshold.
 _ROWS_PER_HALVING = 10  # Looking up the values of this many rows costs as much as a step of a binary search.
 
 
 class RandomThresholds(NamedTuple):
-    """For each of the node's features so far."""
+    """The thresholds of the current node. Each array is indexed by draw."""
 
-    fractions: Floats  # Of the way from the lowest value to the highest.
+    fractions: Floats  # How far the threshold lies from the node's lowest value toward its highest.
     thresholds: Floats
     cuts: Longs  # The key that divides the rows as the threshold does.
 
@@ -36,20 +36,22 @@ def draw_fraction(random_thresholds: RandomThresholds, draw: int, random_state: 
 
 @helper
 def threshold_at(fraction: Vector, low: Vector, high: Vector) -> Vector:
+    """The value at `fraction` of the way from `low` to `high`, or `low` if rounding puts it outside [low, high)."""
     threshold = low * (1 - fraction) + high * fraction
     return select((low <= threshold) & (threshold < high), threshold, low)
 
 
 @helper
 def sides_of(keys: Vector, lowest_present: Vector, cut: Vector) -> Vector:
+    """MISSING_KEY, LEFT_KEY or RIGHT_KEY for each key."""
     return select(keys < lowest_present, MISSING_KEY, convert(select(keys <= cut, LEFT_KEY, RIGHT_KEY), np.int32))
 
 
 @optional()
-def keep_sides(
+def reduce_to_sides(
     random_thresholds: RandomThresholds, present: KeyRange, draw: int, keys: Ints, values: Floats
 ) -> KeyRange:
-    """Place the feature's threshold, and replace the keys by their sides."""
+    """Set the feature's threshold, replace the keys by their sides, and return the range of the sides."""
     threshold = random_thresholds.thresholds[draw] = threshold_at(
         random_thresholds.fractions[draw], values[present.low], values[present.high]
     )
@@ -61,6 +63,7 @@ def keep_sides(
 
 @helper
 def _cut_at(threshold: float, keys: Ints, present: KeyRange, values: Floats) -> int:
+    """A key that divides the rows as `threshold` does, found by binary search or, for few rows, by a scan."""
     n_halvings = bit_length(present.high - present.low)
     cut = present.low
     if present.n_keys > _ROWS_PER_HALVING * n_halvings:
@@ -76,9 +79,9 @@ def _cut_at(threshold: float, keys: Ints, present: KeyRange, values: Floats) -> 
 
 
 @optional()
-def own_cut(random_thresholds: RandomThresholds, cut: int, draw: int, present: KeyRange) -> int:
-    """From a cut between sides to one among the feature's own keys."""
-    if cut != LEFT_KEY:
+def original_cut(random_thresholds: RandomThresholds, cut: int, draw: int, present: KeyRange) -> int:
+    """Translate a cut between sides back to the keys that the feature had before `reduce_to_sides`."""
+    if cut != LEFT_KEY:  # The cut only separates the missing values from the rest.
         return present.low - 1 if cut < LEFT_KEY else present.high
     return random_thresholds.cuts[draw]
 

@@ -1,4 +1,4 @@
-"""Reading a node's keys from sparse ranks, in time that follows the stored entries and not the rows."""
+"""Reading a node's keys from sparse ranks, in time proportional to the stored entries and not the rows."""
 
 from typing import NamedTuple
 
@@ -12,26 +12,39 @@ from forestkit.data.ranks.arrays import SparseRanks
 from forestkit.tree.features.keys import KeyRange, key_range_of, keys_length
 from forestkit.tree.rows import padded
 
-_LAST_NUMBER = np.iinfo(np.int32).max
+_LAST_NUMBER = np.iinfo(np.int32).max  # Row numbers start again from 0 before they would pass this.
 _MARKS_PER_READ = 16  # Marking this many columns costs as much as reading one.
-_ENTRIES_PER_HALVING = 4  # Scanning this many costs as much as a step of a binary search.
-_FIRST, _NEXT, _IS_MARKED = range(3)
+_ENTRIES_PER_HALVING = 4  # Scanning this many entries costs as much as a step of a binary search.
+
+# Indices into `SparseLookup.node`.
+_FIRST = 0  # The number of the current node's first row.
+_NEXT = 1  # The number that the next node's first row will get.
+_IS_MARKED = 2  # 1 if `number_by_feature` was filled in for the current node.
 
 
 class SparseLookup(NamedTuple):
-    """The rows of each node are numbered on from those of the node before, so old numbers need not be cleared."""
+    """Tells which stored entries belong to the current node.
+
+    Each node numbers its rows, continuing from the previous node. A row is in the current node if its number is at
+    least `node[_FIRST]`, so old numbers need not be cleared. A small node is also *marked*: it notes the columns in
+    which it has entries, so that the other columns can be skipped without being read.
+    """
 
     number_by_id: Ints
-    number_by_feature: Ints  # The first of the last node that was marked and has an entry there.
-    node: Longs
-    max_marked_rows: int
-    spare: Ints
+    number_by_feature: Ints  # The first row number of the last marked node with an entry in this column.
+    node: Longs  # The state of the current node, at _FIRST, _NEXT and _IS_MARKED.
+    max_marked_rows: int  # Up to this many rows, marking a node costs less than reading `max_features` columns.
+    spare: Ints  # Scratch for expanding compact keys to one for each row.
 
 
 def allocate_lookup(ranks: SparseRanks, max_features: int) -> SparseLookup:
-    numbers = np.full(ranks.n_rows, -1, np.int32), np.full(len(ranks.columns), -1, np.int32)
-    max_marked_rows = _MARKS_PER_READ * max_features * ranks.n_rows // max(len(ranks.ranks), 1)
-    return SparseLookup(*numbers, np.zeros(3, np.int64), max_marked_rows, np.empty(padded(ranks.n_rows), np.int32))
+    return SparseLookup(
+        number_by_id=np.full(ranks.n_rows, -1, np.int32),
+        number_by_feature=np.full(len(ranks.columns), -1, np.int32),
+        node=np.zeros(3, np.int64),
+        max_marked_rows=_MARKS_PER_READ * max_features * ranks.n_rows // max(len(ranks.ranks), 1),
+        spare=np.empty(padded(ranks.n_rows), np.int32),
+    )
 
 
 @optional()
@@ -60,7 +73,7 @@ def is_marked(lookup: SparseLookup, otherwise: bool) -> bool:
 
 @optional()
 def has_no_entry(lookup: SparseLookup, otherwise: bool, feature: int) -> bool:
-    """For a node that is marked."""
+    """Whether the current node, which must be marked, has only zeros in this column."""
     return lookup.number_by_feature[feature] != lookup.node[_FIRST]
 
 
@@ -73,20 +86,21 @@ def prefetch_entries(lookup: SparseLookup, column: Records, ranks: SparseRanks) 
 
 @helper
 def stored_rows(keys: Ints, n: int) -> Ints:
-    """The rows to which a sparse column's keys belong, if they are fewer than the node's `n`."""
+    """The row to which each key in compact form belongs. The array lies after the keys, in a node of `n` rows."""
     return offset(keys, keys_length(n))
 
 
 def read_sparse(
-    ranks: SparseRanks, lookup: SparseLookup, column: Records, ids: Ints, n: int, keys: Ints, most: int
+    ranks: SparseRanks, lookup: SparseLookup, column: Records, ids: Ints, n: int, keys: Ints, key_limit: int
 ) -> KeyRange:
+    """`read_keys` for sparse ranks."""
     n_found = _find_entries(ranks, lookup, column, ids, n, keys)
     rows = stored_rows(keys, n)
     if n_found == 0:
         return KeyRange(0, as_int(column.zero_rank), as_int(column.zero_rank))
-    if n_found + 1 < most:
+    if n_found + 1 < key_limit:
         keys[n_found] = column.zero_rank
-        rows[n_found] = n
+        rows[n_found] = n  # The zeros' key gets the row just past the last, which adds nothing to any sum.
         return key_range_of(keys, n_found + 1, -1)
 
     for i in range(n_found):
@@ -100,6 +114,10 @@ def read_sparse(
 
 @helper
 def _find_entries(ranks: SparseRanks, lookup: SparseLookup, column: Records, ids: Ints, n: int, keys: Ints) -> int:
+    """Write the ranks of the node's stored entries to `keys` and their rows to `stored_rows`. Returns their number.
+
+    A small node looks up each of its rows in the column by binary search. A larger one scans the column's entries.
+    """
     entry_rows = offset(ranks.rows, column.start)
     entry_ranks = offset(ranks.ranks, column.start)
     n_entries = as_int(column.n_entries)

@@ -1,4 +1,4 @@
-"""From a draft to a fitted tree."""
+"""Copying a finished tree out of its `TreeBuilder`, with the thresholds and leaf values of a fitted `Tree`."""
 
 from typing import Any
 
@@ -14,12 +14,15 @@ from forestkit.tree.growing.builder import NodeArrays, TreeBuilder, allocate_nod
 from forestkit.tree.rows import Rows, output_count, rows_from, targets_of
 from forestkit.tree.targets import Targets
 
+_MANTISSA_BITS = 52  # Shifting these out of a positive float64 leaves its exponent.
+_MAX_PRECISION = 100  # More bits than a float has, and few enough for an int8.
+
 
 class TreeFinalizer:
     def __init__(
         self, meta: TreeMeta, targets: Targets, keeps_node_values: bool, value_tables: tuple[Any, ...]
     ) -> None:
-        """`value_tables` holds the first arguments of `value_at`."""
+        """`value_tables` is `(columns, values, source)`, the first three arguments of `value_at`."""
         self._meta = meta
         self._targets = targets
         self._keeps_node_values = keeps_node_values
@@ -27,16 +30,16 @@ class TreeFinalizer:
         n_entries = targets.n_rows * targets.n_outputs + meta.n_values if meta.n_values > 1 else 0
         self._entries = np.empty(n_entries, LEAF_VALUE)
         self._by_label = np.zeros(meta.n_values)
-        self._write_shares = Specialized(_write_shares)
+        self._write_proportions = Specialized(_write_proportions)
         self._copy_with_thresholds = Specialized(_copy_with_thresholds)
 
     def finalize(self, builder: TreeBuilder, rows: Rows, n_nodes: int) -> Tree:
-        """The draft is in depth-first order."""
+        """The fitted tree, which shares no memory with the builder. The nodes must be in depth-first order."""
         n_values = self._meta.n_values
         n_outputs = self._targets.n_outputs
         n_entries = 0
-        if n_values > n_outputs:
-            n_entries = self._write_shares(builder, rows, n_nodes, self._entries, self._by_label, n_values)
+        if n_values > n_outputs:  # Some output has more than two classes.
+            n_entries = self._write_proportions(builder, rows, n_nodes, self._entries, self._by_label, n_values)
         elif n_values > 1:
             n_entries = _write_values(builder, n_nodes, n_values, self._entries)
         arrays = allocate_node_arrays(n_nodes, (n_nodes + 1) // 2)
@@ -53,29 +56,33 @@ class TreeFinalizer:
 
 
 def order_depth_first(builder: TreeBuilder, n_nodes: int) -> None:
-    """Rearrange a draft that grew best first. There siblings are neighbours, and every node has a leaf's entries."""
+    """Rearrange a tree that grew best first into depth-first order.
+
+    On entry, a left child lies just before its right sibling, and the arrays by leaf have an item for every node.
+    """
     arrays = builder.arrays
     order = np.empty(n_nodes, np.int64)
     threshold_bounds = builder.threshold_bounds[: n_nodes // 2]
     _walk_depth_first(arrays.nodes, n_nodes, order, np.empty(n_nodes, np.int64))
     leaves = order[arrays.nodes["test"][order] == LEAF]
-    places = order.argsort()
+    new_indices = order.argsort()
     values = builder.values[: n_nodes * builder.values_step].reshape(n_nodes, builder.values_step)
     for by_node in (arrays.nodes, arrays.losses, values):
         by_node[:n_nodes] = by_node[order]
     for by_leaf in (arrays.leaf_weights, arrays.leaf_sizes, builder.leaf_starts):
         by_leaf[: len(leaves)] = by_leaf[leaves]
-    arrays.nodes["right"][:n_nodes] = places[arrays.nodes["right"][:n_nodes]]
-    threshold_bounds["node"] = places[threshold_bounds["node"]]
+    arrays.nodes["right"][:n_nodes] = new_indices[arrays.nodes["right"][:n_nodes]]
+    threshold_bounds["node"] = new_indices[threshold_bounds["node"]]
 
 
 @kernel
 def _walk_depth_first(nodes: Records, n_nodes: int, order: Longs, stack: Longs) -> None:
+    """Fill `order` with the indices of a best-first tree's nodes, in depth-first order."""
     nodes, order, stack = as_buffers((nodes, order, stack))
     stack[0] = 0
     top = 0
-    for place in range(n_nodes):
-        index = order[place] = stack[top]
+    for position in range(n_nodes):
+        index = order[position] = stack[top]
         if nodes[index].test == LEAF:
             top -= 1
         else:
@@ -88,10 +95,12 @@ def _walk_depth_first(nodes: Records, n_nodes: int, order: Longs, stack: Longs) 
 def _copy_with_thresholds(
     grown: NodeArrays, threshold_bounds: Records, n_nodes: int, value_tables: tuple[Any, ...], arrays: NodeArrays
 ) -> None:
-    """Thresholds wait until now, when the cache misses on the values can overlap."""
-    grown, threshold_bounds, (columns, values, source), arrays = as_buffers(
-        (grown, threshold_bounds, value_tables, arrays)
-    )
+    """Copy the nodes from `grown` to `arrays`, and compute the thresholds and their precisions.
+
+    The thresholds are left until now because in one loop the cache misses on the training values can overlap.
+    """
+    grown, threshold_bounds, value_tables, arrays = as_buffers((grown, threshold_bounds, value_tables, arrays))
+    columns, values, source = value_tables
     for index in range(n_nodes):
         arrays.nodes[index] = grown.nodes[index]
         arrays.losses[index] = grown.losses[index]
@@ -109,16 +118,21 @@ def _copy_with_thresholds(
 
 @helper
 def _threshold_between(lower: float, upper: float, given: float) -> tuple[float, int]:
-    """The threshold and its precision. Unless one is given it is the midpoint, or `lower` if no float lies between."""
+    """The threshold, and its precision as in `Tree.precisions`.
+
+    If `given` is NaN, the threshold is the midpoint, or `lower` if no float lies between `lower` and `upper`.
+    """
     middle = lower / 2 + upper / 2
     threshold = select(np.isnan(given), select((lower <= middle) & (middle < upper), middle, lower), given)
     margin = min(threshold - lower, upper - threshold)
-    precision = (reinterpret(abs(threshold), np.int64) >> 52) - (reinterpret(abs(margin), np.int64) >> 52) + 1
-    return threshold, min(max(precision, 0), 100)
+    threshold_exponent = reinterpret(abs(threshold), np.int64) >> _MANTISSA_BITS
+    margin_exponent = reinterpret(abs(margin), np.int64) >> _MANTISSA_BITS
+    return threshold, min(max(threshold_exponent - margin_exponent + 1, 0), _MAX_PRECISION)
 
 
 @kernel
 def _list_samples(builder: TreeBuilder, rows: Rows, n_nodes: int, ranks: Ints, samples: Records, starts: Ints) -> None:
+    """Fill `Tree.samples` and `Tree.sample_starts`. `ranks` holds each target's rank, by row id."""
     builder, rows, ranks, samples, starts = as_buffers((builder, rows, ranks, samples, starts))
     n_samples = 0
     leaf = 0
@@ -142,7 +156,7 @@ def _set_entry(entry: Records, column: int, value: float, is_last: bool) -> None
 
 @kernel
 def _write_values(builder: TreeBuilder, n_nodes: int, n_values: int, entries: Records) -> int:
-    """Give each leaf entries for its outputs, and return their number."""
+    """Write each leaf's non-zero values, and always its last, to `entries`. Returns the number of entries."""
     builder, entries = as_buffers((builder, entries))
     n_entries = 0
     for index in range(n_nodes):
@@ -157,10 +171,14 @@ def _write_values(builder: TreeBuilder, n_nodes: int, n_values: int, entries: Re
 
 
 @kernel
-def _write_shares(
+def _write_proportions(
     builder: TreeBuilder, rows: Rows, n_nodes: int, entries: Records, by_label: Floats, n_labels: int
 ) -> int:
-    """Give each leaf entries for its rows' classes, and return their number. `by_label` is zero before and after."""
+    """Write each leaf's class proportions to `entries`, and return the number of entries.
+
+    Entry c, for c below `n_labels`, is shared by the pure leaves of class c. `by_label` is scratch for the class
+    weights, all zero before and after the call.
+    """
     builder, rows, entries, by_label = as_buffers((builder, rows, entries, by_label))
     for label in range(n_labels):
         _set_entry(entries[label], label, 1.0, True)
@@ -173,7 +191,8 @@ def _write_shares(
         leaf_rows = rows_from(rows, builder.leaf_starts[leaf])
         n_rows = builder.arrays.leaf_sizes[leaf]
         leaf += 1
-        if rows.n_outputs is None and leaf_rows.targets[0] == leaf_rows.targets[n_rows - 1]:  # They are in order.
+        # With one output the rows are sorted by class, so a leaf is pure if its first and last rows agree.
+        if rows.n_outputs is None and leaf_rows.targets[0] == leaf_rows.targets[n_rows - 1]:
             node.threshold = leaf_rows.targets[0]
             continue
         node.threshold = n_entries

@@ -1,16 +1,26 @@
-"""The grower, which serves every criterion, the single tree and every forest.
+"""The CART algorithm, for every criterion and for single trees and forests alike.
 
-A bud is a stretch of rows. Visiting it makes a leaf, and if the leaf has a split that is worth making, a fork too.
-Branching turns the fork's leaf into that split, and adds a bud for each side.
+Start with one pending node, the root, which holds all the rows. Then, until no node is pending:
+
+1. Take a pending node, compute its value and its loss, and add it to the tree as a leaf.
+2. Leave it a leaf if it is pure, too small or too deep, or if the tree has all the leaves that it may have.
+3. Otherwise find the cut with the highest gain. If that gain is large enough, partition the node's rows and queue
+   the split.
+4. Apply the best queued split, if any: its leaf becomes an inner node, and its two children become pending nodes.
+
+Depth first, step 4 follows at once, so the queue never holds more than one split. Best first (with `max_leaf_nodes`),
+step 4 waits until no node is pending, so that the splits of all the leaves compete.
+
+`grow` is the loop, `_visit` is steps 1 to 3, and `_apply_split` is step 4. `builder.py` keeps the tree and the queues.
 """
 
 from typing import NamedTuple
 
-from forestkit.compiled.buffers import Ints, Records, as_buffers, offset
+from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, helper, kernel, optional
 from forestkit.tree.criteria.protocol import EPSILON, NodeStats, summarize
 from forestkit.tree.features.batch import read_keys
-from forestkit.tree.features.categories import N_POSITIONS, Categories, forget_orders, is_ordered_per_node, order_levels
+from forestkit.tree.features.categories import Categories, forget_orders, is_ordered_per_node, order_levels
 from forestkit.tree.features.monotonic import MonotonicConstraints, divide_bounds, enter_bounds
 from forestkit.tree.growing.builder import (
     TreeBuilder,
@@ -31,17 +41,20 @@ from forestkit.tree.search.node_feature import LeafLimits
 from forestkit.tree.search.splitter import Splitter, find_best_cut
 
 _WORK_PER_CALL = 1 << 23  # Rows times features. A kernel cannot see Ctrl-C, so it returns after this many.
-_WORK_PER_FEATURE = 16
+_WORK_PER_FEATURE = 16  # The fixed cost of trying one feature in one node, counted in rows.
+_WEIGHT_TOLERANCE = 16 * EPSILON  # Relative. Rounding must not refuse a leaf that has exactly the minimum weight.
 
 
 class Limits(NamedTuple):
+    """The rules for stopping, from the estimator's parameters."""
+
     max_depth: int
     max_leaves: int
     best_first: bool
     min_rows_to_split: int
     min_rows_in_leaf: int
-    min_weight_in_leaf: float  # These two are shares of the root's weight.
-    min_gain: float
+    min_weight_in_leaf: float  # A fraction of the root's weight.
+    min_gain: float  # For each unit of the root's weight.
 
 
 class GrowerState(NamedTuple):
@@ -53,7 +66,11 @@ class GrowerState(NamedTuple):
 
 @kernel
 def grow(state: GrowerState, sample: Sample, is_new: bool, max_positions: int) -> int:
-    """Start a tree, or go on with it. Returns the number of nodes once it is complete, and 0 to be called again."""
+    """Start a tree if `is_new`, or else continue it. Returns the number of nodes, or 0 if the tree is not yet complete.
+
+    The kernel returns early after `_WORK_PER_CALL`, and when more than `max_positions` category positions are stored,
+    so that Python can enlarge their array.
+    """
     state, sample = as_buffers((state, sample))
     builder = state.builder
     features = state.splitter.features
@@ -73,7 +90,7 @@ def grow(state: GrowerState, sample: Sample, is_new: bool, max_positions: int) -
 
 @helper
 def _visit(state: GrowerState, pending_node: Records) -> None:
-    """Make the bud a leaf. If it has a split that gains enough, divide its rows and queue it as a fork."""
+    """Add the node as a leaf. If it has a split that gains enough, partition its rows and queue that split."""
     splitter = state.splitter
     builder = state.builder
     limits = state.limits
@@ -83,11 +100,11 @@ def _visit(state: GrowerState, pending_node: Records) -> None:
     node = summarize(splitter.criterion, rows, as_int(pending_node.n_rows), values)
     enter_bounds(splitter.features.constraints, values, as_int(pending_node.number))
     add_leaf(builder, pending_node, node)
-    if pending_node.number == 0:
+    if pending_node.number == 0:  # The root.
         progress.total_weight = node.weight
         _order_categories_at_root(splitter.features.categories, node, splitter, rows.ids)
 
-    min_weight = limits.min_weight_in_leaf * progress.total_weight * (1 - 16 * EPSILON)
+    min_weight = limits.min_weight_in_leaf * progress.total_weight * (1 - _WEIGHT_TOLERANCE)
     if _must_stop(limits, builder, pending_node, node, min_weight):
         return
     leaf_limits = LeafLimits(limits.min_rows_in_leaf, min_weight, (limits.min_rows_in_leaf > 1) | (min_weight > 0))
@@ -98,18 +115,16 @@ def _visit(state: GrowerState, pending_node: Records) -> None:
     split = make_split(splitter, node, rows.ids, best)
     children = rows_from(state.rows, other_half(state.rows, pending_node.start))
     partition(rows, children, node.n, split.keys, split.cut, split.n_left)
-    queue_split(builder, pending_node, split, best.gain if best.gain > with_rounding(node, 0.0) else 0.0)
+    gain = best.gain if best.gain > with_rounding(node, 0.0) else 0.0  # A gain within rounding of zero is zero.
+    queue_split(builder, pending_node, split, gain)
 
 
 @helper
 def _must_stop(limits: Limits, builder: TreeBuilder, pending_node: Records, node: NodeStats, min_weight: float) -> bool:
     is_small = (node.n < limits.min_rows_to_split) | (node.weight < 2 * min_weight)
-    return (
-        node.is_pure
-        | is_small
-        | (pending_node.depth >= limits.max_depth)
-        | (count_leaves(builder) >= limits.max_leaves)
-    )
+    is_deep = pending_node.depth >= limits.max_depth
+    is_tree_full = count_leaves(builder) >= limits.max_leaves
+    return node.is_pure | is_small | is_deep | is_tree_full
 
 
 @helper
@@ -121,11 +136,13 @@ def _apply_split(state: GrowerState, pending_split: Records) -> None:
 
 @optional()
 def _has_capacity(categories: Categories, otherwise: bool, max_positions: int) -> bool:
-    return categories.counts[N_POSITIONS] <= max_positions
+    """Whether one more category order is sure to fit in `category_positions`."""
+    return categories.counts[0].n_positions <= max_positions
 
 
 @optional()
 def _order_categories_at_root(categories: Categories, root: NodeStats, splitter: Splitter, ids: Ints) -> None:
+    """Order the levels of each categorical feature that is ordered once for the whole tree."""
     features = splitter.features
     keys = splitter.batch.keys
     forget_orders(categories, features.n_features)
@@ -141,14 +158,13 @@ def _order_categories_at_root(categories: Categories, root: NodeStats, splitter:
 def _constrain_children(
     constraints: MonotonicConstraints, left: int, state: GrowerState, pending_split: Records, start: int
 ) -> None:
+    """Set the children's bounds. A constrained split divides the parent's range midway between their values."""
     direction = as_int(constraints.directions[pending_split.feature])
     middle = 0.0
-    value = offset(constraints.current, 2)
     if direction != 0:
-        for first, n in (
-            (start, as_int(pending_split.n_left)),
-            (start + pending_split.n_left, as_int(pending_split.n_rows - pending_split.n_left)),
-        ):
-            summarize(state.splitter.criterion, rows_from(state.rows, first), n, value)
-            middle += value[0] / 2
+        n_left = as_int(pending_split.n_left)
+        n_right = as_int(pending_split.n_rows - pending_split.n_left)
+        for child_start, n in ((start, n_left), (start + n_left, n_right)):
+            summarize(state.splitter.criterion, rows_from(state.rows, child_start), n, constraints.child_value)
+            middle += constraints.child_value[0] / 2
     divide_bounds(constraints, as_int(pending_split.number), left, direction, middle)

@@ -11,22 +11,22 @@ from forestkit.data.ranks.arrays import NO_VALUES
 from forestkit.model.nodes import make_test
 from forestkit.tree.criteria.protocol import NodeStats
 from forestkit.tree.features.batch import column_at, key_range_in, keys_in, read_keys
-from forestkit.tree.features.categories import keep_order
+from forestkit.tree.features.categories import store_order
 from forestkit.tree.features.keys import MISSING_KEY, KeyRange, around_cut, move_missing
-from forestkit.tree.features.random_thresholds import own_cut, random_threshold
+from forestkit.tree.features.random_thresholds import original_cut, random_threshold
 from forestkit.tree.search.splitter import BestCut, Splitter, prepare_keys
 
 
 class Split(NamedTuple):
-    keys: Ints  # Of the node's rows. Those up to the cut go left.
-    cut: int
+    keys: Ints  # By row of the node. Valid until the splitter next reads a feature.
+    cut: int  # Rows with this key or a lower one go left.
     n_left: int
-    feature: int
-    test: int
-    lower: int  # The nearest value on each side: its rank or, if the column's values are not kept, its row.
-    upper: int
-    threshold: float  # NaN for their midpoint.
-    saw_missing: bool
+    feature: int  # The column of X.
+    test: int  # As in NODE. For a category it names a category order, and not the column.
+    lower: int  # The nearest value on the left: its rank or, if the column's values are not kept, its row id.
+    upper: int  # The nearest value on the right, given in the same way as `lower`.
+    threshold: float  # NaN stands for the midpoint of `lower` and `upper`, which the finalizer computes.
+    saw_missing: bool  # Whether any of the node's rows has a missing value in this feature.
 
 
 @helper
@@ -34,39 +34,40 @@ def make_split(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) ->
     features = splitter.features
     column = column_at(splitter.features, best.draw)
     keys, present, has_missing = _keys_of(splitter, node, ids, best)
-    cut = own_cut(features.random_thresholds, best.cut, best.draw, present)
+    cut = original_cut(features.random_thresholds, best.cut, best.draw, present)
     if has_missing and not best.missing_left:
         move_missing(keys, present, MISSING_KEY, as_int(0))
     n_left, lower, upper = around_cut(keys, ids, node.n, cut)
 
     if upper >> POSITION_BITS > present.high:
-        # Only missing values go right,
+        # Only missing values go right.
         threshold = np.inf
         upper = lower
     elif lower >> POSITION_BITS < present.low:
-        # or left.
+        # Only missing values go left.
         threshold = -np.inf
         lower = upper
     else:
         threshold = random_threshold(features.random_thresholds, np.nan, best.draw)
+    # Each neighbour is packed as a key above a row id. Keep the one by which `value_at` can find the value.
     shift = 0 if column.first_value == NO_VALUES else POSITION_BITS
     lower, upper = lower >> shift & POSITION_MASK, upper >> shift & POSITION_MASK
     feature = as_int(features.order[best.draw])
-    test = make_test(keep_order(features.categories, feature, column, features.n_features), best.missing_left)
+    test = make_test(store_order(features.categories, feature, column, features.n_features), best.missing_left)
     return Split(keys, cut, n_left, feature, test, lower, upper, threshold, has_missing)
 
 
 @helper
 def _keys_of(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) -> tuple[Ints, KeyRange, bool]:
-    """Those that the search read, unless it has changed or dropped them."""
+    """The best feature's keys, the range of the keys that are not missing, and whether any key is missing.
+
+    The keys in the batch are reused if they are still there and are plain ranks. Otherwise they are read again.
+    """
     features = splitter.features
     batch = splitter.batch
     column = column_at(splitter.features, best.draw)
-    is_plain = (
-        not (column.has_missing | column.is_categorical)
-        and features.random_thresholds is None
-        and features.lookup is None
-    )
+    is_plain_column = not (column.has_missing | column.is_categorical)
+    is_plain = is_plain_column and features.random_thresholds is None and features.lookup is None
     if is_plain & (best.slot >= 0):
         return keys_in(features, batch, best.slot, node.n), key_range_in(batch, best.slot), False
     key_range = read_keys(features.ranks, features.lookup, column, ids, node.n, batch.keys, as_int(0))

@@ -1,7 +1,7 @@
-"""The best cuts so far, one in each lane, so that offering more takes no branch.
+"""The best cuts so far, one in each lane, so that comparing more cuts takes no branch.
 
-Gains within rounding of each other are tied, and the lower tag wins. A tag is the candidate's number and then the
-cut's key, so the result does not depend on the order in which a search meets the cuts.
+A cut is identified by its tag (see `make_tags`). Gains within rounding of each other are tied, and the lower tag wins,
+so the result does not depend on the order in which a search meets the cuts.
 """
 
 from typing import NamedTuple
@@ -9,16 +9,36 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.compiled.jit import helper
-from forestkit.compiled.vectors import Vector, highest, lowest, select, splat
+from forestkit.compiled.vectors import Vector, convert, highest, lowest, select, splat
 from forestkit.tree.criteria.protocol import EPSILON, NodeStats
 
-_NO_TAG = np.iinfo(np.int64).max
-_MAX_ROUNDINGS = 4096  # A larger node is summed in many parts, and its neighbouring cuts differ by less and less.
+_CUT_BITS = 32  # The low bits of a tag, which hold the cut. Keys are int32.
+_NO_TAG = np.iinfo(np.int64).max  # Loses every tie.
+
+# These set the width of a tie. Too narrow, and the order of additions picks the split; too wide, and a worse cut wins.
+_ROUNDINGS_PER_ROW = 4  # Relative to the gain: the error of a sum grows with its number of terms.
+_MAX_ROUNDED_ROWS = 4096  # Ties widen no further: a larger node is summed in parts, and its cuts' gains lie closer.
+_CANCELLATION_ROUNDINGS = 1024  # Relative to `node.magnitude`: the error that is left when large terms cancel.
 
 
 class BestCuts(NamedTuple):
-    gains: Vector
+    gains: Vector  # -inf in a lane that has had no allowed cut.
     tags: Vector
+
+
+@helper
+def make_tags(draw: int, missing_left: int, cuts: Vector) -> Vector:
+    """Pack what identifies each cut into one int64. From high bits to low: draw, `missing_left` (1 bit), cut.
+
+    So a tie goes to the feature that was drawn first, then to missing values on the right, then to the lowest cut.
+    """
+    return convert(cuts, np.int64) + ((2 * draw + missing_left) << _CUT_BITS)
+
+
+@helper
+def unpack_tag(tag: int) -> tuple[int, int, int]:
+    """The draw, `missing_left` and the cut that `make_tags` packed."""
+    return tag >> (_CUT_BITS + 1), (tag >> _CUT_BITS) & 1, tag & ((1 << _CUT_BITS) - 1)
 
 
 @helper
@@ -28,12 +48,14 @@ def no_cuts() -> BestCuts:
 
 @helper
 def with_rounding(node: NodeStats, gains: Vector) -> Vector:
-    """The most that these gains could be: a sum of n terms is off by up to n roundings, and terms cancel."""
-    return gains * (1 + 4 * EPSILON * min(node.n, _MAX_ROUNDINGS)) + 1024 * EPSILON * node.magnitude
+    """The gains plus an allowance for their rounding errors: an upper bound on the exact gains."""
+    relative_error = _ROUNDINGS_PER_ROW * EPSILON * min(node.n, _MAX_ROUNDED_ROWS)
+    return gains * (1 + relative_error) + _CANCELLATION_ROUNDINGS * EPSILON * node.magnitude
 
 
 @helper
 def update_best(best_cuts: BestCuts, node: NodeStats, gains: Vector, tags: Vector) -> BestCuts:
+    """In each lane, the better of the best cut so far and the new cut."""
     tied = with_rounding(node, gains) >= best_cuts.gains
     wins = (gains > with_rounding(node, best_cuts.gains)) | (tied & (tags < best_cuts.tags))
     return BestCuts(select(wins, gains, best_cuts.gains), select(wins, tags, best_cuts.tags))
@@ -41,6 +63,6 @@ def update_best(best_cuts: BestCuts, node: NodeStats, gains: Vector, tags: Vecto
 
 @helper
 def best_of(best_cuts: BestCuts, node: NodeStats) -> tuple[float, int]:
-    """The best gain, which is -inf if no cut was allowed, and the first tag that reaches it."""
+    """The best gain, which is -inf if no cut was allowed, and the lowest tag among the cuts tied for that gain."""
     gain = highest(best_cuts.gains)
     return gain, lowest(select(with_rounding(node, best_cuts.gains) >= gain, best_cuts.tags, _NO_TAG))

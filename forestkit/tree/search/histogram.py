@@ -34,43 +34,46 @@ from forestkit.tree.search.best_cuts import BestCuts, with_rounding
 from forestkit.tree.search.node_feature import MAX_BINS, NodeFeature, consider_cuts, first_channel
 from forestkit.tree.search.scan import accumulate, scan_items
 
-_ROWS_PER_COPY = 32  # A column costs about as much as the waits that it spares this many rows.
+_ROWS_PER_COPY = 32  # One more column costs about as much time as it saves on the additions of this many rows.
+_MAX_COPY_BITS = 3  # A bin has at most one column for each of the 2^3 lanes.
 
 
 class Bins(NamedTuple):
-    """An addition waits for the one before it in the same cell, so a crowded bin gets a column for each lane.
+    """How keys map to the columns of a histogram.
 
-    The lowest key, often a crowd of zeros, always has the first LANES columns. Running totals merge the copies.
+    An addition waits for the previous addition to the same cell, so a crowded bin gets several columns, its copies,
+    and neighbouring rows use different copies. The lowest key, often a crowd of zeros, always has the first LANES
+    columns. The bins follow, from the key `low + 1`. Running totals merge a bin's copies into its last column.
     """
 
-    shift: int  # A bin holds 2^shift keys,
-    spread: int  # or has 2^spread columns.
+    shift: int  # A bin holds 2^shift keys. The bins are "exact" if this is 0, and "coarse" otherwise.
+    copy_bits: int  # A bin has 2^copy_bits columns. Always 0 for coarse bins.
     n_columns: int
 
 
 @helper
 def choose_bins(node_feature: NodeFeature, max_exact: int, max_coarse: int) -> Bins:
-    """One key to a bin if there are `max_exact` at most, or else `max_coarse` bins at most."""
+    """A bin for each key if that takes at most `max_exact` bins, and otherwise at most `max_coarse` wider bins."""
     n_cuts = node_feature.high - node_feature.low
     shift = 0
-    spread = 0
+    copy_bits = 0
     if n_cuts <= min(max_exact, MAX_BINS):
-        spare = bit_length(min(node_feature.node.n // _ROWS_PER_COPY, MAX_BINS // 2)) - bit_length(n_cuts)
-        spread = min(max(spare, 0), 3)
+        spare_bits = bit_length(min(node_feature.node.n // _ROWS_PER_COPY, MAX_BINS // 2)) - bit_length(n_cuts)
+        copy_bits = min(max(spare_bits, 0), _MAX_COPY_BITS)
     else:
         shift = bit_length(int((n_cuts - 1) / max(min(max_coarse, MAX_BINS), 1)))
-    return Bins(shift, spread, LANES + whole_vectors((((n_cuts - 1) >> shift) + 1) << spread))
+    return Bins(shift, copy_bits, LANES + whole_vectors((((n_cuts - 1) >> shift) + 1) << copy_bits))
 
 
 @optional(needs="cut_gains", inline=False)
 def search_histogram(criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, bins: Bins) -> BestCuts:
     sums = LeftSums(node_feature.workspace.histogram, bins.n_columns + LANES)
     _fill(criterion, node_feature, bins, sums)
-    copies = (1 << bins.spread) - 1
+    copy_mask = (1 << bins.copy_bits) - 1
     for start in range(0, bins.n_columns, LANES):
-        columns = lane_numbers() + (start - LANES)
-        cuts = (((columns >> bins.spread) + 1) << bins.shift) + node_feature.low
-        ends_bin = ((columns & copies) == copies) & (columns >= -1)
+        columns = lane_numbers() + (start - LANES)  # Counted from the first bin, so the lowest key ends at -1.
+        cuts = (((columns >> bins.copy_bits) + 1) << bins.shift) + node_feature.low
+        ends_bin = ((columns & copy_mask) == copy_mask) & (columns >= -1)
         best_cuts = consider_cuts(criterion, best_cuts, node_feature, from_column(sums, start), cuts, ends_bin)
     if bins.shift > 0:
         best_cuts = _look_inside_bins(criterion, best_cuts, node_feature, bins, sums)
@@ -79,17 +82,17 @@ def search_histogram(criterion: Criterion, best_cuts: BestCuts, node_feature: No
 
 @helper
 def _fill(criterion: Criterion, node_feature: NodeFeature, bins: Bins, sums: LeftSums) -> None:
-    """Leave the running totals in the columns, and zeros after them."""
+    """Fill `sums` with the histogram's running totals, followed by a vector of zero columns."""
     node = node_feature.node
-    columns = node_feature.workspace.columns
+    columns = node_feature.workspace.row_columns
     lanes = lane_numbers()
-    copy = (lanes & ((1 << bins.spread) - 1)) + LANES
+    copy = (lanes & ((1 << bins.copy_bits) - 1)) + LANES
     for start in range(0, node.n, LANES):
         above = load(node_feature.keys, start) - (node_feature.low + 1)
         has_bin = (above >= 0) & lanes_below(start, node.n)
-        store(columns, start, select(has_bin, ((above >> bins.shift) << bins.spread) + copy, lanes))
+        store(columns, start, select(has_bin, ((above >> bins.shift) << bins.copy_bits) + copy, lanes))
     fill_histogram(criterion, node, columns, sums, node_feature.workspace.histogram_pairs)
-    if node_feature.limits.apply:
+    if node_feature.limits.are_active:
         for column in range(0, sums.stride, LANES):
             store(sums.cells, ROW_COUNT * sums.stride + column, 0.0)
         for row in range(node.n):
@@ -102,6 +105,7 @@ def _fill(criterion: Criterion, node_feature: NodeFeature, bins: Bins, sums: Lef
 def _look_inside_bins(
     criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, bins: Bins, sums: LeftSums
 ) -> BestCuts:
+    """Update `best_cuts` with the cuts inside the coarse bins whose bound on the gain reaches the best gain so far."""
     node = node_feature.node
     workspace = node_feature.workspace
     best = highest(best_cuts.gains)
@@ -109,31 +113,32 @@ def _look_inside_bins(
     last = splat(np.int32(0))
     for start in range(LANES, bins.n_columns, LANES):
         bounds = gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
-        contends = with_rounding(node, bounds) >= best
+        is_promising = with_rounding(node, bounds) >= best
         columns = lane_numbers() + start
-        store(workspace.contends, start, convert(select(contends, 1, 0), np.int32))
-        first, last = select(contends, min(first, columns), first), select(contends, columns, last)
+        store(workspace.is_promising, start, convert(select(is_promising, 1, 0), np.int32))
+        first, last = select(is_promising, min(first, columns), first), select(is_promising, columns, last)
     first_column, last_column = lowest(first), highest(last)
     if first_column > last_column:
         return best_cuts
 
-    store(workspace.contends, 0, 0)  # The lowest key has no cut inside it. The places past the last row are there too.
+    # The first LANES columns hold the lowest key, which has no cut inside it, and the padding past the last row.
+    store(workspace.is_promising, 0, 0)
     n_items = 0
     for start in range(0, node.n, LANES):
-        columns = load(workspace.columns, start)
+        columns = load(workspace.row_columns, start)
         if bits_of((columns >= first_column) & (columns <= last_column)):
-            contends = gather(workspace.contends, workspace.columns, start) != 0
-            items = convert(load(node_feature.keys, start), np.int64) << POSITION_BITS | convert(
-                lane_numbers() + start, np.int64
-            )
-            store(workspace.items, n_items, compress(items, contends))
-            n_items += count_of(contends)
+            is_promising = gather(workspace.is_promising, workspace.row_columns, start) != 0
+            keys = convert(load(node_feature.keys, start), np.int64)
+            items = keys << POSITION_BITS | convert(lane_numbers() + start, np.int64)
+            store(workspace.items, n_items, compress(items, is_promising))
+            n_items += count_of(is_promising)
     sort(workspace.items, n_items, POSITION_BITS)
 
+    # The first item of each promising bin brings in all the bins since the previous promising one, in bulk.
     previous = bins.n_columns  # A column of zeros.
     for i in range(n_items):
-        column = workspace.columns[workspace.items[i] & POSITION_MASK]
-        workspace.skipped_from[i] = select(column == previous, column - 1, previous)
-        workspace.skipped_to[i] = column - 1
+        column = workspace.row_columns[workspace.items[i] & POSITION_MASK]
+        workspace.bulk_from[i] = select(column == previous, column - 1, previous)
+        workspace.bulk_to[i] = column - 1
         previous = column
     return scan_items(criterion, best_cuts, node_feature, n_items, sums)

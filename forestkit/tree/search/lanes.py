@@ -1,4 +1,4 @@
-"""The search for small nodes: every cut sums all the rows, in a lane of its own. It has no sort and no branch."""
+"""The search for few rows or few keys: each cut has a lane, which sums all the rows. It needs no sort and no branch."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from forestkit.tree.search.node_feature import NodeFeature, consider_cuts
 def search_lanes(criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature) -> BestCuts:
     node = node_feature.node
     keys = node_feature.keys
-    # The cuts are the rows' keys or all the keys in the span, whichever are fewer.
+    # The cuts are the rows' keys or all the integers from `low` up to `high`, whichever are fewer.
     n_cuts = min(node.n, node_feature.high - node_feature.low)
     for start in range(0, n_cuts, LANES):
         cuts = select(splat(n_cuts) == node.n, load(keys, start), lane_numbers() + (node_feature.low + start))
@@ -25,10 +25,11 @@ def search_lanes(criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFe
 def consider_lanes(
     criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, keys: Any, cuts: Vector, allowed: Vector
 ) -> BestCuts:
+    """Update `best_cuts` with one cut in each lane. `keys` is one feature's keys, or a `KeysByRow`."""
     node = node_feature.node
-    sums = LeftSums(node_feature.workspace.scanned, LANES)
+    sums = LeftSums(node_feature.workspace.left_sums, LANES)
     ends = cuts + 1  # LLVM makes one masked addition of `<`, and not of `<=`.
-    if node_feature.limits.apply:
+    if node_feature.limits.are_active:
         n_left = splat(0.0)
         for row in range(node.n):
             n_left = add_where(key_of(keys, row) < ends, n_left, 1.0)

@@ -1,4 +1,4 @@
-"""Scoring the cuts between some of a node's rows, in the order of their keys. The other rows enter in bulk."""
+"""Scoring the cuts at selected rows of a node, in key order. The other rows are added in bulk, from given sums."""
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from forestkit.tree.search.node_feature import SCAN_COLUMNS, NodeFeature, consid
 
 @helper
 def clear(node_feature: NodeFeature, sums: LeftSums, n_columns: int) -> None:
+    """Zero the first `n_columns` columns, rounded up to whole vectors, in the channels that the search sums."""
     for channel in range(first_channel(node_feature), node_feature.node.n_channels):
         for column in range(0, n_columns, LANES):
             store(sums.cells, channel * sums.stride + column, 0.0)
@@ -30,7 +31,7 @@ def clear(node_feature: NodeFeature, sums: LeftSums, n_columns: int) -> None:
 
 @helper
 def accumulate(cells: Floats, n_columns: int, start: float) -> float:
-    """Turn one channel into running totals from `start`, and return the last."""
+    """Turn one channel into running totals that begin at `start`, and return the last total."""
     carried = splat(start)
     for column in range(0, n_columns, LANES):
         totals = running_total(load(cells, column))
@@ -43,14 +44,18 @@ def accumulate(cells: Floats, n_columns: int, start: float) -> float:
 def scan_items(
     criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, n_items: int, bulk: LeftSums
 ) -> BestCuts:
-    """Item i of the sorted `workspace.items` brings its row, and `bulk[skipped_to[i]] - bulk[skipped_from[i]]`."""
+    """Update `best_cuts` with the cut after each key of the sorted `workspace.items`.
+
+    Item i adds its row to the left side, together with column `bulk_to[i]` minus column `bulk_from[i]` of `bulk`.
+    That difference holds the rows that are not items and whose keys come after the previous item's.
+    """
     node = node_feature.node
     workspace = node_feature.workspace
-    sums = LeftSums(workspace.scanned, SCAN_COLUMNS)
+    sums = LeftSums(workspace.left_sums, SCAN_COLUMNS)
     channels = range(first_channel(node_feature), node.n_channels)
-    workspace.items[n_items] = node_feature.high << POSITION_BITS
+    workspace.items[n_items] = node_feature.high << POSITION_BITS  # The "next key" of the last item.
     for channel in channels:
-        workspace.carried[channel] = 0.0
+        workspace.scan_totals[channel] = 0.0
     for first in range(0, n_items, SCAN_COLUMNS):
         items = offset(workspace.items, first)
         n = min(SCAN_COLUMNS, n_items - first)
@@ -58,15 +63,15 @@ def scan_items(
         for column in range(n):
             row = items[column] & POSITION_MASK
             add_row(criterion, sums, column, row)
-            sums.cells[ROW_COUNT * sums.stride + column] = row < node.n
-            start, stop = workspace.skipped_from[first + column], workspace.skipped_to[first + column]
+            sums.cells[ROW_COUNT * sums.stride + column] = row < node.n  # Row `node.n` stands for a column's zeros.
+            start, stop = workspace.bulk_from[first + column], workspace.bulk_to[first + column]
             if start != stop:
                 for channel in channels:
                     cells = offset(bulk.cells, channel * bulk.stride)
                     sums.cells[channel * sums.stride + column] += cells[stop] - cells[start]
         for channel in channels:
             cells = offset(sums.cells, channel * sums.stride)
-            workspace.carried[channel] = accumulate(cells, whole_vectors(n), workspace.carried[channel])
+            workspace.scan_totals[channel] = accumulate(cells, whole_vectors(n), workspace.scan_totals[channel])
         for column in range(0, n, LANES):
             keys = load(items, column) >> POSITION_BITS
             is_cut = (keys < load(items, column + 1) >> POSITION_BITS) & lanes_below(column, n)

@@ -11,8 +11,8 @@ from forestkit.tree.search.node_feature import NodeFeature, consider_cuts
 def search_single_cut(criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature) -> BestCuts:
     node = node_feature.node
     keys = node_feature.keys
-    sums = LeftSums(node_feature.workspace.scanned, LANES)
-    if node_feature.limits.apply:
+    sums = LeftSums(node_feature.workspace.left_sums, LANES)
+    if node_feature.limits.are_active:
         n_left = splat(0.0)
         for start in range(0, node.n, LANES):
             n_left = add_where(lanes_below(start, node.n) & (load(keys, start) < node_feature.high), n_left, 1.0)

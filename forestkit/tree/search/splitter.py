@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from forestkit.compiled.buffers import Ints, Longs
 from forestkit.compiled.jit import as_int, helper, optional
-from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
 from forestkit.tree.criteria.protocol import Criterion, NodeStats, uses_sweep
 from forestkit.tree.features.batch import (
     BATCH_SIZE,
@@ -20,9 +19,9 @@ from forestkit.tree.features.batch import (
 from forestkit.tree.features.categories import order_keys
 from forestkit.tree.features.keys import MISSING_KEY, KeyRange, key_range_of, move_missing
 from forestkit.tree.features.monotonic import value_bounds_of
-from forestkit.tree.features.random_thresholds import keep_sides
+from forestkit.tree.features.random_thresholds import reduce_to_sides
 from forestkit.tree.features.sparse_keys import SparseLookup, enter_node, has_no_entry, is_marked
-from forestkit.tree.search.best_cuts import BestCuts, best_of, no_cuts
+from forestkit.tree.search.best_cuts import BestCuts, best_of, no_cuts, unpack_tag
 from forestkit.tree.search.histogram import choose_bins, search_histogram
 from forestkit.tree.search.lanes import search_lanes
 from forestkit.tree.search.node_feature import LeafLimits, NodeFeature, Workspace
@@ -33,18 +32,33 @@ from forestkit.tree.search.zeros import search_around_zeros
 
 
 class SearchCrossovers(NamedTuple):
-    """Which search a node gets. These trade speed only: every search finds the same split."""
+    """The sizes at which one search becomes faster than another. They trade only speed: all find the same split."""
 
-    tiny_rows_per_feature: int = 1  # Rows for each feature of a batch, up to which a lane for each feature is fastest,
-    tiny_rows_per_random_feature: int = 8  # and the same with drawn thresholds.
-    always_lane_rows: int = 24  # Rows up to which a lane for each cut is,
-    max_lane_rows: int = 64  # and up to which it is if the keys lie far apart.
-    always_lane_keys: int = 8  # Keys up to which it is for any number of rows.
-    single_cut_rows: int = 16  # Rows from which a feature with two keys is summed a vector at a time.
-    exact_bins_per_row: float = 1.5  # An empty bin costs less than bounding and sorting, up to this many.
+    # The tiny-node search takes a node with at most this many rows for each feature of the batch.
+    tiny_rows_per_feature: int = 1
+    # Replaces `tiny_rows_per_feature` with random thresholds, where a feature has only one or two cuts.
+    tiny_rows_per_random_feature: int = 8
+    # The lanes search takes any node with at most this many rows.
+    always_lane_rows: int = 24
+    # The lanes search takes a node with at most this many rows if the keys lie far apart. See `_lanes_are_cheaper`.
+    max_lane_rows: int = 64
+    # The lanes search takes a feature whose keys span at most this many cuts, in a node of any size.
+    always_lane_keys: int = 8
+    # The single-cut search takes a feature with two adjacent keys in a node with at least this many rows.
+    single_cut_rows: int = 16
+    # A histogram has a bin for each key up to this many bins for each row: empty bins cost less than sorting.
+    exact_bins_per_row: float = 1.5
+    # Otherwise a histogram has at most this many bins for each row. Fewer bins leave more rows to be sorted.
     coarse_bins_per_row: float = 0.6
+    # The limit on coarse bins in a node of any size.
     max_coarse_bins: int = 1024
-    max_stored_fraction: float = 0.25  # Of a node's rows, up to which a sparse column's zeros are handled in bulk.
+    # A sparse column's zeros are added in bulk if less than this fraction of the node's rows have stored entries.
+    max_stored_fraction: float = 0.25
+
+
+# The cost of a histogram, for `_lanes_are_cheaper`. Higher values give more nodes to the lanes search.
+_LANE_STEPS_PER_BIN = 24  # One bin costs as much as this many steps of the lanes search, each one row for one cut.
+_HISTOGRAM_SETUP_BINS = 20  # The fixed cost of a histogram, counted in bins.
 
 
 SEARCHES = "tiny node", "zeros", "sweep", "single", "lanes", "exact bins", "coarse bins"
@@ -52,43 +66,45 @@ _TINY_NODE, _ZEROS, _SWEEP, _SINGLE, _LANES, _EXACT_BINS, _COARSE_BINS = range(l
 
 
 class Splitter(NamedTuple):
+    """Everything that finding a split needs. One thread reuses it for every node."""
+
     criterion: Criterion
     features: Features
     batch: FeatureBatch
-    tiny_search: TinyNodeSearch | None
+    tiny_search: TinyNodeSearch | None  # None with sparse ranks or monotonic constraints.
     workspace: Workspace
     crossovers: SearchCrossovers
-    n_runs: Longs  # Of each of the SEARCHES, so that a test can see which ran.
+    n_runs: Longs  # How often each of the SEARCHES has run, so that a test can see which did.
 
 
 class BestCut(NamedTuple):
-    gain: float
-    draw: int
-    missing_left: int
-    cut: int
-    slot: int  # In which the batch still has the feature's keys, unless this is negative.
+    gain: float  # -inf if no cut is allowed, and then the other fields mean nothing.
+    draw: int  # The feature's position in `Features.order`.
+    missing_left: int  # 1 if missing values go left.
+    cut: int  # Rows with this key or a lower one go left.
+    # The batch slot that still holds the feature's keys. Negative if the keys must be read again: either a later batch
+    # has replaced them, or the tiny-node search, which does not fill the batch, ran last.
+    slot: int
 
 
 class SearchState(NamedTuple):
-    """How the search of a node stands."""
+    """What the search of one node carries from batch to batch."""
 
     best_cuts: BestCuts
-    found_varying: bool
-    first_in_batch: int  # The draw whose keys are in the first slot.
+    found_varying: bool  # Whether any feature so far is not constant in the node.
+    first_in_batch: int  # The draw whose keys are in slot 0, or `n_features` if the batch is out of date.
 
 
 @helper
 def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLimits) -> BestCut:
-    """Try `max_features` features, and more until one is not constant."""
+    """The best cut among `max_features` features. If all of them are constant, more are drawn until one is not."""
     features = splitter.features
     enter_node(features.lookup, ids, node.n, features.ranks, features.n_features)
-    # Two rows have only one split, so the first feature that tells them apart will do. Not so under constraints,
-    # which may refuse it, or with random thresholds, where a repeated row must change no draw.
-    n_wanted = (
-        1
-        if node.n == 2 and features.constraints is None and features.random_thresholds is None
-        else features.max_features
-    )
+    # Two rows have only one split, so the first feature that tells them apart will do. This does not hold under
+    # constraints, which may refuse that feature. Nor is it used with random thresholds, where repeating a row must
+    # consume the same random numbers as doubling its weight.
+    any_feature_will_do = node.n == 2 and features.constraints is None and features.random_thresholds is None
+    n_wanted = 1 if any_feature_will_do else features.max_features
     state = SearchState(no_cuts(), False, 0)
     first = 0
     n_drawn = 0
@@ -97,7 +113,8 @@ def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLi
             draw_feature(features, n_drawn)
             n_drawn += 1
         stop = min(first + BATCH_SIZE, n_drawn)
-        if is_marked(features.lookup, False):  # Nearly all columns are empty then.
+        if is_marked(features.lookup, False):
+            # Nearly all columns are empty in a small sparse node, so take one at a time and skip the empty ones.
             stop = first + 1
             if has_no_entry(features.lookup, False, as_int(features.order[first])):
                 first = stop
@@ -108,18 +125,18 @@ def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLi
             state = _search_in_turn(splitter, state, first, stop, node, ids, limits)
         first = stop
     gain, tag = best_of(state.best_cuts, node)
-    draw = tag >> (POSITION_BITS + 1)
-    return BestCut(gain, draw, (tag >> POSITION_BITS) & 1, tag & POSITION_MASK, draw - state.first_in_batch)
+    draw, missing_left, cut = unpack_tag(tag)
+    return BestCut(gain, draw, missing_left, cut, draw - state.first_in_batch)
 
 
 @helper
 def _is_tiny(splitter: Splitter, node: NodeStats, n_features: int) -> bool:
-    tiny_rows_per_feature = (
-        splitter.crossovers.tiny_rows_per_feature
-        if splitter.features.random_thresholds is None
-        else splitter.crossovers.tiny_rows_per_random_feature
-    )
-    is_small = node.n <= min(tiny_rows_per_feature * n_features, MAX_TINY_ROWS)
+    """Whether the tiny-node search should take a batch of `n_features` features."""
+    if splitter.features.random_thresholds is None:
+        rows_per_feature = splitter.crossovers.tiny_rows_per_feature
+    else:
+        rows_per_feature = splitter.crossovers.tiny_rows_per_random_feature
+    is_small = node.n <= min(rows_per_feature * n_features, MAX_TINY_ROWS)
     return is_small and not uses_sweep(splitter.criterion, node)
 
 
@@ -134,45 +151,40 @@ def _search_together(
     ids: Ints,
     limits: LeafLimits,
 ) -> SearchState:
+    """Search the draws from `first` up to `stop` all at once, with the tiny-node search."""
     splitter.n_runs[_TINY_NODE] += 1
+    features = splitter.features
     best_cuts, varies = search_tiny_node(
-        tiny_search,
-        splitter.criterion,
-        state.best_cuts,
-        splitter.features,
-        first,
-        stop,
-        node,
-        ids,
-        limits,
-        splitter.workspace,
+        tiny_search, splitter.criterion, state.best_cuts, features, first, stop, node, ids, limits, splitter.workspace
     )
-    return SearchState(best_cuts, state.found_varying | varies, splitter.features.n_features)
+    past_every_draw = features.n_features  # The batch was not filled, so `BestCut.slot` must come out negative.
+    return SearchState(best_cuts, state.found_varying | varies, past_every_draw)
 
 
 @helper
 def _search_in_turn(
     splitter: Splitter, state: SearchState, first: int, stop: int, node: NodeStats, ids: Ints, limits: LeafLimits
 ) -> SearchState:
+    """Read the draws from `first` up to `stop` into the batch, and search each feature that varies."""
     features = splitter.features
     batch = splitter.batch
     best_cuts = state.best_cuts
-    max_stored = 0 if uses_sweep(splitter.criterion, node) else int(splitter.crossovers.max_stored_fraction * node.n)
-    n_varying = read_batch(features, batch, first, stop, ids, node.n, max_stored)
+    key_limit = 0 if uses_sweep(splitter.criterion, node) else int(splitter.crossovers.max_stored_fraction * node.n)
+    n_varying = read_batch(features, batch, first, stop, ids, node.n, key_limit)
     for i in range(n_varying):
         slot = batch.varying[i]
         draw = first + slot
         keys = keys_in(features, batch, slot, node.n)
         present, has_missing = prepare_keys(splitter, node, draw, keys, key_range_in(batch, slot))
-        present = keep_sides(features.random_thresholds, present, draw, keys, values_at(features, draw))
+        present = reduce_to_sides(features.random_thresholds, present, draw, keys, values_at(features, draw))
         value_bounds = value_bounds_of(features.constraints, None, as_int(features.order[draw]))
         for missing_left in range(1 + has_missing):
-            key_range = (
-                move_missing(keys, present, missing_left * (present.high + 1), missing_left) if has_missing else present
-            )
-            number = 2 * draw + missing_left
+            # Missing values are tried on the right, then on the left. So their key is first MISSING_KEY, which is 0,
+            # and then the key above `present` that the first pass gave them.
+            missing_key = missing_left * (present.high + 1)
+            key_range = move_missing(keys, present, missing_key, missing_left) if has_missing else present
             node_feature = NodeFeature(
-                node, keys, key_range.low, key_range.high, number, limits, value_bounds, splitter.workspace
+                node, keys, key_range.low, key_range.high, draw, missing_left, limits, value_bounds, splitter.workspace
             )
             best_cuts = _search(splitter, best_cuts, node_feature, key_range.n_keys)
     return SearchState(best_cuts, state.found_varying | (n_varying > 0), first)
@@ -182,7 +194,10 @@ def _search_in_turn(
 def prepare_keys(
     splitter: Splitter, node: NodeStats, draw: int, keys: Ints, key_range: KeyRange
 ) -> tuple[KeyRange, bool]:
-    """Order the ranks of a feature that varies. Returns the span of those present, and whether any are missing."""
+    """Turn the ranks of a feature that varies into keys, which puts a category's levels in order.
+
+    Returns the range of the keys that are not missing, and whether any key is missing.
+    """
     features = splitter.features
     column = column_at(splitter.features, draw)
     has_missing = column.has_missing & (key_range.low == MISSING_KEY)
@@ -196,15 +211,17 @@ def prepare_keys(
 def _search_sparse(
     lookup: SparseLookup, best_cuts: BestCuts, criterion: Criterion, node_feature: NodeFeature, n_keys: int
 ) -> BestCuts:
+    """`search_around_zeros`, compiled only for sparse ranks."""
     return search_around_zeros(criterion, best_cuts, node_feature, n_keys)
 
 
 @helper
 def _search(splitter: Splitter, best_cuts: BestCuts, node_feature: NodeFeature, n_keys: int) -> BestCuts:
+    """Update `best_cuts` with one feature's cuts, by the search that is fastest for this node and feature."""
     criterion = splitter.criterion
     crossovers = splitter.crossovers
     n = node_feature.node.n
-    if n_keys < n:
+    if n_keys < n:  # A sparse column in compact form.
         splitter.n_runs[_ZEROS] += 1
         return _search_sparse(splitter.features.lookup, best_cuts, criterion, node_feature, n_keys)
     if uses_sweep(criterion, node_feature.node):
@@ -224,7 +241,8 @@ def _search(splitter: Splitter, best_cuts: BestCuts, node_feature: NodeFeature, 
 
 @helper
 def _lanes_are_cheaper(crossovers: SearchCrossovers, n: int, n_cuts: int) -> bool:
-    """Lanes cost a step for each row and vector of cuts, and a histogram a few for each row and for each cut."""
+    """Whether the lanes search beats a histogram. Lanes cost rows times cuts, and a histogram rows plus bins."""
     if n <= crossovers.always_lane_rows or n_cuts <= crossovers.always_lane_keys:
         return True
-    return n <= crossovers.max_lane_rows and n * min(n, n_cuts) < 24 * (n_cuts + 20)
+    histogram_cost = _LANE_STEPS_PER_BIN * (n_cuts + _HISTOGRAM_SETUP_BINS)
+    return n <= crossovers.max_lane_rows and n * min(n, n_cuts) < histogram_cost

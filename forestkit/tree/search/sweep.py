@@ -20,10 +20,10 @@ def search_sweep(
     node = node_feature.node
     items = node_feature.workspace.items
     stride = whole_vectors(node_feature.node.n)
-    # Place i of each stands for the cut after item i.
+    # Index i of each array below stands for the cut after sorted item i.
     gains = workspace.cells
-    weights = offset(workspace.cells, stride)
-    values = offset(weights, stride)  # Those of the right sides, then those of the left sides.
+    weights = offset(workspace.cells, stride)  # The left side's weight, because the left side is swept last.
+    values = offset(weights, stride)  # (2, stride): the right sides' values, then the left sides'.
     for row in range(node.n):
         items[row] = as_int(node_feature.keys[row]) << POSITION_BITS | row
         gains[row] = node.loss
@@ -51,19 +51,20 @@ def _sweep_side(
     weights: Floats,
     values: Floats,
 ) -> None:
+    """Grow one side row by row. At each cut, subtract the side's loss from `gains`, and write its weight and value."""
     node = node_feature.node
     items = node_feature.workspace.items
-    place, step = (0, 1) if is_left else (node.n - 1, -1)
+    position, step = (0, 1) if is_left else (node.n - 1, -1)
     state = 0.0
     weight = 0.0
     start_sweep(criterion, node)
     for _ in range(node.n - 1):
-        row = items[place] & POSITION_MASK
+        row = items[position] & POSITION_MASK
         state = sweep_row(criterion, node, output, row, state)
         weight += criterion.weights[row]
-        if items[place] >> POSITION_BITS != items[place + step] >> POSITION_BITS:
-            cut = min(place, place + step)
+        if items[position] >> POSITION_BITS != items[position + step] >> POSITION_BITS:
+            cut = min(position, position + step)
             loss, values[cut] = swept_side(criterion, node, output, state, weight)
             gains[cut] = gains[cut] - loss
             weights[cut] = weight
-        place += step
+        position += step

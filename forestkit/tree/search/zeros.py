@@ -9,13 +9,14 @@ from forestkit.tree.search.best_cuts import BestCuts
 from forestkit.tree.search.node_feature import NodeFeature
 from forestkit.tree.search.scan import clear, scan_items
 
-_STORED = 0
-_ALL = 1
+# The two columns of the bulk sums. Their difference is the sums over the zeros.
+_STORED = 0  # The sums over the rows with a stored entry.
+_ALL = 1  # The sums over the whole node.
 
 
 @optional(needs="cut_gains")
 def search_around_zeros(criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, n_keys: int) -> BestCuts:
-    """The last key is that of the zeros, and its row is just past the node's."""
+    """Search keys in compact form (see `read_keys`): the last key stands for all the zeros, and its row is `node.n`."""
     node = node_feature.node
     workspace = node_feature.workspace
     rows = stored_rows(node_feature.keys, node_feature.node.n)
@@ -31,6 +32,6 @@ def search_around_zeros(criterion: Criterion, best_cuts: BestCuts, node_feature:
 
     sort(workspace.items, n_keys, POSITION_BITS)
     for i in range(n_keys):
-        workspace.skipped_from[i] = _STORED
-        workspace.skipped_to[i] = _ALL if workspace.items[i] & POSITION_MASK == node.n else _STORED
+        workspace.bulk_from[i] = _STORED
+        workspace.bulk_to[i] = _ALL if workspace.items[i] & POSITION_MASK == node.n else _STORED
     return scan_items(criterion, best_cuts, node_feature, n_keys, bulk)
