@@ -10,8 +10,9 @@ from forestkit.data.outputs import Outputs
 from forestkit.model.losses import make_loss_targets
 
 TITLES = {"accuracy": "accuracy", "auc": "AUC", "brier": "Brier", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+# By task: the metrics that are always computed.
 BUILT_IN = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
-DEFAULT = {CLASSIFICATION: "brier", REGRESSION: "rmse"}
+DEFAULT = {CLASSIFICATION: "brier", REGRESSION: "rmse"}  # By task: the metric that ranks the models.
 LOSSES = {"brier", "rmse", "mae"}  # Lower is better for these, and higher for all others.
 
 
@@ -28,10 +29,13 @@ def _area_under_curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.n
     order = np.argsort(scores[is_positive])
     positives = scores[is_positive][order]
     weights = weights / weights.max()
-    passed = np.append(0, np.cumsum(weights[is_positive][order]))
+    # `weight_below[i]` is the weight of the i lowest positive rows. A tie with a negative row counts half.
+    weight_below = np.append(0, np.cumsum(weights[is_positive][order]))
     negatives = scores[~is_positive]
-    beaten = (passed[positives.searchsorted(negatives)] + passed[positives.searchsorted(negatives, "right")]) / 2
-    return 1 - float(np.average(beaten, weights=weights[~is_positive]) / passed[-1])
+    beaten = (
+        weight_below[positives.searchsorted(negatives)] + weight_below[positives.searchsorted(negatives, "right")]
+    ) / 2
+    return 1 - float(np.average(beaten, weights=weights[~is_positive]) / weight_below[-1])
 
 
 def _brier_score(y: np.ndarray, probabilities: np.ndarray, classes: np.ndarray, weights: np.ndarray | None) -> float:
@@ -44,23 +48,23 @@ def _brier_score(y: np.ndarray, probabilities: np.ndarray, classes: np.ndarray, 
 def classification_scores(
     model: Any, X: Any, y: np.ndarray, predicted: np.ndarray, classes: np.ndarray, weights: np.ndarray | None
 ) -> dict[str, float]:
-    """A model without probabilities counts as sure of its predictions."""
-    truth, shares = (np.searchsorted(classes, own)[:, None] == np.arange(len(classes)) for own in (y, predicted))
-    shares = shares.astype(np.float64)
+    """Accuracy, one-vs-rest AUC and Brier score. A model without probabilities counts as sure of its predictions."""
+    y_one_hot = np.searchsorted(classes, y)[:, None] == np.arange(len(classes))
+    probabilities = (np.searchsorted(classes, predicted)[:, None] == np.arange(len(classes))).astype(np.float64)
     known = np.searchsorted(classes, model.classes_)  # A fold's training rows may lack a class.
     if hasattr(model, "predict_proba"):
-        shares[:, known] = model.predict_proba(X)
-    ranking = shares
+        probabilities[:, known] = model.predict_proba(X)
+    ranking = probabilities
     if not hasattr(model, "predict_proba") and hasattr(model, "decision_function") and len(known) == len(classes):
         margins = model.decision_function(X)
         ranking = np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
-    present = truth if weights is None else truth[weights > 0]
+    present = y_one_hot if weights is None else y_one_hot[weights > 0]
     areas = [
-        _area_under_curve(truth[:, column], ranking[:, column], np.ones(len(y)) if weights is None else weights)
+        _area_under_curve(y_one_hot[:, column], ranking[:, column], np.ones(len(y)) if weights is None else weights)
         for column in np.flatnonzero(present.any(axis=0) & ~present.all(axis=0))
     ]
     return {
         "accuracy": float(np.average(predicted == y, weights=weights)),
         "auc": float(np.mean(areas)) if areas else np.nan,
-        "brier": _brier_score(truth.argmax(axis=1), shares, classes, weights),
+        "brier": _brier_score(y_one_hot.argmax(axis=1), probabilities, classes, weights),
     }

@@ -29,9 +29,10 @@ class Difference(NamedTuple):
 
 
 def corrected_interval(differences: np.ndarray, test_ratio: float) -> Difference:
-    """Folds share training rows, so the variance of their mean has a term in test rows over training rows.
+    """The mean of the folds' differences, with a 95% t interval corrected as by Nadeau and Bengio (2003).
 
-    The correction is that of Nadeau and Bengio (2003).
+    Folds have training rows in common, so the variance of their mean has a term in `test_ratio`: test rows over
+    training rows.
     """
     differences = differences[~np.isnan(differences)]
     n_folds = len(differences)
@@ -43,7 +44,7 @@ def corrected_interval(differences: np.ndarray, test_ratio: float) -> Difference
 
 
 def _mean(scores: np.ndarray) -> float:
-    """A fold has no AUC if its test rows are of one class."""
+    """The mean over the folds that have a score. A fold has no AUC if its test rows are of one class."""
     return float(np.nanmean(scores)) if not np.isnan(scores).all() else np.nan
 
 
@@ -56,13 +57,13 @@ class Comparison:
     """
 
     task: str
-    metric: str  # The one that ranks the models.
+    metric: str  # The metric that ranks the models.
     scores: dict[str, dict[str, np.ndarray]]
     fit_time: dict[str, np.ndarray]
     predict_time: dict[str, np.ndarray]
-    leaves: dict[str, np.ndarray]  # NaN for a model that has none.
+    leaves: dict[str, np.ndarray]  # The number of leaves, or NaN for a model that has none.
     n_rows: int
-    test_ratio: float  # Of a fold's test rows to its training rows.
+    test_ratio: float  # A fold's test rows over its training rows.
 
     @property
     def ranking(self) -> list[str]:
@@ -82,7 +83,8 @@ class Comparison:
         """A `Difference` for each model."""
         best = self.scores[self.best][self.metric]
         return {
-            model: corrected_interval(own[self.metric] - best, self.test_ratio) for model, own in self.scores.items()
+            model: corrected_interval(scores[self.metric] - best, self.test_ratio)
+            for model, scores in self.scores.items()
         }
 
     @property
@@ -93,7 +95,8 @@ class Comparison:
         close = [one_line(model) for model in others if not self.differences[model].is_clear]
         if close:
             return f"Best by {title}: {one_line(best)}, but not clearly better than {' or '.join(close)}."
-        return f"Best by {title}: {one_line(best)}" + ", clearly better than every other model" * bool(others) + "."
+        margin = ", clearly better than every other model" if others else ""
+        return f"Best by {title}: {one_line(best)}{margin}."
 
     def to_dict(self) -> dict[str, list[Any]]:
         """One entry for each model in each column, for building a frame. Times and leaves are medians."""
@@ -108,7 +111,8 @@ class Comparison:
         means, lows, highs = map(list, zip(*self.differences.values(), strict=True))
         return columns | {"difference": means, "difference_low": lows, "difference_high": highs}
 
-    def _cells(self) -> tuple[str, list[str], list[list[str]]]:
+    def _table(self) -> tuple[str, list[str], list[list[str]]]:
+        """The caption, header and rows that the text and the HTML show."""
         columns = self.to_dict()
         metrics = list(self.scores[self.best])
         rows = []
@@ -118,27 +122,23 @@ class Comparison:
             ]
             times = [f"{format_number(1000 * columns[name][i], 2)} ms" for name in ("fit_time", "predict_time")]
             leaves = "" if np.isnan(columns["leaves"][i]) else f"{columns['leaves'][i]:,.0f}"
-            behind = (
-                "best" if model == self.best else "{} [{}, {}]".format(*(format_signed(end, 2) for end in difference))
-            )
+            mean, low, high = (format_signed(value, 2) for value in difference)
+            behind = "best" if model == self.best else f"{mean} [{low}, {high}]"
             rows.append([one_line(model), *scores, *times, leaves, behind])
         titles = [TITLES.get(metric, metric) for metric in metrics]
         header = ["model", *titles, "fit", "predict", "leaves", f"{TITLES.get(self.metric, self.metric)} - best [95%]"]
-        return (
-            f"Task: {self.task}. {self.n_rows:,} rows, {len(self.fit_time[self.best])} folds, mean ± sd.",
-            header,
-            rows,
-        )
+        caption = f"Task: {self.task}. {self.n_rows:,} rows, {len(self.fit_time[self.best])} folds, mean ± sd."
+        return caption, header, rows
 
     def __repr__(self) -> str:
-        caption, header, rows = self._cells()
+        caption, header, rows = self._table()
         return f"{caption}\n{format_table(header, rows, n_left=1)}\n{self.verdict}"
 
     def _repr_html_(self) -> str:
         def line(cells: list[str], tag: str) -> str:
             return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-        caption, header, rows = self._cells()
+        caption, header, rows = self._table()
         body = "".join(line(row, "td") for row in rows)
         table = f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
         no_formulas = "tex2jax_ignore mathjax_ignore"  # Notebooks would read dollar signs as formulas.
@@ -152,14 +152,16 @@ class Comparison:
         ranking = self.ranking
         best = _mean(self.scores[self.best][self.metric])
         ax.axvline(best, color=ORANGE, linewidth=1)
-        for place, model in enumerate(ranking):
+        for position, model in enumerate(ranking):
             folds = self.scores[model][self.metric]
             difference = self.differences[model]
-            is_last = model == ranking[-1]
-            ax.plot(folds, [place + 0.22] * len(folds), "|", color=GREY, label="folds" * is_last)
-            label = "95% interval of the gap to the best" * is_last
-            ax.plot([best + difference.low, best + difference.high], [place] * 2, color=BLUE, linewidth=2, label=label)
-            ax.plot(_mean(folds), place, "o", color=BLUE if place else ORANGE, markersize=8)
+            is_last = model == ranking[-1]  # Only one model's artists go into the legend.
+            ax.plot(folds, [position + 0.22] * len(folds), "|", color=GREY, label="folds" if is_last else "")
+            label = "95% interval of the gap to the best" if is_last else ""
+            ax.plot(
+                [best + difference.low, best + difference.high], [position] * 2, color=BLUE, linewidth=2, label=label
+            )
+            ax.plot(_mean(folds), position, "o", color=BLUE if position else ORANGE, markersize=8)
         ax.set_yticks(range(len(ranking)), [one_line(model) for model in ranking], **literal_text())
         direction = "lower" if self.metric in LOSSES else "higher"
         ax.set_xlabel(f"{TITLES.get(self.metric, self.metric)} ({direction} is better)", **literal_text())
@@ -169,16 +171,18 @@ class Comparison:
 
 
 def _spread(scores: np.ndarray) -> float:
+    """The standard deviation over the folds that have a score."""
     known = scores[~np.isnan(scores)]
     return float(known.std(ddof=1)) if len(known) > 1 else np.nan
 
 
 def _with_spread(mean: float, spread: float, column: list[float]) -> str:
-    """A column has the same decimals throughout: enough for three digits of its smallest mean."""
+    """`mean ± spread`, with the same decimals for all the means in `column`.
+
+    The decimals give three digits of the smallest mean that is over a tenth of the largest.
+    """
     smallest = min((abs(value) for value in column if abs(value) > max(map(abs, column)) / 10), default=1.0)
     decimals = max(0, 2 - int(np.floor(np.log10(smallest))))
-    return (
-        f"{mean:.{decimals}f} ± {spread:.{decimals}f}"
-        if decimals < 9 and smallest < 1e12
-        else f"{mean:.3g} ± {spread:.2g}"
-    )
+    if decimals < 9 and smallest < 1e12:  # Beyond these, fixed-point numbers are too long to read.
+        return f"{mean:.{decimals}f} ± {spread:.{decimals}f}"
+    return f"{mean:.3g} ± {spread:.2g}"

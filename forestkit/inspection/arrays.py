@@ -14,6 +14,7 @@ from forestkit.model.predict import find_leaves, paths_to
 from forestkit.model.statistics import feature_gains, impurity_importances
 from forestkit.model.tree_set import TreeSet
 
+# scikit-learn's TREE_LEAF and TREE_UNDEFINED.
 _NO_CHILD = -1
 _UNDEFINED = -2
 
@@ -63,6 +64,7 @@ class TreeArrays:
 
     @property
     def _is_subset(self) -> np.ndarray:
+        """By node: whether it splits a category by subsets."""
         return tested_feature(self._view.tree.nodes["test"]) >= self.n_features
 
     def apply(self, X: Any) -> np.ndarray:
@@ -79,12 +81,10 @@ class TreeArrays:
 
     def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
         tree = self._view.tree
-        return (
-            impurity_importances([tree])
-            if normalize
-            else feature_gains(tree) * tree.meta.loss_unit / tree.leaf_weights.sum()
-        )
+        if normalize:
+            return impurity_importances([tree])
+        return feature_gains(tree) * tree.meta.loss_unit / tree.leaf_weights.sum()
 
     def compute_node_depths(self) -> np.ndarray:
-        """The root's is 1."""
+        """Each node's depth, with the root at 1 as in scikit-learn."""
         return self._view.depths + 1

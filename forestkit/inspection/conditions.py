@@ -17,17 +17,17 @@ from forestkit.model.tree import Tree
 
 class Bound(NamedTuple):
     threshold: float
-    precision: int = 0
+    precision: int = 0  # As in `Tree.precisions`.
 
 
 _LOWEST = Bound(-math.inf)
 _HIGHEST = Bound(math.inf)
-_MIN_DIGITS = 6
+_MIN_DIGITS = 6  # Significant digits of a printed threshold. More are used where the training rows need them.
 _MAX_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
 
 
 class LevelNames(dict[int, np.ndarray]):
-    """By feature: each level as it is printed. Rules repeat them many times, so each is formatted once."""
+    """By feature: each level as it is printed, or None if no row had it. Each is formatted once, on first use."""
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -41,18 +41,21 @@ class LevelNames(dict[int, np.ndarray]):
 
 @dataclass(frozen=True, eq=False)
 class Condition:
+    """A range `above < value <= up_to` or, for a column that is split by subsets, a set of codes."""
+
     feature: int
     allows_missing: bool
     above: Bound = _LOWEST
     up_to: Bound = _HIGHEST
-    codes: np.ndarray | None = None  # For a column that is split by subsets: all that come here, in ascending order.
-    is_listed: np.ndarray | None = None  # For each of them: whether every split on the way placed it.
+    codes: np.ndarray | None = None  # The codes that reach the node, in ascending order.
+    # For each of `codes`: whether it had a position at every split on the way. The rest are printed as "other".
+    is_listed: np.ndarray | None = None
 
     def describe(self, schema: Schema, level_names: LevelNames, max_levels: int | None = None) -> str:
-        """Where missing values go is said only of columns that had any."""
+        """The condition as text. "or missing" is added only for a column that had missing values at fit."""
         column = schema.columns[self.feature]
         name = one_line(schema.name_of(self.feature))
-        or_missing = self.allows_missing and self.feature in schema.with_missing
+        or_missing = " or missing" if self.allows_missing and self.feature in schema.with_missing else ""
         or_other = ""
         listed = None
         if self.codes is not None and self.is_listed is not None:
@@ -72,14 +75,11 @@ class Condition:
                 format_threshold(*bound, column, _MIN_DIGITS) if math.isfinite(bound.threshold) else ""
                 for bound in (self.above, self.up_to)
             )
-            text = (
-                f"{above} < {name} <= {up_to}"
-                if above and up_to
-                else f"{name} > {above}"
-                if above
-                else f"{name} <= {up_to}"
-            )
-        return text + or_other + " or missing" * or_missing
+            if above and up_to:
+                text = f"{above} < {name} <= {up_to}"
+            else:
+                text = f"{name} > {above}" if above else f"{name} <= {up_to}"
+        return text + or_other + or_missing
 
     def _describe_range(self, name: str, levels: list[str]) -> str:
         if self.above == _LOWEST:
@@ -87,6 +87,7 @@ class Condition:
         return f"{name} >= {levels[0]}" if self.up_to == _HIGHEST else f"{levels[0]} <= {name} <= {levels[-1]}"
 
     def _levels(self, column: Column, names: np.ndarray, listed: np.ndarray | None) -> list[str]:
+        """The names of the levels that meet the condition. `listed` holds their codes, or is None for a range."""
         if listed is None:
             first, stop = (int(min(max(bound.threshold + 1, 0), len(names))) for bound in (self.above, self.up_to))
             return list(filter(None, names[first:stop]))
@@ -105,7 +106,7 @@ def _describe_levels(name: str, levels: list[str], max_levels: int | None) -> st
 
 
 def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool, earlier: dict[int, Condition]) -> Condition:
-    """That of one side of a split, within the `earlier` conditions, which are by feature."""
+    """The condition for reaching one child of a split, merged with `earlier`: the conditions above it, by feature."""
     threshold, test, _ = tree.nodes[split].tolist()
     feature = tested_feature(test)
     takes_missing = sends_missing_left(test) == is_left
@@ -118,11 +119,11 @@ def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool, earlier:
     n_codes = schema.columns[feature].n_codes
     outer = earlier.get(feature, Condition(feature, True))
     codes = np.arange(n_codes, dtype=np.int32) if outer.codes is None else outer.codes
-    # An order that has every code needs no search, which would copy it.
+    # In an order that has every code, a code is its own index. A search would copy the order's codes.
     indices = codes if len(levels) == n_codes else np.searchsorted(levels["code"], codes).clip(max=len(levels) - 1)
     found = levels.take(indices)
     positions = np.where(found["code"] == codes, found["position"], np.nan)
-    is_placed = ~np.isnan(positions)
-    comes = goes_left(test, threshold, positions) == is_left
-    is_listed = is_placed if outer.is_listed is None else is_placed & outer.is_listed
-    return Condition(feature, MISSING in codes[comes][:1], codes=codes[comes], is_listed=is_listed[comes])
+    has_position = ~np.isnan(positions)
+    reaches = goes_left(test, threshold, positions) == is_left
+    is_listed = has_position if outer.is_listed is None else has_position & outer.is_listed
+    return Condition(feature, MISSING in codes[reaches][:1], codes=codes[reaches], is_listed=is_listed[reaches])

@@ -11,7 +11,7 @@ from forestkit.inspection.plots.colours import BLUE
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FIRST_PLOTTED = 10  # The steep start would flatten all that follows.
+_FIRST_IN_VIEW = 10  # The y limits fit the curve from this many trees on, since its steep start would flatten the rest.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -27,8 +27,8 @@ class OOBCurve:
         return {"n_trees": self.n_trees, "loss": self.loss}
 
     def __repr__(self) -> str:
-        rounds = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
-        shown = [*(n for n in rounds if n < len(self.loss)), len(self.loss)]
+        round_numbers = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
+        shown = [*(n for n in round_numbers if n < len(self.loss)), len(self.loss)]
         return format_table(
             ["trees", f"out-of-bag {self.loss_name}"], [[f"{n:,}", format_number(self.loss[n - 1])] for n in shown]
         )
@@ -41,7 +41,7 @@ class OOBCurve:
         ax.plot(self.n_trees, self.loss, color=BLUE)
         ax.set(xlabel="trees", ylabel=f"out-of-bag {self.loss_name}")
         ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        later = self.loss[_FIRST_PLOTTED - 1 :]
-        if len(later) > 2 * _FIRST_PLOTTED and (spread := np.ptp(later)) > 0:
+        later = self.loss[_FIRST_IN_VIEW - 1 :]
+        if len(later) > 2 * _FIRST_IN_VIEW and (spread := np.ptp(later)) > 0:
             ax.set_ylim(later.min() - spread / 10, later.max() + spread / 10)
         return ax

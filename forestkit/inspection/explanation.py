@@ -15,7 +15,7 @@ from forestkit.inspection.formats import format_level, format_number, format_tab
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAX_PRINTED = 20
+_MAX_PRINTED = 20  # Features in the printed table.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -29,11 +29,11 @@ class Explanation:
     values: np.ndarray
     base_values: np.ndarray
     feature_names: list[str]
-    output_names: list[Any]  # Along the last axis. Several outputs' classes are (output, class) pairs.
-    is_probability: bool
-    data: np.ndarray  # As the model reads it: categories are codes.
+    output_names: list[Any]  # Labels of the last axis. Several outputs' classes are (output, class) pairs.
+    is_probability: bool  # Whether the model is a classifier.
+    data: np.ndarray  # X as the model reads it: categories are codes.
     schema: Schema = field(repr=False)
-    cells: dict[int, Cells] = field(repr=False)  # Of the columns with levels, as they were given.
+    cells: dict[int, Cells] = field(repr=False)  # By feature: the columns with levels, as they were given.
 
     def describe_cell(self, row: int, feature: int) -> str:
         column = self.schema.columns[feature]
@@ -53,7 +53,7 @@ class Explanation:
     def _for_output(self, output: Any, row: int | None = None) -> tuple[np.ndarray, np.ndarray, str]:
         """The values and base values of one class or output, and what they add up to.
 
-        With many classes and no `output`, it is the class that is most probable for `row`, or on average.
+        With many classes and no `output`, the class is the most probable one for `row`, or on average.
         """
         if self.values.ndim == 2:
             return self.values, self.base_values, "prediction"
@@ -77,7 +77,7 @@ class Explanation:
         rows = [
             [one_line(self.feature_names[i]), format_number(sizes[i], 3)] for i in np.argsort(-sizes)[:_MAX_PRINTED]
         ]
-        caption = f"Shapley values of the {title}, for {len(values):,} row{'s' * (len(values) != 1)}"
+        caption = f"Shapley values of the {title}, for {len(values):,} {'row' if len(values) == 1 else 'rows'}"
         return f"{caption}\n{format_table(['feature', 'mean absolute value'], rows, n_left=1)}"
 
     def plot(
@@ -121,7 +121,10 @@ class Explanation:
 def make_explanation(
     values: np.ndarray, base: np.ndarray, matrix: Any, cells: dict[int, Cells], schema: Schema, outputs: Outputs
 ) -> Explanation:
-    """From the values that trees store, which for two classes are those of the second alone."""
+    """An `Explanation` from Shapley values of what the leaves store.
+
+    With two classes, leaves store only the second's probability, and the first's Shapley values are the negatives.
+    """
     names: list[Any] = list(range(outputs.n_outputs))
     if outputs.classes is not None:
         pairs = [(output, label) for output, classes in enumerate(outputs.classes) for label in classes.tolist()]

@@ -12,23 +12,28 @@ import numpy as np
 from forestkit.data.cells import DAY, MINUTE, SECOND, Kind
 from forestkit.data.columns import Column
 
+# NumPy's name for each length in microseconds, from the coarsest.
 _TIME_UNITS: dict[int, Any] = {DAY: "D", MINUTE: "m", SECOND: "s", 1: "us"}
+_MAX_DIGITS = 17  # Significant digits that identify any float64.
+_MAX_WHOLE = 1e15  # A larger number is printed with an exponent.
+_MIN_ROUNDED = 1e-290  # A threshold nearer to zero is printed exactly, since its tolerance could underflow.
+_MAX_PERCENT_DECIMALS = 5
 
 
 def one_line(text: Any) -> str:
-    """With line breaks and other control characters spelled out."""
+    """`str(text)` with line breaks and other control characters escaped."""
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
 
 
 def format_number(value: float, digits: int = 4) -> str:
-    """Rounded to significant digits, but never within the whole part."""
-    if 1 <= abs(value) < 1e15:
+    """The number rounded to significant digits, but never within its whole part."""
+    if 1 <= abs(value) < _MAX_WHOLE:
         digits = max(digits, len(str(round(abs(value)))))
     return f"{value:.{digits}g}"
 
 
 def format_signed(value: float, digits: int) -> str:
-    return "+" * int(value >= 0) + format_number(value + 0.0, digits)
+    return ("+" if value >= 0 else "") + format_number(value + 0.0, digits)  # Adding 0.0 turns -0.0 into 0.0.
 
 
 def shorten(text: Any, length: int = 36) -> str:
@@ -36,22 +41,24 @@ def shorten(text: Any, length: int = 36) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def format_share(share: float) -> str:
-    """A percentage that shows as 0 or 100 only if it is."""
-    distance = min(share, 1 - share)
-    return f"{share:.{min(max(0, -math.floor(math.log10(distance)) - 1), 5) if distance > 0 else 0}%}"
+def format_percentage(fraction: float) -> str:
+    """A percentage with enough decimals, up to a limit, that only 0 and 1 show as 0% and 100%."""
+    distance = min(fraction, 1 - fraction)
+    decimals = min(max(0, -math.floor(math.log10(distance)) - 1), _MAX_PERCENT_DECIMALS) if distance > 0 else 0
+    return f"{fraction:.{decimals}%}"
 
 
 def format_threshold(threshold: float, precision: int, column: Column, min_digits: int) -> str:
-    """With enough digits to divide the training rows as the threshold does."""
+    """A threshold with enough digits to divide the training rows as it does. See `Tree.precisions`."""
     if column.kind != Kind.NUMBER:
         return _format_time(threshold // column.tick * column.tick if column.tick else threshold, column)
-    room = math.ldexp(abs(threshold), -precision) if abs(threshold) > 1e-290 else 0
-    texts = (format_number(threshold, digits) for digits in range(min_digits, 18))
-    return next(text for text in texts if abs(float(text) - threshold) <= room)
+    tolerance = math.ldexp(abs(threshold), -precision) if abs(threshold) > _MIN_ROUNDED else 0
+    texts = (format_number(threshold, digits) for digits in range(min_digits, _MAX_DIGITS + 1))
+    return next(text for text in texts if abs(float(text) - threshold) <= tolerance)
 
 
 def format_level(level: Any, column: Column) -> str:
+    """A level as text. A string is quoted only if it could be misread in a list."""
     if column.kind == Kind.TEXT:
         is_plain = level and level == level.strip() and level.isprintable() and not set(level) & set(",{}'\"")
         return level if is_plain else repr(level)
@@ -68,7 +75,7 @@ def _named_zones() -> set[str]:
 def _format_time(microseconds: float, column: Column) -> str:
     whole = math.floor(microseconds)
     if column.kind == Kind.DURATION:
-        sign = "-" * (microseconds < 0)
+        sign = "-" if microseconds < 0 else ""
         rest = abs(microseconds)
         text = str(dt.timedelta(microseconds=math.floor(rest)))
         return sign + text.removesuffix(", 0:00:00") + _nanoseconds(rest, text)
@@ -80,6 +87,7 @@ def _format_time(microseconds: float, column: Column) -> str:
             whole = whole + int((local.utcoffset() or dt.timedelta()).total_seconds()) * SECOND
             suffix = f" {local:%z}"
     is_day = column.kind == Kind.DATETIME and column.tick in (0, DAY)
+    # The coarsest unit that shows the time exactly.
     tick = next(
         tick
         for tick in _TIME_UNITS
@@ -91,12 +99,15 @@ def _format_time(microseconds: float, column: Column) -> str:
 
 
 def _nanoseconds(microseconds: float, text: str) -> str:
-    """The digits that follow those of the microseconds."""
-    return "" if microseconds % 1 == 0 else ".000000" * ("." not in text) + f"{int(microseconds % 1 * 1000):03d}"
+    """The digits of nanoseconds to append to `text`, which shows the time to whole microseconds."""
+    if microseconds % 1 == 0:
+        return ""
+    padding = "" if "." in text else ".000000"
+    return f"{padding}{int(microseconds % 1 * 1000):03d}"
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], n_left: int = 0) -> str:
-    """The first `n_left` columns are aligned left, and the others right."""
+    """A plain-text table, with the first `n_left` columns aligned left and the others right."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
 

@@ -13,7 +13,7 @@ from forestkit.inspection.plots.colours import BLUE, GREY, INK
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAX_PRINTED = 60
+_MAX_PRINTED = 60  # Features in the printed table.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,8 +32,9 @@ class Importance:
         """The columns, for building a frame."""
         return {"name": self.names, "mean": self.mean, "standard_error": self.standard_error}
 
-    def _order(self, most: int) -> np.ndarray:
-        return np.argsort(-self.mean, kind="stable")[:most]
+    def _order(self, max_features: int) -> np.ndarray:
+        """The indices of the most important features, in descending order of importance."""
+        return np.argsort(-self.mean, kind="stable")[:max_features]
 
     def __repr__(self) -> str:
         rows = [
@@ -41,7 +42,8 @@ class Importance:
             for i in self._order(_MAX_PRINTED)
         ]
         table = format_table(["feature", f"rise in {self.loss_name}", "std. error"], rows, n_left=1)
-        return table + f"\n... and {len(self.names) - len(rows):,} more" * (len(rows) < len(self.names))
+        n_hidden = len(self.names) - len(rows)
+        return f"{table}\n... and {n_hidden:,} more" if n_hidden else table
 
     def plot(self, ax: "Axes | None" = None, max_features: int = 20) -> "Axes":
         """Bars, with two standard errors each way. Those that are within that of zero are grey."""
@@ -60,9 +62,12 @@ class Importance:
 
 
 def group_features(feature_groups: Any, schema: Schema) -> tuple[list[str], np.ndarray]:
-    """The groups' names, in the order of their first columns, and each column's group. Unlisted columns stand alone."""
+    """The groups' names, in the order of their first columns, and the index of each column's group.
+
+    A column that `feature_groups` does not list is a group by itself.
+    """
     n_columns = len(schema.columns)
-    leaders = np.arange(n_columns)
+    first_columns = np.arange(n_columns)  # By column: the first column of its group.
     names = {index: schema.name_of(index) for index in range(n_columns)}
     listed: set[int] = set()
     named = (
@@ -71,15 +76,15 @@ def group_features(feature_groups: Any, schema: Schema) -> tuple[list[str], np.n
         else ((None, group) for group in feature_groups or ())
     )
     for name, group in named:
-        members = sorted(
+        columns = sorted(
             find_columns([group] if np.isscalar(group) else group, schema.labels, n_columns, "feature_groups")
         )
-        if not members or listed & set(members):
+        if not columns or listed & set(columns):
             raise ValueError(
                 f"In feature_groups, {group!r} is empty or overlaps another group. Give each column one group."
             )
-        listed |= set(members)
-        leaders[members] = members[0]
-        names[members[0]] = " + ".join(map(schema.name_of, members)) if name is None else str(name)
-    firsts, groups = np.unique(leaders, return_inverse=True)
+        listed |= set(columns)
+        first_columns[columns] = columns[0]
+        names[columns[0]] = " + ".join(map(schema.name_of, columns)) if name is None else str(name)
+    firsts, groups = np.unique(first_columns, return_inverse=True)
     return [names[first] for first in firsts], groups

@@ -5,22 +5,24 @@ from typing import Any
 
 from forestkit.inspection.view import Node
 
-_DEEPEST_INDENT = 40  # Deeper lines give their depth as a number, so that the text grows with the nodes alone.
+_MAX_INDENT = 40  # Deeper lines give their depth as a number, so that the text's size is linear in the nodes.
 
 
 def to_text(root: Node, max_depth: int | None) -> str:
     lines = []
-    continues = [""] * (_DEEPEST_INDENT + 1)
+    guides = [""] * (_MAX_INDENT + 1)  # By depth: a vertical line while a right sibling is still to come.
     for node in root:
         depth = node.depth
         if max_depth is not None and depth > max_depth:
             continue
         is_left = node.view.parents[node.index] == node.index - 1
-        level = min(depth, _DEEPEST_INDENT)
-        continues[level] = "|   " if is_left else "    "
-        branch = "".join(continues[1:level]) + ("|-- " if is_left else "`-- ") * (depth > 0)
-        deep = f"[depth {depth}] " * (depth >= _DEEPEST_INDENT)
-        cut_off = f" ... {node.view.n_leaves[node.index]:,} leaves" * (depth == max_depth and not node.is_leaf)
+        level = min(depth, _MAX_INDENT)
+        guides[level] = "|   " if is_left else "    "
+        connector = "|-- " if is_left else "`-- "
+        branch = "".join(guides[1:level]) + connector if depth > 0 else ""
+        deep = f"[depth {depth}] " if depth >= _MAX_INDENT else ""
+        is_cut_off = depth == max_depth and not node.is_leaf
+        cut_off = f" ... {node.view.n_leaves[node.index]:,} leaves" if is_cut_off else ""
         lines.append(f"{branch}{deep}{node.condition}{' ->' if node.is_leaf else ':'} {node.outcome}{cut_off}")
     return "\n".join(lines)
 

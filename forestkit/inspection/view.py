@@ -12,16 +12,16 @@ from scipy import sparse
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.inspection.conditions import Condition, LevelNames, condition_of
-from forestkit.inspection.formats import format_number, format_share, one_line
+from forestkit.inspection.formats import format_number, format_percentage, one_line
 from forestkit.model import statistics
 from forestkit.model.tree import Tree
 
 
 class TreeView:
-    """A tree with all that is derived for each of its nodes."""
+    """A tree with the statistics of each node, as arrays by node index, and the texts that describe the nodes."""
 
     def __init__(self, tree: Tree, schema: Schema, outputs: Outputs, class_counts: sparse.csr_array | None) -> None:
-        """`class_counts` is leaves by classes, for a classifier whose rows had weights."""
+        """`class_counts` holds unweighted counts of shape (n_leaves, n_classes), if a classifier's rows had weights."""
         self.tree = tree
         self.schema = schema
         self.outputs = outputs
@@ -38,35 +38,38 @@ class TreeView:
         self.impurities = statistics.node_impurities(tree)
         self.n_leaves = statistics.sum_over_subtrees(tree, self.is_leaf).astype(np.intp)
         self.level_names = LevelNames(schema)
-        self._conditions: dict[int, dict[int, Condition]] = {0: {}}
+        self._conditions: dict[int, dict[int, Condition]] = {0: {}}  # A cache, by node and then by feature.
 
     def conditions(self, index: int) -> dict[int, Condition]:
-        """Those on the way to a node, merged by feature."""
+        """The conditions on the way to a node, merged into one for each feature."""
         path = [index]
         while path[-1] not in self._conditions:
             path.append(int(self.parents[path[-1]]))
         merged = self._conditions[path.pop()]
         for node in reversed(path):
             parent = int(self.parents[node])
-            own = condition_of(self.tree, self.schema, parent, node == parent + 1, merged)
-            merged = merged | {own.feature: own}
+            condition = condition_of(self.tree, self.schema, parent, node == parent + 1, merged)
+            merged = merged | {condition.feature: condition}
             self._conditions[node] = merged
         return merged
 
     def last_condition(self, index: int) -> Condition:
-        """That of the split above a node. It lists only the levels that the splits higher up let through."""
+        """The condition of the split just above a node. It lists only the levels that higher splits let through."""
         parent = int(self.parents[index])
         merged = self.conditions(index)[feature := int(self._features[parent])]
         if self.schema.columns[feature].levels is not None:
             return merged
-        own = condition_of(self.tree, self.schema, parent, index == parent + 1, {})
-        return Condition(own.feature, merged.allows_missing, own.above, own.up_to)
+        condition = condition_of(self.tree, self.schema, parent, index == parent + 1, {})
+        return Condition(condition.feature, merged.allows_missing, condition.above, condition.up_to)
 
     def describe(self, condition: Condition, max_levels: int | None = None) -> str:
         return condition.describe(self.schema, self.level_names, max_levels)
 
-    def top(self, max_leaves: int | None) -> dict[int, bool]:
-        """The nodes of a cut-off tree, in order, and whether each is open. What gains most is opened first."""
+    def top_nodes(self, max_leaves: int | None) -> dict[int, bool]:
+        """The nodes to show with at most `max_leaves` leaves, in order, and whether each is open: shows its children.
+
+        The subtrees with the largest total gain are opened first.
+        """
         gains = statistics.sum_over_subtrees(self.tree, np.where(self.is_leaf, 0, self.tree.losses))
         is_open = {0: False}
         closed = [] if self.is_leaf[0] else [(0.0, 0)]
@@ -80,47 +83,53 @@ class TreeView:
         return dict(sorted(is_open.items()))
 
     def describe_value(self, index: int) -> str:
+        """A node's prediction as text: its numbers, or each output's class with its probability."""
         values = self.values[index : index + 1]
         if self.outputs.classes is None:
-            # Targets far from zero need more digits to tell the nodes apart.
             numbers = (format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True))
             return ", ".join(numbers) + (" (weighted)" if self.is_weighted else "")
         by_output = zip(self.outputs.classes, self.outputs.probabilities(values), self._decision(index), strict=True)
         return ", ".join(
-            f"{one_line(classes[chosen])} ({self.describe_share(shares[0, chosen])})"
-            for classes, shares, chosen in by_output
+            f"{one_line(classes[chosen])} ({self.describe_probability(probabilities[0, chosen])})"
+            for classes, probabilities, chosen in by_output
         )
 
     def _decision(self, index: int) -> np.ndarray:
         """The index of the node's predicted class, for each output."""
         return self.outputs.decide(self.values[index : index + 1])[0]
 
-    def describe_share(self, share: float) -> str:
-        return ("weighted " if self.is_weighted else "") + format_share(share)
+    def describe_probability(self, probability: float) -> str:
+        return ("weighted " if self.is_weighted else "") + format_percentage(probability)
 
     @cached_property
     def _digits(self) -> list[int]:
+        """Significant digits for each output. Targets far from zero need more to tell the nodes apart."""
         spread = np.ptp(self.values, axis=0)
         offset = np.abs(self.values).max(axis=0) / np.where(spread > 0, spread, np.inf)
         return (4 + np.log10(np.maximum(offset, 1)).astype(int)).tolist()
 
     def describe_size(self, index: int, shown_class: int | None = None) -> str:
-        """With weights, also the observed share of the predicted class of each output, or of `shown_class`."""
-        size = f"{self.sizes[index]:,} row" + "s" * int(self.sizes[index] != 1)
+        """A node's number of rows as text.
+
+        A weighted classifier adds the unweighted proportion of `shown_class`, or else of each output's predicted class.
+        """
+        size = f"{self.sizes[index]:,} {'row' if self.sizes[index] == 1 else 'rows'}"
         if self._class_counts is None:
             return size
         first_leaf = self._first_leaves[index]
         first_class = 0
-        shares = []
+        proportions = []
         counts = self._class_counts[first_leaf : first_leaf + self.n_leaves[index]].sum(axis=0)
         for classes, predicted in zip(self.outputs.classes or (), self._decision(index), strict=True):
             shown = int(predicted) if shown_class is None else shown_class
-            shares.append(f"{format_share(counts[first_class + shown] / self.sizes[index])} {one_line(classes[shown])}")
+            proportion = counts[first_class + shown] / self.sizes[index]
+            proportions.append(f"{format_percentage(proportion)} {one_line(classes[shown])}")
             first_class += len(classes)
-        return f"{size} ({', '.join(shares)})"
+        return f"{size} ({', '.join(proportions)})"
 
     @cached_property
     def _first_leaves(self) -> np.ndarray:
+        """By node: the index, among the leaves, of the first leaf of its subtree."""
         return np.cumsum(self.is_leaf) - self.is_leaf
 
 
@@ -129,7 +138,7 @@ class Node:
     """One node of a fitted tree. Iterating over it gives its subtree, itself first and left before right."""
 
     view: TreeView
-    index: int  # As in `apply`.
+    index: int  # The node's index in the tree, as `apply` returns it.
 
     @property
     def is_leaf(self) -> bool:
@@ -165,13 +174,9 @@ class Node:
     def rule(self) -> str:
         """All the conditions on the way here, merged by column."""
         texts = [self.view.describe(condition) for condition in self.view.conditions(self.index).values()]
-        return (
-            " and ".join(
-                f"({text})" if len(texts) > 1 and text.endswith((" or missing", " or other")) else text
-                for text in texts
-            )
-            or "all rows"
-        )
+        if len(texts) > 1:
+            texts = [f"({text})" if text.endswith((" or missing", " or other")) else text for text in texts]
+        return " and ".join(texts) or "all rows"
 
     @property
     def n_samples(self) -> int:
@@ -195,7 +200,7 @@ class Node:
         values = self.view.values[[self.index]]
         if outputs.classes is None:
             return self.prediction
-        return outputs.one_or_all([shares[0] for shares in outputs.probabilities(values)])
+        return outputs.one_or_all([probabilities[0] for probabilities in outputs.probabilities(values)])
 
     @property
     def prediction(self) -> Any:

@@ -18,33 +18,33 @@ _HEADER = "model.json"
 
 
 def write_file(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """The file appears only when it is whole, so a failure leaves an older one untouched."""
+    """Write to a temporary file and then rename it, so that a failure leaves an older file untouched."""
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if path.is_file():
-                shutil.copymode(path, draft)
+                shutil.copymode(path, temporary)
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
                 for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        npy.write_array(member, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        npy.write_array(entry, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def read_file(file: io.BufferedReader) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Nothing is allocated for a size that the file only declares."""
+    """The header and the arrays. Nothing is allocated for a size that the file declares but does not hold."""
     with zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-        require(all(member.compress_type == zipfile.ZIP_STORED for member in members), "it is compressed")
-        require(sum(member.compress_size for member in members) <= os.fstat(file.fileno()).st_size, "it is cut short")
+        entries = archive.infolist()
+        require(all(entry.compress_type == zipfile.ZIP_STORED for entry in entries), "it is compressed")
+        require(sum(entry.compress_size for entry in entries) <= os.fstat(file.fileno()).st_size, "it is cut short")
         arrays = {
             name.removesuffix(".npy"): _read_array(archive.read(name)) for name in archive.namelist() if name != _HEADER
         }

@@ -1,4 +1,4 @@
-"""Bringing the header of a stored model up to today's format."""
+"""Bringing the header of a stored model up to the current format."""
 
 import copy
 from typing import Any
@@ -15,7 +15,7 @@ def migrated(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 read no text as numbers or dates, matched levels exactly, and did not list those that it pooled."""
+    """Format 1 read no text as numbers or dates, matched levels exactly, and did not list the pooled levels."""
     header["model"]["takes_percent"] = []
     for column in filter(None, header["model"]["columns"]):
         is_pooled = column["is_pooled"]

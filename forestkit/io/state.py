@@ -1,4 +1,4 @@
-"""A model's stored state: a header that JSON can hold, and plain arrays by name. Files and pickles both keep this."""
+"""A model's stored state: a header that JSON can hold, and plain arrays by name. Both files and pickles hold it."""
 
 import datetime as dt
 import math
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 2
+FORMAT = 2  # The version of the stored state. `migration.py` reads the older ones.
 
-_ARRAY_KINDS = "biufUSmM"
+_ARRAY_KINDS = "biufUSmM"  # The dtype kinds that may be stored: booleans, numbers, strings and times.
 
 
 def require(condition: Any, fault: str) -> None:
@@ -23,12 +23,14 @@ class Unstorable(TypeError):
 
 
 class Writer:
+    """Encodes values for the JSON header, and collects the arrays that the header refers to by name."""
+
     def __init__(self, keeps_objects: bool) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.objects: list[Any] | None = [] if keeps_objects else None  # For a pickle, which can hold anything.
 
     def value(self, value: Any) -> Any:
-        """JSON's own types stand as they are, and any other as an object with one key that names its type."""
+        """Encode a value. JSON's own types stay as they are, and any other becomes `{type tag: content}`."""
         try:
             return self._encode(value)
         except Unstorable:
@@ -57,7 +59,7 @@ class Writer:
         if isinstance(value, np.ndarray | np.generic):
             return self._encode_array(value)
         if self.objects is None or kind in (dt.date, dt.time, dt.timedelta):
-            return self._encode_near(value)
+            return self._encode_equivalent(value)
         raise Unstorable(kind.__name__)
 
     def _encode_array(self, value: Any) -> Any:
@@ -68,8 +70,8 @@ class Writer:
         self.arrays[name := f"value_{len(self.arrays)}"] = np.asarray(value)
         return {"array" if isinstance(value, np.ndarray) else "scalar": name}
 
-    def _encode_near(self, value: Any) -> Any:
-        """As a value that is equal, though its class may not be the same."""
+    def _encode_equivalent(self, value: Any) -> Any:
+        """Encode a value that is equal to this one, though perhaps of another class."""
         if isinstance(value, dt.datetime) and not getattr(value, "nanosecond", 0):
             return {"datetime": [dt.datetime.isoformat(value), getattr(value.tzinfo, "key", None)]}
         if type(value) in (dt.date, dt.time):
@@ -90,6 +92,8 @@ class Writer:
 
 
 class Reader:
+    """Decodes what `Writer` wrote."""
+
     def __init__(self, arrays: dict[str, np.ndarray], objects: list[Any] | None = None) -> None:
         self._arrays = arrays
         self._objects = objects or []
@@ -102,7 +106,7 @@ class Reader:
         low: float | None = None,
         high: float = math.inf,
     ) -> np.ndarray:
-        """Flat unless `shape` says otherwise, of `dtype` or narrower, and within [low, high] if that is given."""
+        """The stored array of this name, checked by `check_array`."""
         return check_array(self._arrays[name], name, dtype, shape, low, high)
 
     def fields(self, stored: dict[str, Any]) -> dict[str, Any]:
@@ -153,6 +157,10 @@ def check_array(
     low: float | None = None,
     high: float = math.inf,
 ) -> np.ndarray:
+    """Return the array if it is valid, and raise ValueError if not.
+
+    It must be of `dtype` or narrower, flat unless `shape` is given, and within [low, high] if `low` is given.
+    """
     require(
         isinstance(array, np.ndarray) and np.can_cast(array.dtype, dtype),
         f"{name} is not an array of {np.dtype(dtype)}",

@@ -1,4 +1,4 @@
-"""Trees as a few long arrays. Kernels do not check their indices, so reading checks every one that they will use."""
+"""Trees as a few long arrays. Kernels do not check their indices, so reading checks every index that they use."""
 
 import numpy as np
 
@@ -9,25 +9,30 @@ from forestkit.io.state import Reader, require
 from forestkit.model.nodes import LEAF, NODE, tested_feature
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree, TreeMeta
 
+# The arrays whose lengths are the first columns of "tree_counts". Its last column is 1 if a tree has `node_values`.
 _COUNTED = "nodes", "entries", "category_orders", "samples"
-# So that the ratio of two weights is never zero.
-_LIGHTEST = 2.0**-500
-_HEAVIEST = 2.0**500
+# Within these bounds, the ratio of two weights is never zero.
+_MIN_WEIGHT = 2.0**-500
+_MAX_WEIGHT = 2.0**500
 _MAX_INT32 = 2**31 - 1
 
 
 def _narrow(array: np.ndarray) -> np.ndarray:
-    """Whole numbers in the smallest signed type that holds them."""
+    """The array in the smallest signed integer type that holds it exactly, or unchanged if none does."""
     low, high = array.min(initial=0), array.max(initial=0)
-    kind = next(
-        (kind for kind in (np.int8, np.int16, np.int32) if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max),
-        None,
-    )
-    return narrow if kind and np.array_equal(narrow := array.astype(kind), array) else array
+    for dtype in (np.int8, np.int16, np.int32):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            narrow = array.astype(dtype)
+            return narrow if np.array_equal(narrow, array) else array
+    return array
 
 
 def write_trees(trees: list[Tree]) -> dict[str, np.ndarray]:
-    """Children are not stored: in depth-first order they follow from which nodes are leaves."""
+    """The trees' arrays, concatenated, by their names in the stored format.
+
+    The "ordering", "placement" and "member" arrays hold category orders, category positions and samples. Children are
+    not stored: in depth-first order they follow from which nodes are leaves.
+    """
 
     def joined(part: str, field: str | None = None) -> np.ndarray:
         return np.concatenate([getattr(tree, part)[field] if field else getattr(tree, part) for tree in trees])
@@ -64,15 +69,19 @@ def _records(dtype: np.dtype, **fields: np.ndarray) -> np.ndarray:
 
 
 def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int, n_targets: int) -> list[Tree]:
-    """`n_codes` is by column, and `n_targets` is 0 unless the trees have members."""
+    """The trees that `write_trees` stored.
+
+    `n_codes` is each column's number of category codes. `n_targets` is the number of distinct targets, or 0 if the
+    trees keep no samples.
+    """
     counts = reader.array("tree_counts", np.int64, (n_trees, len(_COUNTED) + 1), 0, _MAX_INT32).astype(np.int64)
     node_counts, entry_counts, order_counts, sample_counts, has_values = counts.T
     require((node_counts % 2 == 1).all() and has_values.max() <= 1, "tree_counts is out of range")
     leaf_counts = node_counts // 2 + 1
     value_counts = node_counts * has_values
 
-    def read(name: str, dtype: type, by_tree: np.ndarray, low: float | None = None, high: float = np.inf) -> np.ndarray:
-        return reader.array(name, dtype, (int(by_tree.sum()),), low, high)
+    def read(name: str, dtype: type, lengths: np.ndarray, low: float | None = None, high: float = np.inf) -> np.ndarray:
+        return reader.array(name, dtype, (int(lengths.sum()),), low, high)
 
     nodes = _records(
         NODE, test=read("node_tests", np.int32, node_counts), threshold=read("node_thresholds", np.float64, node_counts)
@@ -101,7 +110,7 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
     )
     samples = _records(
         LEAF_SAMPLE,
-        weight=read("member_weights", np.float64, sample_counts, _LIGHTEST, _HEAVIEST),
+        weight=read("member_weights", np.float64, sample_counts, _MIN_WEIGHT, _MAX_WEIGHT),
         rank=read("member_ranks", np.int32, sample_counts, 0, n_targets - 1),
     )
     position_counts = np.diff(np.append(0, sizes.cumsum())[np.append(0, order_counts.cumsum())])
@@ -109,11 +118,11 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
     def by_tree(array: np.ndarray, lengths: np.ndarray, dtype: type | None = None) -> list[np.ndarray]:
         return np.split(array if dtype is None else np.require(array, dtype, ["C", "A"]), lengths.cumsum()[:-1])
 
-    parts = zip(
+    parts = zip(  # In the order of the fields of `Tree`.
         by_tree(nodes, node_counts),
         by_tree(read("node_losses", np.float64, node_counts), node_counts, np.float64),
         by_tree(read("node_precisions", np.int8, node_counts, 0), node_counts, np.int8),
-        by_tree(read("leaf_weights", np.float64, leaf_counts, _LIGHTEST, _HEAVIEST), leaf_counts, np.float64),
+        by_tree(read("leaf_weights", np.float64, leaf_counts, _MIN_WEIGHT, _MAX_WEIGHT), leaf_counts, np.float64),
         by_tree(read("leaf_sizes", np.int32, leaf_counts, 1), leaf_counts, np.int32),
         by_tree(entries, entry_counts),
         by_tree(category_orders, order_counts),
@@ -121,20 +130,19 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
         by_tree(samples, sample_counts),
         strict=True,
     )
-    values = by_tree(
-        reader.array("node_values", np.float64, (int(value_counts.sum()), n_values)), value_counts, np.float64
-    )
+    all_values = reader.array("node_values", np.float64, (int(value_counts.sum()), n_values))
+    values = by_tree(all_values, value_counts, np.float64)
     units = reader.array("tree_units", np.float64, (n_trees, 2), 0).tolist()
     stack = np.empty(node_counts.max() + 2, np.int32)
-    return [
-        _complete(
-            Tree(TreeMeta(len(n_codes), n_values, *unit), *arrays), own if len(own) else None, n_targets > 0, stack
-        )
-        for unit, arrays, own in zip(units, parts, values, strict=True)
-    ]
+    trees = []
+    for (weight_unit, loss_unit), arrays, node_values in zip(units, parts, values, strict=True):
+        tree = Tree(TreeMeta(len(n_codes), n_values, weight_unit, loss_unit), *arrays)
+        trees.append(_complete(tree, node_values if len(node_values) else None, n_targets > 0, stack))
+    return trees
 
 
 def _complete(tree: Tree, node_values: np.ndarray | None, has_samples: bool, stack: np.ndarray) -> Tree:
+    """Check a tree's nodes, and fill in what is not stored: right children, and where orders and samples start."""
     n_features = tree.meta.n_features + len(tree.category_orders)
     n_entries = len(tree.entries) if tree.meta.n_values > 1 else -1
     require(
@@ -153,7 +161,11 @@ def _complete(tree: Tree, node_values: np.ndarray | None, has_samples: bool, sta
 
 @kernel
 def _link(nodes: Records, n_nodes: int, n_features: int, n_entries: int, stack: Ints) -> bool:
-    """Find the right children, and return whether the nodes are sound. Going back, a split joins two subtrees."""
+    """Set each node's right child, and return whether the nodes form a tree with every index in range.
+
+    Going backwards, a leaf pushes a subtree on the stack, and a split joins the top two. `n_entries` is -1 if leaves
+    hold their value and not an index.
+    """
     nodes, stack = as_buffers((nodes, stack))
     n_subtrees = 0
     is_sound = True

@@ -1,1 +1,1 @@
-"""Fitted trees as arrays, and all that needs only those: predicting, node statistics and pruning at an alpha."""
+"""Fitted trees as arrays, and what needs only the arrays: predicting, node statistics and pruning at an alpha."""

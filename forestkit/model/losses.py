@@ -1,4 +1,4 @@
-"""The loss by which trees and forests are tuned: squared error, which on class shares is the Brier score."""
+"""The loss by which trees and forests are tuned: squared error, which on class probabilities is the Brier score."""
 
 from typing import NamedTuple
 
@@ -13,13 +13,17 @@ _MIN_EXPONENT = -1000  # The reciprocal of a smaller unit would overflow.
 
 
 class LossTargets(NamedTuple):
-    """Losses against it are in units of `unit` squared, so that they stay in the range of a float."""
+    """The targets that predictions are scored against.
 
-    y: Floats  # Rows by outputs: numbers or, for class shares, the column of the true class.
-    weights: Floats
+    Losses are in units of `unit` squared, so that they stay in the range of a float.
+    """
+
+    # (n_rows, n_outputs): targets divided by `unit` or, if there is a value per class, the true class's value column.
+    y: Floats
+    weights: Floats  # By row.
     n_outputs: int
-    n_values: int
-    unit: float
+    n_values: int  # Values in a prediction: one per output or, with over two classes, one per class.
+    unit: float  # `unit_of(y)` for regression, and 1 for classification.
 
     def take(self, rows: np.ndarray | slice) -> "LossTargets":
         return self._replace(y=self.y[rows], weights=self.weights[rows])
@@ -28,12 +32,13 @@ class LossTargets(NamedTuple):
         return loss * self.unit * self.unit
 
     def row_losses(self, values: np.ndarray) -> np.ndarray:
+        """Each row's unweighted loss, for predictions of shape (n_rows, n_values)."""
         losses = np.empty(len(values))
         _find_losses(self, np.ascontiguousarray(values), len(values), losses)
         return losses
 
     def mean_loss(self, values: np.ndarray) -> float:
-        """Over the rows whose values are not NaN."""
+        """The weighted mean loss over the rows whose values are not NaN."""
         losses = self.row_losses(values)
         known = ~np.isnan(losses)
         return float(np.average(losses[known], weights=self.weights[known])) if known.any() else np.nan
@@ -47,15 +52,19 @@ def unit_of(y: np.ndarray) -> float:
 
 def make_loss_targets(y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> LossTargets:
     unit = unit_of(y) if outputs.classes is None else 1.0
-    held = y / unit if outputs.n_values == outputs.n_outputs else y + outputs.class_starts[:-1]
+    targets = y / unit if outputs.n_values == outputs.n_outputs else y + outputs.class_starts[:-1]
     weights = np.ones(len(y)) if weights is None else np.array(weights)
-    return LossTargets(np.ascontiguousarray(held, np.float64), weights, outputs.n_outputs, outputs.n_values, unit)
+    return LossTargets(np.ascontiguousarray(targets, np.float64), weights, outputs.n_outputs, outputs.n_values, unit)
 
 
 def mean_and_error(sums: np.ndarray, weight: float, squared_weight: float) -> tuple[np.ndarray, np.ndarray]:
-    """A weighted mean and its standard error, from the weighted sums of the terms and of their squares."""
+    """A weighted mean and its standard error.
+
+    `sums` holds the weighted sums of the terms and of their squares. `weight` and `squared_weight` are the sums of the
+    weights and of their squares.
+    """
     means, squares = sums / weight
-    n_effective = weight**2 / squared_weight  # So many equal rows would leave the mean as uncertain.
+    n_effective = weight**2 / squared_weight  # Kish's effective sample size.
     return means, np.sqrt(np.maximum(squares - means**2, 0) / max(n_effective - 1, 1))
 
 
@@ -70,7 +79,10 @@ def _square(value: float) -> float:
 
 @helper
 def row_loss(loss_targets: LossTargets, row: int, totals: Floats, n_summed: float) -> float:
-    """The loss of the values `totals / n_summed`, averaged over the outputs. Two classes count one share."""
+    """The loss of the prediction `totals / n_summed` for a row, averaged over the outputs.
+
+    With two classes, only the second class's probability counts.
+    """
     y = offset(loss_targets.y, row * loss_targets.n_outputs)
     scale = 1 / (n_summed * loss_targets.unit)
     loss = 0.0
@@ -87,7 +99,7 @@ def row_loss(loss_targets: LossTargets, row: int, totals: Floats, n_summed: floa
 
 @helper
 def leaf_loss(loss_targets: LossTargets, row: int, handle: Records, leaf: int, zeros: Floats) -> float:
-    """`zeros` has room for a leaf's values, and is left as it was."""
+    """The loss of a leaf's values for a row. `zeros` is a buffer of `n_values` zeros, and is left as it was."""
     if loss_targets.n_values == 1:
         return _square(nodes_of(handle)[leaf].threshold * (1 / loss_targets.unit) - loss_targets.y[row])
     add_leaf_values(zeros, loss_targets.n_values, handle, leaf)

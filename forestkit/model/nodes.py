@@ -29,7 +29,7 @@ def make_test(feature: Any, missing_left: Any) -> Any:
 
 @helper
 def tested_feature(test: Any) -> Any:
-    """A column of X or, from `n_features` on, one of the tree's category orders."""
+    """The feature in a node's test: a column of X or, from `n_features` on, one of the tree's category orders."""
     return test >> 1
 
 

@@ -38,11 +38,20 @@ from forestkit.model.walk import (
 )
 from forestkit.threads import run_on_threads, thread_count
 
-_CELLS_PER_BLOCK = 1 << 18  # A tree is fetched once for each block, and the block once for each tree.
-_MIN_ROWS_PER_TREE = 32  # With fewer, several trees are walked together.
+# Each tree is read once per block, and each block once per tree: larger blocks read the trees less often, and smaller
+# ones stay in the cache.
+_CELLS_PER_BLOCK = 1 << 18
+_MIN_ROWS_PER_TREE = 32  # A block with fewer rows walks several trees together, to have enough walkers.
 _WALKS_PER_THREAD = 1 << 13  # Less work than this takes less time than waking a thread.
-_MIN_ROWS_PER_CALL = 256
+_MIN_ROWS_PER_CALL = 256  # Wide tables have small blocks, so one call of the kernel takes several.
 
+# Where each part of a thread's int32 workspace starts.
+_IDS_START = 0  # `Walkers.ids`.
+_NODE_IDS_START = MAX_WALKERS  # `Walkers.node_ids`.
+_LEAVES_START = 2 * MAX_WALKERS  # `Walkers.leaves`.
+_WANTED_START = 3 * MAX_WALKERS  # The rows whose leaves the sink wants.
+_PENDING_START = 4 * MAX_WALKERS  # The stack of `sweep_top`, with two numbers for each node.
+_WORKSPACE_SIZE = _PENDING_START + 2 * MAX_WALKERS + LANES
 
 NO_BITS = np.empty(0, np.uint8)
 NO_TOTALS = np.empty(0)
@@ -50,8 +59,8 @@ NO_LEAVES = np.empty(0, np.int64)
 
 
 class OutOfBagMask(NamedTuple):
-    bits: Bytes  # Trees by rows: whether the row is out of bag.
-    bytes_per_tree: int  # 0 stands for every row in every tree.
+    bits: Bytes  # (n_trees, bytes_per_tree): a bit for each row, lowest bit first, set if the row is out of bag.
+    bytes_per_tree: int  # 0 means no mask: every row counts in every tree.
 
 
 EVERY_ROW = OutOfBagMask(NO_BITS, 0)
@@ -63,18 +72,18 @@ def is_out_of_bag(mask: OutOfBagMask, tree: int, row: int) -> bool:
 
 
 class Sink(NamedTuple):
-    """What becomes of the leaves that a walk finds. It is one type for all uses, so that the walk is compiled once."""
+    """Where a walk puts the leaves that it finds. One type serves all uses, so that the walk is compiled once."""
 
-    mask: OutOfBagMask  # Only the rows that are out of bag are walked.
-    totals: Floats = NO_TOTALS  # Rows by values: each leaf's values are added here,
-    n_values: int = 0  # or, if this is 0, its index is written to `leaves`.
-    leaves: Longs = NO_LEAVES
-    row_step: int = 0  # In `leaves`.
-    tree_step: int = 0
+    mask: OutOfBagMask  # A tree reports only the rows that are out of its bag.
+    totals: Floats = NO_TOTALS  # (n_rows, n_values): each leaf's values are added to its row.
+    n_values: int = 0  # 0 asks for leaf indices in `leaves`, and not for sums in `totals`.
+    leaves: Longs = NO_LEAVES  # The leaf's node index for each row and tree.
+    row_step: int = 0  # The distance in `leaves` from one row to the next.
+    tree_step: int = 0  # The distance in `leaves` from one tree to the next.
 
 
 @helper
-def _take(sink: Sink, handle: Records, tree: int, row: int, leaf: int) -> None:
+def _record_leaf(sink: Sink, handle: Records, tree: int, row: int, leaf: int) -> None:
     if sink.n_values:
         add_leaf_values(offset(sink.totals, row * sink.n_values), sink.n_values, handle, leaf)
     else:
@@ -82,7 +91,7 @@ def _take(sink: Sink, handle: Records, tree: int, row: int, leaf: int) -> None:
 
 
 def mean_values(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
-    """Rows by values: the mean over the trees."""
+    """The mean of the trees' leaf values, with shape (n_rows, n_values)."""
     if matrix.shape[0] == 1 and isinstance(matrix, np.ndarray):
         return mean_values_of_row(tree_set, matrix)
     totals = np.zeros((matrix.shape[0], tree_set.meta.n_values))
@@ -92,48 +101,39 @@ def mean_values(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np
 
 
 def find_leaves(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
-    """Rows by trees."""
-    leaves = np.empty((matrix.shape[0], len(tree_set.trees)), np.int64)
-    visit_leaves(
-        tree_set, matrix, Sink(EVERY_ROW, leaves=leaves.ravel(), row_step=len(tree_set.trees), tree_step=1), n_jobs
-    )
+    """The node index of the leaf that each row reaches in each tree, with shape (n_rows, n_trees)."""
+    n_trees = len(tree_set.trees)
+    leaves = np.empty((matrix.shape[0], n_trees), np.int64)
+    visit_leaves(tree_set, matrix, Sink(EVERY_ROW, leaves=leaves.ravel(), row_step=n_trees, tree_step=1), n_jobs)
     return leaves
 
 
 def visit_leaves(tree_set: TreeSet, matrix: Matrix, sink: Sink, n_jobs: int | None) -> None:
-    """Hand the sink the leaf of each row in each tree that it wants. For one row, the trees come in order."""
+    """Record in `sink` the leaf of each row in each tree, as its mask allows. Each row gets its trees in order."""
     n_rows, n_features = matrix.shape
-    n_trees = len(tree_set.trees)
+    handles = tree_set.handles
+    n_trees = len(handles)
     source = source_of(matrix)
     if n_rows == 0:
         return
     max_threads = n_rows * n_trees // _WALKS_PER_THREAD
     n_threads = min(thread_count(n_jobs), max_threads) if max_threads > 1 else 1
+    # Category orders get columns of their own in the block, unless that would more than double its size.
     n_columns = n_features + (tree_set.max_category_orders if tree_set.max_category_orders <= n_features else 0)
-    # Blocks of equal size, in a number that the threads divide.
+    # The blocks are of equal size, and their number is a multiple of the threads'. `-(-a // b)` rounds up.
     n_blocks = n_threads * -(-n_rows // (n_threads * max(1, _CELLS_PER_BLOCK // n_columns)))
     block_rows = -(-n_rows // n_blocks)
+    # For `sweep_top`, a column is padded to whole vectors. An odd number of cache lines spreads columns over the cache.
     stride = block_rows if block_rows < _MIN_ROWS_PER_TREE else (block_rows + 15) // 16 * 16 + 8
     call_rows = block_rows * -(-min(_MIN_ROWS_PER_CALL, n_rows // n_threads or 1) // block_rows)
 
-    def walk_rows(firsts: Iterable[int]) -> None:
+    def walk_rows(first_rows: Iterable[int]) -> None:
         cells = (np.zeros if sparse.issparse(matrix) else np.empty)((n_columns + 1) * stride)
-        workspace = np.empty(6 * MAX_WALKERS + LANES, np.int32)
-        for first in firsts:
+        workspace = np.empty(_WORKSPACE_SIZE, np.int32)
+        for first in first_rows:
             stop = min(first + call_rows, n_rows)
             if _walk(
-                source,
-                tree_set.handles,
-                n_trees,
-                sink,
-                cells,
-                workspace,
-                stride,
-                n_columns,
-                n_features,
-                first,
-                stop,
-                block_rows,
+                source, handles, n_trees, sink, cells, workspace, stride, n_columns, n_features, first, stop, block_rows
             ):
                 raise InfiniteValue
 
@@ -155,14 +155,18 @@ def _walk(
     stop: int,
     block_rows: int,
 ) -> bool:
-    """Returns whether it met an infinity."""
+    """Walk the rows from `first` to `stop`, `block_rows` at a time. Returns True, early, if they hold an infinity.
+
+    The fields of `Block` are passed singly: one more tuple to build and dispatch on slows a call of a few rows.
+    """
     source, handles, sink, cells, workspace = as_buffers((source, handles, sink, cells, workspace))
     for row in range(stride):
         cells[row] = np.nan
     block = Block(cells, stride, n_columns, n_features)
+    feature_cells = offset(cells, stride)
     for first_row in range(first, stop, block_rows):
         window = Window(first_row, min(block_rows, stop - first_row), 0, n_features)
-        found = read_block(source, window, offset(cells, stride), stride)
+        found = read_block(source, window, feature_cells, stride)
         if found & HAS_INFINITY:
             return True
         if window.n_rows < _MIN_ROWS_PER_TREE:
@@ -170,34 +174,36 @@ def _walk(
         else:
             for tree in range(n_trees):
                 _walk_tree(offset(handles, tree), tree, block, window, found & HAS_NAN != 0, workspace, sink)
-        release_block(source, window, offset(cells, stride), stride)
+        release_block(source, window, feature_cells, stride)
     return False
 
 
 @helper
 def _walkers_in(workspace: Ints) -> Walkers:
-    return Walkers(workspace, offset(workspace, MAX_WALKERS), offset(workspace, 2 * MAX_WALKERS))
+    return Walkers(offset(workspace, _IDS_START), offset(workspace, _NODE_IDS_START), offset(workspace, _LEAVES_START))
 
 
 @helper
 def _walk_tree(
     handles: Records, tree: int, whole: Block, window: Window, has_nan: bool, workspace: Ints, sink: Sink
 ) -> None:
+    """Walk a block's rows through the one tree `handles[0]`, whose index in the tree set is `tree`."""
     handle = handles[0]
     walkers = _walkers_in(workspace)
-    wanted = offset(workspace, 3 * MAX_WALKERS)
+    wanted = offset(workspace, _WANTED_START)
     nodes = nodes_of(handle)
     for first in range(0, window.n_rows, MAX_WALKERS):
         block = Block(offset(whole.cells, first), whole.stride, whole.n_columns, whole.n_features)
         n_rows = min(MAX_WALKERS, window.n_rows - first)
         first_row = window.first_row + first
-        looks_up = block.n_features + handle.n_category_orders > block.n_columns
-        has_missing = looks_up or write_category_positions(block, handle, n_rows) or has_nan
-        if looks_up:
+        # Without columns for the tree's category orders, each step has to look its category position up.
+        needs_lookup = block.n_features + handle.n_category_orders > block.n_columns
+        has_missing = needs_lookup or write_category_positions(block, handle, n_rows) or has_nan
+        if needs_lookup:
             for row in range(n_rows):
                 walkers.leaves[row] = 0
         else:
-            sweep_top(nodes, block, n_rows, walkers.leaves, offset(workspace, 4 * MAX_WALKERS))
+            sweep_top(nodes, block, n_rows, walkers.leaves, offset(workspace, _PENDING_START))
         for row in range(n_rows):
             wanted[row] = row
         n = n_rows if sink.mask.bytes_per_tree == 0 else _keep_out_of_bag(sink, tree, first_row, wanted, n_rows)
@@ -207,7 +213,7 @@ def _walk_tree(
             walkers.ids[n_walking] = row
             walkers.node_ids[n_walking] = walkers.leaves[row]
             n_walking += nodes[walkers.leaves[row]].test != LEAF
-        if looks_up:
+        if needs_lookup:
             descend(AnyRoute(handles, bit_length(MAX_WALKERS)), block, walkers, n_walking)
         elif has_missing:
             descend(MissingAwareRoute(nodes), block, walkers, n_walking)
@@ -218,12 +224,12 @@ def _walk_tree(
                 sink.totals[first_row + wanted[i]] += nodes[walkers.leaves[wanted[i]]].threshold
         else:
             for i in range(n):
-                _take(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
+                _record_leaf(sink, handle, tree, first_row + wanted[i], as_int(walkers.leaves[wanted[i]]))
 
 
 @helper
 def _keep_out_of_bag(sink: Sink, tree: int, first_row: int, rows: Ints, n_rows: int) -> int:
-    """List the rows that are out of bag, counted from `first_row`, and return their number."""
+    """Write the tree's out-of-bag rows to `rows`, counted from `first_row`, and return their number."""
     n_kept = 0
     for row in range(n_rows):
         rows[n_kept] = row
@@ -235,6 +241,7 @@ def _keep_out_of_bag(sink: Sink, tree: int, first_row: int, rows: Ints, n_rows: 
 def _walk_trees_together(
     handles: Records, n_trees: int, whole: Block, window: Window, workspace: Ints, sink: Sink
 ) -> None:
+    """Walk a block of few rows through many trees at once, with a walker for each tree and row."""
     walkers = _walkers_in(workspace)
     row_bits = bit_length(window.n_rows - 1)
     block = Block(whole.cells, whole.stride, whole.n_features, whole.n_features)
@@ -251,23 +258,24 @@ def _walk_trees_together(
             for row in range(window.n_rows):
                 if sink.mask.bytes_per_tree == 0 or is_out_of_bag(sink.mask, tree, window.first_row + row):
                     leaf = as_int(walkers.leaves[(tree - first) << row_bits | row])
-                    _take(sink, handles[tree], tree, window.first_row + row, leaf)
+                    _record_leaf(sink, handles[tree], tree, window.first_row + row, leaf)
 
 
 def paths_to(tree: Tree, leaves: np.ndarray) -> sparse.csr_matrix:
-    """Rows by nodes: 1 on the way to each row's leaf."""
+    """An indicator matrix of shape (n_rows, n_nodes), with 1 for the nodes from the root to each row's leaf."""
     starts = np.append(0, np.cumsum(node_depths(tree)[leaves] + 1))
     visited = np.empty(starts[-1], np.int64)
     _climb(node_parents(tree), np.array(leaves), len(leaves), starts, visited)
-    kind = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
-    return kind((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
+    matrix_class = sparse.csr_array if get_config().get("sparse_interface") == "sparray" else sparse.csr_matrix
+    return matrix_class((np.ones_like(visited), visited, starts), (len(leaves), len(tree.nodes)))
 
 
 @kernel
 def _climb(parents: Longs, leaves: Longs, n_rows: int, starts: Longs, visited: Longs) -> None:
+    """Write each row's path, root first, to `visited[starts[row] : starts[row + 1]]`."""
     parents, leaves, starts, visited = as_buffers((parents, leaves, starts, visited))
     for row in range(n_rows):
         node = leaves[row]
-        for node_id in range(starts[row + 1] - 1, starts[row] - 1, -1):
-            visited[node_id] = node
+        for position in range(starts[row + 1] - 1, starts[row] - 1, -1):
+            visited[position] = node
             node = parents[node]

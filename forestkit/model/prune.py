@@ -17,26 +17,32 @@ from forestkit.model.statistics import merge_leaves, node_parents, sum_over_leav
 from forestkit.model.tree import Tree
 
 _SAME_ALPHA = 1 + 1e-10  # Alphas within this ratio differ by rounding only.
+# Beyond these bounds on `TreeMeta.loss_unit`, impurities would underflow or overflow.
+_MIN_LOSS_UNIT = 1e-280
+_MAX_LOSS_UNIT = 1e300
+
+# A block of splits, stored at the index of its top node. `first` and `second` are its children in the skew heap.
 _BLOCK = np.dtype([("mean_gain", "f8"), ("first", "i4"), ("second", "i4"), ("n_splits", "i4")], align=True)
-_EMPTY = -1
+_EMPTY = -1  # The heap of no blocks.
 
 
 class PruningPath(NamedTuple):
     """The subtrees that pruning can give, from the whole tree to its root."""
 
-    alphas: np.ndarray  # The lowest that gives each.
+    alphas: np.ndarray  # The lowest alpha that gives each subtree.
     n_leaves: np.ndarray
-    impurities: np.ndarray  # The weighted mean over the leaves.
+    impurities: np.ndarray  # The weighted mean impurity of each subtree's leaves.
 
 
 def _loss_to_impurity(tree: Tree) -> float:
-    if not 1e-280 < tree.meta.loss_unit < 1e300:
+    """The factor from a stored loss to the units of `ccp_alpha`: impurity times the fraction of the total weight."""
+    if not _MIN_LOSS_UNIT < tree.meta.loss_unit < _MAX_LOSS_UNIT:
         raise ValueError("The impurities of this y are beyond the range of a float, so it cannot be pruned. Rescale y.")
     return tree.meta.loss_unit / float(tree.leaf_weights.sum())
 
 
 def collapse_alphas(tree: Tree) -> np.ndarray:
-    """For each node, the alpha from which it is a leaf or is gone. It means nothing for a leaf."""
+    """For each split, the alpha from which it is a leaf or is gone. The entries of leaves mean nothing."""
     alphas = np.empty(len(tree.nodes))
     _find_alphas(read_only(tree.nodes), read_only(tree.losses), len(alphas), np.empty(len(alphas), _BLOCK), alphas)
     return alphas * _loss_to_impurity(tree)
@@ -66,6 +72,7 @@ def _find_alphas(nodes: Records, gains: Floats, n_nodes: int, blocks: Records, a
         block.first = below
         block.second = _EMPTY
 
+    # A split goes when its own block or an ancestor's does, so each node hands its alpha down as a cap.
     alphas[0] = np.inf
     for index in range(n_nodes):
         if nodes[index].test == LEAF:
@@ -76,7 +83,9 @@ def _find_alphas(nodes: Records, gains: Floats, n_nodes: int, blocks: Records, a
 
 @helper
 def _merge(blocks: Records, one: int, other: int) -> int:
-    head, last = _EMPTY, _EMPTY
+    """Merge two skew heaps of blocks, and return the head: the block with the highest mean gain."""
+    head = _EMPTY
+    last = _EMPTY
     while one != _EMPTY or other != _EMPTY:
         if one == _EMPTY or (other != _EMPTY and blocks[other].mean_gain > blocks[one].mean_gain):
             one, other = other, one
@@ -97,20 +106,24 @@ def pruning_path(tree: Tree) -> PruningPath:
     alphas = collapse_alphas(tree)[is_split]
     order = np.argsort(alphas)
     alphas = alphas[order]
-    undone = np.cumsum(tree.losses[is_split][order])
+    lost_gains = np.cumsum(tree.losses[is_split][order])
+    # A step of the path ends at the last of each run of equal alphas.
     steps = np.flatnonzero((np.append(alphas[1:], np.inf) > alphas * _SAME_ALPHA) & (alphas > 0))
-    losses = tree.losses[~is_split].sum() + np.append(0.0, undone[steps])
+    losses = tree.losses[~is_split].sum() + np.append(0.0, lost_gains[steps])
     n_leaves = len(tree.leaf_weights) - np.append(0, steps + 1)
     return PruningPath(np.append(0.0, alphas[steps]), n_leaves, losses * _loss_to_impurity(tree))
 
 
 def first_step_collapsed(tree: Tree, alphas: np.ndarray) -> np.ndarray:
-    """For each node, the first of these ascending alphas at which it is a leaf or is gone. Alpha 0 prunes nothing."""
+    """For each node, the index of the first of the ascending `alphas` at which the node is a leaf or is gone.
+
+    Alpha 0 prunes nothing.
+    """
     steps = np.zeros(len(tree.nodes), np.intp)
     splits = np.flatnonzero(~tree.is_leaf)
-    own = collapse_alphas(tree)[splits]
-    order = own.argsort()  # Searching in order is several times faster.
-    steps[splits[order]] = np.searchsorted(np.where(alphas > 0, alphas * _SAME_ALPHA, -np.inf), own[order])
+    split_alphas = collapse_alphas(tree)[splits]
+    order = split_alphas.argsort()  # Searching in order is several times faster.
+    steps[splits[order]] = np.searchsorted(np.where(alphas > 0, alphas * _SAME_ALPHA, -np.inf), split_alphas[order])
     return steps
 
 
@@ -118,30 +131,30 @@ def prune_at(tree: Tree, alpha: float) -> Tree:
     return collapse(tree, first_step_collapsed(tree, np.array([alpha])) == 0) if alpha > 0 else tree
 
 
-def collapse(tree: Tree, stops: np.ndarray) -> Tree:
-    """The tree that ends at the nodes marked in `stops`. All below a marked node are marked too."""
-    kept = ~stops[node_parents(tree)]
+def collapse(tree: Tree, is_collapsed: np.ndarray) -> Tree:
+    """The tree that ends at the nodes marked in `is_collapsed`, which must mark every leaf and all below a mark."""
+    kept = ~is_collapsed[node_parents(tree)]
     kept[0] = True
     nodes = tree.nodes[kept]
-    is_leaf = stops[kept]
+    is_leaf = is_collapsed[kept]
     nodes["right"] = np.where(is_leaf, np.arange(len(nodes)), (np.cumsum(kept) - 1)[nodes["right"]])
     nodes["test"][is_leaf] = LEAF
-    weights = sum_over_leaves(tree, tree.leaf_weights)[kept & stops]
+    weights = sum_over_leaves(tree, tree.leaf_weights)[kept & is_collapsed]
     pruned = tree._replace(
         nodes=nodes,
-        losses=np.where(stops, sum_over_subtrees(tree, tree.losses), tree.losses)[kept],
+        losses=np.where(is_collapsed, sum_over_subtrees(tree, tree.losses), tree.losses)[kept],
         precisions=tree.precisions[kept],
         sample_starts=tree.sample_starts[np.append(kept, True)] if len(tree.samples) else tree.sample_starts,
         leaf_weights=weights,
-        leaf_sizes=sum_over_leaves(tree, tree.leaf_sizes)[kept & stops].astype(np.int32),
+        leaf_sizes=sum_over_leaves(tree, tree.leaf_sizes)[kept & is_collapsed].astype(np.int32),
     )
     if tree.node_values is not None:
         values = tree.node_values[kept]
         return pruned._replace(node_values=values).with_leaf_values(sparse.csr_array(values[is_leaf]))
 
-    new_leaves = (np.cumsum(kept & stops) - 1)[tree.is_leaf]
+    new_leaves = (np.cumsum(kept & is_collapsed) - 1)[tree.is_leaf]
     n_merged = np.bincount(new_leaves)
-    # A leaf that stands alone keeps its value to the last bit.
+    # A leaf that is merged with no other keeps its value to the last bit.
     factors = np.where(n_merged[new_leaves] > 1, tree.leaf_weights, 1.0)
     divisors = np.where(n_merged > 1, weights, 1.0)
     # Weighted first: inside the product, scipy would round a multiplication and an addition as one on Arm.

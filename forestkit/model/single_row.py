@@ -1,4 +1,4 @@
-"""One row at a time, where the calls in Python cost more than the walk unless they are very few."""
+"""Predicting a single row. Python's overhead outweighs the walk here, so this path makes as few calls as it can."""
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from forestkit.model.walk import AnyRoute, Block, RowRoute, Walkers, descend
 
 
 def mean_values_of_row(tree_set: TreeSet, row: np.ndarray) -> np.ndarray:
-    """The same as `mean_values` on a dense matrix of this one row."""
+    """`predict.mean_values` for a dense matrix of one row."""
     n_features, n_values, _, _ = tree_set.meta
     n_trees = len(tree_set.handles)
+    # One allocation holds the leaves' NaN, the row, and the three int32 arrays of `Walkers`.
     workspace = np.empty(1 + n_features + 2 * n_trees)
     means = np.zeros((1, n_values))
     workspace[1 : 1 + n_features] = row
@@ -32,14 +33,15 @@ def _walk_row(
     means: Floats,
     n_values: int,
 ) -> bool:
-    """Returns whether it met an infinity."""
+    """Write the mean of the trees' leaf values to `means`. Returns True, early, if the row holds an infinity."""
     handles, workspace, means = as_buffers((handles, workspace, means))
-    workspace[0], block = np.nan, Block(workspace, 1, n_features, n_features)
+    workspace[0] = np.nan
+    block = Block(workspace, 1, n_features, n_features)
     for feature in range(n_features):
         if abs(workspace[1 + feature]) == np.inf:
             return True
-    spare: Ints = viewed_as(offset(workspace, 1 + n_features), np.int32)
-    walkers = Walkers(spare, offset(spare, n_trees), offset(spare, 2 * n_trees))
+    indices: Ints = viewed_as(offset(workspace, 1 + n_features), np.int32)
+    walkers = Walkers(indices, offset(indices, n_trees), offset(indices, 2 * n_trees))
     for tree in range(n_trees):
         walkers.ids[tree] = tree
         walkers.node_ids[tree] = 0

@@ -1,4 +1,4 @@
-"""What a tree does not store about its nodes, derived from what it does."""
+"""Statistics of a tree's nodes that are not stored, such as their weights, values and depths."""
 
 import numpy as np
 from scipy import sparse
@@ -10,9 +10,9 @@ from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
 
 
-def sum_over_subtrees(tree: Tree, own: np.ndarray) -> np.ndarray:
-    """For each node, the sum of `own` over it and all below it."""
-    sums = np.array(own, np.float64, order="C")
+def sum_over_subtrees(tree: Tree, by_node: np.ndarray) -> np.ndarray:
+    """For each node, the sum of `by_node` over the node and its descendants."""
+    sums = np.array(by_node, np.float64, order="C")
     _add_children(read_only(tree.nodes), len(sums), sums.reshape(-1), sums[0].size)
     return sums
 
@@ -22,16 +22,17 @@ def _add_children(nodes: Records, n_nodes: int, sums: Floats, width: int) -> Non
     nodes, sums = as_buffers((nodes, sums))
     for index in range(n_nodes - 1, -1, -1):
         if nodes[index].test != LEAF:
-            own = offset(sums, index * width)
+            parent = offset(sums, index * width)
             right = offset(sums, nodes[index].right * width)
             for column in range(width):
-                own[column] += own[width + column] + right[column]
+                parent[column] += parent[width + column] + right[column]  # The left child follows its parent.
 
 
 def sum_over_leaves(tree: Tree, by_leaf: np.ndarray) -> np.ndarray:
-    own = np.zeros((len(tree.nodes), *by_leaf.shape[1:]))
-    own[tree.leaves] = by_leaf
-    return sum_over_subtrees(tree, own)
+    """For each node, the sum of `by_leaf` over the leaves of its subtree."""
+    by_node = np.zeros((len(tree.nodes), *by_leaf.shape[1:]))
+    by_node[tree.leaves] = by_leaf
+    return sum_over_subtrees(tree, by_node)
 
 
 def node_weights(tree: Tree) -> np.ndarray:
@@ -43,15 +44,21 @@ def node_sizes(tree: Tree) -> np.ndarray:
 
 
 def count_classes(tree: Tree, leaves: np.ndarray, y: np.ndarray, n_classes: list[int]) -> sparse.csr_array:
-    """Leaves by the classes of all outputs: the number of rows, whatever their weights. `leaves` is by row."""
-    numbers = (np.cumsum(tree.is_leaf) - 1)[leaves]
+    """The unweighted number of rows of each class in each leaf, with shape (n_leaves, classes of all outputs).
+
+    `leaves` holds the node index of each row's leaf.
+    """
+    leaf_indices = (np.cumsum(tree.is_leaf) - 1)[leaves]
     columns = y + np.cumsum([0, *n_classes[:-1]])
-    entries = np.ones(y.size, np.int64), (np.repeat(numbers, y.shape[1]), columns.ravel())
+    entries = np.ones(y.size, np.int64), (np.repeat(leaf_indices, y.shape[1]), columns.ravel())
     return sparse.csr_array(entries, (len(tree.leaf_sizes), sum(n_classes)))
 
 
 def merge_leaves(by_leaf: sparse.csr_array, tree: Tree, pruned: Tree) -> sparse.csr_array:
-    """Sums for the leaves of a pruned tree, each of which has the rows of a stretch of the first tree's."""
+    """Sum the rows of `by_leaf`, one for each leaf of `tree`, into one for each leaf of `pruned`.
+
+    A pruned leaf replaces a run of consecutive leaves, which the leaves' sizes identify.
+    """
     ends = np.searchsorted(np.cumsum(tree.leaf_sizes), np.cumsum(pruned.leaf_sizes)) + 1
     n_leaves = len(tree.leaf_sizes)
     return sparse.csr_array((np.ones(n_leaves, by_leaf.dtype), np.arange(n_leaves), np.append(0, ends))) @ by_leaf
@@ -63,7 +70,7 @@ def node_impurities(tree: Tree) -> np.ndarray:
 
 
 def node_values(tree: Tree) -> np.ndarray:
-    """Nodes by values."""
+    """The values of every node, with shape (n_nodes, n_values). Unless stored, they are means over the leaves."""
     if tree.node_values is not None:
         return np.array(tree.node_values)
     values = np.zeros((len(tree.nodes), tree.meta.n_values))
@@ -76,23 +83,23 @@ def node_values(tree: Tree) -> np.ndarray:
 def _average_leaves(handles: Records, leaf_weights: Floats, width: int, values: Floats, weights: Floats) -> None:
     handles, leaf_weights, values, weights = as_buffers((handles, leaf_weights, values, weights))
     nodes = nodes_of(handles[0])
-    leaf = handles[0].n_nodes // 2
+    leaf = handles[0].n_nodes // 2  # The last leaf's index among the leaves.
     for index in range(handles[0].n_nodes - 1, -1, -1):
-        own = offset(values, index * width)
+        current = offset(values, index * width)
         right = as_int(nodes[index].right)
         if nodes[index].test == LEAF:
-            add_leaf_values(own, width, handles[0], index)
+            add_leaf_values(current, width, handles[0], index)
             weights[index] = leaf_weights[leaf]
             leaf -= 1
             continue
         weights[index] = weights[index + 1] + weights[right]
         for column in range(width):
-            both = own[width + column] * weights[index + 1] + values[right * width + column] * weights[right]
-            own[column] = both / weights[index]
+            total = current[width + column] * weights[index + 1] + values[right * width + column] * weights[right]
+            current[column] = total / weights[index]
 
 
 def node_parents(tree: Tree) -> np.ndarray:
-    """The root is its own parent."""
+    """Each node's parent. The root is its own parent."""
     parents = np.zeros(len(tree.nodes), np.int64)
     splits = np.flatnonzero(~tree.is_leaf)
     parents[splits + 1] = parents[tree.nodes["right"][splits]] = splits
@@ -113,13 +120,14 @@ def _count_ancestors(parents: Longs, n_nodes: int, depths: Longs) -> None:
 
 
 def feature_gains(tree: Tree) -> np.ndarray:
+    """The sum of the gains of each feature's splits, in stored units."""
     return np.bincount(tree.features + 1, tree.losses, tree.meta.n_features + 1)[1:]
 
 
 def impurity_importances(trees: list[Tree]) -> np.ndarray:
-    """Each feature's share of the loss that a tree removes, averaged over the trees that remove any."""
-    shares = np.zeros(trees[0].meta.n_features)
+    """Each feature's fraction of the loss that a tree removes, averaged over the trees that remove any."""
+    fractions = np.zeros(trees[0].meta.n_features)
     for tree in trees:
         gains = feature_gains(tree)
-        shares += gains / (gains.sum() or 1)
-    return shares / (shares.sum() or 1)
+        fractions += gains / (gains.sum() or 1)
+    return fractions / (fractions.sum() or 1)

@@ -1,7 +1,7 @@
 """A fitted tree: plain arrays, with the nodes in depth-first order.
 
 A node's left child is the next node, so a subtree is a contiguous run of nodes. Only leaves keep their weights and
-values; `statistics.py` derives those of the inner nodes.
+values; `statistics.py` derives the inner nodes' weights and values.
 """
 
 from typing import NamedTuple
@@ -30,7 +30,7 @@ NO_POSITIONS = np.empty(0, CATEGORY_POSITION)
 
 
 class TreeMeta(NamedTuple):
-    """What the trees of one fit share."""
+    """What the trees of one fit have in common."""
 
     n_features: int
     n_values: int  # Values in a leaf. Two classes need only one: the probability of the second.
@@ -42,14 +42,13 @@ class Tree(NamedTuple):
     meta: TreeMeta
     nodes: np.ndarray  # NODE records.
     losses: np.ndarray  # By node: a split's gain, or a leaf's own loss. A node's loss is the sum over its subtree.
-    precisions: (
-        np.ndarray
-    )  # By node, for printing: threshold t may be off by t / 2^precision and divide the rows alike.
+    # By node, for printing: a threshold t can move by |t| / 2^precision and still divide the training rows alike.
+    precisions: np.ndarray
     leaf_weights: np.ndarray  # By leaf, from left to right.
     leaf_sizes: np.ndarray  # By leaf: the number of distinct training rows.
     entries: np.ndarray = NO_ENTRIES  # LEAF_VALUE records. Pure leaves of the same class share one.
-    category_orders: np.ndarray = NO_ORDERS  # Nodes test order i as feature `n_features + i`.
-    category_positions: np.ndarray = NO_POSITIONS
+    category_orders: np.ndarray = NO_ORDERS  # CATEGORY_ORDER records. Order i is tested as feature `n_features + i`.
+    category_positions: np.ndarray = NO_POSITIONS  # CATEGORY_POSITION records of all the orders.
     samples: np.ndarray = NO_SAMPLES  # LEAF_SAMPLE records, kept only with `store_targets`.
     sample_starts: np.ndarray = NO_STARTS  # Node i has `samples[sample_starts[i] : sample_starts[i + 1]]`.
     node_values: np.ndarray | None = None  # Kept only if an inner node's value is not the mean of its leaves'.
@@ -72,7 +71,7 @@ class Tree(NamedTuple):
         return features
 
     def category_order(self, index: int) -> tuple[int, np.ndarray]:
-        """The column that this order belongs to, and its CATEGORY_POSITION records."""
+        """The column that a category order belongs to, and the order's CATEGORY_POSITION records."""
         start, size, column = self.category_orders[index].tolist()
         return column, self.category_positions[start : start + size]
 
@@ -88,12 +87,12 @@ class Tree(NamedTuple):
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.meta.n_values))
 
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
-        """A copy of the tree with other `leaf_values`."""
+        """A copy of the tree with these values in its leaves, in the form that `leaf_values` returns."""
         nodes = self.nodes.copy()
         if self.meta.n_values == 1:
             nodes["threshold"][self.leaves] = values.toarray()[:, 0]
             return self._replace(nodes=nodes)
-        entries = np.zeros(values.nnz + 1, LEAF_VALUE)  # The extra one serves the leaves whose values are all zero.
+        entries = np.zeros(values.nnz + 1, LEAF_VALUE)  # The extra entry serves leaves whose values are all zero.
         entries["value"][:-1] = values.data
         entries["column"][:-1] = values.indices
         entries["is_last"][values.indptr[1:] - 1] = entries["is_last"][-1] = 1

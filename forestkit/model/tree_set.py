@@ -11,28 +11,31 @@ from forestkit.compiled.vectors import select
 from forestkit.model.nodes import NODE
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree
 
+# A handle holds the address and the length of each of these arrays of a tree, as in `nodes` and `n_nodes`.
 _PARTS = "nodes", "entries", "category_orders", "category_positions", "samples", "sample_starts"
 HANDLE = np.dtype([(f"{prefix}{part}", "i8") for part in _PARTS for prefix in ("", "n_")], align=True)
 
 _POSITION_BYTES = CATEGORY_POSITION.itemsize
-_read_nodes, _read_entries, _read_orders, _read_positions = map(
-    buffer_reader, (NODE, LEAF_VALUE, CATEGORY_ORDER, CATEGORY_POSITION)
-)
+_read_nodes = buffer_reader(NODE)
+_read_entries = buffer_reader(LEAF_VALUE)
+_read_orders = buffer_reader(CATEGORY_ORDER)
+_read_positions = buffer_reader(CATEGORY_POSITION)
 _read_samples = buffer_reader(LEAF_SAMPLE)
 _read_starts = buffer_reader(np.int32)
 
 
 class TreeSet:
-    """Holds the trees and a handle for each: the addresses of its arrays, which spares a copy of them all."""
+    """Trees, and a HANDLE record for each, through which kernels read the trees' arrays without a copy.
+
+    The handles are bare addresses, valid only while this object keeps the trees alive.
+    """
 
     def __init__(self, trees: Sequence[Tree]) -> None:
-        self.trees, self.meta = list(trees), trees[0].meta
+        self.trees = list(trees)
+        self.meta = trees[0].meta
         arrays = [getattr(tree, part) for tree in trees for part in _PARTS]
-        self.handles = (
-            np.array([(array.size and array.ctypes.data, len(array)) for array in arrays], np.int64)
-            .reshape(-1)
-            .view(HANDLE)
-        )
+        addresses_and_lengths = [(array.size and array.ctypes.data, len(array)) for array in arrays]
+        self.handles = np.array(addresses_and_lengths, np.int64).reshape(-1).view(HANDLE)
         self.max_category_orders = int(self.handles["n_category_orders"].max())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,6 +54,7 @@ def entries_of(handle: Records) -> Records:
 
 @helper
 def add_leaf_values(totals: Floats, n_values: int, handle: Records, leaf: int) -> None:
+    """Add the values of the leaf with node index `leaf` to `totals[:n_values]`."""
     stored = nodes_of(handle)[leaf].threshold
     if n_values == 1:
         totals[0] += stored
@@ -64,13 +68,14 @@ def add_leaf_values(totals: Floats, n_values: int, handle: Records, leaf: int) -
 
 @helper
 def samples_of(handle: Records, leaf: int) -> tuple[Records, int]:
+    """A leaf's LEAF_SAMPLE records, and their number."""
     starts = _read_starts(handle.sample_starts, handle.n_sample_starts)
     return offset(_read_samples(handle.samples, handle.n_samples), starts[leaf]), starts[leaf + 1] - starts[leaf]
 
 
 @helper
 def category_order_of(handle: Records, index: int) -> tuple[int, Records, int]:
-    """The column whose levels it orders, its placements, and their number."""
+    """The column that a category order belongs to, the order's CATEGORY_POSITION records, and their number."""
     category_order = _read_orders(handle.category_orders, handle.n_category_orders)[index]
     category_positions = _read_positions(
         handle.category_positions + category_order.start * _POSITION_BYTES, category_order.size
@@ -80,14 +85,13 @@ def category_order_of(handle: Records, index: int) -> tuple[int, Records, int]:
 
 @helper
 def position_in(category_positions: Records, size: int, code: int) -> float:
-    """NaN if the level is not placed."""
-    place = min(code, size - 1)
-    if (
-        category_positions[place].code != code
-    ):  # A forest's tree places every code, so only a single tree has to search.
-        place = 0
+    """The position of the level `code` in a category order of `size` records, or NaN if the level has none."""
+    index = min(code, size - 1)
+    # A forest's tree has a record for every code, so only a single tree needs the binary search.
+    if category_positions[index].code != code:
+        index = 0
         while size > 1:
             half = size >> 1
-            place = select(category_positions[place + half].code <= code, place + half, place)
+            index = select(category_positions[index + half].code <= code, index + half, index)
             size = size - half
-    return np.float64(category_positions[place].position) if category_positions[place].code == code else np.nan
+    return np.float64(category_positions[index].position) if category_positions[index].code == code else np.nan

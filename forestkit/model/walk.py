@@ -1,7 +1,7 @@
 """Taking rows to their leaves.
 
-One row's steps depend on each other and its turns cannot be predicted. So many walkers each take a step in turn,
-without a branch, and those that have arrived are dropped every few steps.
+One row's steps depend on each other and its turns cannot be predicted. So many walkers, each one row in one tree, take
+a step in turn, without a branch, and the walkers that have reached a leaf are dropped every few steps.
 """
 
 from typing import Any, NamedTuple
@@ -14,26 +14,29 @@ from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select
 from forestkit.model.nodes import LEAF, goes_left, sends_missing_left, tested_feature
 from forestkit.model.tree_set import category_order_of, nodes_of, position_in
 
-MAX_WALKERS = 1024
-_STEPS_PER_ROUND = 4  # More waste steps on walkers that have arrived, and fewer waste time on dropping them.
-# A walker's step costs as much as sweeping so many rows past a node.
-_SWEPT_PER_STEP = 14
-_ROWS_OF_OVERHEAD = 64
+MAX_WALKERS = 1024  # A multiple of LANES. More walkers hide more memory latency, and fewer stay in the cache.
+_STEPS_PER_ROUND = 4  # A longer round wastes steps on walkers at a leaf, and a shorter one wastes time dropping them.
+_SWEPT_PER_STEP = 14  # A walker's step costs as much as sweeping this many rows past a node.
+_ROWS_OF_OVERHEAD = 64  # Starting a sweep costs as much as sweeping this many rows.
 
 
 class Block(NamedTuple):
-    """Rows to walk. The features follow a column of NaN, which leaves test: it goes right, and so back to the leaf."""
+    """Rows to walk, stored column by column.
 
-    cells: Floats
-    stride: int
-    n_columns: int  # Features from here on are orderings that must be looked up.
-    n_features: int
+    Feature -1, which a leaf's test names, is a column of NaN. NaN goes right, and a leaf is its own right child, so a
+    walker that has reached a leaf stays there.
+    """
+
+    cells: Floats  # The column of NaN, then the features of X, then any columns of category positions.
+    stride: int  # The distance from one column to the next.
+    n_columns: int  # Without the NaN column. A feature from here on is a category order that has to be looked up.
+    n_features: int  # The columns of X.
 
 
 class Walkers(NamedTuple):
-    ids: Ints  # Of those still walking,
-    node_ids: Ints  # and the nodes where they are.
-    leaves: Ints  # By id.
+    ids: Ints  # The walkers that have not reached a leaf. The route says which row and tree an id stands for.
+    node_ids: Ints  # The current node of each walker in `ids`.
+    leaves: Ints  # By walker id: the node reached so far, which is a leaf when `descend` returns.
 
 
 @helper
@@ -43,6 +46,7 @@ def column_of(block: Block, feature: int) -> Floats:
 
 @helper
 def value_of(block: Block, handle: Records, feature: int, row: int) -> float:
+    """A row's value for a tested feature. For a category order, that is the position of the row's level."""
     if feature < block.n_columns:
         return column_of(block, feature)[row]
     column, category_positions, size = category_order_of(handle, feature - block.n_features)
@@ -51,16 +55,19 @@ def value_of(block: Block, handle: Records, feature: int, row: int) -> float:
 
 @helper
 def next_node(node: Records, node_id: int, value: float) -> int:
+    """The index of the child that a row with this value goes to."""
     return select(goes_left(node.test, node.threshold, value), node_id + 1, as_int(node.right))
 
 
 @generic
 def step(route: Any, block: Block, walker: int, node_id: int) -> int:
+    """The node that a walker moves to from `node_id`. Each route implements this as a method."""
     raise NotImplementedError
 
 
 @generic
 def nodes_for(route: Any, walker: int) -> Records:
+    """The nodes of a walker's tree. A route through several trees overrides this."""
     return route.nodes
 
 
@@ -71,13 +78,12 @@ class PlainRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = self.nodes[node_id]
-        return select(
-            column_of(block, tested_feature(node.test))[walker] <= node.threshold, node_id + 1, as_int(node.right)
-        )
+        value = column_of(block, tested_feature(node.test))[walker]
+        return select(value <= node.threshold, node_id + 1, as_int(node.right))
 
 
 class MissingAwareRoute(NamedTuple):
-    """The same, with missing values."""
+    """Each walker is a row, in one tree, with nothing to look up. Values may be missing."""
 
     nodes: Records
 
@@ -100,7 +106,7 @@ class RowRoute(NamedTuple):
 
 
 class AnyRoute(NamedTuple):
-    """Each walker is a tree and a row: the row is in its low bits."""
+    """Each walker is a tree and a row, with the id `tree << row_bits | row`."""
 
     handles: Records
     row_bits: int
@@ -116,30 +122,35 @@ class AnyRoute(NamedTuple):
 
 
 @helper
-def descend(route: NamedTuple, block: Block, walkers: Walkers, n: int) -> None:
+def descend(route: NamedTuple, block: Block, walkers: Walkers, n_walkers: int) -> None:
+    """Move the first `n_walkers` walkers to their leaves, and write those to `walkers.leaves`."""
     ids, node_ids, leaves = walkers
-    while n > 0:
+    while n_walkers > 0:
         for _ in range(_STEPS_PER_ROUND):
-            for i in range(n):
+            for i in range(n_walkers):
                 walker = as_int(ids[i])
                 nodes = nodes_for(route, walker)
                 node_id = step(route, block, walker, as_int(node_ids[i]))
                 node_ids[i] = node_id
-                prefetch(nodes, node_id)  # It arrives while the other walkers take their steps.
+                prefetch(nodes, node_id)  # The node is fetched while the other walkers take their steps.
         n_walking = 0
-        for i in range(n):
+        for i in range(n_walkers):
             walker = as_int(ids[i])
             node_id = as_int(node_ids[i])
             leaves[walker] = node_id
             ids[n_walking] = walker
             node_ids[n_walking] = node_id
             n_walking += nodes_for(route, walker)[node_id].test != LEAF
-        n = n_walking
+        n_walkers = n_walking
 
 
 @helper
 def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending: Ints) -> None:
-    """Take all the rows past the nodes that many of them reach, where one pass of vectors beats their single steps."""
+    """Move all rows through the top of a tree, and write the node where each stops to `node_ids`.
+
+    A node that many rows reach is swept: one vector pass over all rows beats those rows' single steps. `pending` is a
+    stack of pairs: a node, and the number of rows at it.
+    """
     for start in range(0, n_rows, LANES):
         store(node_ids, start, convert(select(lanes_below(start, n_rows), 0, -1), np.int32))
     pending[0] = 0
@@ -159,14 +170,11 @@ def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending
         if_missing = left if sends_missing_left(node.test) else right
         for start in range(0, n_rows, LANES):
             value = load(values, start)
-            now = load(node_ids, start)
-            now = select(
-                now == node_id,
-                select(value <= node.threshold, left, select(value > node.threshold, right, if_missing)),
-                now,
-            )
-            store(node_ids, start, now)
-            n_left = select(now == left, n_left + 1, n_left)
+            child = select(value <= node.threshold, left, select(value > node.threshold, right, if_missing))
+            current = load(node_ids, start)
+            current = select(current == node_id, child, current)
+            store(node_ids, start, current)
+            n_left = select(current == left, n_left + 1, n_left)
         children = offset(pending, 2 * n_pending)
         children[0] = node.right
         children[1] = n_here - total(n_left)
@@ -177,15 +185,14 @@ def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending
 
 @helper
 def write_category_positions(block: Block, handle: Records, n_rows: int) -> bool:
-    """Give each of the tree's orderings a column after the features. Returns whether any position is missing."""
+    """Fill a column after the features for each of the tree's category orders. Returns whether any position is NaN."""
     any_missing = False
     for index in range(handle.n_category_orders):
         column, category_positions, size = category_order_of(handle, index)
         codes = column_of(block, column)
         positions = column_of(block, block.n_features + index)
-        if (
-            category_positions[size - 1].code == size - 1
-        ):  # Every code is in its own place, as in all of a forest's trees.
+        # If every code has a record, as in a forest's trees, a code is the index of its record.
+        if category_positions[size - 1].code == size - 1:
             for row in range(n_rows):
                 code = as_int(codes[row])
                 positions[row] = category_positions[code].position if code < size else np.nan

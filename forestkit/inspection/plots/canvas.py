@@ -14,13 +14,14 @@ _CJK_FONTS = "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft Y
 
 
 def literal_text() -> dict[str, Any]:
-    """Options for text that may be the user's: it is never read as a formula, and may be in other scripts."""
+    """Matplotlib options for the user's text: never read it as a formula, and fall back on CJK fonts."""
     installed = set(font_manager.get_font_names())
     families = [*rcParams["font.family"], *(font for font in _CJK_FONTS if font in installed)]
     return {"parse_math": False, "usetex": False, "fontfamily": families}
 
 
 def chart_axes(ax: Axes | None, height: float = 4.0) -> Axes:
+    """The caller's axes or a new figure's, `height` inches tall, without the top and right spines."""
     if ax is None:
         ax = pyplot.subplots(figsize=(7.0, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)

@@ -8,8 +8,9 @@ BLUE = "#3f88c5"
 ORANGE = "#f08a24"
 INK = "#22262a"
 GREY = "#8b939b"
-_CLASSES = [BLUE, ORANGE, "#4fae62", "#d9534f", "#9b72cf", "#a9745b", "#e583c4", "#c2c23a", "#35bfcc", GREY]
-_PAPER = np.array([246.0, 246.0, 244.0])
+_CLASS_COLOURS = [BLUE, ORANGE, "#4fae62", "#d9534f", "#9b72cf", "#a9745b", "#e583c4", "#c2c23a", "#35bfcc", GREY]
+_PAPER = np.array([246.0, 246.0, 244.0])  # The RGB colour of a node at strength 0.
+_MAX_TINT = 0.8  # How far a node's colour may go from `_PAPER` to its hue. More would hide the dark text.
 
 
 def _rgb(colour: str) -> np.ndarray:
@@ -17,11 +18,15 @@ def _rgb(colour: str) -> np.ndarray:
 
 
 def class_colours(n_classes: int) -> list[str]:
-    return [_CLASSES[index % len(_CLASSES)] for index in range(n_classes)]
+    return [_CLASS_COLOURS[index % len(_CLASS_COLOURS)] for index in range(n_classes)]
 
 
 def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
-    """Blue is below the root's value or rate and orange above, so a rare class shows. Many classes have one each."""
+    """A fill colour for each of the nodes.
+
+    Blue is below the root's value or rate and orange is above, so that a rare class shows. With over two classes, a
+    node has its predicted class's colour, and is paler the less probable that class is.
+    """
     values = view.values[nodes]
     root = view.values[0]
     if view.outputs.n_values == view.outputs.n_outputs:
@@ -32,5 +37,5 @@ def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
         predicted = view.outputs.decide(values)[:, 0]
         hues = np.array([_rgb(colour) for colour in class_colours(view.outputs.n_classes[0])])[predicted]
         strength = values[np.arange(len(values)), predicted]
-    mixed = _PAPER + (hues - _PAPER) * 0.8 * strength[:, None]
+    mixed = _PAPER + (hues - _PAPER) * _MAX_TINT * strength[:, None]
     return ["#" + bytes(colour).hex() for colour in mixed.round().astype(np.uint8)]

@@ -13,7 +13,7 @@ def _quote(text: str) -> str:
 
 
 def to_dot(view: TreeView, max_leaves: int | None) -> str:
-    is_open = view.top(max_leaves)
+    is_open = view.top_nodes(max_leaves)
     lines = [
         "digraph tree {",
         "  graph [rankdir=LR, nodesep=0.15, ranksep=0.25, ordering=out];",
@@ -23,9 +23,8 @@ def to_dot(view: TreeView, max_leaves: int | None) -> str:
     for index, colour in zip(is_open, node_colours(view, list(is_open)), strict=True):
         is_cut_off = not (is_open[index] or view.is_leaf[index])
         label = _quote(f"{outcome_label(view, index)}\n{size_label(view, index, is_cut_off)}")
-        lines.append(
-            f'  {index} [label={label}, fillcolor="{colour}"' + ', style="filled,rounded,dashed"' * is_cut_off + "];"
-        )
+        style = ', style="filled,rounded,dashed"' if is_cut_off else ""
+        lines.append(f'  {index} [label={label}, fillcolor="{colour}"{style}];')
         if index:
             lines.append(f"  {view.parents[index]} -> {index} [label={_quote(branch_label(view, index))}];")
     return "\n".join([*lines, "}"]) + "\n"

@@ -5,12 +5,15 @@ import textwrap
 from forestkit.inspection.formats import one_line
 from forestkit.inspection.view import TreeView
 
-_LINE_LENGTH = 34
-_MAX_LEVELS = 8
+_LINE_LENGTH = 34  # In characters.
+_MAX_LEVELS = 8  # A label lists this many levels of a category, and counts the rest.
 
 
 def branch_label(view: TreeView, index: int) -> str:
-    """On two lines if fewer levels make it fit. Names and thresholds are never cut."""
+    """The condition that leads to a node, with fewer levels listed if that makes it fit two lines.
+
+    Names and thresholds are never cut.
+    """
     condition = view.last_condition(index)
     for max_levels in range(_MAX_LEVELS, 0, -1):
         text = view.describe(condition, max_levels)
@@ -21,15 +24,14 @@ def branch_label(view: TreeView, index: int) -> str:
 
 
 def outcome_label(view: TreeView, index: int) -> str:
-    """Of two classes always the second's rate, which can be compared between nodes."""
+    """A node's prediction. With two classes it is always the second class's rate, so that nodes can be compared."""
     outputs = view.outputs
     if outputs.classes is not None and outputs.n_classes == [2]:
-        return f"{view.describe_share(view.values[index, 0])} {one_line(outputs.classes[0][1])}"
+        return f"{view.describe_probability(view.values[index, 0])} {one_line(outputs.classes[0][1])}"
     return textwrap.shorten(view.describe_value(index), 2 * _LINE_LENGTH, placeholder=" …")
 
 
 def size_label(view: TreeView, index: int, is_cut_off: bool) -> str:
-    return (
-        view.describe_size(index, 1 if view.outputs.n_classes == [2] else None)
-        + f" … {view.n_leaves[index]:,} leaves" * is_cut_off
-    )
+    """A node's number of rows and, if its subtree is not drawn, of leaves."""
+    size = view.describe_size(index, shown_class=1 if view.outputs.n_classes == [2] else None)
+    return f"{size} … {view.n_leaves[index]:,} leaves" if is_cut_off else size

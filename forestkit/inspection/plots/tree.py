@@ -11,30 +11,37 @@ from forestkit.inspection.plots.colours import GREY, INK, class_colours, node_co
 from forestkit.inspection.plots.labels import branch_label, outcome_label, size_label
 from forestkit.inspection.view import TreeView
 
-_FONT = 11.0
-_LINE = 13.5
-_GAP = 8.0
+_FONT_SIZE = 11.0
+_LINE_HEIGHT = 13.5
+_PADDING = 8.0
 _MARGIN = 10.0
 _BOX_HEIGHT = 18.0
 _BAR_WIDTH = 70.0
-_THICKEST = 4.0
-_MAX_BAR_CLASSES = 10
+# A branch's thickness grows with its node's weight, between these two.
+_MIN_THICKNESS = 0.7
+_MAX_THICKNESS = 4.0
+_MAX_BAR_CLASSES = 10  # With more classes the colours repeat, so no bars of probabilities are drawn.
+_POINTS_PER_INCH = 72
+_MAX_SCALE = 1.5  # How much a small tree may be enlarged to fill the caller's axes.
 
 
 class _Drawing:
     def __init__(self, view: TreeView, ax: Axes, max_leaves: int) -> None:
-        self.view, self.ax, self.is_open, self.style = view, ax, view.top(max_leaves), literal_text()
+        self.view = view
+        self.ax = ax
+        self.is_open = view.top_nodes(max_leaves)
+        self.style = literal_text()
+        # The nodes that are drawn as boxes: leaves, and splits whose subtrees are cut off.
         self.ends = [index for index, is_open in self.is_open.items() if not is_open]
         self.texts: list[Any] = []
         self.width, self.height = 0.0, 0.0
 
     def write(self, text: str, colour: str = INK, **options: Any) -> tuple[Any, float]:
-        """A text that is yet to be placed, and its width."""
-        artist = self.ax.text(
-            0, 0, text, fontsize=_FONT, color=colour, **{"va": "center_baseline", **self.style, **options}
-        )
+        """Add a text at the origin, for the caller to move. Returns its artist and its width."""
+        options = {"va": "center_baseline", **self.style, **options}
+        artist = self.ax.text(0, 0, text, fontsize=_FONT_SIZE, color=colour, **options)
         self.texts.append(artist)
-        return artist, artist.get_window_extent().width * 72 / self.ax.figure.dpi
+        return artist, artist.get_window_extent().width * _POINTS_PER_INCH / self.ax.figure.dpi
 
     def draw(self) -> None:
         view = self.view
@@ -46,8 +53,8 @@ class _Drawing:
         for index, label in labels.items():
             artist, width = self.write(label, va="bottom", linespacing=1.1)
             starts[index] = stops[view.parents[index]] if index else 0.0
-            stops[index] = starts[index] + width + 2 * _GAP
-            artist.set_position((starts[index] + _GAP, heights[index] - _THICKEST / 2 - 1))
+            stops[index] = starts[index] + width + 2 * _PADDING
+            artist.set_position((starts[index] + _PADDING, heights[index] - _MAX_THICKNESS / 2 - 1))
 
         left = max(stops.values())
         for index in self.is_open:
@@ -55,21 +62,21 @@ class _Drawing:
             ys = [heights[index]] * 2
             if index:
                 xs, ys = [xs[0], *xs], [heights[view.parents[index]], *ys]
-            thickness = 0.7 + (_THICKEST - 0.7) * view.weights[index] / view.weights[0]
+            thickness = _MIN_THICKNESS + (_MAX_THICKNESS - _MIN_THICKNESS) * view.weights[index] / view.weights[0]
             self.ax.plot(
                 xs, ys, color=GREY, linewidth=thickness, solid_joinstyle="round", solid_capstyle="butt", zorder=1
             )
         self._draw_ends(left, heights)
 
     def _stack(self, labels: dict[int, str]) -> dict[int, float]:
-        """Each node's height. An end has room above it for the tallest label on the way to it."""
+        """Each node's y, measured downwards. An end leaves space above it for the tallest label on its way."""
         n_lines: dict[int, int] = {}
         heights: dict[int, float] = {}
         for index, label in labels.items():
             is_first_child = index > 0 and self.view.parents[index] == index - 1
             n_lines[index] = max(label.count("\n") + 1, n_lines[index - 1] if is_first_child else 1)
         for index in self.ends:
-            heights[index] = self.height = self.height + n_lines[index] * _LINE + _GAP
+            heights[index] = self.height = self.height + n_lines[index] * _LINE_HEIGHT + _PADDING
         for index in reversed(labels):
             if self.is_open[index]:
                 heights[index] = (heights[index + 1] + heights[self.view.rights[index]]) / 2
@@ -79,50 +86,45 @@ class _Drawing:
     def _draw_ends(self, left: float, heights: dict[int, float]) -> None:
         view = self.view
         outcomes = [self.write(outcome_label(view, index), ha="center") for index in self.ends]
-        box_width = max(width for _, width in outcomes) + 2 * _GAP
+        box_width = max(width for _, width in outcomes) + 2 * _PADDING
         has_bars = view.outputs.n_outputs == 1 and 2 < view.outputs.n_values <= _MAX_BAR_CLASSES
-        right = left + box_width + _GAP + (_BAR_WIDTH + _GAP) * has_bars
+        right = left + box_width + _PADDING + (_BAR_WIDTH + _PADDING if has_bars else 0.0)
         for index, (outcome, _), colour in zip(self.ends, outcomes, node_colours(view, self.ends), strict=True):
             is_cut_off = not view.is_leaf[index]
-            self._box(
-                left,
-                heights[index],
-                box_width,
-                _BOX_HEIGHT,
-                colour,
-                edgecolor=GREY,
-                linestyle="--" if is_cut_off else "-",
-            )
+            linestyle = "--" if is_cut_off else "-"
+            self._box(left, heights[index], box_width, _BOX_HEIGHT, colour, edgecolor=GREY, linestyle=linestyle)
             outcome.set_position((left + box_width / 2, heights[index]))
             size, width = self.write(size_label(view, index, is_cut_off), "#5c646c")
             size.set_position((right, heights[index]))
             self.width = max(self.width, right + width)
             if has_bars:
-                self._draw_shares(index, left + box_width + _GAP, heights[index])
+                self._draw_probabilities(index, left + box_width + _PADDING, heights[index])
         if has_bars:
             self._draw_legend()
 
-    def _draw_shares(self, index: int, left: float, height: float) -> None:
-        for share, colour in zip(self.view.values[index], class_colours(self.view.outputs.n_values), strict=True):
-            self._box(left, height, share * _BAR_WIDTH, _BOX_HEIGHT / 2, colour)
-            left += share * _BAR_WIDTH
+    def _draw_probabilities(self, index: int, left: float, height: float) -> None:
+        for probability, colour in zip(self.view.values[index], class_colours(self.view.outputs.n_values), strict=True):
+            self._box(left, height, probability * _BAR_WIDTH, _BOX_HEIGHT / 2, colour)
+            left += probability * _BAR_WIDTH
 
     def _draw_legend(self) -> None:
         classes = (self.view.outputs.classes or [])[0]
-        left = _GAP
-        self.height += 2 * _LINE
+        left = _PADDING
+        self.height += 2 * _LINE_HEIGHT
         if self.view.is_weighted:
             title, width = self.write("Weighted shares:")
-            title.set_position((left, self.height - _LINE / 2))
-            left += width + 2 * _GAP
+            title.set_position((left, self.height - _LINE_HEIGHT / 2))
+            left += width + 2 * _PADDING
         for label, colour in zip(classes, class_colours(len(classes)), strict=True):
             name, width = self.write(one_line(label))
-            if left > _GAP and left + _LINE + width > self.width:
-                left = _GAP
-                self.height = self.height + 1.5 * _LINE
-            self._box(left, self.height - _LINE / 2, _GAP, _GAP, colour)
-            name.set_position((left + _LINE, self.height - _LINE / 2))
-            self.width, left = max(self.width, left + _LINE + width), left + _LINE + width + 2 * _GAP
+            if left > _PADDING and left + _LINE_HEIGHT + width > self.width:
+                left = _PADDING
+                self.height = self.height + 1.5 * _LINE_HEIGHT
+            self._box(left, self.height - _LINE_HEIGHT / 2, _PADDING, _PADDING, colour)
+            name.set_position((left + _LINE_HEIGHT, self.height - _LINE_HEIGHT / 2))
+            right = left + _LINE_HEIGHT + width
+            self.width = max(self.width, right)
+            left = right + 2 * _PADDING
 
     def _box(self, left: float, middle: float, width: float, height: float, colour: str, **options: Any) -> None:
         box = pyplot.Rectangle(
@@ -132,7 +134,7 @@ class _Drawing:
 
 
 def plot_tree(view: TreeView, ax: Axes | None, max_leaves: int) -> Axes:
-    """A new figure is as large as the tree. In the caller's axes, the text shrinks to fit."""
+    """Draw a tree. A new figure is made as large as the tree; in the caller's axes, the text is scaled to fit."""
     figure = None
     if ax is None:
         figure = pyplot.figure()
@@ -141,13 +143,13 @@ def plot_tree(view: TreeView, ax: Axes | None, max_leaves: int) -> Axes:
     drawing.draw()
     width, height = drawing.width + 2 * _MARGIN, drawing.height + 2 * _MARGIN
     if figure is not None:
-        figure.set_size_inches(width / 72, height / 72)
+        figure.set_size_inches(width / _POINTS_PER_INCH, height / _POINTS_PER_INCH)
     else:
-        room = ax.get_window_extent()
-        scale = min(room.width / width, room.height / height) * 72 / ax.figure.dpi
-        scale = min(scale, 1.5) * 0.95  # Small letters are hinted a little wider.
+        extent = ax.get_window_extent()
+        scale = min(extent.width / width, extent.height / height) * _POINTS_PER_INCH / ax.figure.dpi
+        scale = min(scale, _MAX_SCALE) * 0.95  # Small letters are hinted a little wider.
         for text in drawing.texts:
-            text.set_fontsize(_FONT * scale)
+            text.set_fontsize(_FONT_SIZE * scale)
         for line in ax.lines:
             line.set_linewidth(line.get_linewidth() * scale)
     ax.set(xlim=(-_MARGIN, width - _MARGIN), ylim=(height - _MARGIN, -_MARGIN))

@@ -11,14 +11,14 @@ from forestkit.data.tables.opening import describe_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
 from forestkit.io.onnx.graph import Graph, refusal
 
-MISSING_TIME = int(np.iinfo(np.int64).min)  # As NumPy's NaT.
+MISSING_TIME = int(np.iinfo(np.int64).min)  # The integer behind NumPy's NaT.
 
 _NULLS_AS_TEXT = "nan", "None", "<NA>"  # What onnxruntime makes of the nulls in an array of objects.
-_AS_DOUBLES = Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY
+_AS_DOUBLES = Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY  # The kinds of column whose input is float64.
 
 
 def missing_text(schema: Schema) -> str:
-    """A string tensor has no null, so a text that is no level stands for it."""
+    """The text that stands for a missing value, since a string tensor has no null. It is no column's level."""
     token = "<missing>"
     levels = {level for column in schema.columns for level in column.levels or ()}
     while token in levels:
@@ -27,6 +27,7 @@ def missing_text(schema: Schema) -> str:
 
 
 def text_tensor(texts: Any, owner: str) -> np.ndarray:
+    """The texts as a string tensor. `owner` names their column in the error for a text that ONNX cannot hold."""
     for text in texts:
         if "\0" in text or text != text.encode(errors="replace").decode():
             raise refusal(f"{text!r} in {owner}: ONNX text is UTF-8 without NUL. Rename it and fit again.")
@@ -34,7 +35,7 @@ def text_tensor(texts: Any, owner: str) -> np.ndarray:
 
 
 def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
-    """The matrix, and what each input is to hold."""
+    """Add the inputs and their encoding. Returns the encoded matrix's name, and a description of each input."""
     token = missing_text(schema)
     n_columns = len(schema.columns)
     if schema.labels is None:
@@ -72,25 +73,26 @@ def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
 
 
 def _microseconds(graph: Graph, times: str, unit: str) -> str:
+    """Integer times in `unit` as float microseconds, with NaN for MISSING_TIME."""
     is_missing = graph.apply("Equal", times, MISSING_TIME)
     if unit == "us":
         return graph.apply("Where", is_missing, np.nan, graph.cast(times, np.float64))
-    rest = graph.apply("Mod", times := graph.apply("Where", is_missing, 0, times), 1000)
-    whole = graph.cast(graph.apply("Div", graph.apply("Sub", times, rest), 1000), np.float64)
-    return graph.apply(
-        "Where", is_missing, np.nan, graph.apply("Add", whole, graph.apply("Div", graph.cast(rest, np.float64), 1000.0))
-    )
+    nanoseconds = graph.apply("Where", is_missing, 0, times)
+    rest = graph.apply("Mod", nanoseconds, 1000)
+    whole = graph.cast(graph.apply("Div", graph.apply("Sub", nanoseconds, rest), 1000), np.float64)
+    fraction = graph.apply("Div", graph.cast(rest, np.float64), 1000.0)
+    return graph.apply("Where", is_missing, np.nan, graph.apply("Add", whole, fraction))
 
 
 def _index_of(graph: Graph, values: str, keys: np.ndarray) -> str:
-    """-1 for a value that is no key."""
+    """Each value's index in `keys`, or -1 if it is not there."""
     return graph.apply(
         "LabelEncoder", values, keys_tensor=keys, values_tensor=np.arange(len(keys)), default_tensor=np.array([-1])
     )
 
 
 def _encode_text(graph: Graph, texts: str, column: Column, token: str, name: str) -> str:
-    """ONNX cannot fold a spelling, so the common other spellings of each level are listed."""
+    """The texts' codes. ONNX cannot do `fold_spelling`, so the common other spellings of each level are listed."""
     levels = column.levels or ()
     others = {spell(level) for level in levels for spell in (str.lower, str.upper, str.title, str.strip)}
     codes = {text: column.code_of(text) for text in sorted(others | NULL_SPELLINGS)}
@@ -109,5 +111,5 @@ def _encode_numbers(graph: Graph, values: str, column: Column) -> str:
 
 
 def _look_up(graph: Graph, indices: str, codes: list[float], column: Column) -> str:
-    """The index -1 stands for a new level."""
+    """`codes[indices]`, where the index -1 gives the column's code for a new level."""
     return graph.apply("Gather", np.array([*codes, column.new_code], np.float64), indices)
