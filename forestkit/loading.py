@@ -5,7 +5,7 @@ from typing import Any
 
 from forestkit.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from forestkit.io.files import read_file
-from forestkit.io.migration import migrated
+from forestkit.io.migration import migrate_header
 from forestkit.io.state import Reader
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.base import read_estimator
@@ -28,7 +28,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             header, arrays = read_file(file)
-            header = migrated(header)
+            header = migrate_header(header)
             return read_estimator(_CLASSES[header["class"]], Reader(arrays), header)
         except MemoryError:
             raise

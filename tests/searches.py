@@ -21,7 +21,7 @@ NO_LANES = SearchCrossovers(
     single_cut_rows=10**9,
     always_lane_rows=0,
     max_lane_rows=0,
-    always_lane_keys=0,
+    always_lane_cuts=0,
 )
 SEARCHES = {
     "default": SearchCrossovers(),

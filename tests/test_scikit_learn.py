@@ -104,3 +104,12 @@ def test_groups_for_a_splitter_need_no_request_under_metadata_routing(wrap):
         options = {"cv": GroupKFold(3), "params": {"groups": groups}}
         assert (cross_val_score(model, X, X[:, 0], **options) == expected).all()
         assert (cross_val_score(model.set_fit_request(groups=True), X, X[:, 0], **options) != expected).all()
+
+
+def test_a_subclass_may_add_a_parameter():
+    class Tagged(forestkit.RandomForestRegressor):
+        def __init__(self, n_estimators=3, tag=None):
+            super().__init__(n_estimators, bootstrap=False)
+            self.tag = tag
+
+    assert Tagged(tag="a").fit([[0], [1]], [2, 4]).predict([[1]]).tolist() == [4]

@@ -9,10 +9,10 @@ from forestkit.comparison.task import CLASSIFICATION, REGRESSION
 from forestkit.data.outputs import Outputs
 from forestkit.model.losses import make_loss_targets
 
-TITLES = {"accuracy": "accuracy", "auc": "AUC", "brier": "Brier", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+METRIC_TITLES = {"accuracy": "accuracy", "auc": "AUC", "brier": "Brier", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 # By task: the metrics that are always computed.
-BUILT_IN = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
-DEFAULT = {CLASSIFICATION: "brier", REGRESSION: "rmse"}  # By task: the metric that ranks the models.
+METRICS_BY_TASK = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
+DEFAULT_METRIC = {CLASSIFICATION: "brier", REGRESSION: "rmse"}  # By task: the metric that ranks the models.
 LOSSES = {"brier", "rmse", "mae"}  # Lower is better for these, and higher for all others.
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import stats
 
-from forestkit.comparison.metrics import LOSSES, TITLES
+from forestkit.comparison.metrics import LOSSES, METRIC_TITLES
 from forestkit.inspection.formats import format_number, format_signed, format_table, one_line
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
 
@@ -91,7 +91,7 @@ class Comparison:
     def verdict(self) -> str:
         """One sentence on which model wins, and how surely."""
         best, *others = self.ranking
-        title = TITLES.get(self.metric, self.metric)
+        title = METRIC_TITLES.get(self.metric, self.metric)
         close = [one_line(model) for model in others if not self.differences[model].is_clear]
         if close:
             return f"Best by {title}: {one_line(best)}, but not clearly better than {' or '.join(close)}."
@@ -125,8 +125,15 @@ class Comparison:
             mean, low, high = (format_signed(value, 2) for value in difference)
             behind = "best" if model == self.best else f"{mean} [{low}, {high}]"
             rows.append([one_line(model), *scores, *times, leaves, behind])
-        titles = [TITLES.get(metric, metric) for metric in metrics]
-        header = ["model", *titles, "fit", "predict", "leaves", f"{TITLES.get(self.metric, self.metric)} - best [95%]"]
+        titles = [METRIC_TITLES.get(metric, metric) for metric in metrics]
+        header = [
+            "model",
+            *titles,
+            "fit",
+            "predict",
+            "leaves",
+            f"{METRIC_TITLES.get(self.metric, self.metric)} - best [95%]",
+        ]
         caption = f"Task: {self.task}. {self.n_rows:,} rows, {len(self.fit_time[self.best])} folds, mean ± sd."
         return caption, header, rows
 
@@ -164,7 +171,7 @@ class Comparison:
             ax.plot(_mean(folds), position, "o", color=BLUE if position else ORANGE, markersize=8)
         ax.set_yticks(range(len(ranking)), [one_line(model) for model in ranking], **literal_text())
         direction = "lower" if self.metric in LOSSES else "higher"
-        ax.set_xlabel(f"{TITLES.get(self.metric, self.metric)} ({direction} is better)", **literal_text())
+        ax.set_xlabel(f"{METRIC_TITLES.get(self.metric, self.metric)} ({direction} is better)", **literal_text())
         ax.set_ylim(len(ranking) - 0.4, -0.6)
         ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
         return ax

@@ -17,7 +17,13 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
-from forestkit.comparison.metrics import BUILT_IN, DEFAULT, TITLES, classification_scores, regression_scores
+from forestkit.comparison.metrics import (
+    DEFAULT_METRIC,
+    METRIC_TITLES,
+    METRICS_BY_TASK,
+    classification_scores,
+    regression_scores,
+)
 from forestkit.comparison.result import Comparison
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
 from forestkit.data.folds import Fold, make_folds
@@ -151,14 +157,14 @@ def _choose_task(task: str | None, models: Mapping[str, Any] | None, y: Any, n_r
 
 def _choose_metric(scoring: Any, task: str) -> tuple[str, Any]:
     """The name of the ranking metric, and its scorer unless it is built in."""
-    if scoring is None or (isinstance(scoring, str) and scoring in BUILT_IN[task]):
-        return scoring or DEFAULT[task], None
+    if scoring is None or (isinstance(scoring, str) and scoring in METRICS_BY_TASK[task]):
+        return scoring or DEFAULT_METRIC[task], None
     if callable(scoring):
         return "score", scoring
-    if isinstance(scoring, str) and scoring in get_scorer_names() and scoring not in TITLES:
+    if isinstance(scoring, str) and scoring in get_scorer_names() and scoring not in METRIC_TITLES:
         return scoring, get_scorer(scoring)
     raise ValueError(
-        f"For {task}, scoring must be one of {BUILT_IN[task]} or a scikit-learn scorer, but it is {scoring!r}."
+        f"For {task}, scoring must be one of {METRICS_BY_TASK[task]} or a scikit-learn scorer, but it is {scoring!r}."
     )
 
 

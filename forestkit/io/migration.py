@@ -6,7 +6,7 @@ from typing import Any
 from forestkit.io.state import FORMAT, require
 
 
-def migrated(header: dict[str, Any]) -> dict[str, Any]:
+def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
     require(
         header["format"] in range(1, FORMAT + 1),
         f"it has format {header['format']!r}, and this release reads up to {FORMAT}. Upgrade forestkit.",

@@ -101,7 +101,7 @@ def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int,
         feature=read("ordering_features", np.int32, order_counts, 0, len(n_codes) - 1),
         size=read("ordering_sizes", np.int32, order_counts, 1),
     )
-    require(n_codes[category_orders["feature"]].all(), "an ordering belongs to a column without levels")
+    require(n_codes[category_orders["feature"]].all(), "a category order belongs to a column without levels")
     sizes = category_orders["size"].astype(np.int64)
     codes = read("placement_codes", np.int32, sizes, 0)
     require((codes < np.repeat(n_codes[category_orders["feature"]], sizes)).all(), "placement_codes is out of range")
@@ -155,7 +155,7 @@ def _complete(tree: Tree, node_values: np.ndarray | None, has_samples: bool, sta
         return tree._replace(node_values=node_values)
     sizes = np.zeros(len(tree.nodes) + 1, np.int64)
     sizes[tree.leaves + 1] = tree.leaf_sizes
-    require(sizes.sum() == len(tree.samples), "the members do not fill the leaves")
+    require(sizes.sum() == len(tree.samples), "the samples do not fill the leaves")
     return tree._replace(node_values=node_values, sample_starts=sizes.cumsum().astype(np.int32))
 
 

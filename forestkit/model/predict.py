@@ -9,7 +9,7 @@ from sklearn import get_config
 
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel, unrolled_kernel
-from forestkit.compiled.vectors import LANES, bit_length
+from forestkit.compiled.vectors import bit_length
 from forestkit.data.blocks import (
     HAS_INFINITY,
     HAS_NAN,
@@ -26,6 +26,7 @@ from forestkit.model.statistics import node_depths, node_parents
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
 from forestkit.model.walk import (
+    MAX_PENDING,
     MAX_WALKERS,
     AnyRoute,
     Block,
@@ -51,7 +52,7 @@ _NODE_IDS_START = MAX_WALKERS  # `Walkers.node_ids`.
 _LEAVES_START = 2 * MAX_WALKERS  # `Walkers.leaves`.
 _WANTED_START = 3 * MAX_WALKERS  # The rows whose leaves the sink wants.
 _PENDING_START = 4 * MAX_WALKERS  # The stack of `sweep_top`, with two numbers for each node.
-_WORKSPACE_SIZE = _PENDING_START + 2 * MAX_WALKERS + LANES
+_WORKSPACE_SIZE = _PENDING_START + 2 * MAX_PENDING
 
 NO_BITS = np.empty(0, np.uint8)
 NO_TOTALS = np.empty(0)

@@ -15,6 +15,7 @@ from forestkit.model.nodes import LEAF, goes_left, sends_missing_left, tested_fe
 from forestkit.model.tree_set import category_order_of, nodes_of, position_in
 
 MAX_WALKERS = 1024  # A multiple of LANES. More walkers hide more memory latency, and fewer stay in the cache.
+MAX_PENDING = 256  # Nodes on the stack of `sweep_top`. A tree can be deeper, and then the walkers take over.
 _STEPS_PER_ROUND = 4  # A longer round wastes steps on walkers at a leaf, and a shorter one wastes time dropping them.
 _SWEPT_PER_STEP = 14  # A walker's step costs as much as sweeping this many rows past a node.
 _ROWS_OF_OVERHEAD = 64  # Starting a sweep costs as much as sweeping this many rows.
@@ -161,7 +162,8 @@ def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending
         node_id = as_int(pending[2 * n_pending])
         n_here = pending[2 * n_pending + 1]
         node = nodes[node_id]
-        if node.test == LEAF or n_here * _SWEPT_PER_STEP < n_rows + _ROWS_OF_OVERHEAD:
+        has_few_rows = n_here * _SWEPT_PER_STEP < n_rows + _ROWS_OF_OVERHEAD
+        if node.test == LEAF or has_few_rows or n_pending + 2 > MAX_PENDING:
             continue
         left = splat(np.int32(node_id + 1))
         right = splat(node.right)

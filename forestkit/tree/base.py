@@ -19,7 +19,7 @@ from forestkit.data.weights import read_weights
 from forestkit.inspection.explanation import Explanation, make_explanation
 from forestkit.inspection.shapley import Explainer, shapley_values
 from forestkit.io.files import write_file
-from forestkit.io.migration import migrated
+from forestkit.io.migration import migrate_header
 from forestkit.io.models import write_model, write_parameters
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
 from forestkit.model.predictor import Model, Predictor
@@ -151,7 +151,7 @@ class TreeEstimator(BaseEstimator):
         return {"header": header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._read(Reader(state["arrays"], state["objects"]), migrated(state["header"]))
+        self._read(Reader(state["arrays"], state["objects"]), migrate_header(state["header"]))
         self.__dict__.update(state["attributes"])
 
     def save(self, path: str | os.PathLike[str]) -> None:

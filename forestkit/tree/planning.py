@@ -17,7 +17,7 @@ from forestkit.tree.growing.grow import Limits
 from forestkit.tree.growing.grower import Plan
 from forestkit.tree.params import TreeParams
 from forestkit.tree.search.splitter import SearchCrossovers
-from forestkit.tree.targets import label_targets, number_targets
+from forestkit.tree.targets import label_targets, numeric_targets
 
 _MIN_WEIGHT_RATIO_IN_BULK = 1e-7  # The lightest row's weight over the heaviest's. See `_crossovers`.
 
@@ -33,7 +33,7 @@ def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_t
     if issubclass(criterion_spec.criterion, ClassCriterion):
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
-        targets = number_targets(data.y)
+        targets = numeric_targets(data.y)
     if store_targets:
         if outputs.n_outputs > 1:
             raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
@@ -85,7 +85,7 @@ def _limits(params: TreeParams, n_rows: int, loss_unit: float) -> Limits:
         best_first=params.max_leaf_nodes is not None,
         min_rows_to_split=max(as_rows(params.min_samples_split), 2 * min_rows_in_leaf),
         min_rows_in_leaf=min_rows_in_leaf,
-        min_weight_in_leaf=float(params.min_weight_fraction_leaf),
+        min_weight_fraction_in_leaf=float(params.min_weight_fraction_leaf),
         min_gain=float(params.min_impurity_decrease) / max(loss_unit, math.ulp(0.0)),
     )
 

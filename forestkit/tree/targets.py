@@ -23,7 +23,7 @@ class Targets(NamedTuple):
         return len(self.order)
 
 
-def number_targets(y: np.ndarray) -> Targets:
+def numeric_targets(y: np.ndarray) -> Targets:
     """Numeric targets from `y` of shape (n_rows, n_outputs), scaled so that their squares stay in range."""
     unit = unit_of(y)
     return Targets(np.ascontiguousarray(y.T) / unit, np.arange(len(y), dtype=np.int32), unit)

@@ -270,3 +270,22 @@ def test_a_model_of_format_1_still_matches_its_levels_exactly():
         in_another_case, new = (forest.predict(X.assign(**{label: own})) for own in (X[label] + " ", X[label] + "!"))
     assert_equal(in_another_case, new)
     assert (new != forest.predict(X)).any()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("version", ["format_1", "format_2"])
+def test_a_pickled_search_still_opens(version):
+    stored = pickle.loads((Path(__file__).parent / version / "search.pickle").read_bytes())
+    X = pd.read_parquet(Path(__file__).parent / "format_1" / "table.parquet").drop(columns="y")
+    search = stored["search"]
+    assert search.predict(X).tolist() == stored["predictions"]
+    assert search.cv_results_["params"][search.best_index_] == search.best_params_
+
+
+def test_pickled_results_still_print_and_plot():
+    """Pickles name the modules of these classes, and of the schema inside an explanation."""
+    stored = pickle.loads((Path(__file__).parent / "format_1" / "results.pickle").read_bytes())
+    assert len({type(result) for result, _ in stored}) == 5
+    for result, text in stored:
+        assert repr(result) == text
+        assert result.plot().has_data()

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
-from forestkit.io.onnx.graph import Graph, ModelProto, refusal
+from forestkit.io.onnx.graph import Graph, ModelProto, export_error
 from forestkit.io.onnx.inputs import add_inputs, text_tensor
 from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
 from forestkit.model.predictor import Predictor
@@ -37,7 +37,7 @@ def to_onnx(predictor: Predictor) -> ModelProto:
     # A running sum has the order of `predict`, so that tied classes stay tied.
     terms = graph.apply("Gather", rows, leaves)
     if outputs.n_values > 1:
-        sums = graph.add_in_turn(table.toarray(), terms)
+        sums = graph.sum_gathered_rows(table.toarray(), terms)
     else:
         sums = graph.apply(
             "Gather", graph.apply("CumSum", graph.apply("Gather", table.toarray(), terms), 1), -1, axis=1
@@ -56,7 +56,7 @@ def to_onnx(predictor: Predictor) -> ModelProto:
 
 def _check_size(n_leaves: int, n_values: int) -> None:
     if (n_bytes := 8 * n_values + _BYTES_PER_LEAF * n_leaves) > _MAX_BYTES:
-        raise refusal(f"a model of {n_bytes / 2**30:.1f} GiB, since the limit is 2. Fit fewer or smaller trees.")
+        raise export_error(f"a model of {n_bytes / 2**30:.1f} GiB, since the limit is 2. Fit fewer or smaller trees.")
 
 
 def _value_table(trees: Sequence[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
@@ -201,5 +201,5 @@ def _label_tensor(classes: np.ndarray) -> np.ndarray:
     if classes.dtype.kind in "biuf":
         return classes
     if not all(isinstance(label, str) for label in classes):
-        raise refusal(f"labels such as {classes[0]!r}. Fit on numbers, booleans or text.")
+        raise export_error(f"labels such as {classes[0]!r}. Fit on numbers, booleans or text.")
     return text_tensor(classes.tolist(), "y")

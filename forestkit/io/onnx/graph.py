@@ -10,7 +10,7 @@ try:
 except ImportError as error:
     raise ImportError("to_onnx needs onnx. Install forestkit with its 'onnx' extra.") from error
 
-__all__ = ["Graph", "ModelProto", "refusal"]
+__all__ = ["Graph", "ModelProto", "export_error"]
 
 _ML_DOMAIN = "ai.onnx.ml"
 _OPSET = 21
@@ -19,7 +19,7 @@ _IR_VERSION = 10  # Released with those operator sets.
 _ML_OPERATORS = {"LabelEncoder", "TreeEnsemble"}
 
 
-def refusal(what: str) -> ValueError:
+def export_error(what: str) -> ValueError:
     """The error to raise for something that cannot be exported."""
     return ValueError(f"to_onnx cannot export {what}")
 
@@ -74,7 +74,7 @@ class Graph:
         )
         return result
 
-    def add_in_turn(self, table: np.ndarray, indices: str) -> str:
+    def sum_gathered_rows(self, table: np.ndarray, indices: str) -> str:
         """`table[indices].sum(axis=1)`, added one column of `indices` at a time so that only one term is in memory."""
         body_table, total, column, terms, result = (self._private_name() for _ in range(5))
         steps = [

@@ -9,7 +9,7 @@ from forestkit.data.columns import NEW_LEVEL, Column
 from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import describe_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
-from forestkit.io.onnx.graph import Graph, refusal
+from forestkit.io.onnx.graph import Graph, export_error
 
 MISSING_TIME = int(np.iinfo(np.int64).min)  # The integer behind NumPy's NaT.
 
@@ -30,7 +30,7 @@ def text_tensor(texts: Any, owner: str) -> np.ndarray:
     """The texts as a string tensor. `owner` names their column in the error for a text that ONNX cannot hold."""
     for text in texts:
         if "\0" in text or text != text.encode(errors="replace").decode():
-            raise refusal(f"{text!r} in {owner}: ONNX text is UTF-8 without NUL. Rename it and fit again.")
+            raise export_error(f"{text!r} in {owner}: ONNX text is UTF-8 without NUL. Rename it and fit again.")
     return np.array(texts, object)
 
 
@@ -41,7 +41,7 @@ def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
     if schema.labels is None:
         for index, column in enumerate(schema.columns):
             if column.kind not in _AS_DOUBLES:
-                raise refusal(
+                raise export_error(
                     f"a model fitted on an array whose column {index} holds {column.kind}. Fit it on a frame."
                 )
         matrix = graph.input("X", np.float64, n_columns, "numbers; NaN is missing")

@@ -53,7 +53,7 @@ class Limits(NamedTuple):
     best_first: bool
     min_rows_to_split: int
     min_rows_in_leaf: int
-    min_weight_in_leaf: float  # A fraction of the root's weight.
+    min_weight_fraction_in_leaf: float  # A fraction of the root's weight.
     min_gain: float  # For each unit of the root's weight.
 
 
@@ -104,7 +104,7 @@ def _visit(state: GrowerState, pending_node: Records) -> None:
         progress.total_weight = node.weight
         _order_categories_at_root(splitter.features.categories, node, splitter, rows.ids)
 
-    min_weight = limits.min_weight_in_leaf * progress.total_weight * (1 - _WEIGHT_TOLERANCE)
+    min_weight = limits.min_weight_fraction_in_leaf * progress.total_weight * (1 - _WEIGHT_TOLERANCE)
     if _must_stop(limits, builder, pending_node, node, min_weight):
         return
     leaf_limits = LeafLimits(limits.min_rows_in_leaf, min_weight, (limits.min_rows_in_leaf > 1) | (min_weight > 0))

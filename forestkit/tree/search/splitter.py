@@ -43,7 +43,7 @@ class SearchCrossovers(NamedTuple):
     # The lanes search takes a node with at most this many rows if the keys lie far apart. See `_lanes_are_cheaper`.
     max_lane_rows: int = 64
     # The lanes search takes a feature whose keys span at most this many cuts, in a node of any size.
-    always_lane_keys: int = 8
+    always_lane_cuts: int = 8
     # The single-cut search takes a feature with two adjacent keys in a node with at least this many rows.
     single_cut_rows: int = 16
     # A histogram has a bin for each key up to this many bins for each row: empty bins cost less than sorting.
@@ -242,7 +242,7 @@ def _search(splitter: Splitter, best_cuts: BestCuts, node_feature: NodeFeature, 
 @helper
 def _lanes_are_cheaper(crossovers: SearchCrossovers, n: int, n_cuts: int) -> bool:
     """Whether the lanes search beats a histogram. Lanes cost rows times cuts, and a histogram rows plus bins."""
-    if n <= crossovers.always_lane_rows or n_cuts <= crossovers.always_lane_keys:
+    if n <= crossovers.always_lane_rows or n_cuts <= crossovers.always_lane_cuts:
         return True
     histogram_cost = _LANE_STEPS_PER_BIN * (n_cuts + _HISTOGRAM_SETUP_BINS)
     return n <= crossovers.max_lane_rows and n * min(n, n_cuts) < histogram_cost

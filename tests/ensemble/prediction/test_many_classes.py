@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit import DecisionTreeClassifier, OOBSearch, RandomForestClassifier
+from forestkit.model.predictor import Predictor
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 4))
@@ -64,3 +65,45 @@ def test_shrinkage_takes_memory_in_proportion_to_the_model():
     n_nodes = sum(len(tree.nodes) for tree in forest._model.tree_set.trees)
     RandomForestClassifier(1, shrinkage=5).fit(X, LABELS).predict(X[:10])  # Compiling takes memory too.
     assert peak_bytes(lambda: forest.predict(X[:10])) < 100 * n_nodes  # Dense leaves would take 1,600 bytes a node.
+
+
+@pytest.mark.parametrize("parameters", [{}, {"min_samples_leaf": 3}, {"voting": "hard"}], ids=str)
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_labels_from_sparse_sums_are_the_first_of_the_most_probable(parameters, n_outputs, monkeypatch):
+    y = np.c_[np.arange(3000) // 3, LABELS % 3][:, :n_outputs]  # Unrelated to X, so that many classes tie.
+    forest = RandomForestClassifier(6, random_state=0, **parameters).fit(X, y.squeeze())
+    probabilities = forest.predict_proba(X[::-1] + 0.05)
+    expected = np.column_stack([each.argmax(axis=1) for each in (probabilities if n_outputs > 1 else [probabilities])])
+    monkeypatch.setattr(Predictor, "mean_values", lambda *_: pytest.fail("A table of rows by classes was built."))
+    assert_array_equal(forest.predict(X[::-1] + 0.05), expected.squeeze())
+
+
+TOOLS = {
+    "oob_curve": lambda forest: forest.oob_curve(X, LABELS).loss,
+    "oob_importance": lambda forest: forest.oob_importance(X, LABELS).mean,
+    "explain": lambda forest: forest.explain(X[:1]).values,
+    "auto": lambda forest: forest.set_params(n_estimators="auto", warm_start=True).fit(X, LABELS).predict_proba(X[:9]),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_tools_shrink_a_few_trees_at_a_time_and_give_what_whole_shrunk_trees_give(tool, monkeypatch):
+    def fit():
+        return RandomForestClassifier(60, shrinkage=5, random_state=0).fit(X, LABELS)
+
+    monkeypatch.setattr("forestkit.ensemble.out_of_bag.sizing.MAX_AUTO_TREES", 60)
+    with monkeypatch.context() as whole:
+        whole.setattr("forestkit.ensemble.prediction.predictor.MAX_DENSE_VALUES", np.inf)
+        expected = TOOLS[tool](fit())
+    forest, results = fit(), []
+    n_leaves = sum(len(tree.leaf_sizes) for tree in forest._model.tree_set.trees)
+    assert peak_bytes(lambda: results.append(TOOLS[tool](forest))) < 16 * 200 * n_leaves / 3  # All shrunk leaves.
+    assert_allclose(results[0], expected, atol=1e-13)
+
+
+def test_an_export_that_shrinkage_makes_too_large_is_refused_before_it_is_built(monkeypatch):
+    forest = RandomForestClassifier(5, shrinkage=5, random_state=0).fit(X, LABELS)
+    monkeypatch.setattr("forestkit.io.onnx.export._MAX_BYTES", 10**6)
+    monkeypatch.setattr("forestkit.ensemble.prediction.predictor.shrink", lambda *_: pytest.fail("A tree was shrunk."))
+    with pytest.raises(ValueError, match="since the limit is"):
+        forest.to_onnx()
