@@ -1,7 +1,7 @@
-"""Jobs on several threads, as many as joblib's settings ask for.
+"""Running tasks on several threads, as many as joblib's settings ask for.
 
-joblib's own threads are checked every 10 ms, which is longer than many jobs take, and do not start on systems without
-semaphores.
+joblib's own threads are not used: joblib polls them every 10 ms, which is longer than many jobs take, and they do not
+start on systems without semaphores.
 """
 
 import contextlib
@@ -18,18 +18,22 @@ from joblib.parallel import SequentialBackend, get_active_backend
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_SECONDS_PER_WAIT = 0.1  # On Windows, a wait without a limit is deaf to Ctrl-C.
+_SECONDS_PER_WAIT = 0.1  # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
+_MIN_POOL_THREADS = 32  # Lets `n_jobs` exceed the number of cores. A thread starts only when it is needed.
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """For this machine. joblib's own count is that of the backend's workers, which may be a whole cluster's."""
+    """The number of threads that `n_jobs` means on this machine, under the active joblib settings.
+
+    joblib's `effective_n_jobs` counts the backend's workers, which may be a whole cluster's.
+    """
     backend, configured = get_active_backend()
     count = 1 if isinstance(backend, SequentialBackend) else n_jobs or configured or 1
     return count if count > 0 else max(cpu_count() + 1 + count, 1)
 
 
 class TaskQueue(Generic[Task]):
-    """Tasks that several threads iterate over together. Each task goes to one of them."""
+    """Tasks that several threads iterate over together. Each task goes to exactly one thread."""
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         self._tasks = deque(tasks)
@@ -53,13 +57,16 @@ class TaskQueue(Generic[Task]):
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """Threads start when none is idle, and stay: starting one takes as long as a small job. A fork has none of them."""
-    return ThreadPoolExecutor(max(32, cpu_count()), "forestkit")
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """The process's thread pool, which is kept because starting a thread takes as long as a small job.
+
+    `process_id` is only the cache key: a forked process inherits no threads, and so needs a new pool.
+    """
+    return ThreadPoolExecutor(max(_MIN_POOL_THREADS, cpu_count()), "forestkit")
 
 
 def run_on_threads(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
-    """Call `work` on up to `n_threads` threads, this one among them, which share out the tasks."""
+    """Call `work` once on each of up to `n_threads` threads, including this one, with a common queue of the tasks."""
     queue = TaskQueue(tasks)
     helpers = []
     if (n_helpers := min(n_threads, len(tasks)) - 1) < 1:
@@ -70,16 +77,17 @@ def run_on_threads(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task
             for _ in range(n_helpers):
                 helpers.append(_pool(os.getpid()).submit(queue.serve, work))
         work(queue)
-        helpers = _wait_for_those_started(helpers)
+        helpers = _cancel_or_wait(helpers)
     except BaseException:
         queue.cancelled = True
-        _wait_for_those_started(helpers)
+        _cancel_or_wait(helpers)
         raise
     for finished in helpers:
         finished.result()
 
 
-def _wait_for_those_started(helpers: list[Future[None]]) -> list[Future[None]]:
+def _cancel_or_wait(helpers: list[Future[None]]) -> list[Future[None]]:
+    """Cancel the helpers that have not started, wait for the others to finish, and return the finished ones."""
     started = [helper for helper in helpers if not helper.cancel()]
     while wait(started, _SECONDS_PER_WAIT).not_done:
         pass
@@ -87,6 +95,7 @@ def _wait_for_those_started(helpers: list[Future[None]]) -> list[Future[None]]:
 
 
 def map_on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int) -> list[Result]:
+    """`[function(task) for task in tasks]`, computed on up to `n_threads` threads."""
     results: list[Any] = [None] * len(tasks)
 
     def work(indices: Iterable[int]) -> None:

@@ -16,9 +16,9 @@ from numba.np.numpy_support import as_dtype, from_dtype
 
 from forestkit.compiled.jit import CHECKS_BOUNDS
 
-CACHE_LINE = 64
+CACHE_LINE = 64  # Bytes.
 
-# Each is a contiguous NumPy array in Python, and a buffer once a kernel has called `as_buffers`.
+# Each of these types is a contiguous NumPy array in Python, and a buffer once a kernel has called `as_buffers`.
 Floats: TypeAlias = Any  # float64
 Ints: TypeAlias = Any  # int32
 Longs: TypeAlias = Any  # int64
@@ -27,6 +27,8 @@ Records: TypeAlias = Any  # a structured type
 
 
 class BufferType(types.Type):
+    """numba's type for a buffer of `dtype` items."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Buffer({dtype})")
@@ -46,14 +48,16 @@ def _make_buffer(context: Any, builder: Any, buffer_type: BufferType, data: Any,
 
 
 def item_pointer(context: Any, builder: Any, call: Any, arguments: Any, n_items: int = 1) -> Any:
-    """The address of `n_items` items, in a call whose first two arguments are a buffer and an index."""
+    """Emit the address of `buffer[index]`, for a call whose first two arguments are a buffer and an index.
+
+    If bounds are checked, all `n_items` items from that address must lie in the buffer.
+    """
     index = context.cast(builder, arguments[1], call.args[1], types.int64)
     if CHECKS_BOUNDS:
         last_start = builder.sub(builder.extract_value(arguments[0], 1), index.type(n_items))
-        outside = builder.or_(
-            builder.icmp_signed("<", index, index.type(0)), builder.icmp_signed(">", index, last_start)
-        )
-        with cgutils.if_unlikely(builder, outside):
+        is_before = builder.icmp_signed("<", index, index.type(0))
+        is_beyond = builder.icmp_signed(">", index, last_start)
+        with cgutils.if_unlikely(builder, builder.or_(is_before, is_beyond)):
             context.call_conv.return_user_exc(builder, IndexError, ("index is out of bounds",))
     return builder.gep(builder.extract_value(arguments[0], 0), [index], inbounds=True)
 
@@ -82,13 +86,14 @@ def _set_item(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
 
 
 def _buffer_type_of(kind: Any) -> Any:
+    """The numba type `kind` with each array type in it replaced by a buffer type."""
     if isinstance(kind, types.Array):
         if kind.layout != "C":
             raise TypeError("Kernels take contiguous arrays only.")
         return BufferType(kind.dtype)
     if isinstance(kind, types.BaseTuple):
-        members = [_buffer_type_of(member) for member in kind]
-        return types.BaseTuple.from_types(members, getattr(kind, "instance_class", None))
+        fields = [_buffer_type_of(field) for field in kind]
+        return types.BaseTuple.from_types(fields, getattr(kind, "instance_class", None))
     return kind
 
 
@@ -97,8 +102,8 @@ def _convert(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         array = context.make_array(kind)(context, builder, value)
         return _make_buffer(context, builder, _buffer_type_of(kind), array.data, array.nitems)
     if isinstance(kind, types.BaseTuple):
-        members = [_convert(context, builder, member, builder.extract_value(value, i)) for i, member in enumerate(kind)]
-        return context.make_tuple(builder, _buffer_type_of(kind), members)
+        fields = [_convert(context, builder, field, builder.extract_value(value, i)) for i, field in enumerate(kind)]
+        return context.make_tuple(builder, _buffer_type_of(kind), fields)
     return value
 
 
@@ -121,12 +126,11 @@ def offset(_typing: Any, buffer: Any, start: Any) -> Any:
 
 @intrinsic
 def prefetch(_typing: Any, buffer: Any, index: Any) -> Any:
-    """Start to fetch an item into the cache. It need not exist."""
+    """Start to fetch `buffer[index]` into the cache. The index may be out of bounds."""
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> None:
-        address = builder.bitcast(
-            builder.gep(builder.extract_value(arguments[0], 0), [arguments[1]]), cgutils.voidptr_t
-        )
+        pointer = builder.gep(builder.extract_value(arguments[0], 0), [arguments[1]])
+        address = builder.bitcast(pointer, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         for_reading, to_every_level, as_data = map(cgutils.int32_t, (0, 3, 1))
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -142,9 +146,8 @@ def buffer_reader(dtype: Any) -> Any:
     @intrinsic
     def read(_typing: Any, address: Any, length: Any) -> Any:
         def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-            return _make_buffer(
-                context, builder, buffer, builder.inttoptr(arguments[0], cgutils.voidptr_t), arguments[1]
-            )
+            data = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+            return _make_buffer(context, builder, buffer, data, arguments[1])
 
         return buffer(types.int64, types.int64), build
 
@@ -174,7 +177,10 @@ def working_array(n_items: int, dtype: Any = np.float64) -> np.ndarray:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """A view that cannot be written. numba compiles once for each setting of the flag, so inputs all get this one."""
+    """A view of `array` that cannot be written.
+
+    numba compiles a kernel separately for writable and read-only arrays, so all inputs are passed as read-only.
+    """
     view = array.view()
     view.flags.writeable = False
     return view

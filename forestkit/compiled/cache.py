@@ -22,11 +22,14 @@ from platformdirs import user_cache_path
 
 _PACKAGE = Path(__file__).parents[1]
 _PREFIX = f"forestkit-{sys.implementation.cache_tag}-"
-_OWNER = "installed-at.txt"  # Installations that share a folder must not remove each other's kernels.
+# A file that names the installation which wrote a cache folder. Installations that share a cache directory must not
+# remove each other's kernels.
+_OWNER = "installed-at.txt"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def _sources(folder: Traversable) -> Iterator[bytes]:
+    """Yield the content of every Python file under `folder`, in a fixed order."""
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.name.endswith(".py"):
             yield entry.read_bytes()
@@ -34,19 +37,21 @@ def _sources(folder: Traversable) -> Iterator[bytes]:
             yield from _sources(entry)
 
 
-# Read at import: a later edit must not give its name to the code that is already loaded.
+# The folder is named by a digest of the dependencies' versions and all of the package's sources. They are read at
+# import: otherwise code that is already loaded could be stored under the digest of a later edit.
 _VERSIONS = f"{numba.__version__} {llvmlite.__version__} {np.__version__}".encode()
 _FOLDER_NAME = _PREFIX + hashlib.sha256(b"".join([_VERSIONS, *_sources(resources.files("forestkit"))])).hexdigest()[:16]
 
 
 def folders() -> list[Path]:
-    """Kernels are read from any of these, and written to the first that is writable."""
-    own = _PACKAGE / "__pycache__"
-    roots = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else [own, user_cache_path("forestkit")]
+    """The cache folders. Kernels are read from any of them, and written to the first that is writable."""
+    in_package = _PACKAGE / "__pycache__"
+    roots = [Path(numba.config.CACHE_DIR)] if numba.config.CACHE_DIR else [in_package, user_cache_path("forestkit")]
     return [root / _FOLDER_NAME for root in roots]
 
 
 def writable_folder() -> Path | None:
+    """The first of `folders()` that can be created and written to, or None."""
     for folder in folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
@@ -60,12 +65,12 @@ def _file_name(kernel_name: str, variant: str) -> str:
 
 
 def _checksum(name: str, content: bytes) -> bytes:
-    """It covers the name too, so that a file is of no use under another."""
+    """A digest of a file's content and name, so that a file that was renamed or moved to another digest is refused."""
     return hashlib.sha256(f"{_FOLDER_NAME}/{name}".encode() + content).digest()
 
 
 def read(kernel_name: str, variant: str) -> bytes | None:
-    """None if no whole file is found. `variant` describes the argument types and the processor."""
+    """The stored kernel, or None if no intact file is found. `variant` describes the argument types and processor."""
     name = _file_name(kernel_name, variant)
     for folder in folders():
         with contextlib.suppress(OSError):
@@ -76,7 +81,7 @@ def read(kernel_name: str, variant: str) -> bytes | None:
 
 
 def write(kernel_name: str, variant: str, content: bytes) -> None:
-    """If this fails, the next process compiles again."""
+    """Store a kernel atomically. A failure is ignored, and the next process compiles again."""
     if (folder := writable_folder()) is None:
         return
     _remove_stale_files(folder)
@@ -92,7 +97,7 @@ def write(kernel_name: str, variant: str, content: bytes) -> None:
 
 @functools.cache
 def _remove_stale_files(current: Path) -> None:
-    """Those that this installation wrote for other sources, or for other versions of numba."""
+    """Remove the kernels that this installation wrote for other sources or other versions of its dependencies."""
     owner = os.fsencode(_PACKAGE)
     with contextlib.suppress(OSError):
         (current / _OWNER).write_bytes(owner)
@@ -100,6 +105,6 @@ def _remove_stale_files(current: Path) -> None:
         with contextlib.suppress(OSError):
             if folder != current and (_PACKAGE in folder.parents or (folder / _OWNER).read_bytes() == owner):
                 shutil.rmtree(folder)
-    for path in _PACKAGE.glob("**/__pycache__/*.nb[ci]"):  # In numba's own layout, which is never read.
+    for path in _PACKAGE.glob("**/__pycache__/*.nb[ci]"):  # Files of numba's own cache, which is never read.
         with contextlib.suppress(OSError):
             path.unlink()

@@ -1,4 +1,4 @@
-"""A binary heap in kernels. The highest priority leaves first and, among equals, the lowest item."""
+"""A binary heap for kernels. The highest priority is popped first and, among equal priorities, the lowest item."""
 
 import numpy as np
 
@@ -15,28 +15,29 @@ def _precedes(priority: float, item: int, other: Records) -> bool:
 
 @helper
 def push(heap: Records, size: int, priority: float, item: int) -> None:
-    """Add to a heap that holds `size` entries."""
-    place = size
-    while place > 0 and _precedes(priority, item, heap[(place - 1) >> 1]):
-        heap[place] = heap[(place - 1) >> 1]
-        place = (place - 1) >> 1
-    heap[place].priority = priority
-    heap[place].item = item
+    """Add an entry to a heap that holds `size` entries. The caller keeps the size, and increments it."""
+    index = size
+    while index > 0 and _precedes(priority, item, heap[(index - 1) >> 1]):
+        heap[index] = heap[(index - 1) >> 1]
+        index = (index - 1) >> 1
+    heap[index].priority = priority
+    heap[index].item = item
 
 
 @helper
 def pop(heap: Records, size: int) -> int:
-    """Take the first item from a heap that holds `size` entries."""
-    first, last = heap[0].item, heap[size - 1]
-    place = 0
+    """Remove and return the first item of a heap that holds `size` entries. The caller decrements the size."""
+    first_item = heap[0].item
+    last = heap[size - 1]
+    index = 0
     child = 1
     while child < size - 1:
         if child + 1 < size - 1 and _precedes(heap[child + 1].priority, heap[child + 1].item, heap[child]):
             child += 1
         if _precedes(last.priority, last.item, heap[child]):
             break
-        heap[place] = heap[child]
-        place = child
+        heap[index] = heap[child]
+        index = child
         child = 2 * child + 1
-    heap[place] = last
-    return first
+    heap[index] = last
+    return first_item

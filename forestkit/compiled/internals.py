@@ -23,8 +23,9 @@ from numba.core.sigutils import normalize_signature
 
 from forestkit.compiled import cache
 
+# For all compiled code. Division by zero does not raise, and `_nrt` turns reference counting off.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
-# They serve closures, with-blocks, literal values and inlining in numba's own IR, none of which kernels use.
+# Compiler passes for closures, with-blocks, literal values and inlining in numba's own IR, none of which kernels use.
 _NEEDLESS_PASSES = {
     "inline_closure_likes",
     "with_lifting",
@@ -33,20 +34,20 @@ _NEEDLESS_PASSES = {
     "LiteralPropagation",
     "literal_unroll",
     "find_literally",
-    "ir_legalization",  # This one ends each variable's life, which matters to reference counts only.
+    "ir_legalization",  # Ends each variable's life, which matters to reference counts only.
 }
 
 
 def processor_features() -> list[str]:
-    """Those that code is compiled for, as in "+avx2"."""
+    """The processor features that code is compiled for, such as "+avx2"."""
     return (get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES).split(",")
 
 
 class _HelperLibrary(JITCodeLibrary):
-    """Code that is only ever linked into a kernel, and optimised there.
+    """A helper's code, which is only ever linked into a kernel, and optimised there.
 
-    numba would link, optimise and emit a helper once more for each level of callers above it. This does not
-    link the helpers that it calls, so only a kernel can use it.
+    numba would link, optimise and emit a helper once more for each level of callers above it. This library is not
+    linked with the helpers that it calls, so only a `_KernelLibrary` can use it.
     """
 
     @property
@@ -62,7 +63,10 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 class _KernelLibrary(JITCodeLibrary):
-    """Links all helpers at once, and optimises once. numba's earlier passes serve reference counts, which are off."""
+    """A kernel's code, which is linked with all its helpers at once, and optimised once.
+
+    numba's earlier optimisation passes are skipped: they serve reference counting, which is off.
+    """
 
     unrolls = False
     _linking_libraries: list[Any]
@@ -99,18 +103,19 @@ class _UnrollingLibrary(_KernelLibrary):
 
 
 def _short_symbol(name: str, argument_types: Any, *, abi_tags: Any = (), uid: int | None = None) -> str:
-    """A function's name in LLVM. numba's own spells out every nested type, in kilobytes that each call repeats."""
+    """A function's name in LLVM. numba's names spell out every nested type, in kilobytes that each call repeats."""
     digest = hashlib.sha256(repr((name, tuple(argument_types), abi_tags, uid)).encode()).hexdigest()[:16]
     return "_Z" + mangle_identifier(f"{name}.{digest}")
 
 
 class _Pipeline(Compiler):
+    """numba's compiler with a `library_class` for its output, short symbols, and none of the needless passes."""
+
     library_class: ClassVar[type]
 
     def __init__(self, typing_context: Any, target_context: Any, _library: None, *rest: Any) -> None:
-        super().__init__(
-            typing_context, target_context, self.library_class(target_context.codegen(), "forestkit"), *rest
-        )
+        library = self.library_class(target_context.codegen(), "forestkit")
+        super().__init__(typing_context, target_context, library, *rest)
         self.state.targetctx.mangler = _short_symbol  # The context is this compilation's own copy.
 
     def define_pipelines(self) -> list[Any]:
@@ -125,10 +130,10 @@ class _HelperPipeline(_Pipeline):
     _results: ClassVar[dict[Any, Any]] = {}
 
     def compile_extra(self, function: Any) -> Any:
-        """numba would compile a helper again for each set of options that one of its callers has."""
+        """Compile a helper once for each signature. numba would do so again for each set of its callers' options."""
         if (key := (function, tuple(self.state.args), self.state.flags.forceinline)) not in self._results:
             self._results[key] = super().compile_extra(function)
-        return self._results[key]._replace(metadata={})  # Each user notes its timings there.
+        return self._results[key]._replace(metadata={})  # numba writes timings into the metadata of each result.
 
 
 class _KernelPipeline(_Pipeline):
@@ -143,6 +148,8 @@ HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _Hel
 
 
 class _DiskCache(NullCache):
+    """Connects a kernel's dispatcher to the files of `cache.py`."""
+
     def __init__(self, kernel_name: str, settings: str, on_miss: Callable[[], None]) -> None:
         self._kernel_name = kernel_name
         self._settings = settings
@@ -170,7 +177,7 @@ _CALL_SIGNATURES: dict[Any, Any] = {}
 
 
 def _resolve_call_once(function: Any, argument_types: Any, keywords: Any) -> Any:
-    """The signature of a call. numba tries all its templates again for each `+` between two integers."""
+    """The signature of a call, memoised. numba would try all its templates again for each `+` between two integers."""
     context = cpu_target.typing_context
     key = function, tuple(argument_types), tuple(dict(keywords).items())
     if _CALL_SIGNATURES.get(key) is None:
@@ -180,7 +187,7 @@ def _resolve_call_once(function: Any, argument_types: Any, keywords: Any) -> Any
 
 @contextlib.contextmanager
 def _compiling() -> Iterator[None]:
-    """Settings that hold while a kernel compiles, and so never for other people's functions."""
+    """Change global settings only while a kernel compiles, so that other packages' numba functions never see them."""
     with global_compiler_lock:
         was_disabled = numba.config.DISABLE_JIT
         was_collecting = gc.isenabled()
@@ -207,7 +214,11 @@ class _Kernel(CPUDispatcher):
 
 
 def make_kernel(function: Callable[..., Any], unrolls: bool, settings: str, on_miss: Callable[[], None]) -> Any:
-    """`settings` names all else that the machine code depends on. `on_miss` is called before compiling."""
+    """A numba dispatcher for `function` that uses forestkit's compiler pipeline and disk cache.
+
+    `settings` joins the cache key, and names whatever the machine code depends on besides the sources, the argument
+    types and the processor. `on_miss` is called before compiling.
+    """
     options = {**_OPTIONS, "nopython": True, "nogil": True, "boundscheck": None}
     kernel = _Kernel(function, targetoptions=options, pipeline_class=_UnrollingPipeline if unrolls else _KernelPipeline)
     if function.__module__.startswith("forestkit."):  # The cache would not notice an edit to any other source.
@@ -219,7 +230,7 @@ _MACHINE_CODE: dict[tuple[Any, bytes], Any] = {}
 
 
 def machine_code(kernel: Any, arguments: tuple[Any, ...]) -> Any:
-    """The compiled function for these arguments, which does not check the types of those that it is called with."""
+    """The kernel's compiled function for the types of `arguments`. It does not check the types when it is called."""
     key = kernel, compute_fingerprint(arguments)  # Many times faster than finding the types.
     if key not in _MACHINE_CODE:
         _MACHINE_CODE[key] = kernel.compile(tuple(map(numba.typeof, arguments)))

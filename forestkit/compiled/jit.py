@@ -1,6 +1,6 @@
 """Decorators for compiled code: `kernel` is called from Python, `helper` and `generic` from kernels.
 
-Compiled code counts no references and so cannot allocate: Python allocates and kernels fill.
+Compiled code has no reference counting and so cannot allocate: Python allocates and kernels fill.
 """
 
 import functools
@@ -26,12 +26,11 @@ as_int: Any = np.int64  # Widens an integer in a kernel, so that a helper is com
 
 @functools.cache
 def _explain_the_wait() -> None:
-    """To people, at a terminal or in a notebook, and not to logs."""
+    """Say once that compiling has begun, but only at a terminal or in a notebook, and not in logs."""
     is_notebook = "ipykernel" in sys.modules or "marimo" in sys.modules
     if sys.stderr is not None and (is_notebook or sys.stderr.isatty()):
-        print(
-            "forestkit is compiling for this kind of model. It takes some seconds, once.", file=sys.stderr, flush=True
-        )
+        message = "forestkit is compiling for this kind of model. It takes some seconds, once."
+        print(message, file=sys.stderr, flush=True)
 
 
 def kernel(function: Function, unrolls: bool = False) -> Function:
@@ -40,12 +39,12 @@ def kernel(function: Function, unrolls: bool = False) -> Function:
 
 
 def unrolled_kernel(function: Function) -> Function:
-    """A kernel whose scalar loops gain from unrolling, which takes LLVM half as long again."""
+    """Compile a kernel whose scalar loops gain from unrolling, which takes LLVM 50% longer."""
     return kernel(function, unrolls=True)
 
 
 class Specialized:
-    """A kernel for a caller whose arguments keep their types, as they must: only the first call looks at them.
+    """A kernel that looks at its arguments' types on the first call only. Later calls must pass the same types.
 
     numba takes longer to find the types in a large tuple than a small tree takes to grow.
     """
@@ -72,7 +71,7 @@ def helper(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A helper that is too long to be copied into each of its callers."""
+    """Make a function callable from kernels without forcing it inline, if it is too long to copy into each caller."""
     return dispatch(function, lambda *_: function, inline=False)
 
 
@@ -82,9 +81,10 @@ def generic(stub: Function) -> Function:
 
 
 def optional(needs: str = "_fields", inline: bool = True) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """A helper that is compiled only if its first argument is a NamedTuple (with the method `needs`, if given).
+    """Decorate a helper that is compiled only if its first argument is a NamedTuple with the attribute `needs`.
 
-    Otherwise it does nothing, and any result is its second argument. So an unused feature costs nothing to compile.
+    Every NamedTuple has the default, `_fields`. For any other first argument, such as None, the call does nothing and
+    returns its second argument, or None if the helper is annotated so. An unused option thus costs nothing to compile.
     """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:

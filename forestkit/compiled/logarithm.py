@@ -1,4 +1,4 @@
-"""The natural logarithm. The system's own takes one lane at a time, and its last bit differs between systems."""
+"""A natural logarithm for kernels. The system's takes one lane at a time, and its last bit differs between systems."""
 
 import math
 
@@ -7,7 +7,8 @@ import numpy as np
 from forestkit.compiled.jit import helper
 from forestkit.compiled.vectors import Vector, convert, reinterpret
 
-_FRACTION_BITS = 52
+_FRACTION_BITS = 52  # The bits of a float64 below its exponent.
+# Subtracted before the exponent is read, so that the mantissa lies in [sqrt(1/2), sqrt(2)).
 _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _LOG_2 = math.log(2)
 

@@ -1,6 +1,6 @@
 """The one choice that depends on the processor: how to bring some lanes of a vector to its front.
 
-FORESTKIT_COMPRESS overrides it, so that the tests can take each way on any machine. All ways give the same results.
+FORESTKIT_COMPRESS overrides the choice, so that tests can run each method on any machine. All give the same results.
 """
 
 import os
@@ -16,6 +16,7 @@ class Compress(StrEnum):
 
 
 def choose_compress(features: list[str], forced: str | None) -> Compress:
+    """The `forced` method if one is given, or else the fastest for a processor with these features."""
     chosen = Compress(forced or (Compress.INSTRUCTION if "+avx512vl" in features else Compress.AVOID))
     if chosen == Compress.INSTRUCTION and not {"+sse4.2", "+avx512vl"} & set(features):
         raise ValueError("FORESTKIT_COMPRESS=instruction gives right results on x86-64 only. Unset it.")

@@ -6,23 +6,26 @@ from forestkit.compiled.buffers import Longs, working_array
 from forestkit.compiled.jit import helper, subroutine
 from forestkit.compiled.vectors import LANES, load, select, splat, store
 
-POSITION_BITS = 32
+POSITION_BITS = 32  # An item is `key << POSITION_BITS | position`.
 POSITION_MASK = (1 << POSITION_BITS) - 1
 
-_MAX_TO_COUNT = 96  # Up to here, n^2 / 8 vector steps beat the passes of a radix sort.
-_DIGIT_BITS = 8
+_MAX_TO_COUNT = 96  # Up to this many items, n^2 / 8 vector steps beat the passes of a radix sort.
+_DIGIT_BITS = 8  # The bits that one radix pass sorts by. More would mean fewer passes, but more counters to clear.
 _N_DIGITS = 1 << _DIGIT_BITS
-_LAST = np.iinfo(np.int64).max
+_PADDING = np.iinfo(np.int64).max  # Fills the last vector, and sorts after every item.
 
 
 def sorting_workspace(n: int) -> np.ndarray:
-    """Room for `n` items, with the spare space that `sort` needs behind them."""
+    """A buffer for `n` items, followed by the scratch space that `sort` needs: a copy, and the counters."""
     return working_array(2 * (n + LANES) + _N_DIGITS, np.int64)
 
 
 @subroutine
 def sort(items: Longs, n: int, first_key_bit: int) -> None:
-    """Sort non-negative items, at the start of a `sorting_workspace`, whose positions already ascend."""
+    """Sort `n` non-negative items in place, at the start of a `sorting_workspace`.
+
+    The bits below `first_key_bit` hold the positions, which must already ascend.
+    """
     if n <= _MAX_TO_COUNT:
         _sort_by_counting(items, n)
     else:
@@ -31,26 +34,28 @@ def sort(items: Longs, n: int, first_key_bit: int) -> None:
 
 @helper
 def _sort_by_counting(items: Longs, n: int) -> None:
-    """An item's place is the number of smaller ones, which takes no branch to count."""
-    copy = n + LANES
-    places = 2 * (n + LANES)
-    store(items, n, _LAST)
+    """Move each item to its sorted index, which is the number of smaller items and takes no branch to count."""
+    copy_start = n + LANES
+    indices_start = 2 * (n + LANES)
+    store(items, n, _PADDING)
     for start in range(0, n, LANES):
         block = load(items, start)
         smaller = splat(0)
         for i in range(n):
             smaller = select(items[i] < block, smaller + 1, smaller)
-        store(items, copy + start, block)
-        store(items, places + start, smaller)
+        store(items, copy_start + start, block)
+        store(items, indices_start + start, smaller)
     for i in range(n):
-        items[items[places + i]] = items[copy + i]
+        items[items[indices_start + i]] = items[copy_start + i]
 
 
 @helper
 def _sort_by_digits(items: Longs, n: int, first_key_bit: int) -> None:
+    """A stable radix sort from the lowest digit of the keys up, which skips the digits in which all items agree."""
+    # `source`, `target` and `cursors_start` are offsets of regions in the workspace.
     source = 0
     target = n + LANES
-    places = 2 * (n + LANES)
+    cursors_start = 2 * (n + LANES)
     varying = 0
     for i in range(n):
         varying |= items[i] ^ items[0]
@@ -58,18 +63,21 @@ def _sort_by_digits(items: Longs, n: int, first_key_bit: int) -> None:
         if (varying >> shift) & (_N_DIGITS - 1) == 0:
             continue
         for digit in range(_N_DIGITS):
-            items[places + digit] = 0
+            items[cursors_start + digit] = 0
         for i in range(n):
-            items[places + ((items[source + i] >> shift) & (_N_DIGITS - 1))] += 1
-        place = target
+            items[cursors_start + ((items[source + i] >> shift) & (_N_DIGITS - 1))] += 1
+        # Turn each digit's count into the index where its first item goes.
+        destination = target
         for digit in range(_N_DIGITS):
-            items[places + digit], place = place, place + items[places + digit]
+            count = items[cursors_start + digit]
+            items[cursors_start + digit] = destination
+            destination += count
         for i in range(n):
             item = items[source + i]
-            cursor = places + ((item >> shift) & (_N_DIGITS - 1))
-            place = items[cursor]
-            items[place] = item
-            items[cursor] = place + 1
+            cursor = cursors_start + ((item >> shift) & (_N_DIGITS - 1))
+            destination = items[cursor]
+            items[destination] = item
+            items[cursor] = destination + 1
         source, target = target, source
     if source != 0:
         for i in range(n):
@@ -78,7 +86,7 @@ def _sort_by_digits(items: Longs, n: int, first_key_bit: int) -> None:
 
 @helper
 def first_not_below(values: Longs, start: int, stop: int, wanted: float) -> int:
-    """The first place in the sorted `values[start:stop]` that holds `wanted` or more, or else `stop`."""
+    """The first index in the sorted `values[start:stop]` that holds `wanted` or more, or else `stop`."""
     while start < stop:
         middle = (start + stop) >> 1
         below = values[middle] < wanted

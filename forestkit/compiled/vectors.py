@@ -26,6 +26,8 @@ _INDICES = ir.VectorType(_INDEX, LANES)
 
 
 class VectorType(types.Type):
+    """numba's type for LANES items of `dtype`. A vector of booleans is called a mask."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
@@ -40,8 +42,8 @@ class _VectorModel(models.PrimitiveModel):
 _MASK = VectorType(types.boolean)
 
 
-def _common(*operands: Any) -> Any:
-    """The one vector type among the operands, if there is one."""
+def _common_vector_type(*operands: Any) -> Any:
+    """The vector type among the operands' types, or None unless there is exactly one."""
     vectors = {operand for operand in operands if isinstance(operand, VectorType)}
     return vectors.pop() if len(vectors) == 1 else None
 
@@ -51,6 +53,7 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
 
 
 def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+    """Emit `value` as a vector: a scalar is cast and copied to every lane, and a vector stays as it is."""
     if isinstance(kind, VectorType):
         return value
     empty = context.get_value_type(vector)(ir.Undefined)
@@ -59,24 +62,25 @@ def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorTyp
 
 
 def _define(
-    function: Any, on_floats: Callable[..., Any] | None, on_ints: Callable[..., Any] | None, tests: bool
+    function: Any, on_floats: Callable[..., Any] | None, on_ints: Callable[..., Any] | None, is_comparison: bool
 ) -> None:
+    """Overload `function` for vectors. `on_floats` and `on_ints` emit its instruction. Comparisons give masks."""
+
     @infer_global(function)
     class Typing(AbstractTemplate):
         def generic(self, operands: Any, _keywords: Any) -> Any:
-            vector = _common(*operands)
-            return vector and signature(_MASK if tests else vector, *map(types.unliteral, operands))
+            vector = _common_vector_type(*operands)
+            return vector and signature(_MASK if is_comparison else vector, *map(types.unliteral, operands))
 
     @lower_builtin(function, VectorType, VectorType)
     @lower_builtin(function, VectorType, types.Number)
     @lower_builtin(function, VectorType, types.Boolean)
     @lower_builtin(function, types.Number, VectorType)
     def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
-        vector = _common(*call.args)
+        vector = _common_vector_type(*call.args)
         emit: Any = on_floats if isinstance(vector.dtype, types.Float) else on_ints
-        return emit(
-            builder, *(_spread(context, builder, *pair, vector) for pair in zip(arguments, call.args, strict=True))
-        )
+        operands = [_spread(context, builder, *pair, vector) for pair in zip(arguments, call.args, strict=True)]
+        return emit(builder, *operands)
 
 
 def _compare(method: Callable[..., Any], symbol: str) -> Callable[..., Any]:
@@ -84,6 +88,7 @@ def _compare(method: Callable[..., Any], symbol: str) -> Callable[..., Any]:
 
 
 def _extreme(method: Callable[..., Any], symbol: str) -> Callable[..., Any]:
+    """An emitter of the lane-wise minimum (for "<") or maximum (for ">"). If a lane is NaN, the first operand wins."""
     return lambda builder, first, second: builder.select(method(builder, symbol, second, first), second, first)
 
 
@@ -100,12 +105,15 @@ def _define_operators() -> None:
         ("rshift", None, emit.ashr),
     ]:
         for prefix in ("__", "__i"):
-            _define(getattr(operator, f"{prefix}{name}__"), on_floats, on_ints, tests=False)
+            _define(getattr(operator, f"{prefix}{name}__"), on_floats, on_ints, is_comparison=False)
     for name, symbol in [("lt", "<"), ("le", "<="), ("gt", ">"), ("ge", ">="), ("eq", "=="), ("ne", "!=")]:
-        comparisons = _compare(emit.fcmp_ordered, symbol), _compare(emit.icmp_signed, symbol)
-        _define(getattr(operator, name), *comparisons, tests=True)
+        on_floats = _compare(emit.fcmp_ordered, symbol)
+        on_ints = _compare(emit.icmp_signed, symbol)
+        _define(getattr(operator, name), on_floats, on_ints, is_comparison=True)
     for function, symbol in [(min, "<"), (max, ">")]:
-        _define(function, _extreme(emit.fcmp_ordered, symbol), _extreme(emit.icmp_signed, symbol), tests=False)
+        on_floats = _extreme(emit.fcmp_ordered, symbol)
+        on_ints = _extreme(emit.icmp_signed, symbol)
+        _define(function, on_floats, on_ints, is_comparison=False)
 
 
 _define_operators()
@@ -115,9 +123,11 @@ _define_operators()
 def splat(_typing: Any, scalar: Any) -> Any:
     """`scalar` in every lane."""
     vector = VectorType(types.unliteral(scalar))
-    return vector(vector.dtype), lambda context, builder, _, args: _spread(
-        context, builder, args[0], vector.dtype, vector
-    )
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        return _spread(context, builder, arguments[0], vector.dtype, vector)
+
+    return vector(vector.dtype), build
 
 
 @intrinsic
@@ -148,11 +158,14 @@ def store(_typing: Any, buffer: Any, start: Any, values: Any) -> Any:
         spread = _spread(context, builder, arguments[2], values, vector)
         builder.store(spread, builder.bitcast(pointer, spread.type.as_pointer()), align=1)
 
-    return _common(vector, values) and (types.none(buffer, types.int64, values), build)
+    return _common_vector_type(vector, values) and (types.none(buffer, types.int64, values), build)
 
 
 def _load_lanes(context: Any, builder: Any, vector: VectorType, indices: Any, arguments: Any, locate: Any) -> Any:
-    """One plain load for each lane: on many processors the gather instruction is slower."""
+    """Emit a gather as one plain load for each lane: on many processors the gather instruction is slower.
+
+    `arguments` are those of `gather`, and `locate` emits the address of the item with a given index.
+    """
     gathered = context.get_value_type(vector)(ir.Undefined)
     for lane in range(LANES):
         position = builder.add(arguments[2], arguments[2].type(lane))
@@ -193,9 +206,10 @@ def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, step: Any) 
 
 @intrinsic
 def scatter_add(_typing: Any, cells: Any, indices: Any, start: Any, amounts: Any) -> Any:
-    """`cells[indices[i]] += amounts[:][i]` for the lanes from `start`. A cell has a float for each of the `amounts`.
+    """`cells[indices[i], k] += amounts[k][i]` for the LANES rows `i` from `start`.
 
-    One addition serves the whole cell. All the indices are read first, which lets the additions overlap.
+    `amounts` is a tuple of float buffers, and a cell has one float for each of them. One vector addition serves the
+    whole cell. All the indices are read first, which lets the additions overlap.
     """
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> None:
@@ -204,12 +218,12 @@ def scatter_add(_typing: Any, cells: Any, indices: Any, start: Any, amounts: Any
 
         cell = ir.VectorType(ir.DoubleType(), len(amounts))
         rows = [builder.add(arguments[2], cgutils.intp_t(lane)) for lane in range(LANES)]
-        places = [builder.sext(builder.load(address(indices, arguments[1], row)), cgutils.intp_t) for row in rows]
-        for row, place in zip(rows, places, strict=True):
+        cell_indices = [builder.sext(builder.load(address(indices, arguments[1], row)), cgutils.intp_t) for row in rows]
+        for row, cell_index in zip(rows, cell_indices, strict=True):
             added = cell(ir.Undefined)
             for i, buffer in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
                 added = builder.insert_element(added, builder.load(address(amounts[i], buffer, row)), _INDEX(i))
-            first = builder.mul(place, cgutils.intp_t(cell.count))
+            first = builder.mul(cell_index, cgutils.intp_t(cell.count))
             pointer = builder.bitcast(address(cells, arguments[0], first, cell.count), cell.as_pointer())
             builder.store(builder.fadd(builder.load(pointer, align=8), added), pointer, align=8)
 
@@ -218,7 +232,7 @@ def scatter_add(_typing: Any, cells: Any, indices: Any, start: Any, amounts: Any
 
 @intrinsic
 def unzip(_typing: Any, first: Any, second: Any) -> Any:
-    """The even and the odd items of two vectors."""
+    """Two vectors: the even and the odd lanes of `first` followed by `second`."""
     both = types.UniTuple(first, 2)
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
@@ -231,7 +245,9 @@ def unzip(_typing: Any, first: Any, second: Any) -> Any:
 @intrinsic
 def select(_typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     """`if_true if condition else if_false`, lane by lane or on scalars, and never as a branch."""
-    result = _common(if_true, if_false) or _typing.unify_types(types.unliteral(if_true), types.unliteral(if_false))
+    result = _common_vector_type(if_true, if_false) or _typing.unify_types(
+        types.unliteral(if_true), types.unliteral(if_false)
+    )
     if condition == _MASK and not isinstance(result, VectorType):
         result = VectorType(result)
 
@@ -251,9 +267,11 @@ def convert(_typing: Any, vector: Any, item_class: Any) -> Any:
     """Signed integer lanes as floats, or as integers of another width. A scalar is cast."""
     if not isinstance(vector, VectorType):
         scalar = item_class.dtype
-        return scalar(vector, item_class), lambda context, builder, _, args: context.cast(
-            builder, args[0], vector, scalar
-        )
+
+        def cast(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+            return context.cast(builder, arguments[0], vector, scalar)
+
+        return scalar(vector, item_class), cast
     result = VectorType(item_class.dtype)
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
@@ -270,13 +288,15 @@ def convert(_typing: Any, vector: Any, item_class: Any) -> Any:
 def reinterpret(_typing: Any, value: Any, item_class: Any) -> Any:
     """The bits of a scalar, or of each lane, as another type of the same width."""
     result = VectorType(item_class.dtype) if isinstance(value, VectorType) else item_class.dtype
-    return result(value, item_class), lambda context, builder, _, args: builder.bitcast(
-        args[0], context.get_value_type(result)
-    )
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(value, item_class), build
 
 
 def _reduction(on_floats: Callable[..., Any], on_ints: Callable[..., Any]) -> Any:
-    """Combines the lanes pairwise, in an order that is the same on every processor."""
+    """An intrinsic that reduces a vector to a scalar, pairwise and in the same order on every processor."""
 
     @intrinsic
     def reduce(_typing: Any, vector: Any) -> Any:
@@ -292,6 +312,7 @@ def _reduction(on_floats: Callable[..., Any], on_ints: Callable[..., Any]) -> An
     return reduce
 
 
+# The sum, the minimum and the maximum of a vector's lanes.
 total = _reduction(ir.IRBuilder.fadd, ir.IRBuilder.add)
 lowest = _reduction(_extreme(ir.IRBuilder.fcmp_ordered, "<"), _extreme(ir.IRBuilder.icmp_signed, "<"))
 highest = _reduction(_extreme(ir.IRBuilder.fcmp_ordered, ">"), _extreme(ir.IRBuilder.icmp_signed, ">"))
@@ -299,7 +320,7 @@ highest = _reduction(_extreme(ir.IRBuilder.fcmp_ordered, ">"), _extreme(ir.IRBui
 
 @intrinsic
 def running_total(_typing: Any, vector: Any) -> Any:
-    """In each lane, the sum of the float lanes up to it."""
+    """The cumulative sum of a float vector's lanes."""
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         sums = arguments[0]
@@ -321,7 +342,7 @@ def last_lane(_typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def bits_of(_typing: Any, mask: Any) -> Any:
-    """An integer with one bit for each lane of a mask, so zero if no lane holds."""
+    """An integer whose bit i is lane i of a mask, so zero if no lane is true."""
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         return builder.zext(builder.bitcast(arguments[0], ir.IntType(LANES)), cgutils.intp_t)
@@ -331,7 +352,7 @@ def bits_of(_typing: Any, mask: Any) -> Any:
 
 @intrinsic
 def count_of(_typing: Any, mask: Any) -> Any:
-    """The number of lanes that hold."""
+    """The number of true lanes in a mask."""
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         return builder.zext(builder.ctpop(builder.bitcast(arguments[0], ir.IntType(LANES))), cgutils.intp_t)
@@ -341,7 +362,7 @@ def count_of(_typing: Any, mask: Any) -> Any:
 
 @intrinsic
 def compress(_typing: Any, vector: Any, mask: Any) -> Any:
-    """The lanes for which the mask holds, and then lanes that hold anything."""
+    """The lanes for which the mask is true, moved to the front in order. The lanes after them are undefined."""
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         emit = _compress_by_instruction if COMPRESS == Compress.INSTRUCTION else _compress_by_lanes
@@ -350,27 +371,29 @@ def compress(_typing: Any, vector: Any, mask: Any) -> Any:
     return vector(vector, mask), build
 
 
-def _compress_by_instruction(builder: Any, lanes: Any, holds: Any) -> Any:
+def _compress_by_instruction(builder: Any, lanes: Any, mask: Any) -> Any:
     kind = lanes.type
     name = f"llvm.experimental.vector.compress.v{LANES}{kind.element.intrinsic_name}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, holds.type, kind]), name)
-    return builder.call(function, [lanes, holds, kind(ir.Undefined)])
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, mask.type, kind]), name)
+    return builder.call(function, [lanes, mask, kind(ir.Undefined)])
 
 
-def _compress_by_lanes(builder: Any, lanes: Any, holds: Any) -> Any:
-    """Each lane is written to the next free place in memory, which moves on only if the lane is wanted."""
+def _compress_by_lanes(builder: Any, lanes: Any, mask: Any) -> Any:
+    """Emit `compress` through memory: each lane is written at a cursor, which advances only if the lane is wanted."""
     memory = cgutils.alloca_once(builder, lanes.type)
     items = builder.bitcast(memory, lanes.type.element.as_pointer())
-    place = _INDEX(0)
+    cursor = _INDEX(0)
     for lane in map(_INDEX, range(LANES)):
-        builder.store(builder.extract_element(lanes, lane), builder.gep(items, [place]))
-        place = builder.add(place, builder.zext(builder.extract_element(holds, lane), _INDEX))
+        builder.store(builder.extract_element(lanes, lane), builder.gep(items, [cursor]))
+        cursor = builder.add(cursor, builder.zext(builder.extract_element(mask, lane), _INDEX))
     return builder.load(memory)
 
 
 @helper
 def add_where(mask: Vector, totals: Vector, amount: float) -> Vector:
-    return totals + select(mask, amount, -0.0)  # Only minus zero changes no float, so only it becomes one masked add.
+    """`totals`, with `amount` added in the lanes where the mask is true."""
+    # Adding -0.0 changes no float, whereas 0.0 changes -0.0. So only with -0.0 can LLVM emit one masked add.
+    return totals + select(mask, amount, -0.0)
 
 
 @helper
@@ -387,4 +410,5 @@ def lanes_below(start: int, n: int) -> Vector:
 
 @helper
 def bit_length(value: int) -> int:
+    """`int.bit_length` for a non-negative int64."""
     return 64 - leading_zeros(value)

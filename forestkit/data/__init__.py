@@ -1,1 +1,1 @@
-"""From what users hold to what kernels read: input checks, the schema and ranks."""
+"""Turning users' tables into the arrays that kernels read: input checks, the schema and ranks."""

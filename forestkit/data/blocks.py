@@ -11,18 +11,21 @@ from forestkit.compiled.vectors import reinterpret
 
 Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
 
+# The flags that `read_block` returns.
 HAS_NAN = 1
 HAS_INFINITY = 2
 
 _TILE_ROWS = 64  # The rows of a tile stay in the cache while each of its columns is copied.
-_FARTHEST_FORESEEN = 16  # Cells from row to row, beyond which the processor does not fetch ahead by itself.
+_MAX_AUTO_PREFETCH_STEP = 16  # In cells. The processor does not prefetch by itself if rows are further apart.
 
 
 class InfiniteValue(Exception):
-    """A kernel met an infinity. The caller, which knows the columns' names, says where."""
+    """A kernel met an infinity. `Schema.naming_infinity` turns this into an error that names the column and row."""
 
 
 class Window(NamedTuple):
+    """A rectangle of a matrix's cells."""
+
     first_row: int
     n_rows: int
     first_column: int
@@ -37,41 +40,48 @@ def read_block(source: Any, window: Window, block: Floats, stride: int) -> int:
 
 @generic
 def release_block(source: Any, window: Window, block: Floats, stride: int) -> None:
-    """Make the block ready for the next `read_block`."""
+    """Make the block ready for the next `read_block`. A sparse source zeroes the cells that it wrote."""
 
 
 @generic
 def add_row_hashes(source: Any, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
-    """Add a hash of each cell to its row's entry, in `hashes` of parts by rows, for its column's part."""
+    """Add each cell's hash to `hashes[parts[column], row]`, where `hashes` is a flat `(n_parts, n_rows)` array."""
     raise NotImplementedError
 
 
 @helper
-def scramble(cell: float, place: int) -> np.uint64:
-    """A cell's term in a checksum. That of a zero is zero, so a sparse matrix has the dense one's sums."""
+def scramble(cell: float, position: int) -> np.uint64:
+    """A cell's term in a checksum. A zero's term is zero, so a sparse matrix has the same sums as its dense form."""
+    # Adding 0.0 turns -0.0 into 0.0, and all NaNs are given the same bits.
     bits = reinterpret(cell + 0.0 if cell == cell else np.inf, np.uint64)
-    mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * place)
+    mixed = (bits ^ bits >> np.uint64(32)) * np.uint64(0x1E3779B97F4A7C15 + 2 * position)
     return mixed ^ mixed >> np.uint64(29)
 
 
 @helper
 def _hash_cell(cell: float, column: int) -> np.uint64:
-    """`scramble` is nearly linear in the place, so by itself it would give rows such as 1001 and 0110 one sum."""
+    """A cell's term in its row's hash.
+
+    `scramble` is nearly linear in the position, so without more mixing, rows such as 1001 and 0110 would have one sum.
+    """
     mixed = scramble(np.float64(cell), column) * np.uint64(0xBF58476D1CE4E5B9)
     return mixed ^ mixed >> np.uint64(31)
 
 
 class DenseSource(NamedTuple):
+    """A dense matrix, whose cell `(row, column)` is `values[row * row_step + column * column_step]`."""
+
     values: Floats
     row_step: int
     column_step: int
 
     def read_block(self, window: Window, block: Floats, stride: int) -> int:
         corner = offset(self.values, window.first_row * self.row_step + window.first_column * self.column_step)
-        nan, infinite = 0, 0
+        has_nan = 0
+        has_infinity = 0
         for first in range(0, window.n_rows, _TILE_ROWS):
             n = min(_TILE_ROWS, window.n_rows - first)
-            if self.row_step > _FARTHEST_FORESEEN:
+            if self.row_step > _MAX_AUTO_PREFETCH_STEP:
                 for row in range(first + _TILE_ROWS, first + 2 * _TILE_ROWS):
                     prefetch(corner, row * self.row_step)
                     prefetch(corner, row * self.row_step + window.n_columns - 1)
@@ -81,9 +91,9 @@ class DenseSource(NamedTuple):
                 for row in range(n):
                     value = source[row * self.row_step]
                     target[row] = value
-                    nan |= value != value
-                    infinite |= abs(value) == np.inf
-        return nan * HAS_NAN | infinite * HAS_INFINITY
+                    has_nan |= value != value
+                    has_infinity |= abs(value) == np.inf
+        return has_nan * HAS_NAN | has_infinity * HAS_INFINITY
 
     def add_row_hashes(self, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
         for first in range(0, n_rows, _TILE_ROWS):
@@ -95,21 +105,22 @@ class DenseSource(NamedTuple):
 
 
 class SparseSource(NamedTuple):
-    """Reads whole rows only, into a block of zeros."""
+    """A CSR matrix's `data`, `indices` and `indptr`. It reads whole rows only, into a block that must hold zeros."""
 
     values: Floats
     columns: Ints
     row_starts: Longs
 
     def read_block(self, window: Window, block: Floats, stride: int) -> int:
-        nan, infinite = 0, 0
+        has_nan = 0
+        has_infinity = 0
         for row in range(window.n_rows):
             for entry in range(self.row_starts[window.first_row + row], self.row_starts[window.first_row + row + 1]):
                 value = self.values[entry]
                 block[self.columns[entry] * stride + row] = value
-                nan |= value != value
-                infinite |= abs(value) == np.inf
-        return nan * HAS_NAN | infinite * HAS_INFINITY
+                has_nan |= value != value
+                has_infinity |= abs(value) == np.inf
+        return has_nan * HAS_NAN | has_infinity * HAS_INFINITY
 
     def release_block(self, window: Window, block: Floats, stride: int) -> None:
         for row in range(window.n_rows):
@@ -124,6 +135,7 @@ class SparseSource(NamedTuple):
 
 
 def copy_window(source: DenseSource | SparseSource, window: Window, block: np.ndarray, stride: int) -> None:
+    """Call `read_block` from Python. Raises InfiniteValue if the window holds an infinity."""
     if _read(source, window, block, stride) & HAS_INFINITY:
         raise InfiniteValue
 
@@ -134,10 +146,14 @@ def _read(source: Any, window: Window, block: Floats, stride: int) -> int:
 
 
 def source_of(matrix: Matrix) -> DenseSource | SparseSource:
+    """The matrix in the form that kernels read. It is copied only where its strides or index types require that."""
     if sparse.issparse(matrix):
-        parts = matrix.data, matrix.indices.astype(np.int32, copy=False), matrix.indptr.astype(np.int64, copy=False)
-        return SparseSource(*(read_only(np.ascontiguousarray(part)) for part in parts))
+        return SparseSource(
+            values=read_only(np.ascontiguousarray(matrix.data)),
+            columns=read_only(np.ascontiguousarray(matrix.indices, np.int32)),
+            row_starts=read_only(np.ascontiguousarray(matrix.indptr, np.int64)),
+        )
     n_rows, n_columns = matrix.shape
     matrix = matrix if matrix.flags.forc else np.ascontiguousarray(matrix)
-    steps = (n_columns, 1) if matrix.flags.c_contiguous else (1, n_rows)
-    return DenseSource(read_only(matrix.ravel("K")), *steps)
+    row_step, column_step = (n_columns, 1) if matrix.flags.c_contiguous else (1, n_rows)
+    return DenseSource(read_only(matrix.ravel("K")), row_step, column_step)

@@ -1,4 +1,4 @@
-"""One column of any table as numbers or text, whichever library held it. `tables/` reads them."""
+"""One column of any table as numbers or text, whichever library held it. The readers are in `tables/`."""
 
 import datetime as dt
 from enum import StrEnum
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# Times of every kind are held as microseconds, and dates as microseconds since EPOCH.
 SECOND = 10**6
 MINUTE = 60 * 10**6
 DAY = 86_400 * 10**6
@@ -13,7 +14,7 @@ EPOCH = dt.datetime(1970, 1, 1)
 
 
 class Kind(StrEnum):
-    """Times of every kind are held as microseconds. Each value completes the sentence 'the column holds ...'."""
+    """The type of a column's values. Each value completes the sentence 'the column holds ...' in error messages."""
 
     NUMBER = "numbers"
     BOOLEAN = "booleans"
@@ -30,19 +31,22 @@ class SpelledNumber(str):
 
 
 class Cells(NamedTuple):
+    """A column's values: either one float for each row, or the distinct values and one code for each row."""
+
     kind: Kind
-    values: np.ndarray  # Floats with NaN for missing, or text. With `codes`, the distinct values.
-    codes: np.ndarray | None = None  # -1 for missing.
-    is_category: bool = False
-    is_ordered: bool = False
-    zone: str | None = None
+    values: np.ndarray  # Without `codes`, floats with NaN for missing. With `codes`, the distinct floats or texts.
+    codes: np.ndarray | None = None  # Each row's index into `values`, or -1 for missing. Text always has codes.
+    is_category: bool = False  # The column has a categorical dtype.
+    is_ordered: bool = False  # The column is an ordered category, and `values` are in its order.
+    zone: str | None = None  # The time zone's name, for Kind.ZONED.
     loses_digits: bool = False  # Some values that differ became the same float.
 
     def by_row(self) -> np.ndarray:
+        """Each row's value, with NaN for missing."""
         return self.values if self.codes is None else np.append(self.values, np.nan)[self.codes]
 
     def coded(self) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct values, and each row's index into them."""
+        """The distinct values, and each row's index into them, or -1 for missing."""
         if self.codes is not None:
             return self.values, self.codes
         distinct, codes = np.unique(self.values, return_inverse=True)
@@ -50,6 +54,7 @@ class Cells(NamedTuple):
         return distinct[~np.isnan(distinct)], np.where(is_missing, -1, codes)
 
     def is_empty(self) -> bool:
+        """Whether every row is missing."""
         return bool(np.isnan(self.values).all() if self.codes is None else (self.codes < 0).all())
 
     def counts(self) -> np.ndarray:
@@ -63,13 +68,13 @@ class Cells(NamedTuple):
         return self.coded()[0][counts > 0].tolist(), counts[counts > 0]
 
     def with_values(self, kind: Kind, values: np.ndarray) -> "Cells":
-        """The same rows, with floats in place of the `used_values`."""
+        """The same rows, with each of the `used_values` replaced by the corresponding float in `values`."""
         by_code = np.full(len(self.coded()[0]) + 1, np.nan)
         by_code[:-1][self.counts() > 0] = values
         return Cells(kind, by_code[self.coded()[1]])
 
     def only(self, rows: np.ndarray) -> "Cells":
-        """With all other rows missing."""
+        """A column of the same length, in which all but the given rows are missing."""
         distinct, codes = self.coded()
         kept = np.full(len(codes), -1)
         kept[rows] = codes[rows]

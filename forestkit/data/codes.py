@@ -1,7 +1,7 @@
-"""How a category's levels are numbered."""
+"""The codes that stand for an unordered category's levels in the matrix."""
 
 MISSING = 0
-RARE = 1
-FIRST_LEVEL = 2
+RARE = 1  # The one code of all levels that were pooled. See pooling.py.
+FIRST_LEVEL = 2  # Level i has the code FIRST_LEVEL + i.
 
-MAX_LEVELS_UNPOOLED = 32  # Only a column with more may have its small levels pooled as RARE.
+MAX_LEVELS_UNPOOLED = 32  # Only a column with more levels than this may have its small levels pooled as RARE.

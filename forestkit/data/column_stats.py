@@ -17,43 +17,49 @@ from forestkit.data.tables.opening import Table, describe_column
 from forestkit.data.tables.text_formats import TextFormat, apply_format, parse_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
 
-# By Good and Turing's estimate, a new row is twice as likely to bring a new level as to meet one of those seen once, if
-# these outnumber those seen twice by this factor. They are then identifiers, and pooled they stand for the new ones.
+# A single is a level seen once, and a pair is a level seen twice. If singles outnumber pairs by this factor then, by
+# Good and Turing's estimate, a new row is twice as likely to bring a new level as to repeat a single. The singles are
+# then identifiers. They are pooled, and the pool stands for new levels too.
 _SINGLES_PER_PAIR = 4
+# Singles must exceed that bound by more than this, so that chance does not pool a small table.
 _MIN_POOLED_SINGLES = 10
-_SHARE_OF_NULLS = 0.8  # From which one spelling of a null, such as "NA", stands for the real nulls too.
+# A spelling such as "NA" that makes up this fraction of all nulls, spelled or real, stands for the real nulls too.
+_NULL_LEVEL_FRACTION = 0.8
+_N_TIMES_CHECKED_FIRST = 100  # A look at so few times rules out most ticks without a pass over the column.
 
 
 class ColumnStats(NamedTuple):
-    """What some rows show of a column."""
+    """What some rows show of a column. The statistics of a table's partitions are `joined` before `to_column`."""
 
     kind: Kind
     zone: str | None = None
-    tick: int = 0
+    tick: int = 0  # See `Column.tick`.
     is_ordered: bool = False
-    counts: dict[Any, int] | None = None  # Of the levels, in their order if they have one.
-    n_nulls: int = 0  # Of a column with levels.
+    counts: dict[Any, int] | None = None  # Rows by level, in the levels' order if they have one. None without levels.
+    n_nulls: int = 0  # The number of missing rows. It is counted only in an empty column or one with levels.
     may_hold_values: bool = False  # The levels are plain text, which may spell numbers or times.
     is_complete: bool = True  # False if there were too many levels to count them all.
 
     def to_column(self) -> Column:
+        """The column that a model learns from these rows. Levels seen once are pooled if they are identifiers."""
         column = Column(self.kind, zone=self.zone, tick=self.tick)
         if self.counts is None:
             return column
         nulls = {text: count for text in sorted(NULL_SPELLINGS) if (count := self.counts.get(text))}
-        if nulls and max(nulls.values()) >= _SHARE_OF_NULLS * (sum(nulls.values()) + self.n_nulls):
+        if nulls and max(nulls.values()) >= _NULL_LEVEL_FRACTION * (sum(nulls.values()) + self.n_nulls):
             column = replace(column, null_level=max(nulls, key=nulls.__getitem__))
         counts = np.fromiter(self.counts.values(), np.int64, len(self.counts))
 
         def levels_where(is_wanted: np.ndarray) -> list[Any]:
             wanted = compress(self.counts or (), is_wanted.tolist())
-            return list(map(str, wanted) if self.kind == Kind.TEXT else wanted)  # No SpelledNumber.
+            return list(map(str, wanted) if self.kind == Kind.TEXT else wanted)  # Turns a SpelledNumber into a str.
 
         if self.is_ordered:
             levels = tuple(levels_where(counts >= 0))
             unused = frozenset(levels_where(counts == 0))
             return replace(column, levels=levels, is_ordered=True, unused_levels=unused)
-        n_singles, n_pairs = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+        n_singles = np.count_nonzero(counts == 1)
+        n_pairs = np.count_nonzero(counts == 2)
         has_many = np.count_nonzero(counts) > MAX_LEVELS_UNPOOLED
         expects_new = not self.is_complete or bool(has_many and is_mostly_new(counts))
         if self.is_complete and not (has_many and n_singles > _SINGLES_PER_PAIR * n_pairs + _MIN_POOLED_SINGLES):
@@ -63,6 +69,7 @@ class ColumnStats(NamedTuple):
         return replace(column, levels=levels, is_pooled=True, rare_levels=rare, expects_new=expects_new)
 
     def joined(self, other: "ColumnStats", name: str) -> "ColumnStats":
+        """The statistics of both sets of rows together. `name` describes the column in errors."""
         if Kind.EMPTY in (self.kind, other.kind):
             filled = other if self.kind == Kind.EMPTY else self
             return filled._replace(n_nulls=self.n_nulls + other.n_nulls)
@@ -87,6 +94,7 @@ def is_mostly_new(counts: np.ndarray) -> bool:
 
 
 def marked_columns(table: Table, categorical_features: Any) -> set[int]:
+    """The indices of the columns that `categorical_features` lists. None or a string lists no column."""
     marks = () if categorical_features is None or isinstance(categorical_features, str) else categorical_features
     return find_columns(marks, table.labels, table.shape[1], "categorical_features")
 
@@ -94,7 +102,7 @@ def marked_columns(table: Table, categorical_features: Any) -> set[int]:
 def learn_schema(
     table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
 ) -> tuple[Schema, Matrix]:
-    """The schema and the matrix of the given rows, or of all."""
+    """The schema learned from the given rows (all, if None), and those rows encoded as a matrix."""
     marked = marked_columns(table, categorical_features)
     if table.numbers is not None and not marked:
         return Schema(table.labels, [NUMBERS] * table.shape[1]), table.numbers if rows is None else table.numbers[rows]
@@ -118,13 +126,17 @@ def learn_schema(
 
 
 def _parse(cells: Cells, name: str, table: Table, index: int) -> tuple[Cells, TextFormat | None]:
+    """A text column's values and format. The format is learned, unless the table already gives one for this column."""
     if table.text_formats is None or index not in table.text_formats:
         return parse_column(cells, name)
     given = table.text_formats[index]
-    return cells if given is None else apply_format(cells, given.kind, given, False, name), given
+    if given is None:
+        return cells, None
+    return apply_format(cells, given.kind, given, takes_percent=False, name=name), given
 
 
 def column_stats_of(cells: Cells, name: str, is_marked: bool) -> ColumnStats:
+    """The statistics of one column. `is_marked` says that `categorical_features` lists the column."""
     if cells.loses_digits:
         raise ValueError(
             f"{name} holds values too close to tell apart as 64-bit floats. Subtract an offset from large integers, "
@@ -152,8 +164,9 @@ def refuse_infinity(cells: Cells, name: str) -> None:
 
 
 def _tick_of(times: np.ndarray) -> int:
+    """The largest of a day, a minute, a second and a microsecond that divides all the times, or 0 if none does."""
     times = times[~np.isnan(times)]
     for tick in (DAY, MINUTE, SECOND, 1):
-        if all((np.rint(part / tick) * tick == part).all() for part in (times[:100], times)):
+        if all((np.rint(part / tick) * tick == part).all() for part in (times[:_N_TIMES_CHECKED_FIRST], times)):
             return tick
     return 0

@@ -16,68 +16,79 @@ from forestkit.data.tables.text_formats import TextFormat, Unreadable, apply_for
 from forestkit.data.tables.text_values import NULL_SPELLINGS
 
 NUMERIC = Kind.NUMBER, Kind.BOOLEAN
-NEW_LEVEL = -1  # In place of a code.
-_MIN_LOST_NULLS = 10
+NEW_LEVEL = -1  # Stands in for the code of a level that was not seen at fit.
+_MIN_LOST_NULLS = 10  # A table with fewer nulls in a column gives no warning that a level such as "NA" was lost.
+_MAX_PLAIN_NUMBER = 1e308  # Larger numbers, such as infinity, are left to the full checks.
+_MAX_LEVELS_LISTED = 5  # In a warning.
 
 
 def fold_spelling(text: str) -> str:
-    """The same for texts that differ only in letter case, spacing or the encoding of their accents."""
+    """A form of the text that ignores letter case, spacing and the encoding of accents."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column with levels enters the matrix as their codes or, if they are ordered, as their indices."""
+    """A column as learned at fit. Levels enter the matrix as their codes or, if they are ordered, as their indices."""
 
     kind: Kind
-    levels: tuple[Any, ...] | None = None
+    levels: tuple[Any, ...] | None = None  # None unless the column is categorical.
     is_ordered: bool = False
-    unused_levels: frozenset[Any] = frozenset()  # Of an ordered category: no row had them, but they have their place.
-    is_pooled: bool = False  # Some levels are left out of `levels`, and share the code RARE with new ones.
-    rare_levels: frozenset[Any] | None = frozenset()  # The pooled levels worth remembering, or None to match exactly.
+    # An ordered category's levels that no row had. They keep their index in `levels`.
+    unused_levels: frozenset[Any] = frozenset()
+    is_pooled: bool = False  # Some levels are left out of `levels`. They have the code RARE, as new levels do.
+    # The pooled levels that are remembered, so that they do not count as new. None in a model from file format 1, which
+    # did not list them, and whose levels must match exactly.
+    rare_levels: frozenset[Any] | None = frozenset()
     expects_new: bool = False  # New levels give no warning, since most rows had a level of their own at fit.
     null_level: str | None = None  # A text such as "NA" that stood for the nulls at fit.
-    text_format: TextFormat | None = None  # If numbers or times were spelled as text at fit.
-    zone: str | None = None  # In which dates are shown.
-    tick: int = 0  # For times: the microseconds in a day, minute or second, or else 1, if all were whole ones.
+    text_format: TextFormat | None = None  # Set if numbers or times were spelled as text at fit.
+    zone: str | None = None  # The time zone in which dates are shown.
+    tick: int = 0  # For times: the largest of DAY, MINUTE, SECOND and 1 that divided all values at fit, or else 0.
 
     @property
     def n_codes(self) -> int:
-        """0 unless the column is split by subsets."""
+        """The number of codes, including MISSING and RARE, in an unordered category. 0 for any other column."""
         return 0 if self.levels is None or self.is_ordered else FIRST_LEVEL + len(self.levels)
 
     @cached_property
     def null_code(self) -> float:
+        """What a missing value becomes in the matrix."""
         return self._code_by_level.get(self.null_level, MISSING if self.n_codes else np.nan)
 
     @property
     def new_code(self) -> float:
+        """What a level that was not seen at fit becomes in the matrix."""
         return RARE if self.is_pooled else MISSING if self.n_codes else np.nan
 
     @cached_property
     def _code_by_level(self) -> dict[Any, int]:
-        own = {level: code for code, level in enumerate(self.levels or (), 0 if self.is_ordered else FIRST_LEVEL)}
-        return dict.fromkeys(self.rare_levels or (), RARE) | own
+        kept = {level: code for code, level in enumerate(self.levels or (), 0 if self.is_ordered else FIRST_LEVEL)}
+        return dict.fromkeys(self.rare_levels or (), RARE) | kept
 
     @cached_property
     def _exact_codes(self) -> dict[Any, float]:
+        """The codes by level, and the null code for each spelling of a null that is not itself a level."""
         nulls = NULL_SPELLINGS if self.kind == Kind.TEXT and self.rare_levels is not None else ()
         return dict.fromkeys(nulls, self.null_code) | self._code_by_level
 
     @cached_property
     def _code_by_spelling(self) -> dict[Any, int]:
-        if self.kind != Kind.TEXT or self.rare_levels is None:  # Another spelling may have been a level of its own.
+        """The codes by `fold_spelling` of the level, for texts that match no level exactly."""
+        # If the pooled levels are unknown, another spelling of a level may have been one of them.
+        if self.kind != Kind.TEXT or self.rare_levels is None:
             return {}
         return _unique_codes((fold_spelling(level), code) for level, code in self._code_by_level.items())
 
     @cached_property
     def _code_by_value(self) -> dict[Kind, dict[Any, int]]:
+        """The cache of `_codes_of_values`."""
         return {}
 
     def _codes_of_values(self, kind: Kind) -> dict[Any, int]:
-        """The codes of text levels such as "7" or "True" by the values that another reader would make of them.
+        """The codes of text levels such as "7" or "True", by the values that a CSV reader would make of them.
 
-        It is empty if two levels would become one value, as "01" and "1" do.
+        The result is empty if two levels would become one value, as "01" and "1" do.
         """
         if kind not in self._code_by_value:
             pairs = []
@@ -90,38 +101,43 @@ class Column:
         return self._code_by_value[kind]
 
     def code_of(self, level: Any) -> float:
-        """The code of a value of the column's own kind, or NEW_LEVEL."""
+        """The code of a value that has the column's kind, or NEW_LEVEL."""
         if (code := self._exact_codes.get(level)) is not None:
             return code
         return self._code_by_spelling.get(fold_spelling(level), NEW_LEVEL) if self._code_by_spelling else NEW_LEVEL
 
     def encode_plain(self, cell: Any) -> float | None:
-        """The code of a null, or of a plain number or a known text in a column of that kind. Otherwise None."""
-        kind = type(cell)
-        if cell is None or (kind is float and cell != cell):
+        """The matrix entry for a null, a plain number or a known text. None if the cell needs the full `encode`."""
+        cell_type = type(cell)
+        if cell is None or (cell_type is float and cell != cell):
             return self.null_code
         if self.levels is None:
-            return cell if self.kind in NUMERIC and kind in (float, int, bool) and abs(cell) < 1e308 else None
-        if kind is not str or self.kind != Kind.TEXT:
+            is_number = self.kind in NUMERIC and cell_type in (float, int, bool)
+            return cell if is_number and abs(cell) < _MAX_PLAIN_NUMBER else None
+        if cell_type is not str or self.kind != Kind.TEXT:
             return None
         code = self.code_of(cell)
         return code if code != NEW_LEVEL else self.new_code if self.expects_new else None
 
     def encode(self, cells: Cells, name: str, encoded: np.ndarray, takes_percent: bool = False) -> str | None:
-        """Fill `encoded`. Returns a warning if there is cause for one."""
-        if not self._is_own_kind(cells.kind) and (self.kind == Kind.EMPTY or cells.is_empty()):
+        """Write the cells into `encoded`, a column of the matrix. Returns the text of a warning, or None.
+
+        `name` describes the column in messages. For `takes_percent`, see the field of `Schema`.
+        """
+        if not self._accepts_kind(cells.kind) and (self.kind == Kind.EMPTY or cells.is_empty()):
             encoded[:] = self.null_code
             return None
         if cells.kind == Kind.TEXT != self.kind:
             cells = apply_format(cells, self.kind, self.text_format, takes_percent, name)
-        if not self._is_own_kind(cells.kind) and not self._has_levels_for(cells):
-            advice = "Convert it to match" + ", or have the CSV reader keep it as text" * (self.kind == Kind.TEXT)
+        if not self._accepts_kind(cells.kind) and not self._has_levels_for(cells):
+            alternative = ", or have the CSV reader keep it as text" if self.kind == Kind.TEXT else ""
+            advice = f"Convert it to match{alternative}"
             raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. {advice}.")
         if self.levels is None:
             encoded[:] = cells.by_row()
             return None
         distinct, codes = cells.coded()
-        if self._is_own_kind(cells.kind):
+        if self._accepts_kind(cells.kind):
             found = list(map(self._exact_codes.get, distinct.tolist(), repeat(NEW_LEVEL)))
             if NEW_LEVEL in found and self._code_by_spelling:
                 found = list(map(self.code_of, distinct.tolist()))
@@ -130,19 +146,21 @@ class Column:
         lookup = np.array([*found, self.null_code], np.float64)
         is_new = lookup == NEW_LEVEL
         lookup[is_new] = self.new_code
-        lookup.take(codes, out=encoded, mode="wrap")
+        lookup.take(codes, out=encoded, mode="wrap")  # The code -1 wraps round to the null code.
         if self.expects_new or not is_new.any() or not len(new := np.unique(codes[is_new[codes]])):
             return self._warning_of_lost_nulls(name, distinct, codes)
-        examples = ", ".join(map(repr, distinct[new[:5]].tolist())) + ", ..." * (len(new) > 5)
+        ellipsis = ", ..." if len(new) > _MAX_LEVELS_LISTED else ""
+        examples = ", ".join(map(repr, distinct[new[:_MAX_LEVELS_LISTED]].tolist())) + ellipsis
         counted_as = "rare" if self.is_pooled else "missing"
         return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
 
     @cached_property
     def _spelled_nulls(self) -> list[str]:
+        """The levels that a CSV reader may take for nulls, other than the `null_level`."""
         return sorted(NULL_SPELLINGS.intersection(self.levels or ()) - {self.null_level, "?", " "})
 
     def _warning_of_lost_nulls(self, name: str, distinct: np.ndarray, codes: np.ndarray) -> str | None:
-        """A level such as "NA" that had nulls beside it at fit cannot be told from them after a reader merges them."""
+        """A warning if a level such as "NA" seems to have been read as nulls, from which it was distinct at fit."""
         if not self._spelled_nulls or self.null_level or np.count_nonzero(codes < 0) < _MIN_LOST_NULLS:
             return None
         if not set(distinct.tolist()).isdisjoint(self._spelled_nulls):
@@ -152,10 +170,11 @@ class Column:
             "took that for a null, read the file as at fit."
         )
 
-    def _is_own_kind(self, kind: Kind) -> bool:
+    def _accepts_kind(self, kind: Kind) -> bool:
         return kind == self.kind or (kind in NUMERIC and self.kind in NUMERIC)
 
     def _has_levels_for(self, cells: Cells) -> bool:
+        """Whether this is a text column whose levels can be matched to cells that are not text."""
         if self.kind != Kind.TEXT:
             return False
         holds_identifiers = self.expects_new and not self._code_by_level
@@ -163,11 +182,11 @@ class Column:
 
 
 def _unique_codes(pairs: Iterable[tuple[Hashable, int]]) -> dict[Any, int]:
-    """Without the keys that have more than one code."""
+    """`dict(pairs)` without the keys that have more than one code."""
     codes: dict[Any, int] = {}
     for key, code in pairs:
         codes[key] = code if codes.get(key, code) == code else NEW_LEVEL
     return {key: code for key, code in codes.items() if code != NEW_LEVEL}
 
 
-NUMBERS = Column(Kind.NUMBER)
+NUMBERS = Column(Kind.NUMBER)  # Every column of a purely numeric table.

@@ -1,4 +1,4 @@
-"""Folds for cross-validation. They keep copied rows together, or a copy in the training rows would be the answer."""
+"""Folds for cross-validation. Copied rows stay together, or a training row would give away its copy's target."""
 
 import warnings
 from typing import Any
@@ -8,9 +8,10 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 
 from forestkit.parameters import is_integer
 
-Fold = tuple[np.ndarray, np.ndarray]
+Fold = tuple[np.ndarray, np.ndarray]  # The indices of the training rows and of the test rows.
 
-_MAX_GROUPS_TO_STRATIFY = 2000  # Stratifying takes a Python loop over the groups, and many even out by themselves.
+_MAX_GROUPS_TO_STRATIFY = 2000  # Stratifying loops over the groups in Python, and many groups even out by themselves.
+_MIN_GROUPS_PER_STRATIFIED_FOLD = 4  # Fewer groups leave too little freedom to balance the classes.
 
 
 def make_folds(
@@ -27,16 +28,15 @@ def make_folds(
     """Each fold's training and test rows, from a number of folds, a splitter or a list of splits.
 
     X, y, `groups` and the mask `has_weight` cover the user's whole table. `labels` (class indices to stratify by),
-    `copies` and the result cover only the rows that have weight, and count only those.
+    `copies` and the result cover only the rows that have weight, and the result's indices count only such rows.
     """
     kept_groups = None if groups is None else groups[has_weight]
     if is_integer(cv):
         return _shuffled_folds(int(cv), int(has_weight.sum()), labels, kept_groups, seed, copies)
     indices = np.where(has_weight, np.cumsum(has_weight) - 1, -1)
     try:
-        given = [
-            (indices[np.asarray(train)], indices[np.asarray(test)]) for train, test in check_cv(cv).split(X, y, groups)
-        ]
+        splits = check_cv(cv).split(X, y, groups)
+        given = [(indices[np.asarray(train)], indices[np.asarray(test)]) for train, test in splits]
     except (IndexError, TypeError) as error:
         raise ValueError(f"cv must give pairs of arrays of row indices below {len(indices)}: {error}.") from None
     folds = [(train[train >= 0], test[test >= 0]) for train, test in given]
@@ -62,37 +62,41 @@ def _shuffled_folds(
         firsts = np.unique(copies, return_index=True)[1]
         folds = _shuffled_folds(n_folds, len(firsts), None if labels is None else labels[firsts], None, seed, None)
         return [(_rows_of(copies, train), _rows_of(copies, test)) for train, test in folds]
-    n_units, unit = (n_rows, "n_samples") if groups is None else (len(np.unique(groups)), "the number of groups")
+    n_units = n_rows if groups is None else len(np.unique(groups))
     if n_folds > n_units:
+        unit = "n_samples" if groups is None else "the number of groups"
         raise ValueError(f"cv={n_folds} is more than {unit}={n_units}. Use fewer folds.")
     stratifies = labels is not None and np.bincount(labels).max() >= n_folds
     if groups is None:
-        splitter = StratifiedKFold if stratifies else KFold
+        splitter_class = StratifiedKFold if stratifies else KFold
     else:
-        splitter = (
-            StratifiedGroupKFold if stratifies and 4 * n_folds <= n_units <= _MAX_GROUPS_TO_STRATIFY else GroupKFold
-        )
+        can_stratify_groups = _MIN_GROUPS_PER_STRATIFIED_FOLD * n_folds <= n_units <= _MAX_GROUPS_TO_STRATIFY
+        splitter_class = StratifiedGroupKFold if stratifies and can_stratify_groups else GroupKFold
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # A class may have fewer rows than folds.
-        return list(
-            splitter(int(n_folds), shuffle=True, random_state=seed % 2**32).split(np.empty(n_rows), labels, groups)
-        )
+        splitter = splitter_class(int(n_folds), shuffle=True, random_state=seed % 2**32)
+        return list(splitter.split(np.empty(n_rows), labels, groups))
 
 
 def _rows_of(copies: np.ndarray, distinct_rows: np.ndarray) -> np.ndarray:
+    """The indices of all rows that are one of the given distinct rows, or a copy of one."""
     return np.flatnonzero(np.isin(copies, distinct_rows))
 
 
 def _reunite_copies(folds: list[Fold], copies: np.ndarray | None) -> list[Fold]:
-    """In a fold that has copies on both sides, they all go where one of them is, which is the same in every fold."""
+    """The folds, with each set of copies that a fold divides moved to one side.
+
+    One random row represents each set in all folds, and the set goes to the side where that row is. Folds that lose a
+    whole side are dropped, and if all do, the folds are returned unchanged.
+    """
     if copies is None:
         return folds
-    leaders = np.empty(copies.max() + 1, np.intp)
+    representatives = np.empty(copies.max() + 1, np.intp)
     order = np.random.default_rng(0).permutation(len(copies))
-    leaders[copies[order]] = order
+    representatives[copies[order]] = order
     united = []
     for train, test in folds:
         divided = np.intersect1d(copies[train], copies[test])
-        to_test = divided[np.isin(leaders[divided], test)]
+        to_test = divided[np.isin(representatives[divided], test)]
         moves_out = np.isin(copies[train], to_test)
         moves_in = np.isin(copies[test], np.setdiff1d(divided, to_test))
         united.append((np.append(train[~moves_out], test[moves_in]), np.append(test[~moves_in], train[moves_out])))

@@ -17,16 +17,20 @@ from forestkit.data.tables.series import code_series, read_column
 from forestkit.data.tables.text_formats import parse_numbers
 from forestkit.data.tables.text_values import read_number
 
-_LARGEST_TARGET = 1e300  # A forest sums its trees' predictions.
-_MIN_ROWS_TO_WARN = 20
+_LARGEST_TARGET = 1e300  # Keeps the sum of a forest's predictions finite.
+_MIN_ROWS_TO_WARN = 20  # Up to this many rows, it is no surprise if most of them have a class of their own.
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """A leaf stores a value for each output or, if any output has over two classes, a share for each class."""
+    """The columns of y, and the meaning of the values that a leaf stores.
+
+    A regressor's leaf stores a number for each output. A classifier's stores the probability of each output's last
+    class or, if any output has over two classes, of every class. `values` arguments are `(n_rows, n_values)`.
+    """
 
     n_outputs: int
-    classes: list[np.ndarray] | None = None
+    classes: list[np.ndarray] | None = None  # Each output's sorted labels. None for regression.
 
     @property
     def n_classes(self) -> list[int]:
@@ -39,31 +43,36 @@ class Outputs:
 
     @property
     def holds_text(self) -> list[bool]:
+        """For each output, whether its labels are strings."""
         return [isinstance(classes[0], str) for classes in self.classes or ()]
 
     @cached_property
     def is_binary(self) -> bool:
+        """Whether this is a classification in which no output has over two classes."""
         return self.classes is not None and max(self.n_classes) <= 2
 
     @property
     def n_values(self) -> int:
+        """The number of values that a leaf stores."""
         return self.n_outputs if self.classes is None or self.is_binary else sum(self.n_classes)
 
     def probabilities(self, values: np.ndarray) -> list[np.ndarray]:
-        """For each output, rows by classes."""
+        """For each output, the `(n_rows, n_classes)` probabilities."""
         if self.is_binary:
-            return [_both_shares(values[:, output], len(classes)) for output, classes in enumerate(self.classes or ())]
+            return [
+                _binary_probabilities(values[:, output], n_classes) for output, n_classes in enumerate(self.n_classes)
+            ]
         return [values] if self.n_outputs == 1 else np.split(values, self.class_starts[1:-1], axis=1)
 
     def padded_probabilities(self, values: np.ndarray) -> np.ndarray:
-        """Rows by outputs by classes, with zeros for the classes that an output lacks."""
+        """`(n_rows, n_outputs, max_classes)` probabilities, with zeros for the classes that an output lacks."""
         padded = np.zeros((len(values), self.n_outputs, max(self.n_classes)))
-        for output, shares in enumerate(self.probabilities(values)):
-            padded[:, output, : shares.shape[1]] = shares
+        for output, probabilities in enumerate(self.probabilities(values)):
+            padded[:, output, : probabilities.shape[1]] = probabilities
         return padded
 
     def decide(self, values: np.ndarray | sparse.csr_array) -> np.ndarray:
-        """Rows by outputs: the index of the predicted class, which is the most probable, and the first of equals.
+        """`(n_rows, n_outputs)` indices of the predicted classes: the most probable, and the first in a tie.
 
         This is the one decision rule: `predict`, hard voting, printed trees and plots all ask it.
         """
@@ -88,7 +97,7 @@ class Outputs:
         return self.as_given(values if self.classes is None else self.decide(values))
 
     def as_given(self, y: np.ndarray) -> np.ndarray:
-        """From rows by outputs of numbers or class indices to the form of the user's y."""
+        """Turn `(n_rows, n_outputs)` numbers or class indices into the user's form: labels, and 1-D for one output."""
         if self.classes is None:
             return y[:, 0] if self.n_outputs == 1 else y
         labels = [classes.take(codes) for classes, codes in zip(self.classes, y.T, strict=True)]
@@ -98,9 +107,11 @@ class Outputs:
         return np.stack(labels, axis=1, dtype=None if is_uniform else object)
 
     def one_or_all(self, by_output: list[Any]) -> Any:
+        """The only item for a single output, or else the whole list, as in scikit-learn's `classes_`."""
         return by_output[0] if self.n_outputs == 1 else by_output
 
     def matches(self, other: "Outputs") -> bool:
+        """Whether both have the same number of outputs and the same classes. `==` cannot compare the class arrays."""
         if self.classes is None or other.classes is None:
             return self == other
         return [classes.tolist() for classes in self.classes] == [classes.tolist() for classes in other.classes]
@@ -116,19 +127,21 @@ def _argmax_by_row(probabilities: np.ndarray | sparse.csr_array) -> np.ndarray:
     return np.minimum.reduceat(columns, starts)
 
 
-def _both_shares(second: np.ndarray, n_classes: int) -> np.ndarray:
-    shares = np.empty((len(second), n_classes))
-    shares[:, -1] = second
-    shares[:, 0] = 1 - second
-    return shares
+def _binary_probabilities(second: np.ndarray, n_classes: int) -> np.ndarray:
+    """`(n_rows, n_classes)` probabilities from those of the second class. An output may have only one class."""
+    probabilities = np.empty((len(second), n_classes))
+    probabilities[:, -1] = second
+    probabilities[:, 0] = 1 - second
+    return probabilities
 
 
 def accuracy(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None) -> float:
+    """The weighted fraction of rows in which every output is predicted correctly."""
     return float(np.average((predicted == y).reshape(len(y), -1).all(axis=1), weights=weights))
 
 
 def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
-    """Each column as a narwhals series or an array."""
+    """The columns of an argument such as y, each as a narwhals series or an array, checked to have `n_rows` rows."""
     if sparse.issparse(data):
         raise TypeError(f"Sparse data was passed for {name}, but dense data is required. Use {name}.toarray().")
     if isinstance(data, str):
@@ -150,16 +163,13 @@ def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
 
 
 def warn_of_misaligned_rows(X: Any, **others: Any) -> None:
-    """Rows are paired by position. A pandas index shows when one side has been sorted or shuffled without the other."""
+    """Warn if a pandas index shows that X or another argument was reordered alone. Rows are paired by position."""
     if not nw.dependencies.is_pandas_dataframe(X):
         return
     for name, other in others.items():
         is_indexed = nw.dependencies.is_pandas_series(other) or nw.dependencies.is_pandas_dataframe(other)
-        if (
-            is_indexed
-            and not X.index.equals(other.index)
-            and X.index.symmetric_difference(other.index, sort=False).empty
-        ):
+        index_differs = is_indexed and not X.index.equals(other.index)
+        if index_differs and X.index.symmetric_difference(other.index, sort=False).empty:
             warnings.warn(
                 f"X and {name} have the same index labels in another order, but rows are paired by position. "
                 f"Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if position is meant.",
@@ -168,6 +178,7 @@ def warn_of_misaligned_rows(X: Any, **others: Any) -> None:
 
 
 def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
+    """Warn if a classifier's labels are numbers and mostly distinct, which suggests a regression target."""
     for classes in outputs.classes or ():
         if 2 * len(classes) > n_rows > _MIN_ROWS_TO_WARN and (
             classes.dtype.kind in "iuf" or all(isinstance(label, str) and read_number(label) for label in classes)
@@ -175,7 +186,7 @@ def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
             warnings.warn(
                 f"y holds {len(classes):,} distinct numbers in {n_rows:,} rows, and each becomes a class. "
                 "If they are measurements, use a regressor.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
 
@@ -187,14 +198,14 @@ def _refuse_missing(missing: np.ndarray, name: str) -> None:
 
 
 def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
-    """Rows by columns, all finite."""
+    """An argument such as y as `(n_rows, n_columns)` finite floats. `name` is the argument's name."""
     columns = []
     for column in split_columns(data, name, n_rows):
         cells = read_column(column, name)
         if cells.kind == Kind.TEXT:
             cells = parse_numbers(cells, name)
         if cells.kind not in (Kind.NUMBER, Kind.BOOLEAN, Kind.EMPTY):
-            advice = "Convert it to numbers" + ", or use a classifier" * (name == "y")
+            advice = "Convert it to numbers, or use a classifier" if name == "y" else "Convert it to numbers"
             raise ValueError(f"{name} must hold numbers, but it holds {cells.kind}. {advice}.")
         columns.append(cells.by_row())
         _refuse_missing(np.isnan(columns[-1]), name)
@@ -208,7 +219,7 @@ def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
 
 
 def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
-    """A code for each row."""
+    """An integer code for each row's group, in the sorted order of the groups' labels. None without groups."""
     if groups is None:
         return None
     column, *others = split_columns(groups, "groups", n_rows)
@@ -217,13 +228,13 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
     cells = read_column(column, "groups")
     distinct, codes = cells.coded()
     _refuse_missing(codes < 0, "groups")
-    if cells.loses_digits:  # Large identifiers.
+    if cells.loses_digits:  # Integer identifiers that are too large to tell apart as floats.
         return np.unique(column.to_numpy() if isinstance(column, nw.Series) else column, return_inverse=True)[1]
     return np.argsort(np.argsort(distinct))[codes]
 
 
 def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Outputs]:
-    """Rows by outputs, as indices into each output's sorted classes."""
+    """A classifier's y as `(n_rows, n_outputs)` indices into each output's sorted classes, and those classes."""
     classes, codes = zip(*map(_code_labels, split_columns(y, "y", n_rows)), strict=True)
     if isinstance(y, list | tuple) and all(isinstance(output[0], str) for output in classes):
         classes = tuple(output.astype(str) for output in classes)
@@ -231,6 +242,7 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Outputs]:
 
 
 def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
+    """One output's sorted classes, and each row's index into them."""
     if isinstance(column, nw.Series):
         _refuse_missing(column.is_null().to_numpy(), "y")
         if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
@@ -247,13 +259,14 @@ def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sort_labels(distinct: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels that some row has, sorted, and the codes renumbered to match."""
     _refuse_missing(np.array([*map(is_missing, distinct), True])[codes], "y")
     kind = read_distinct(distinct, codes, "y", is_category=True, may_mix=False).kind
     used = np.flatnonzero(np.bincount(codes, minlength=len(distinct)))
     labels = np.fromiter((distinct[code] for code in used), object, len(used))
     if kind in (Kind.NUMBER, Kind.BOOLEAN):
         _refuse_measurements(numbers := np.array(labels.tolist()))
-        labels = numbers if numbers.tolist() == labels.tolist() else labels  # No one type may hold them all.
+        labels = numbers if numbers.tolist() == labels.tolist() else labels  # Unless the common dtype changed a label.
     try:
         order = np.argsort(labels)
     except TypeError as error:

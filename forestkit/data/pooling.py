@@ -1,7 +1,7 @@
 """How much a category's levels say about the target, and so which of them are too small to keep apart.
 
-The measure is the intraclass correlation: that of the targets of two rows with the same level. With correlation r, a
-level's mean over n rows has the reliability n / (n + k), where k = (1 - r) / r is the noise ratio.
+The measure is the intraclass correlation r, which is the correlation between the targets of two rows with the same
+level. A level's mean over n rows has the reliability n / (n + k), where k = (1 - r) / r is the noise ratio.
 """
 
 from collections.abc import Iterator
@@ -15,24 +15,27 @@ from forestkit.data.column_stats import is_mostly_new
 from forestkit.data.columns import Column
 from forestkit.data.schema import Schema
 
-_SMALL_LEVEL = 20  # Rows, from which a level is never pooled.
-_MIN_SHARE_POOLED = 0.02  # Of the rows. Small levels that hold fewer do no harm.
-_PRECISE_LEVEL = 500  # Rows in the average level, from which the means are precise whatever the signal.
-_RELIABLE = 5.0  # Times the noise ratio: rows in the average level, from which a single tree trusts the means.
+_SMALL_LEVEL = 20  # A level with at least this many rows is never pooled.
+_MIN_FRACTION_POOLED = 0.02  # Small levels that together hold a smaller fraction of the rows do no harm.
+_PRECISE_LEVEL = 500  # If the average level has this many rows, the means are precise whatever the signal.
+_RELIABLE = 5.0  # A single tree trusts the means if the average level's rows are this many times the noise ratio.
+# The bounds keep a measured noise ratio finite and above 0, which stands for none.
 _MIN_NOISE_RATIO = 1e-4
 _MAX_NOISE_RATIO = 1e4
-_CLASS_BUCKETS = 8  # More classes share this many indicators.
-# For the search for a hidden signal.
+_CLASS_BUCKETS = 8  # The most indicators for one output. More classes share them, which bounds the time.
+# These three bound the time that the search for a hidden signal takes, at the risk of missing a weak one.
 _MAX_ROWS = 50_000
 _MAX_COLUMNS = 100
 _MAX_BINS = 32
-# Standard errors by which a correlation must be above zero. Slopes need more, since there is one for each column.
-_MARGIN = 3.0
-_MARGIN_OF_SLOPES = 4.0
+_MARGIN = 3.0  # The standard errors by which a correlation must be above zero to count as a signal.
+_MARGIN_OF_SLOPES = 4.0  # Wider, since a slope is tested for each column.
 
 
 class Signal:
-    """Measures categories on the distinct rows of a training set. Weights are ignored: uneven ones would blur it."""
+    """Measures how much categories say about the target, on the distinct rows of a training set.
+
+    Weights are ignored, since uneven weights would blur the measure.
+    """
 
     def __init__(self, matrix: np.ndarray, y: np.ndarray, classifies: bool, copies: np.ndarray | None) -> None:
         self._matrix = matrix
@@ -42,6 +45,7 @@ class Signal:
 
     @cached_property
     def _rows(self) -> np.ndarray | slice:
+        """The first of each set of copies, or all rows."""
         return slice(None) if self._copies is None else np.unique(self._copies, return_index=True)[1]
 
     @cached_property
@@ -50,20 +54,23 @@ class Signal:
         outputs = list(self._y[self._rows].T)
         if self._classifies:
             buckets = [(output % _CLASS_BUCKETS, min(int(output.max()) + 1, _CLASS_BUCKETS)) for output in outputs]
+            # Of two classes only the second needs an indicator.
             outputs = [output == bucket for output, n in buckets for bucket in range(n == 2, n)]
         return [_standardised(output) for output in outputs if output.min() < output.max()]
 
     def codes(self, index: int) -> np.ndarray:
+        """The codes in the categorical column `index`, for the distinct rows."""
         return self._matrix[self._rows, index].astype(np.intp)
 
     def noise_ratios(self, schema: Schema, in_forest: bool) -> np.ndarray:
+        """Each column's noise ratio, or 0 if it is not an unordered category or its levels' means can be trusted."""
         ratios = np.zeros(len(schema.columns))
         for index in np.flatnonzero(schema.n_codes).tolist():
             ratios[index] = self._noise_ratio(index, schema.columns[index], in_forest)
         return ratios
 
     def _noise_ratio(self, index: int, column: Column, in_forest: bool) -> float:
-        """That of a column whose levels' means need care, or else 0. A single tree with few levels stays pure CART."""
+        """One category's noise ratio, or 0 to trust its means. A single tree with few levels stays pure CART."""
         n_levels = len(column.levels or ())
         has_many = n_levels > MAX_LEVELS_UNPOOLED or column.is_pooled
         max_rows = _PRECISE_LEVEL if has_many else _SMALL_LEVEL if in_forest else 0
@@ -76,14 +83,14 @@ class Signal:
         return float(ratio) if in_forest or pairs.n_rows < _RELIABLE * ratio * n_levels else 0.0
 
     def is_clear(self, index: int, n_codes: np.ndarray) -> bool:
-        """Whether the levels clearly matter: for the target itself, or for what the other columns leave of it."""
+        """Whether the levels clearly matter: for the target itself, or for what the other columns leave unexplained."""
         codes = self.codes(index)
         if not (pairs := _Pairs(codes)).weight:
             return False
         if any(pairs.correlation(target) > _MARGIN * pairs.standard_error for target in self._targets):
             return True
         step = len(codes) // _MAX_ROWS + 1
-        rows = np.flatnonzero(codes % step == codes[len(codes) // 2] % step)  # Whole levels.
+        rows = np.flatnonzero(codes % step == codes[len(codes) // 2] % step)  # A sample of whole levels.
         pairs = _Pairs(codes[rows])
         others = [other for other in range(min(len(n_codes), _MAX_COLUMNS)) if other != index]
         binned = [_bins(self._matrix[self._rows, other][rows], n_codes[other]) for other in others]
@@ -95,7 +102,11 @@ class Signal:
 
 
 def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
-    """What is left of the target after the other columns' additive effects, and its slopes on those columns."""
+    """Yield scores in which a category's signal may hide, each with the margin that its correlation must pass.
+
+    The first is the residual after the other columns' additive effects. The rest are each row's contribution to the
+    residual's slope on one of those columns.
+    """
     residuals = target - target.mean()
     for bins in binned:
         counts = np.bincount(bins)
@@ -109,6 +120,7 @@ def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tu
 
 
 def _bins(values: np.ndarray, n_codes: int) -> np.ndarray:
+    """Each row's code in an unordered category, or its quantile bin in any other column."""
     if n_codes:
         return values.astype(np.intp)
     n_bins = min(_MAX_BINS, int(len(values) ** 0.5))
@@ -123,7 +135,10 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 class _Pairs:
-    """The pairs of rows that share a level. Large levels count as small ones, whose signal is what matters."""
+    """The pairs of rows that share a level.
+
+    A level's weight stops growing at _SMALL_LEVEL rows, since the signal of the small levels is what matters.
+    """
 
     def __init__(self, codes: np.ndarray) -> None:
         counts = np.bincount(codes, minlength=FIRST_LEVEL)
@@ -132,24 +147,25 @@ class _Pairs:
         n_pairs = np.maximum(counts * (counts - 1.0), 1)
         self.codes = codes
         self.n_rows = counts.sum()
-        self.weight = weights.sum()
-        self._factors = weights / n_pairs / (self.weight or 1)
+        self.weight = weights.sum()  # 0 if no level has two rows.
+        self._factors = weights / n_pairs / (self.weight or 1)  # By level: the weight of one ordered pair of its rows.
         self._row_factors = self._factors[codes]
         self.standard_error = np.sqrt(2 * (np.square(self._factors) * n_pairs).sum())  # If levels mean nothing.
 
     def correlation(self, standardised: np.ndarray) -> float:
+        """The intraclass correlation: the weighted mean, over the pairs, of the product of their two values."""
         sums = np.bincount(self.codes, standardised, FIRST_LEVEL)
         return float((self._factors * sums * sums).sum() - (self._row_factors * standardised * standardised).sum())
 
 
 def choose_pooled(signal: Signal, schema: Schema) -> dict[int, np.ndarray]:
-    """For each column with many small levels that show no signal: a mask of the codes to pool."""
+    """A mask of the codes to pool, by the index of each column that has many small levels and shows no signal."""
     pooled = {}
     n_codes = schema.n_codes
     for index in np.flatnonzero(n_codes > FIRST_LEVEL + MAX_LEVELS_UNPOOLED).tolist():
         counts = np.bincount(signal.codes(index), minlength=n_codes[index])
         is_small = (counts < _SMALL_LEVEL) & (np.arange(len(counts)) >= FIRST_LEVEL)
-        if counts[is_small].sum() >= _MIN_SHARE_POOLED * counts.sum() and not signal.is_clear(index, n_codes):
+        if counts[is_small].sum() >= _MIN_FRACTION_POOLED * counts.sum() and not signal.is_clear(index, n_codes):
             pooled[index] = is_small
     return pooled
 
@@ -157,9 +173,10 @@ def choose_pooled(signal: Signal, schema: Schema) -> dict[int, np.ndarray]:
 def pool_levels(
     schema: Schema, matrix: np.ndarray, pooled: dict[int, np.ndarray], signal: Signal, keeps_schema: bool
 ) -> Schema:
-    """Give the pooled levels the code RARE in the matrix, and return the schema that does the same.
+    """Give the pooled levels the code RARE in the matrix, in place, and return the schema that encodes them so.
 
-    The shards of a table keep its schema: a forest's tree sends the levels that it has not seen with the rare ones.
+    With `keeps_schema` the other levels keep their codes and the schema is unchanged, as the shards of one table need.
+    That is safe because a forest's tree sends the levels that it has not seen the same way as the rare ones.
     """
     columns = list(schema.columns)
     for index, is_pooled in pooled.items():
@@ -171,6 +188,7 @@ def pool_levels(
 
 
 def _without_levels(column: Column, is_pooled: np.ndarray, counts: np.ndarray) -> Column:
+    """The column with its pooled levels moved to `rare_levels`. `is_pooled` and `counts` are indexed by code."""
     by_code = list(zip(column.levels or (), is_pooled[FIRST_LEVEL:], strict=True))
     return replace(
         column,

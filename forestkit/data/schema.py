@@ -19,14 +19,20 @@ from forestkit.data.tables.opening import Table, describe_column
 from forestkit.data.tables.text_formats import apply_format
 from forestkit.threads import map_on_threads, thread_count
 
-_MIN_ROWS_FOR_THREADS = 4096
+_MIN_ROWS_FOR_THREADS = 4096  # A shorter column is read in less time than it takes to hand it to a thread.
+_MAX_COLUMNS_LISTED = 10  # In a warning or an error.
 
 
 @dataclass(frozen=True)
 class Schema:
-    labels: list[Hashable] | None
+    """The columns that a model was fitted on, in the order of the matrix.
+
+    `positions` below gives each of these columns' index in another table, or is None if the indices are the same.
+    """
+
+    labels: list[Hashable] | None  # None for a table without column labels, such as an array.
     columns: list[Column]
-    with_missing: frozenset[int] = frozenset()  # The columns that had missing values.
+    with_missing: frozenset[int] = frozenset()  # The indices of the columns that had missing values at fit.
     # The columns whose numbers were too large to be fractions, so that "5%" can only mean 5 there.
     takes_percent: frozenset[int] = frozenset()
 
@@ -36,50 +42,58 @@ class Schema:
 
     @cached_property
     def plain_row_shape(self) -> tuple[int, int] | None:
-        """That of an array of floats that is one row, and that `encode` would pass on without a word."""
+        """The shape of a one-row float array that can skip `encode`, or None if `encode` would change it or warn."""
         return (1, len(self.columns)) if self.holds_only_numbers and self.feature_names is None else None
 
     @cached_property
     def n_codes(self) -> np.ndarray:
+        """`Column.n_codes` for each column."""
         return np.array([column.n_codes for column in self.columns])
 
     def name_of(self, index: int) -> str:
-        """For people to read."""
+        """A column's name for display: its label, or "x3" for an integer label or index."""
         label = index if self.labels is None else self.labels[index]
         return f"x{label}" if isinstance(label, Integral) else str(label)
 
     @property
     def feature_names(self) -> np.ndarray | None:
-        """As scikit-learn has them."""
+        """scikit-learn's `feature_names_in_`: the labels if all are strings, or else None."""
         is_named = self.labels is not None and all(isinstance(label, str) for label in self.labels)
         return np.array(self.labels, object) if is_named else None
 
     def encode(self, table: Table, model_name: str, n_jobs: int | None = 1, is_training: bool = False) -> Matrix:
-        places = self._find_columns(table, model_name)
-        matrix = self._encode(table, places, n_jobs)
-        # A gap in a single row is an ordinary event.
+        """The table as a matrix with the schema's columns in order. `model_name` is for messages.
+
+        Warnings are raised at a fixed `stacklevel`, so moving a call of this method changes the line that they name.
+        """
+        positions = self._find_columns(table, model_name)
+        matrix = self._encode(table, positions, n_jobs)
+        # A missing value in a single row is ordinary, and no sign of a column that was lost.
         if table.shape[0] > 1 and isinstance(matrix, np.ndarray) and not is_training:
-            self._warn_of_empty_columns(matrix, table, places, model_name)
+            self._warn_of_empty_columns(matrix, table, positions, model_name)
         return matrix
 
-    def _encode(self, table: Table, places: list[int] | None, n_jobs: int | None) -> Matrix:
+    def _encode(self, table: Table, positions: list[int] | None, n_jobs: int | None) -> Matrix:
         if table.numbers is not None and self.holds_only_numbers:
-            return table.numbers if places is None else table.numbers[:, places]
+            return table.numbers if positions is None else table.numbers[:, positions]
         rows = None if table.read_rows is None else table.read_rows()
-        if rows is not None and (matrix := self._encode_plain_cells(rows, places)) is not None:
+        if rows is not None and (matrix := self._encode_plain_cells(rows, positions)) is not None:
             return matrix
-        return self._encode_columns(
-            lambda i: table.read_column(i if places is None else places[i]), table.shape[0], n_jobs
-        )
+
+        def read_column(index: int) -> Cells:
+            return table.read_column(index if positions is None else positions[index])
+
+        return self._encode_columns(read_column, table.shape[0], n_jobs)
 
     @cached_property
     def _coded_columns(self) -> np.ndarray:
         return np.flatnonzero(self.n_codes)
 
     def _warn_of_empty_columns(
-        self, matrix: np.ndarray, table: Table, places: list[int] | None, model_name: str
+        self, matrix: np.ndarray, table: Table, positions: list[int] | None, model_name: str
     ) -> None:
-        suspects = np.isnan(matrix[0])
+        """Warn of columns that are missing in every row, but had no missing value at fit."""
+        suspects = np.isnan(matrix[0])  # Only a column that is missing in the first row needs a full look.
         if len(coded := self._coded_columns):
             suspects[coded] = matrix[0, coded] == MISSING
         empty = []
@@ -88,28 +102,32 @@ class Schema:
             encoded = matrix[:, index]
             if not column.n_codes and not np.isnan(encoded).all():
                 continue
-            # New levels are coded as missing too, and have their own warning.
-            if column.levels is None or (not np.any(encoded > 0) and self._cells_of(table, places, index).is_empty()):
+            if column.levels is not None and np.any(encoded > 0):
+                continue
+            # New levels are coded as missing too, but have their own warning, so the table itself is asked.
+            if column.levels is None or self._cells_of(table, positions, index).is_empty():
                 empty.append(index)
         if empty:
-            others = ", ".join(repr(self.name_of(index)) for index in sorted(empty)[1:10]) + ", ..." * (len(empty) > 10)
+            ellipsis = ", ..." if len(empty) > _MAX_COLUMNS_LISTED else ""
+            others = ", ".join(repr(self.name_of(index)) for index in sorted(empty)[1:_MAX_COLUMNS_LISTED]) + ellipsis
             warnings.warn(
                 f"{describe_column(self.labels, min(empty))} is missing in every row, but never was when {model_name} "
                 f"was fitted{f', and so are {others}' if others else ''}. Check how the table was read or joined.",
                 stacklevel=5,
             )
 
-    def with_own_formats(self, table: Table) -> Table:
-        """The table, to be read by the formats that this schema has learned."""
-        places = self._find_labels(table.labels, "the model") or range(len(self.columns))
-        pairs = zip(places, self.columns, strict=True)
+    def with_learned_formats(self, table: Table) -> Table:
+        """The table, set to read its text columns by the formats that this schema has learned."""
+        positions = self._find_labels(table.labels, "the model") or range(len(self.columns))
         formats = {
-            place: column.text_format for place, column in pairs if column.text_format or column.kind == Kind.TEXT
+            position: column.text_format
+            for position, column in zip(positions, self.columns, strict=True)
+            if column.text_format or column.kind == Kind.TEXT
         }
         return table._replace(text_formats=formats)
 
     def continued_by(self, other: "Schema") -> "Schema":
-        """This schema, for a warm start on a table whose own is `other`."""
+        """This schema for a warm start, checked against `other`, the new table's schema. Only ticks can change."""
         if len(other.columns) != len(self.columns):
             raise ValueError(
                 f"warm_start needs the {len(self.columns)} columns of the first fit, but X has {len(other.columns)}."
@@ -126,36 +144,42 @@ class Schema:
         return replace(self, columns=columns)
 
     def read_levels(self, table: Table) -> dict[int, Cells]:
-        """The columns with levels as the table has them, rare and unseen ones too. `encode` has accepted the table."""
-        places = self._find_labels(table.labels, "the model")
-        wanted = [index for index, column in enumerate(self.columns) if column.levels is not None]
-        return {index: self._cells_of(table, places, index) for index in wanted}
+        """The cells of each column with levels, by index, with rare and unseen levels as the table has them.
 
-    def _cells_of(self, table: Table, places: list[int] | None, index: int) -> Cells:
+        `encode` must have accepted the table.
+        """
+        positions = self._find_labels(table.labels, "the model")
+        wanted = [index for index, column in enumerate(self.columns) if column.levels is not None]
+        return {index: self._cells_of(table, positions, index) for index in wanted}
+
+    def _cells_of(self, table: Table, positions: list[int] | None, index: int) -> Cells:
+        """The table's cells for the schema's column `index`. Text is parsed if the column held values at fit."""
         column = self.columns[index]
-        cells = table.read_column(index if places is None else places[index])
+        cells = table.read_column(index if positions is None else positions[index])
         if cells.kind == Kind.TEXT != column.kind:
             return apply_format(cells, column.kind, column.text_format, index in self.takes_percent, "X")
         return cells
 
     def _find_labels(self, labels: list[Hashable] | None, model_name: str) -> list[int] | None:
+        """Each column's position among a table's `labels`, or None if the labels are equal or either side has none."""
         if self.labels is None or labels is None or labels == self.labels:
             return None
-        places = {label: place for place, label in enumerate(labels)}
-        if not all(label in places for label in self.labels):
+        positions = {label: position for position, label in enumerate(labels)}
+        if not all(label in positions for label in self.labels):
             # A CSV or Arrow file spells the label 0 as "0".
-            own = set(self.labels)
-            spelled = {str(label): place for label, place in places.items() if label not in own}
-            places = {label: spelled[str(label)] for label in self.labels if str(label) in spelled} | places
-        if absent := [label for label in self.labels if label not in places]:
-            listed = ", ".join(map(repr, absent[:10])) + ", ..." * (len(absent) > 10)
+            fitted_labels = set(self.labels)
+            spelled = {str(label): position for label, position in positions.items() if label not in fitted_labels}
+            positions = {label: spelled[str(label)] for label in self.labels if str(label) in spelled} | positions
+        if absent := [label for label in self.labels if label not in positions]:
+            ellipsis = ", ..." if len(absent) > _MAX_COLUMNS_LISTED else ""
+            listed = ", ".join(map(repr, absent[:_MAX_COLUMNS_LISTED])) + ellipsis
             near = get_close_matches(str(absent[0]), list(spelled), n=1)
             advice = f"Is {near[0]!r} one of them under another name?" if near else "Add them, even if empty."
             raise ValueError(f"X lacks columns that {model_name} was fitted with: {listed}. {advice}")
-        return [places[label] for label in self.labels]
+        return [positions[label] for label in self.labels]
 
     def _find_columns(self, table: Table, model_name: str) -> list[int] | None:
-        """Where each column is in the table, or None if each is in its own place."""
+        """Each column's position in the table, by label if both have labels. None if the columns match by position."""
         if self.labels is not None and table.labels is not None:
             return self._find_labels(table.labels, model_name)
         if table.shape[1] != len(self.columns):
@@ -170,11 +194,12 @@ class Schema:
             warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
         return None
 
-    def _encode_plain_cells(self, rows: Any, places: list[int] | None) -> np.ndarray | None:
-        """A short cut for serving. At any cell that needs a closer look, it gives up and returns None."""
+    def _encode_plain_cells(self, rows: Any, positions: list[int] | None) -> np.ndarray | None:
+        """A fast path for serving: the matrix of a few rows of Python objects, or None if a cell needs more care."""
         codes = []
         for row in rows:
-            for column, cell in zip(self.columns, row if places is None else map(row.__getitem__, places), strict=True):
+            cells = row if positions is None else map(row.__getitem__, positions)
+            for column, cell in zip(self.columns, cells, strict=True):
                 if (code := column.encode_plain(cell)) is None:
                     return None
                 codes.append(code)
@@ -194,7 +219,10 @@ class Schema:
 
     @contextmanager
     def naming_infinity(self, matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[None]:
-        """Turn a kernel's report of an infinity into an error that says where. `rows` are the matrix's in the table."""
+        """Turn a kernel's InfiniteValue into a ValueError that names the column and the row.
+
+        `rows` gives each matrix row's index in the user's table, if the matrix holds only some of the rows.
+        """
         try:
             yield
         except InfiniteValue:
@@ -209,6 +237,7 @@ def infinity_error(name: str, row: int) -> ValueError:
 
 
 def for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
+    """`function(index)` for each column of a table of this shape, on several threads if the table is tall."""
     return map_on_threads(function, range(shape[1]), thread_count(n_jobs) if shape[0] >= _MIN_ROWS_FOR_THREADS else 1)
 
 
@@ -219,13 +248,13 @@ def find_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns
         if len(marks) != n_columns:
             raise ValueError(f"{argument} is a mask of length {len(marks)}, but X has {n_columns} columns.")
         return set(np.flatnonzero(marks).tolist())
-    places = {label: place for place, label in enumerate(labels or ())}
+    positions = {label: position for position, label in enumerate(labels or ())}
     marked = set()
     for mark in marks:
         is_index = isinstance(mark, int | np.integer) and not isinstance(mark, bool) and 0 <= mark < n_columns
-        if is_index and places.get(mark, mark) != mark:
+        if is_index and positions.get(mark, mark) != mark:
             raise ValueError(f"In {argument}, {mark} is one column's label and another's index. Pass a mask.")
-        if not is_index and not (isinstance(mark, Hashable) and mark in places):
+        if not is_index and not (isinstance(mark, Hashable) and mark in positions):
             raise ValueError(f"{argument} has {mark!r}, which is neither a label nor an index of X's columns.")
-        marked.add(int(mark) if is_index else places[mark])
+        marked.add(int(mark) if is_index else positions[mark])
     return marked

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -25,107 +25,91 @@ from forestkit.data.ranks.arrays import Ranks, checksum_of
 from forestkit.data.ranks.dense import rank_dense
 from forestkit.data.ranks.sparse import rank_sparse
 from forestkit.data.schema import Schema
-from forestkit.data.tables.opening import MAX_ROWS, describe_column, open_table
+from forestkit.data.tables.opening import MAX_ROWS, Table, describe_column, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
 from forestkit.threads import thread_count
 
-_N_SAMPLED = 256  # Rows that show whether a column's numbers are larger than fractions.
-_LARGEST_FRACTION = 2.0
+_N_SAMPLED = 256  # The rows that are checked for numbers too large to be fractions. See `Schema.takes_percent`.
+_LARGEST_FRACTION = 2.0  # A column with a larger number does not hold fractions. Above 1, since a ratio may pass 100%.
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     """How a model wants its training data read."""
 
-    model_name: str
+    model_name: str  # For messages.
     classifies: bool
     class_weight: Any
     categorical_features: Any
     n_jobs: int | None = 1
-    in_forest: bool = False
-    holds_out_rows: bool = True  # In samples or folds, which must keep copied rows together.
-    keeps_all_values: bool = False  # In the ranks, for growers that draw thresholds or that cannot see the matrix.
-    schema: Schema | None = None  # That of an earlier fit, which this one continues,
-    outputs: Outputs | None = None  # or with this, those of the whole table of which this is a shard.
+    in_forest: bool = False  # False for a single tree. It decides how weights are scaled and which noise ratios apply.
+    holds_out_rows: bool = True  # The model draws samples or folds, which must keep copied rows together.
+    # The ranks keep every column's distinct values, for growers that draw random thresholds or cannot see the matrix.
+    keeps_all_values: bool = False
+    schema: Schema | None = None  # For a warm start, the earlier fit's schema. For a shard, the whole table's.
+    outputs: Outputs | None = None  # Set only for a shard: the outputs of the whole table.
+
+    @property
+    def is_shard(self) -> bool:
+        return self.outputs is not None
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The rows that have weight."""
+    """The checked training data. Rows of zero weight are left out of every array."""
 
     schema: Schema
     outputs: Outputs
     matrix: Matrix
     ranks: Ranks
-    y: np.ndarray  # Rows by outputs: numbers, or the indices of classes.
-    weights: np.ndarray | None
-    weight_unit: float
+    y: np.ndarray  # `(n_rows, n_outputs)` numbers or class indices.
+    weights: np.ndarray | None  # Sample weights times class weights, scaled to be near 1. None if they are all equal.
+    weight_unit: float  # One of `weights` times this is in the units of `sample_weight`.
     sample_weight: np.ndarray | None  # As given, without the class weights.
-    rows: np.ndarray | None  # Where they are in the user's table, unless they are all of it.
-    n_given: int
-    groups: np.ndarray | None  # Numbered from 0, without gaps.
-    copies: np.ndarray | None  # The same for the distinct rows, if some rows are copies of others.
+    rows: np.ndarray | None  # Each row's index in the user's table, or None if no row was left out.
+    n_given: int  # The number of rows in the user's table.
+    groups: np.ndarray | None  # Each row's group, numbered consecutively from 0.
+    copies: np.ndarray | None  # Each row's number among the distinct rows, or None if no copies were found.
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
 
 
+class _Weighting(NamedTuple):
+    """The fields of a TrainingSet that follow from `sample_weight` and `class_weight`."""
+
+    weights: np.ndarray | None = None
+    weight_unit: float = 1.0
+    sample_weight: np.ndarray | None = None
+    rows: np.ndarray | None = None
+
+
 def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOptions, groups: Any = None) -> TrainingSet:
-    table = open_table(X, None if read_options.schema is None else read_options.schema.labels)
+    """Check the arguments of `fit`, encode and rank X, find copied rows, and pool the levels that show no signal."""
+    table = _open_training_table(X, read_options)
     n_rows = table.shape[0]
-    for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
-        if count == 0:
-            raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
-    if n_rows > MAX_ROWS:
-        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Fit on a sample of them.")
     if y is None:
         raise ValueError(f"{read_options.model_name} requires y to be passed, but the target y is None.")
     warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-    if read_options.classifies:
-        targets, outputs = read_labels(y, n_rows)
-        warn_of_measurements(outputs, n_rows)
-        if read_options.outputs is not None:
-            triples = zip(read_options.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
-            targets = np.column_stack([np.searchsorted(known, own)[codes] for known, own, codes in triples])
-            outputs = read_options.outputs
-    else:
-        targets = read_numbers(y, "y", n_rows)
-        outputs = Outputs(targets.shape[1])
+    targets, outputs = _read_targets(y, n_rows, read_options)
 
-    weights = sample_weight = read_weights(sample_weight, n_rows)
-    if read_options.class_weight is not None:
-        weights = weigh_classes(read_options.class_weight, targets, outputs, weights)
-    rows = None
-    unit = 1.0
-    if weights is not None:
-        if not weights.any():
-            raise ValueError(
-                "Every row has zero weight. sample_weight and class_weight must leave a non-zero number of rows."
-            )
-        if not weights.all():
-            rows = np.flatnonzero(weights)
-            weights = weights[rows]
-            targets = targets[rows]
-            sample_weight = None if sample_weight is None else sample_weight[rows]
-        weights, unit = normalize(weights, to_mean_one=read_options.in_forest)
-
+    weighting = _read_weighting(sample_weight, targets, outputs, read_options)
+    rows = weighting.rows
+    targets = targets if rows is None else targets[rows]
     if (groups := read_groups(groups, n_rows)) is not None:
         groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
-    if (schema := read_options.schema) is None:
+
+    if read_options.schema is None:
         schema, matrix = learn_schema(table, read_options.categorical_features, rows, read_options.n_jobs)
         _warn_if_all_are_identifiers(schema)
     else:
-        if read_options.outputs is None:
-            as_at_first = schema.with_own_formats(table)
-            schema = schema.continued_by(
-                learn_schema(as_at_first, read_options.categorical_features, rows, read_options.n_jobs)[0]
-            )
+        schema = _reuse_schema(read_options.schema, table, rows, read_options)
+        # Called from here and not from a helper, since the stacklevels of its warnings count on this depth.
         matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
         matrix = matrix if rows is None else matrix[rows]
 
     ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, read_options)
     signal = Signal(matrix, targets, read_options.classifies, copies)
-    is_shard = read_options.outputs is not None
-    if (read_options.schema is None or is_shard) and (pooled := choose_pooled(signal, schema)):
-        schema = pool_levels(schema, matrix, pooled, signal, keeps_schema=is_shard)
+    if (read_options.schema is None or read_options.is_shard) and (pooled := choose_pooled(signal, schema)):
+        schema = pool_levels(schema, matrix, pooled, signal, keeps_schema=read_options.is_shard)
         ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, read_options)
         signal = Signal(matrix, targets, read_options.classifies, copies)
     return TrainingSet(
@@ -134,9 +118,9 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         matrix=matrix,
         ranks=ranks,
         y=targets,
-        weights=weights,
-        weight_unit=unit,
-        sample_weight=sample_weight,
+        weights=weighting.weights,
+        weight_unit=weighting.weight_unit,
+        sample_weight=weighting.sample_weight,
         rows=rows,
         n_given=n_rows,
         groups=groups,
@@ -145,13 +129,67 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
     )
 
 
+def _open_training_table(X: Any, read_options: ReadOptions) -> Table:
+    """X as a Table, checked to be neither empty nor too tall."""
+    table = open_table(X, None if read_options.schema is None else read_options.schema.labels)
+    for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
+    if (n_rows := table.shape[0]) > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Fit on a sample of them.")
+    return table
+
+
+def _read_targets(y: Any, n_rows: int, read_options: ReadOptions) -> tuple[np.ndarray, Outputs]:
+    """y as `(n_rows, n_outputs)` numbers or class indices, and its outputs."""
+    if not read_options.classifies:
+        targets = read_numbers(y, "y", n_rows)
+        return targets, Outputs(targets.shape[1])
+    targets, outputs = read_labels(y, n_rows)
+    warn_of_measurements(outputs, n_rows)
+    if read_options.outputs is None:
+        return targets, outputs
+    # A shard may lack some classes, so its indices are renumbered into the whole table's classes.
+    triples = zip(read_options.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
+    renumbered = [np.searchsorted(all_classes, shard_classes)[codes] for all_classes, shard_classes, codes in triples]
+    return np.column_stack(renumbered), read_options.outputs
+
+
+def _read_weighting(sample_weight: Any, targets: np.ndarray, outputs: Outputs, read_options: ReadOptions) -> _Weighting:
+    """Combine the sample and class weights, leave out the rows of zero weight, and scale the remaining weights."""
+    weights = sample_weight = read_weights(sample_weight, len(targets))
+    if read_options.class_weight is not None:
+        weights = weigh_classes(read_options.class_weight, targets, outputs, weights)
+    if weights is None:
+        return _Weighting()
+    if not weights.any():
+        raise ValueError(
+            "Every row has zero weight. sample_weight and class_weight must leave a non-zero number of rows."
+        )
+    rows = None
+    if not weights.all():
+        rows = np.flatnonzero(weights)
+        weights = weights[rows]
+        sample_weight = None if sample_weight is None else sample_weight[rows]
+    weights, weight_unit = normalize(weights, to_mean_one=read_options.in_forest)
+    return _Weighting(weights, weight_unit, sample_weight, rows)
+
+
+def _reuse_schema(schema: Schema, table: Table, rows: np.ndarray | None, read_options: ReadOptions) -> Schema:
+    """The given schema: unchanged for a shard, and checked against the new table for a warm start."""
+    if read_options.is_shard:
+        return schema
+    formatted = schema.with_learned_formats(table)
+    new_schema, _ = learn_schema(formatted, read_options.categorical_features, rows, read_options.n_jobs)
+    return schema.continued_by(new_schema)
+
+
 def _rank_and_find_copies(
     schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, read_options: ReadOptions
 ) -> tuple[Ranks, np.ndarray | None]:
     ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_all_values)
-    copies_matter = (
-        read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED
-    )  # They would feign a signal.
+    # Even if no rows are held out, copies would make a category's small levels seem to predict the target.
+    copies_matter = read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED
     return ranks, find_copies(matrix, ranks.columns, y) if copies_matter else None
 
 
@@ -185,16 +223,20 @@ def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int |
 def read_again(
     X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
 ) -> tuple[Matrix, np.ndarray, int]:
-    """The matrix and targets of what should be a model's training set, and their checksum or, if it cannot be, -1."""
+    """The matrix, targets and checksum of a table that should be a fitted model's training set.
+
+    `rows` are the rows that had weight at fit. The checksum is -1 if the outputs or the number of rows already show
+    that this is another table.
+    """
     table = open_table(X, schema.labels)
     n_rows = table.shape[0]
     kept = slice(None) if rows is None else rows
     targets, found = (read_numbers(y, "y", n_rows), outputs) if outputs.classes is None else read_labels(y, n_rows)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # Those of rows without weight.
+        warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # Rows of zero weight may have some.
         matrix = schema.encode(table, model_name, n_jobs)
     if not outputs.matches(found) or n_rows <= (0 if rows is None else rows[-1]):
         return matrix, targets, -1
     matrix = matrix[kept]
     targets = targets[kept]
-    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, False), targets)
+    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, keeps_all_values=False), targets)

@@ -12,11 +12,11 @@ _LOWEST_RELATIVE_WEIGHT = 2.0**-300  # Products of two weights must not underflo
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    """`sample_weight` as one non-negative float for each row, or None if it was not given."""
     if sample_weight is None:
         return None
-    weights = read_numbers(
-        np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight, "sample_weight", n_rows
-    )
+    by_row = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = read_numbers(by_row, "sample_weight", n_rows)
     if weights.shape[1] != 1:
         raise ValueError(f"sample_weight must have one number for each row, but it has {weights.shape[1]}.")
     if (weights < 0).any():
@@ -35,6 +35,7 @@ def balancing_factors(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarr
 
 
 def weigh_classes(class_weight: Any, codes: np.ndarray, outputs: Outputs, weights: np.ndarray | None) -> np.ndarray:
+    """Each row's weight times the weights of its classes. `codes` are `(n_rows, n_outputs)` class indices."""
     if class_weight == "balanced":
         factors = balancing_factors(codes, weights)
     else:
@@ -42,9 +43,8 @@ def weigh_classes(class_weight: Any, codes: np.ndarray, outputs: Outputs, weight
         if len(by_output) != outputs.n_outputs or not all(isinstance(weight, Mapping) for weight in by_output):
             raise ValueError(f"class_weight must have one dict for each of the {outputs.n_outputs} columns of y.")
         triples = zip(by_output, outputs.classes or (), codes.T, strict=True)
-        factors = np.prod(
-            [_class_factors(given, classes.tolist())[output] for given, classes, output in triples], axis=0
-        )
+        output_factors = [_class_factors(given, classes.tolist())[output] for given, classes, output in triples]
+        factors = np.prod(output_factors, axis=0)
     return factors if weights is None else factors * weights
 
 
@@ -61,7 +61,10 @@ def _class_factors(given: Mapping[Any, float], classes: list[Any]) -> np.ndarray
 
 
 def normalize(weights: np.ndarray, to_mean_one: bool) -> tuple[np.ndarray | None, float]:
-    """Positive weights near 1, or None if they are equal, and the factor that restores them."""
+    """Positive weights scaled to be near 1, or None if they are all equal, and the factor that restores them.
+
+    With `to_mean_one` their mean becomes 1. Otherwise the largest comes to lie in [1, 2).
+    """
     largest = float(weights.max())
     if largest == np.inf:
         raise ValueError("sample_weight times class_weight overflows. Scale one of them down.")

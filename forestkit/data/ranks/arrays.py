@@ -1,6 +1,7 @@
-"""Each column as dense ranks. A fit compares only ranks, which makes splits exact at any precision.
+"""The arrays that hold a matrix as ranks. A fit compares only ranks, which makes splits exact at any precision.
 
-In a column with missing values they have rank 0. The rank of a category is its code.
+A value's rank is its index among its column's sorted distinct values. Missing values, if a column has any, have rank 0.
+The rank of a category's level is its code.
 """
 
 import zlib
@@ -17,56 +18,60 @@ COLUMN = np.dtype(
     [
         ("start", "i8"),  # Where the column begins in `ranks`.
         ("first_value", "i8"),  # Rank r stands for `values[first_value + r]`, unless this is NO_VALUES.
-        ("checksum", "u8"),
+        ("checksum", "u8"),  # The sum of `scramble` over the column's cells.
+        # The number of distinct values, counting missing as one. For a category, its number of codes.
         ("n_ranks", "i4"),
-        ("n_entries", "i4"),  # Sparse only.
-        ("zero_rank", "i4"),  # Sparse only.
-        ("step", "i4"),  # Dense only: the bytes from one row's rank to the next,
-        ("width", "i1"),  # and those in one rank, which is little-endian.
-        ("has_missing", "?"),
-        ("is_categorical", "?"),
+        ("n_entries", "i4"),  # Sparse only: the number of stored entries.
+        ("zero_rank", "i4"),  # Sparse only: the rank of the zeros that are not stored.
+        ("step", "i4"),  # Dense only: the bytes from one row's rank to the next row's.
+        ("width", "i1"),  # Dense only: the bytes in one rank, which is little-endian.
+        ("has_missing", "?"),  # Never set for a category, whose missing values have a code.
+        ("is_categorical", "?"),  # An unordered category, which is split by subsets of its levels.
     ],
     align=True,
 )
-NO_VALUES = -1  # A list of many distinct values would take more memory than the ranks, and the matrix has them anyway.
+# The `first_value` of a column whose distinct values are not kept. Many distinct values would take more memory than the
+# ranks, and the matrix has them anyway.
+NO_VALUES = -1
 
 
 class DenseRanks(NamedTuple):
     n_rows: int
-    columns: Records
-    values: Floats
-    ranks: Bytes  # And three spare ones, since every rank is read as four.
+    columns: Records  # One COLUMN for each feature.
+    values: Floats  # The sorted distinct values of the columns that keep them.
+    ranks: Bytes  # Ends in three spare bytes, since every rank is read as four bytes.
 
 
 class SparseRanks(NamedTuple):
     n_rows: int
-    columns: Records
-    values: Floats
-    ranks: Ints  # Of the stored entries, column by column.
-    rows: Ints  # Of the same entries, ascending within a column, and then a vector of zeros.
-    row_starts: Longs  # These two list the entries once more, row by row.
-    features: Ints
+    columns: Records  # One COLUMN for each feature.
+    values: Floats  # Each column's sorted distinct values, which always include zero.
+    ranks: Ints  # The rank of each stored entry, column by column.
+    rows: Ints  # The row of each entry in `ranks`, ascending within a column, and then LANES zeros as padding.
+    row_starts: Longs  # The CSR `indptr`: where each row's entries begin in `features`.
+    features: Ints  # The CSR `indices`: the column of each stored entry, row by row.
 
 
 Ranks: TypeAlias = DenseRanks | SparseRanks
 
 
 def value_source(ranks: Ranks, matrix: Matrix) -> DenseSource:
-    """What `value_at` needs of the matrix."""
+    """The matrix as `value_at` reads it, or a placeholder if every column keeps its values."""
     if (ranks.columns["first_value"] == NO_VALUES).any():
         return source_of(matrix)  # type: ignore[return-value]
     return DenseSource(np.zeros(1, matrix.dtype), 0, 0)
 
 
 @helper
-def value_at(columns: Records, values: Floats, source: DenseSource, feature: int, place: int) -> float:
-    """The value of a rank or, if the column's values are not kept, of a row."""
+def value_at(columns: Records, values: Floats, source: DenseSource, feature: int, rank_or_row: int) -> float:
+    """The feature's value for a rank or, if the column's values are not kept, for a row."""
     first_value = columns[feature].first_value
     is_kept = first_value != NO_VALUES
-    in_row = source.values[select(is_kept, 0, place * source.row_step + feature * source.column_step)]
-    return select(is_kept, values[select(is_kept, first_value + place, 0)], np.float64(in_row))
+    # Both values are loaded, the unwanted one from index 0, so that there is no branch.
+    in_row = source.values[select(is_kept, 0, rank_or_row * source.row_step + feature * source.column_step)]
+    return select(is_kept, values[select(is_kept, first_value + rank_or_row, 0)], np.float64(in_row))
 
 
 def checksum_of(ranks: Ranks, y: np.ndarray) -> int:
-    """Tells one training set from another, whichever way each was held."""
+    """A checksum of a training set's matrix and targets, which is the same whether X was dense or sparse."""
     return zlib.crc32(np.ascontiguousarray(y + 0.0).data, zlib.crc32(ranks.columns["checksum"].tobytes()))

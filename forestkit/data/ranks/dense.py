@@ -14,34 +14,46 @@ from forestkit.data.ranks.arrays import COLUMN, DenseRanks
 from forestkit.data.ranks.packing import interleave, pack, reserve
 from forestkit.threads import run_on_threads
 
-_ROWS_PER_VALUE = 16  # A column with fewer does not keep its values.
+_ROWS_PER_VALUE = 16  # A column with fewer rows for each distinct value does not keep its values, to save memory.
 _CELLS_PER_BATCH = 1 << 19  # Enough to hide the calls from Python, and few enough to stay in the cache.
 _CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than waking a thread.
 _SPARE_SPAN = 256  # Counting may span this many more integers than there are rows.
+_MAX_COUNTED = 2.0**52  # Only integers below this are counted: their differences are exact as floats.
+_BEYOND_COUNTED = 1 << 62  # Neutral in a minimum of counted integers, as its negative is in a maximum.
 
 
 class _Batch(NamedTuple):
-    """Some columns on their way to ranks. The arrays hold one column after another, each `stride` long."""
+    """The workspace for ranking a few columns. `cells`, `ranks` and `values` are `(n_columns, stride)`."""
 
     n_rows: int
     stride: int
-    cells: Floats
-    ranks: Ints
-    values: Floats
-    counts: Ints
-    items: Longs
+    cells: Floats  # The input, by row.
+    ranks: Ints  # The output: each row's rank.
+    values: Floats  # The output: each rank's value.
+    counts: Ints  # Scratch for `_count_integers`, for one column at a time.
+    items: Longs  # `(n_columns, n_rows)`: the integers that `_rank_by_sorting` sorts.
 
 
 def _allocate_batch(n_rows: int, n_columns: int, max_codes: int) -> _Batch:
-    stride = (max(n_rows, max_codes) + 64) // 32 * 32 + 8  # No power of two, for the cache's sake.
-    cells, ranks, values = (np.empty((n_columns, stride), kind) for kind in (np.float64, np.int32, np.float64))
-    counts = np.empty(n_rows + _SPARE_SPAN + 2, np.int32)
-    items = np.empty((n_columns, n_rows), np.int64)
-    return _Batch(n_rows, stride, cells, ranks, values, counts, items)
+    # An odd multiple of 8, with some padding: at a power of two, the columns would compete for the same cache sets.
+    stride = (max(n_rows, max_codes) + 64) // 32 * 32 + 8
+    return _Batch(
+        n_rows=n_rows,
+        stride=stride,
+        cells=np.empty((n_columns, stride), np.float64),
+        ranks=np.empty((n_columns, stride), np.int32),
+        values=np.empty((n_columns, stride), np.float64),
+        counts=np.empty(n_rows + _SPARE_SPAN + 2, np.int32),
+        items=np.empty((n_columns, n_rows), np.int64),
+    )
 
 
 def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_all_values: bool) -> DenseRanks:
-    """`n_codes` gives the number of codes in each categorical column, and 0 for the others."""
+    """The ranks of a dense matrix. Raises InfiniteValue if it holds an infinity.
+
+    `n_codes` gives the number of codes in each categorical column, and 0 for the others. With `keeps_all_values`, even
+    the columns with many distinct values keep them.
+    """
     n_rows, n_columns = matrix.shape
     source = source_of(matrix)
     columns = np.zeros(n_columns, COLUMN)
@@ -50,10 +62,10 @@ def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_al
     n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
     batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
     max_values = n_rows if keeps_all_values else n_rows // _ROWS_PER_VALUE
-    # Room for the worst case. Pages that are never written take no memory.
+    # Sized for the worst case: four bytes for each rank, and three spare. Pages that are never written take no memory.
     ranks = np.empty(4 * matrix.size + 3, np.uint8)
     values = np.zeros(max_values * n_columns + n_codes.sum() + 1)
-    used = np.zeros(2, np.int64)
+    used = np.zeros(2, np.int64)  # The bytes of `ranks` and the items of `values` that are reserved so far.
     lock = threading.Lock()
 
     def rank_batches(firsts: Iterable[int]) -> None:
@@ -80,6 +92,7 @@ def rank_vector(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rank_batch(batch: _Batch, source: Any, first: int, columns: np.ndarray) -> None:
+    """Rank the columns from index `first` into `batch`. `n_ranks == 0` marks a column that is not yet ranked."""
     copy_window(source, Window(0, batch.n_rows, first, len(columns)), batch.cells, batch.stride)
     _rank_by_counting(batch, columns, len(columns))
     if len(unranked := np.flatnonzero(columns["n_ranks"] == 0)):
@@ -106,27 +119,31 @@ def _rank_by_counting(batch: _Batch, columns: Records, n_columns: int) -> None:
             for code in range(column.n_ranks):
                 values[code] = code
             continue
-        # Integers have a minimum and a maximum that vectorise, which floats do not.
-        low = as_int(1 << 62)
-        high = as_int(-1 << 62)
-        missing = 0
-        other = 0
+        # The range is found in integers, since LLVM vectorises their minimum and maximum but not those of floats.
+        low = as_int(_BEYOND_COUNTED)
+        high = as_int(-_BEYOND_COUNTED)
+        has_missing = 0
+        has_non_integer = 0
         for row in range(batch.n_rows):
             cell = cells[row]
-            small = abs(cell) < 2.0**52
-            whole = as_int(cell if small else 0.0)
-            low, high = min(low, whole if small else 1 << 62), max(high, whole if small else -1 << 62)
-            missing |= cell != cell
-            other |= (whole != cell) & (cell == cell)
+            is_small = abs(cell) < _MAX_COUNTED
+            whole = as_int(cell if is_small else 0.0)
+            low = min(low, whole if is_small else _BEYOND_COUNTED)
+            high = max(high, whole if is_small else -_BEYOND_COUNTED)
+            has_missing |= cell != cell
+            has_non_integer |= (whole != cell) & (cell == cell)
             cells[row] = cell if cell == cell else -np.inf
-        column.has_missing = missing != 0
-        if other == 0 and low <= high < low + batch.n_rows + _SPARE_SPAN:
+        column.has_missing = has_missing != 0
+        if has_non_integer == 0 and low <= high < low + batch.n_rows + _SPARE_SPAN:
             column.n_ranks = _count_integers(cells, batch.n_rows, low - 1, high, batch.counts, ranks, values)
 
 
 @helper
 def _count_integers(cells: Floats, n: int, base: int, high: int, counts: Ints, ranks: Ints, values: Floats) -> int:
-    """`base`, which is below every value, stands for the missing ones. Returns the number of ranks."""
+    """Fill `ranks` and `values` for a column of integers up to `high`, and return the number of ranks.
+
+    `base` is one below the lowest value, and stands for the missing values.
+    """
     for row in range(n):
         ranks[row] = max(cells[row] - base, 0.0)
     for integer in range(high - base + 1):
@@ -136,16 +153,20 @@ def _count_integers(cells: Floats, n: int, base: int, high: int, counts: Ints, r
     n_ranks = 0
     for integer in range(high - base + 1):
         values[n_ranks] = base + integer
-        counts[integer], n_ranks = n_ranks, n_ranks + counts[integer]
+        is_present = counts[integer]
+        counts[integer] = n_ranks  # From here on, the integer's rank.
+        n_ranks += is_present
     for row in range(n):
         ranks[row] = counts[ranks[row]]
     return n_ranks
 
 
 def _rank_by_sorting(batch: _Batch, columns: np.ndarray, indices: np.ndarray, items: np.ndarray) -> None:
-    """NumPy sorts integers several times faster than it finds an order, so each row's number rides in its sort key.
+    """Rank the batch's columns at `indices` by sorting.
 
-    That cuts the values short. If it leaves more than a few out of order, the column is sorted in full.
+    NumPy's `sort` of integers is several times faster than its `argsort`, so each row's index is packed below its
+    value's sort key. That may drop the key's low bits. If more than a few values are then out of order, the column
+    falls back to `argsort`.
     """
     _make_items(batch, indices, len(indices), items)
     items.sort(axis=1)
@@ -156,28 +177,30 @@ def _rank_by_sorting(batch: _Batch, columns: np.ndarray, indices: np.ndarray, it
 
 @helper
 def _sort_key(cell: float) -> int:
-    """Half of an integer that has the order of the floats, so that the difference of two does not overflow."""
+    """An integer with the same order as the floats, halved so that the difference of two keys does not overflow."""
     bits = reinterpret(cell, np.int64)
     return (bits ^ (bits >> 63 & 0x7FFF_FFFF_FFFF_FFFF)) >> 1
 
 
 @kernel
 def _make_items(batch: _Batch, indices: Longs, n_columns: int, items: Longs) -> None:
+    """Pack each cell's sort key above its row index, dropping as many low bits of the key as 63 bits require."""
     batch, indices, items = as_buffers((batch, indices, items))
     row_bits = bit_length(batch.n_rows)
     for i in range(n_columns):
         cells = offset(batch.cells, indices[i] * batch.stride)
-        own = offset(items, i * batch.n_rows)
+        column_items = offset(items, i * batch.n_rows)
         low = high = _sort_key(cells[0])
         for row in range(batch.n_rows):
             low, high = min(low, _sort_key(cells[row])), max(high, _sort_key(cells[row]))
         shift = max(bit_length(high - low) + row_bits - 63, 0)
         for row in range(batch.n_rows):
-            own[row] = (_sort_key(cells[row]) - low) >> shift << row_bits | row
+            column_items[row] = (_sort_key(cells[row]) - low) >> shift << row_bits | row
 
 
 @kernel
 def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: int, items: Longs) -> None:
+    """Rank columns from their nearly sorted items. A column that is too far out of order keeps `n_ranks == 0`."""
     batch, columns, indices, items = as_buffers((batch, columns, indices, items))
     for i in range(n_columns):
         start = indices[i] * batch.stride
@@ -185,33 +208,33 @@ def _rank_in_order(batch: _Batch, columns: Records, indices: Longs, n_columns: i
         cells = offset(batch.cells, start)
         ranks = offset(batch.ranks, start)
         values = offset(batch.values, start)
-        # Fetching first keeps the cache misses apart from the steps that depend on them.
-        for place in range(batch.n_rows):
-            order[place] &= (1 << bit_length(batch.n_rows)) - 1
-            values[place] = cells[order[place]]
+        # The values are fetched in a loop of their own, so that no other step waits for the cache misses.
+        for position in range(batch.n_rows):
+            order[position] &= (1 << bit_length(batch.n_rows)) - 1
+            values[position] = cells[order[position]]
         if not _finish_sorting(values, order, batch.n_rows):
             continue
         rank = 0
         previous = values[0]
-        for place in range(batch.n_rows):
-            value = values[place]
+        for position in range(batch.n_rows):
+            value = values[position]
             rank += value != previous
             values[rank] = value
-            ranks[order[place]] = rank
+            ranks[order[position]] = rank
             previous = value
         columns[indices[i]].n_ranks = rank + 1
 
 
 @helper
 def _finish_sorting(values: Floats, order: Longs, n: int) -> bool:
-    """By insertion. It gives up, and returns False, after about `n` moves."""
+    """Sort `values` by insertion, and `order` along with them. Gives up and returns False after about `n` moves."""
     n_moves = 0
     for first in range(1, n):
-        place = first
-        while place > 0 and values[place] < values[place - 1]:
-            values[place], values[place - 1] = values[place - 1], values[place]
-            order[place], order[place - 1] = order[place - 1], order[place]
-            place -= 1
+        position = first
+        while position > 0 and values[position] < values[position - 1]:
+            values[position], values[position - 1] = values[position - 1], values[position]
+            order[position], order[position - 1] = order[position - 1], order[position]
+            position -= 1
             n_moves += 1
         if n_moves > n:
             return False

@@ -1,4 +1,4 @@
-"""Ranking a sparse matrix: all its entries as one column, and then each column's among themselves."""
+"""Ranking a sparse matrix: first all its entries together, and then each column's entries among themselves."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def rank_sparse(matrix: Matrix) -> SparseRanks:
     columns = np.zeros(matrix.shape[1], COLUMN)
     columns["start"] = by_column.indptr[:-1]
     columns["n_entries"] = np.diff(by_column.indptr)
-    cells = np.append(by_column.data, 0.0)  # The last stands for the zeros.
+    cells = np.append(by_column.data, 0.0)  # The appended cell stands for the zeros that are not stored.
     rows = np.concatenate([by_column.indices, np.zeros(LANES, np.int32)], dtype=np.int32)
     ranks, distinct = rank_vector(cells)
     values = np.empty(by_column.nnz + len(columns))
@@ -38,7 +38,10 @@ def _rank_within(
     items: Longs,
     values: Floats,
 ) -> int:
-    """Replace the ranks among the `distinct` values by those in each column, and return the number of `values`."""
+    """Turn `ranks` among all `distinct` values into ranks within each column, and return the number of `values`.
+
+    Fills `values` and the rest of each column's record. `zero_rank` is the rank of zero among the `distinct` values.
+    """
     columns, cells, rows, ranks, distinct, items, values = as_buffers(
         (columns, cells, rows, ranks, distinct, items, values)
     )
@@ -46,25 +49,25 @@ def _rank_within(
     for index in range(n_columns):
         column = columns[index]
         n = as_int(column.n_entries)
-        own_ranks = offset(ranks, column.start)
+        column_ranks = offset(ranks, column.start)
         for entry in range(n):
             column.checksum += scramble(cells[column.start + entry], as_int(rows[column.start + entry]))
-            items[entry] = as_int(own_ranks[entry]) << POSITION_BITS | entry
-        items[n] = as_int(zero_rank) << POSITION_BITS | n
+            items[entry] = as_int(column_ranks[entry]) << POSITION_BITS | entry
+        items[n] = as_int(zero_rank) << POSITION_BITS | n  # One more entry, for the column's zeros.
         sort(items, n + 1, POSITION_BITS)
 
         rank = -1
         previous = -1
-        for place in range(n + 1):
-            overall = items[place] >> POSITION_BITS
-            entry = items[place] & POSITION_MASK
-            rank += overall != previous
-            previous = overall
-            values[n_values + rank] = distinct[overall]
+        for i in range(n + 1):
+            overall_rank = items[i] >> POSITION_BITS
+            entry = items[i] & POSITION_MASK
+            rank += overall_rank != previous
+            previous = overall_rank
+            values[n_values + rank] = distinct[overall_rank]
             if entry == n:
                 column.zero_rank = rank
             else:
-                own_ranks[entry] = rank
+                column_ranks[entry] = rank
         column.first_value = n_values
         column.n_ranks = rank + 1
         column.has_missing = values[n_values] == -np.inf

@@ -10,19 +10,20 @@ import numpy as np
 
 from forestkit.data.cells import DAY, EPOCH, Cells, Kind, SpelledNumber
 
-_EXACT_INTEGERS = 2.0**53
+_EXACT_INTEGERS = 2.0**53  # From here on, a float64 cannot hold every integer.
 _MICROSECOND = dt.timedelta(microseconds=1)
-_FURTHEST_TIME = 290_000 * 366 * DAY  # Microseconds that still fit 64 bits.
+_FURTHEST_TIME = 290_000 * 366 * DAY  # About the most microseconds that fit 64 bits.
 
 
 def is_missing(value: Any) -> bool:
+    """Whether a Python object is None, NaN, NaT, masked or pandas' NA."""
     if value is None or value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
         return True
     return isinstance(value, numbers.Number | np.datetime64) and bool(value != value)
 
 
 def read_array(array: np.ndarray, name: str) -> Cells:
-    """`name` says in an error what was being read."""
+    """The cells of a 1-D array of any dtype. `name` describes the array in errors."""
     if np.ma.is_masked(array):
         present = np.flatnonzero(~np.ma.getmaskarray(array))
         cells = read_array(np.asarray(array)[present], name)
@@ -43,10 +44,12 @@ def read_array(array: np.ndarray, name: str) -> Cells:
 
 
 def reaches_inexact_integers(floats: np.ndarray) -> bool:
+    """Whether any float is so large that converting it from an integer may have rounded it."""
     return floats.size > 0 and max(np.fmax.reduce(floats, None), -np.fmin.reduce(floats, None)) >= _EXACT_INTEGERS
 
 
 def _read_times(array: np.ndarray, name: str) -> Cells:
+    """The cells of a datetime64 or timedelta64 array, in microseconds."""
     family = f"{array.dtype.kind}8"
     unit = np.datetime_data(array.dtype)[0]
     is_finer = unit in ("ns", "ps", "fs", "as")
@@ -65,6 +68,7 @@ def _read_times(array: np.ndarray, name: str) -> Cells:
 
 
 def code_objects(objects: Sequence[Any], name: str) -> tuple[list[Any], np.ndarray]:
+    """The distinct objects in the order of appearance, and each row's index into them."""
     codes: dict[Any, int] = {}
     try:
         by_row = np.fromiter((codes.setdefault(value, len(codes)) for value in objects), np.intp, len(objects))
@@ -84,7 +88,7 @@ def _unreadable(value: Any, name: str, row: int) -> TypeError:
 def read_distinct(
     distinct: Sequence[Any], codes: np.ndarray, name: str, is_category: bool = False, may_mix: bool = True
 ) -> Cells:
-    """Read Python objects, of which each row holds the one that its code names, or none if that is -1.
+    """The cells of a column of Python objects. Row i holds `distinct[codes[i]]`, or is missing if its code is -1.
 
     With `may_mix`, a column that holds some text is read as text throughout.
     """
@@ -125,12 +129,14 @@ def read_distinct(
 
 
 def _spell(original: Any, kind: Kind, value: Any) -> str:
+    """The text for an object in a column that also holds text. `kind` and `value` are from `_read_object`."""
     if kind == Kind.NUMBER:
         return SpelledNumber(original if isinstance(original, numbers.Integral) else repr(value).removesuffix(".0"))
     return value if kind == Kind.TEXT else str(original)
 
 
 def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:
+    """An object's kind and its value as a number or text, or `(None, None)` if the object cannot be read."""
     match value:
         case str():
             return Kind.TEXT, str.__str__(value)
@@ -142,7 +148,7 @@ def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:
             cells = _read_times(np.array([value]), "X")
             return cells.kind, cells.values[0]
         case numbers.Real() | Decimal():
-            return Kind.NUMBER, float(Decimal(value) if isinstance(value, int) else value)  # Too large is infinite.
+            return Kind.NUMBER, float(Decimal(value) if isinstance(value, int) else value)  # A huge int becomes inf.
         case dt.datetime():
             epoch = EPOCH if value.tzinfo is None else EPOCH.replace(tzinfo=dt.UTC)
             whole = dt.datetime.__sub__(value, epoch) // _MICROSECOND
@@ -151,7 +157,7 @@ def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:
             return Kind.DATETIME, (value - EPOCH.date()) / _MICROSECOND
         case dt.time(tzinfo=None):
             return Kind.TIME, (dt.datetime.combine(EPOCH, value) - EPOCH) / _MICROSECOND
-        case dt.timedelta() if hasattr(value, "to_numpy"):  # To Python, one from pandas may look like zero.
+        case dt.timedelta() if hasattr(value, "to_numpy"):  # A pandas Timedelta may look like zero to Python.
             return _read_object(value.to_numpy(), is_category)
         case dt.timedelta():
             return Kind.DURATION, value // _MICROSECOND

@@ -13,24 +13,29 @@ from forestkit.data.tables.arrays import reaches_inexact_integers, read_array
 from forestkit.data.tables.series import read_pandas_series, read_series
 from forestkit.data.tables.text_formats import TextFormat
 
-MAX_ROWS = 500_000_000  # Kernels index twice the rows, and their ranks with room to spare, in 32 bits.
-_MAX_CELLS_AS_OBJECTS = 500  # Up to here, reading cell by cell is faster than asking a library for each column.
+MAX_ROWS = 500_000_000  # Kernels index twice the rows, and their ranks with some margin, in 32 bits.
+_MAX_CELLS_AS_OBJECTS = 500  # Up to this size, reading cell by cell beats asking a library for each column.
 
 
 class Table(NamedTuple):
     shape: tuple[int, int]
-    labels: list[Hashable] | None
+    labels: list[Hashable] | None  # The column labels, if X has any.
     read_column: Callable[[int], Cells]
-    numbers: Matrix | None = None  # The whole table, if it holds nothing else.
-    read_rows: Callable[[], Any] | None = None  # As Python objects, if there are few. It may give None.
-    text_formats: dict[int, TextFormat | None] | None = None  # By column, if learned on a table that this is part of.
+    numbers: Matrix | None = None  # The whole table as floats, if it is numeric and can be converted at once.
+    # Set for a small frame. Returns the rows as Python objects, or None if it cannot.
+    read_rows: Callable[[], Any] | None = None
+    # Formats by column index that were learned elsewhere, as on a table that this one is part of. A format of None
+    # keeps its column as text.
+    text_formats: dict[int, TextFormat | None] | None = None
 
 
 def describe_column(labels: list[Hashable] | None, index: int) -> str:
+    """A column's name at the start of a message, such as "Column 'age' of X"."""
     return f"Column {index if labels is None else labels[index]!r} of X"
 
 
 def as_array(data: Any, name: str) -> np.ndarray:
+    """`np.asarray(data)`, except that a mask is kept, and so are a list's objects if NumPy would alter them."""
     if isinstance(data, np.ndarray):
         return data if np.ma.is_masked(data) else np.asarray(data)
     try:
@@ -60,7 +65,10 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
 
 
 def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
-    """`wanted_labels` are those of a fitted model, which are columns even if the table calls them its index."""
+    """X as a Table, or an error that says why it cannot be one.
+
+    `wanted_labels` are a fitted model's column labels. They stay columns even if an Arrow table calls them its index.
+    """
     if isinstance(X, Table):
         return X
     if sparse.issparse(X):
@@ -88,7 +96,10 @@ def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
 
 
 def _without_stored_index(frame: nw.DataFrame[Any], wanted_labels: list[Hashable]) -> nw.DataFrame[Any]:
-    """Arrow and Parquet keep a pandas index as a column, which is no feature and may give the target away."""
+    """The frame without the columns in which Arrow and Parquet keep a pandas index.
+
+    An index is not a feature, and may give the target away.
+    """
     if frame.implementation.is_pandas():
         return frame
     metadata = frame.to_native().schema.pandas_metadata if frame.implementation.is_pyarrow() else None
@@ -106,7 +117,7 @@ def _check_two_dimensions(shape: tuple[int, ...]) -> None:
 
 
 def _as_floats(array: np.ndarray) -> np.ndarray | None:
-    """The array as kernels read it, unless a column needs a closer look."""
+    """The array as the floats that kernels read, or None if its columns must be read one by one."""
     if array.dtype.kind not in "biuf" or array.itemsize > 8 or np.ma.is_masked(array):
         return None
     floats = array.astype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64, copy=False)
@@ -117,9 +128,11 @@ def _as_floats(array: np.ndarray) -> np.ndarray | None:
 
 def _open_array(array: np.ndarray) -> Table:
     _check_two_dimensions(array.shape)
-    return Table(
-        array.shape, None, lambda index: read_array(array[:, index], describe_column(None, index)), _as_floats(array)
-    )
+
+    def read_column(index: int) -> Cells:
+        return read_array(array[:, index], describe_column(None, index))
+
+    return Table(array.shape, labels=None, read_column=read_column, numbers=_as_floats(array))
 
 
 def _open_frame(frame: nw.DataFrame[Any]) -> Table:
@@ -148,7 +161,7 @@ def _open_frame(frame: nw.DataFrame[Any]) -> Table:
 
 
 def _as_numbers(frame: Any) -> np.ndarray | None:
-    """A pandas frame in one call for all its columns, of which a numeric table may have thousands."""
+    """A numeric pandas frame as floats, or else None. One call converts what may be thousands of columns."""
     dtypes = set(frame.dtypes)
     if not all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" and dtype.itemsize <= 8 for dtype in dtypes):
         return None
@@ -160,7 +173,7 @@ def _as_numbers(frame: Any) -> np.ndarray | None:
 def _open_sparse(X: Any) -> Table:
     _check_two_dimensions(X.shape)
     try:
-        if X.format in ("bsr", "coo", "csc", "csr"):  # scipy converts these without looking at their indices.
+        if X.format in ("bsr", "coo", "csc", "csr"):  # scipy converts these formats without checking indices.
             X = type(X)(X)
             if X.format != "coo":
                 X.check_format(full_check=True)

@@ -10,6 +10,7 @@ from forestkit.data.tables.arrays import code_objects, reaches_inexact_integers,
 
 
 def read_series(series: nw.Series[Any], name: str) -> Cells:
+    """The cells of a narwhals series. `name` describes the column in errors."""
     native = series.to_native()
     if series.implementation.is_pandas() and hasattr(native.dtype, "pyarrow_dtype"):
         return read_series(nw.from_native(native.array.__arrow_array__(), series_only=True), name)
@@ -20,11 +21,10 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
     if dtype == nw.Boolean:
         return Cells(Kind.BOOLEAN, series.cast(nw.Float64).to_numpy())
     if dtype.is_integer() or dtype.is_float():
-        floats = (
-            series.to_numpy().astype(np.float64, copy=False)
-            if dtype not in (nw.Int128, nw.UInt128)
-            else series.cast(nw.Float64).to_numpy()
-        )
+        if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such types.
+            floats = series.cast(nw.Float64).to_numpy()
+        else:
+            floats = series.to_numpy().astype(np.float64, copy=False)
         at_risk = dtype.is_integer() and reaches_inexact_integers(floats)
         return Cells(Kind.NUMBER, floats, loses_digits=at_risk and len(np.unique(floats)) < series.n_unique())
     if isinstance(dtype, nw.Datetime | nw.Duration | nw.Date):
@@ -41,7 +41,7 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
 
 
 def read_pandas_series(series: Any, name: str) -> Cells:
-    """The common types go past narwhals, which takes longer to wrap a small column than this takes to read it."""
+    """The cells of a pandas series. Common dtypes bypass narwhals, whose overhead dominates on a small column."""
     if series.dtype.name in ("object", "str"):
         return read_distinct(*_code_pandas_series(series, name), name)
     if isinstance(series.dtype, np.dtype):
@@ -54,7 +54,10 @@ def read_column(column: nw.Series[Any] | np.ndarray, name: str) -> Cells:
 
 
 def code_series(series: nw.Series[Any], name: str) -> tuple[list[Any], np.ndarray]:
-    """The distinct values, in a category's own order, and each row's code. narwhals has no call for this."""
+    """The distinct values, in a category's own order, and each row's index into them. narwhals has no call for this.
+
+    A missing row has the index -1, or that of a distinct value that is itself missing.
+    """
     native = series.to_native()
     library = nw.get_native_namespace(series)
     if series.implementation.is_pyarrow():
@@ -88,24 +91,27 @@ def _code_pandas_series(native: Any, name: str) -> tuple[list[Any], np.ndarray]:
 
 
 def _objects_in(arrow: Any) -> list[Any]:
-    """Arrow alone would give the intervals and periods of pandas as dicts and bare numbers."""
+    """An Arrow array's Python objects. Arrow alone would give pandas' intervals and periods as dicts and numbers."""
     is_from_pandas = getattr(arrow.type, "extension_name", "").startswith("pandas.")
     return arrow.to_pandas().tolist() if is_from_pandas else arrow.to_pylist()
 
 
 def _code_chunks(chunked: Any, name: str) -> tuple[list[Any], np.ndarray]:
-    """Each chunk of an Arrow dictionary column has its own levels, and Arrow cannot unify those that hold a null."""
-    distinct, recoded = code_objects(
-        [level for chunk in chunked.chunks for level in _objects_in(chunk.dictionary)], name
-    )
+    """`code_series` for an Arrow dictionary column in several chunks.
+
+    Each chunk has its own dictionary of levels, and Arrow cannot unify dictionaries that hold a null.
+    """
+    all_levels = [level for chunk in chunked.chunks for level in _objects_in(chunk.dictionary)]
+    distinct, recoded = code_objects(all_levels, name)
     lookups = np.split(recoded, np.cumsum([len(chunk.dictionary) for chunk in chunked.chunks])[:-1])
     if chunked.type.ordered:
+        # The longest dictionary gives the order, and must hold every other dictionary's levels in that order.
         longest = max(lookups, key=len)
-        places = np.full(len(distinct), -1)
-        places[longest] = np.arange(len(longest))
-        if places.min() < 0 or any((np.diff(places[lookup]) < 0).any() for lookup in lookups):
+        positions = np.full(len(distinct), -1)
+        positions[longest] = np.arange(len(longest))
+        if positions.min() < 0 or any((np.diff(positions[lookup]) < 0).any() for lookup in lookups):
             raise ValueError(f"{name} is ordered, but its chunks list different levels. Give them one dictionary.")
         distinct = [distinct[code] for code in longest]
-        lookups = [places[lookup] for lookup in lookups]
+        lookups = [positions[lookup] for lookup in lookups]
     codes = [chunk.indices.cast("int32").fill_null(-1).to_numpy() for chunk in chunked.chunks]
     return distinct, np.concatenate([np.append(lookup, -1)[part] for lookup, part in zip(lookups, codes, strict=True)])

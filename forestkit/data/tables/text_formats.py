@@ -9,27 +9,30 @@ import numpy as np
 
 from forestkit.data.cells import Cells, Kind
 from forestkit.data.tables import text_values as spellings
-from forestkit.data.tables.text_values import DATE_CONVENTIONS, NUMBER_CONVENTIONS, Reading, is_gap
+from forestkit.data.tables.text_values import DATE_CONVENTIONS, NUMBER_CONVENTIONS, Reading, is_null_marker
 
-_N_SAMPLED = 32  # Values that are enough to see that a column holds neither numbers nor times.
-# With fewer, a column that cannot be read still works as levels.
+_N_SAMPLED = 32  # So many texts are enough to see that a column holds neither numbers nor times.
+_MIN_READABLE_IN_SAMPLE = 0.25  # A kind is tried on the whole column only if it reads this fraction of the sample.
+# Up to these numbers of distinct texts, a column that cannot be read still works as levels, and is no error.
 _MANY_VALUES = 32
-_MANY_WHOLE_NUMBERS = 100
+_MANY_WHOLE_NUMBERS = 100  # Higher, since whole numbers without a unit are often codes.
 _MANY_DATES = 12
-# Readable shares of a column, from which the other values are errors.
-_NEARLY_ALL = 0.9
-_NEARLY_ALL_FRACTIONS = 0.5
-_MAX_EXACT_DIGITS = 15
-_POINT_CURRENCIES = "$", "£", "¥", "₹"  # Their amounts have commas between thousands.
-_DECIMAL_COMMA = re.compile(r",(?:[0-9]{1,2}|[0-9]{4,})(?![0-9,])")
+_NEARLY_ALL = 0.9  # If this fraction of a column's texts are numbers or times, the other texts are errors, not levels.
+_ENOUGH_IF_NOT_WHOLE = 0.5  # The lower fraction that suffices unless the readable texts are all whole numbers.
+_MAX_EXACT_DIGITS = 15  # A float64 may round longer whole numbers, which are taken for identifiers.
+_POINT_CURRENCIES = "$", "£", "¥", "₹"  # Amounts in these currencies have commas between thousands.
+_DECIMAL_COMMA = re.compile(r",(?:[0-9]{1,2}|[0-9]{4,})(?![0-9,])")  # A comma that cannot separate thousands.
 _DIGIT = re.compile(r"\d")
-_CODE = re.compile(r"[A-Za-z]{0,2}[0-9]+[A-Za-z]{0,2}")
+_CODE = re.compile(r"[A-Za-z]{0,2}[0-9]+[A-Za-z]{0,2}")  # Such as "A12" or "7b".
 _LEADING_ZERO = re.compile(r"0[0-9]")
 
 
 class TextFormat(NamedTuple):
+    """How a column spelled its numbers or times at fit."""
+
     kind: Kind
-    conventions: tuple[str, ...]  # All that fit the training values, which then read the same under each.
+    # Every convention that fits the training texts. All of them give those texts the same values.
+    conventions: tuple[str, ...]
     unit: str = ""
 
     def __str__(self) -> str:
@@ -38,9 +41,10 @@ class TextFormat(NamedTuple):
 
 
 class Unreadable(Exception):
-    """A text, why it cannot be read, and the cure. The caller knows the column and the row."""
+    """Raised with a text, why it cannot be read, and the cure. `in_column` adds the column and the row."""
 
     def in_column(self, name: str, cells: Cells | None = None, may_be_labels: bool = False) -> ValueError:
+        """The error for the user. `may_be_labels` adds the advice to make the column categorical."""
         text, cause, cure = self.args
         row = "" if cells is None else f" in row {np.argmax(cells.by_row() == text)}"
         other_cure = ". If it holds labels, make it a category or name it in categorical_features"
@@ -48,6 +52,7 @@ class Unreadable(Exception):
 
 
 def conventions_of(kind: Kind) -> tuple[str, ...]:
+    """The names of the conventions for a kind, in the order of `Reading.values`."""
     return NUMBER_CONVENTIONS if kind in (Kind.NUMBER, Kind.BOOLEAN) else DATE_CONVENTIONS
 
 
@@ -56,7 +61,7 @@ def _reader_of(kind: Kind) -> Callable[[str], Reading | None]:
 
 
 def parse_column(cells: Cells, name: str, is_feature: bool = True) -> tuple[Cells, TextFormat | None]:
-    """What a training column holds, and its format if that was spelled as text."""
+    """A training column's cells, parsed if its text spells numbers or times, and their format or else None."""
     if cells.kind != Kind.TEXT or cells.is_category or not any(map(_DIGIT.search, _sample_of(cells.values))):
         return cells, None
     try:
@@ -67,7 +72,7 @@ def parse_column(cells: Cells, name: str, is_feature: bool = True) -> tuple[Cell
 
 
 def parse_numbers(cells: Cells, name: str) -> Cells:
-    """A text column that has to hold numbers, such as a target. Any other is returned as it is."""
+    """Parse a text column that has to hold numbers, such as a target. A column of words is returned as it is."""
     if (parsed := parse_column(cells._replace(is_category=False), name, is_feature=False)[0]).kind != Kind.TEXT:
         return parsed
     texts = cells.used_values()[0]
@@ -81,19 +86,20 @@ def parse_numbers(cells: Cells, name: str) -> Cells:
 def learn_format(
     texts: Sequence[str], counts: np.ndarray, is_feature: bool = True
 ) -> tuple[TextFormat, np.ndarray] | None:
-    """The format of some distinct texts and their values, or None if they are levels. `counts` are their rows.
+    """The format and the values of some distinct texts, or None if they are levels. `counts` gives each text's rows.
 
-    A target keeps no format, so each part of it must be clear by itself, and no reading is taken as the likelier.
+    A target (`is_feature=False`) keeps no format, so any subset of its rows must be unambiguous, and no convention is
+    preferred for being likelier.
     """
-    # Whole numbers that repeat are codes. With a gap's marker they are not: that is why a CSV reader left them as text.
+    # Whole numbers that repeat are codes, unless a null marker among them explains why a CSV reader left them as text.
     if "".join(texts).isdigit() and all(texts) and 2 * len(texts) <= counts.sum():
         return None
     for kind in _kinds_to_try(texts):
         read = _reader_of(kind)
-        present = [index for index, text in enumerate(texts) if not is_gap(text)]
+        present = [index for index, text in enumerate(texts) if not is_null_marker(text)]
         readings = {texts[index]: read(texts[index]) for index in present}
-        column = _Candidate(readings, counts[present], takes_likeliest=is_feature)
-        if (learned := column.learn()) is not None:
+        learner = _FormatLearner(readings, counts[present], takes_likeliest=is_feature)
+        if (learned := learner.learn()) is not None:
             values = np.full(len(texts), np.nan)
             values[present] = learned[1]
             return learned[0], values
@@ -106,38 +112,41 @@ def learn_format(
 
 
 def _sample_of(texts: Any) -> list[str]:
-    return [text for text in texts[:: len(texts) // _N_SAMPLED + 1] if not is_gap(text)]
+    """Up to _N_SAMPLED evenly spaced texts, without the null markers."""
+    return [text for text in texts[:: len(texts) // _N_SAMPLED + 1] if not is_null_marker(text)]
 
 
 def _kinds_to_try(texts: Any) -> list[Kind]:
     sample = _sample_of(texts)
-    if not (digited := list(filter(_DIGIT.search, sample))):
+    if not (with_digits := list(filter(_DIGIT.search, sample))):
         return []
-    fewest = len(sample) / 4
-    return [kind for kind in (Kind.NUMBER, Kind.DATETIME) if sum(map(bool, map(_reader_of(kind), digited))) >= fewest]
+    min_readable = _MIN_READABLE_IN_SAMPLE * len(sample)
+    n_readable = {kind: sum(map(bool, map(_reader_of(kind), with_digits))) for kind in (Kind.NUMBER, Kind.DATETIME)}
+    return [kind for kind, count in n_readable.items() if count >= min_readable]
 
 
-class _Candidate:
-    """A column's distinct texts, read as numbers or as times."""
+class _FormatLearner:
+    """Decides whether a column's distinct texts, read as numbers or as times, have one format."""
 
     def __init__(self, readings: dict[str, Reading | None], counts: np.ndarray, takes_likeliest: bool) -> None:
         self.n_texts = len(readings)
         self.takes_likeliest = takes_likeliest
         found = {text: reading for text, reading in readings.items() if reading}
-        # Zero is the same in any unit.
+        # The commonest kind and unit are the column's. A bare zero has no vote, since zero is the same in any unit.
         forms = Counter((reading.kind, reading.unit) for reading in found.values() if reading.unit or reading.values[0])
         self.kind, self.unit = max(forms or [(next(iter(found.values())).kind, "")], key=forms.__getitem__)
         self.units = {unit for _, unit in forms}
         known = {unit for unit in self.units if unit in ("", self.unit) or _is_known_unit(unit)}
         self.readings = {text: reading for text, reading in found.items() if reading.unit in known or not reading.unit}
-        self.stray = next((text for text in readings if text not in self.readings), None)
-        self.share_of_rows = counts[[text in self.readings for text in readings]].sum() / counts.sum()
+        self.stray = next((text for text in readings if text not in self.readings), None)  # The first unreadable text.
+        self.readable_row_fraction = counts[[text in self.readings for text in readings]].sum() / counts.sum()
         self.is_mostly_distinct = 2 * len(self.readings) > counts.sum()
         self.is_number = self.kind == Kind.NUMBER
         self.is_whole = self.is_number and all(reading.digits.isdigit() for reading in self.readings.values())
         self.noun = "numbers" if self.is_number else "dates or times"
 
     def learn(self) -> tuple[TextFormat, np.ndarray] | None:
+        """The format and each text's value, or None if the texts are levels. Raises Unreadable if they are neither."""
         if self.is_number and self._holds_codes():
             return None
         if self.stray is not None:
@@ -154,6 +163,7 @@ class _Candidate:
         return TextFormat(self.kind, conventions, self.unit), values
 
     def _holds_codes(self) -> bool:
+        """Whether the numbers are labels that parsing would damage, such as versions, postcodes or long identifiers."""
         digits = [reading.digits for reading in self.readings.values()]
         if self.unit:
             return False
@@ -169,24 +179,29 @@ class _Candidate:
         return len(self.readings) > many or (self.is_mostly_distinct and len(self.readings) > 2)
 
     def _is_nearly_readable(self) -> bool:
-        """Whole numbers beside words are often codes, such as tickets or seats. Fractions and dates are not."""
-        share = len(self.readings) / self.n_texts
+        """Whether so many texts are readable that the others must be mistakes.
+
+        Whole numbers need more evidence than decimals and dates: beside words they are often codes, such as tickets or
+        seats.
+        """
+        readable_fraction = len(self.readings) / self.n_texts
         if not self.is_whole:
-            return share >= _NEARLY_ALL_FRACTIONS and self._has_many_values(_MANY_VALUES)
+            return readable_fraction >= _ENOUGH_IF_NOT_WHOLE and self._has_many_values(_MANY_VALUES)
         if _CODE.fullmatch(self.stray or "") and not self.is_mostly_distinct:
             return False
         many = _MANY_VALUES if self.unit else _MANY_WHOLE_NUMBERS
-        has_many = len(self.readings) > many or (self.is_mostly_distinct and self.share_of_rows >= _NEARLY_ALL)
-        return share >= _NEARLY_ALL and has_many
+        has_many = len(self.readings) > many or (self.is_mostly_distinct and self.readable_row_fraction >= _NEARLY_ALL)
+        return readable_fraction >= _NEARLY_ALL and has_many
 
     def _works_as_levels(self) -> bool:
-        """A few dates, or a few terms such as "6 months" and "1 year", lose nothing by being labels."""
+        """Whether the texts lose nothing as labels, like a few dates, or terms such as "6 months" and "1 year"."""
         if not self.is_number:
             return not self.is_mostly_distinct and len(self.readings) <= _MANY_DATES
         are_measures = len(self.units) == 1 or all(map(spellings.MEASURES.fullmatch, self.units))
         return not (are_measures or self._has_many_values(_MANY_VALUES))
 
     def _check_one_form(self) -> None:
+        """Raise Unreadable unless all texts have the column's kind and unit, and a clear century."""
         for text, reading in self.readings.items():
             if reading.kind != self.kind:
                 raise Unreadable(text, f"among {self.kind}", "Give all values one form")
@@ -196,6 +211,7 @@ class _Candidate:
             _check_century(text, reading)
 
     def _choose_conventions(self) -> tuple[tuple[str, ...], np.ndarray]:
+        """The conventions that fit every text, and the values. Raises Unreadable if none fits or two disagree."""
         names = conventions_of(self.kind)
         texts = list(self.readings)
         values = np.array([reading.values for reading in self.readings.values()])
@@ -212,6 +228,7 @@ class _Candidate:
         return tuple(names[index] for index in fitting), values[:, fitting[0]]
 
     def _without_unlikely(self, fitting: list[int], values: np.ndarray) -> list[int]:
+        """The indices in `fitting`, without the conventions that the column as a whole makes unlikely."""
         if not self.is_number:
             # "13/01/21" could have the year first. That is a rival only if it brings the dates closer together.
             spans = np.ptp(values, axis=0)
@@ -243,7 +260,10 @@ def _check_century(text: str, reading: Reading) -> None:
 
 
 def apply_format(cells: Cells, kind: Kind, learned: TextFormat | None, takes_percent: bool, name: str) -> Cells:
-    """The values of a text column that held `kind` at fit. Each text is read by itself, whatever its batch holds."""
+    """Parse a text column that held `kind` at fit, by the `learned` format if it was text then too.
+
+    A text's value never depends on the other rows, though they may show that it is ambiguous, which is an error.
+    """
     texts = cells.used_values()[0]
     units = set()
     values = np.empty(len(texts))
@@ -263,8 +283,11 @@ def apply_format(cells: Cells, kind: Kind, learned: TextFormat | None, takes_per
 def read_value(
     text: str, kind: Kind, learned: TextFormat | None = None, trusts_points: bool = True
 ) -> tuple[float, str]:
-    """The value and the unit of one text, in a column that held `kind` at fit."""
-    if is_gap(text):
+    """The value and the unit of one text, in a column that held `kind` at fit.
+
+    Without a `learned` format, `trusts_points` takes the point in a plain number such as "1.007" for a decimal point.
+    """
+    if is_null_marker(text):
         return np.nan, ""
     reading = _reader_of(kind)(text)
     names = conventions_of(kind)
@@ -285,7 +308,7 @@ def read_value(
 
 
 def _check_new_unit(text: str, units: set[str], takes_percent: bool) -> None:
-    """A column that had plain numbers at fit is taken to have been in the one unit that its text now names."""
+    """Raise Unreadable unless the plain numbers at fit can be taken to have been in the unit that the text names."""
     if len(units) > 1:
         raise Unreadable(text, "and also values in another unit", "Convert them to plain numbers, as at fit")
     (unit,) = units

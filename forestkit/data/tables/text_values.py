@@ -1,4 +1,4 @@
-"""The spellings of numbers, dates and gaps that are read from text. docs/tables.md lists them for users.
+"""The spellings of numbers, dates and nulls that are read from text. docs/tables.md lists them for users.
 
 Some spellings depend on a convention: the decimal mark, or the order of a date's parts. So a text is read under every
 convention, and `text_formats.py` chooses one for the whole column.
@@ -16,15 +16,17 @@ from forestkit.data.cells import DAY, EPOCH, SECOND, Kind, SpelledNumber
 POINT, COMMA = NUMBER_CONVENTIONS = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_CONVENTIONS = "day first", "month first", "year first"
 
-# What one CSV reader or spreadsheet takes for a null, another leaves as text.
+# Texts that some CSV readers or spreadsheets take for a null, and that others leave as text.
 NULL_SPELLINGS = frozenset(
     {"", " ", "?", "NA", "N/A", "n/a", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None", "<NA>", "NaT", "\\N"}
     | {"#NA", "#N/A", "#N/A N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"}
     | {"1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
-# Among numbers and dates, more texts can only be gaps.
-_GAPS = {text.strip().lower() for text in NULL_SPELLINGS} | {"-", "--", "\u2013", "\u2014", ".", "missing", "unknown"}
+# Among numbers and dates, a few more texts can only mean a missing value.
+_OTHER_NULL_MARKERS = {"-", "--", "\u2013", "\u2014", ".", "missing", "unknown"}
+_NULL_MARKERS = {text.strip().lower() for text in NULL_SPELLINGS} | _OTHER_NULL_MARKERS
 
+# The units that may stand beside a number, in lower case.
 _CURRENCY = r"[a-z]{0,2}[$€£¥₹₩₽₺₪₫₱฿]|usd|eur|gbp|jpy|chf|cad|aud|inr|cny|sek|nok|dkk|pln|brl|kr\.?|rs\.?|zł"
 MEASURES = re.compile(
     rf"{_CURRENCY}|%|[km\u03bc]?g|t|lb|oz|[kcm]?m|mi|mile|ft|in|[cdm]?l|gal|cc|°[cf]?|[km]?wh?|hp|[kmgt]b|[kmg]?hz"
@@ -41,6 +43,7 @@ _AMOUNT = re.compile(
 _BRACKETED = re.compile(r"([^(0-9]*)\((.*)\)")  # A negative amount in accounts.
 # Thousands come in threes, or in India in twos before the last three, and always with the same separator.
 _GROUPED = r"(?:[0-9]*|[1-9][0-9]{{0,2}}([{}' ])(?:(?:[0-9]{{3}}\1)*|(?:[0-9]{{2}}\1)*)[0-9]{{3}})(?:[{}][0-9]*)?"
+# For each of NUMBER_CONVENTIONS: the pattern of its digits, and the translation into what `float` reads.
 _DIGITS = [
     (re.compile(_GROUPED.format(separator, mark)), str.maketrans(mark, ".", f"{separator}' "))
     for separator, mark in (",.", ".,")
@@ -51,14 +54,16 @@ _CLOCK = re.compile(
     r"(?:^|[ t,+]+)([0-9]{1,2}):([0-9]{2})(?::([0-9]{2})(?:[.,]([0-9]{1,9}))?)?"
     r" ?([ap]m)? ?(z|utc|gmt|[-+][0-9]{2}(?::?[0-9]{2})?)?$"
 )
+_MAX_TIME_CHARACTERS = 80  # No time is longer, so longer texts are spared the patterns.
 _NO_OFFSET = dt.timedelta()
 _N_DAYS = re.compile(r"(-?[0-9]{1,8}) days?")
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:n]: f"M{i}" for i, name in enumerate(_MONTHS.split(), 1) for n in (3, 4, None)}
+# Weekdays and ordinal suffixes, which are dropped from a date.
 _DAY_WORDS = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[ ,]+|(?<=[0-9])(?:st|nd|rd|th)\b")
 _DAY_PARTS = re.compile(r"[0-9]+|[^-/., 0-9]+")
-# By the shape of a date, where Y is four digits, n is fewer and M is a month's name: its format under each convention.
-# Names become M1 to M12 first, since strptime's own depend on the locale.
+# A date's strptime format under each of DATE_CONVENTIONS, by its shape: Y is four digits, n is fewer and M is a month's
+# name. Month names become M1 to M12 first, since the names that strptime knows depend on the locale.
 _DAY_FORMATS = {
     "nnY": ("%d %m %Y", "%m %d %Y", ""),
     "nnn": ("%d %m %y", "%m %d %y", "%y %m %d"),
@@ -73,8 +78,9 @@ _DAY_FORMATS = {
     "YM": ("%Y M%m",) * 3,
     "Mn": ("M%m %y",) * 3,
 }
-_MONTH_YEARS = range(1800, 2200)  # Otherwise a code such as "1234-05" would be a month.
-_UNCLEAR_YEARS = range(2050, 2069)  # Programs disagree on the century of these, if they have two digits.
+# The years of a date without a day. Otherwise a code such as "1234-05" would be a month.
+_MONTH_YEARS = range(1800, 2200)
+_UNCLEAR_YEARS = range(2050, 2069)  # Programs disagree on the century of these years if they have two digits.
 _QUARTER = re.compile(r"([0-9]{4})[- ]?q([1-4])")
 # Texts that no reader here takes, but that are clearly a fraction, a time or a date.
 UNKNOWN_FORMAT = re.compile(
@@ -85,18 +91,22 @@ UNKNOWN_FORMAT = re.compile(
 
 
 class Reading(NamedTuple):
+    """What one text may mean."""
+
     kind: Kind
-    values: tuple[float, ...]  # Under each convention for its kind. NaN where the text breaks the convention.
-    unit: str = ""
-    digits: str = ""  # Of a number, with its sign and separators.
-    has_century: bool = True
+    values: tuple[float, ...]  # The value under each convention for the kind. NaN where the text breaks the convention.
+    unit: str = ""  # A number's prefix and suffix, such as "$" or "kg", in lower case and singular.
+    digits: str = ""  # A number as it was written, with its sign and separators but without its unit.
+    has_century: bool = True  # False if the year has two digits and may be one of _UNCLEAR_YEARS.
 
 
-def is_gap(text: str) -> bool:
-    return text.strip().lower() in _GAPS
+def is_null_marker(text: str) -> bool:
+    """Whether the text means a missing value in a column of numbers or times."""
+    return text.strip().lower() in _NULL_MARKERS
 
 
 def read_number(text: str) -> Reading | None:
+    """The reading of a number with an optional unit, or None if the text is not one."""
     if isinstance(text, SpelledNumber):
         return Reading(Kind.NUMBER, (float(text), float(text)), digits=text)
     plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
@@ -120,14 +130,18 @@ def read_number(text: str) -> Reading | None:
 
 
 def read_boolean(text: str) -> Reading | None:
+    """The reading of "true", "false" or a number, or None for any other text."""
     value = {"false": 0.0, "true": 1.0}.get(text.strip().lower())
     return read_number(text) if value is None else Reading(Kind.NUMBER, (value, value))
 
 
 def read_time(text: str) -> Reading | None:
-    """A date with or without a time, a time of day, or days and a time as Python and pandas write a duration."""
+    """The reading of a time, or None if the text is not one.
+
+    A time is a date with or without a clock time, a time of day, or a duration as Python and pandas write it.
+    """
     text = text.strip().lower()
-    if len(text) > 80:
+    if len(text) > _MAX_TIME_CHARACTERS:
         return None
     if not (clock := _CLOCK.search(text)):
         return _read_day(text)
@@ -153,7 +167,7 @@ def read_time(text: str) -> Reading | None:
     return Reading(Kind.ZONED if zone else start.kind, values, has_century=start.has_century)
 
 
-@lru_cache(1 << 15)  # Many times share few days.
+@lru_cache(1 << 15)  # A column's many timestamps fall on few days. This holds about 90 years of them.
 def _read_day(text: str) -> Reading | None:
     if quarter := _QUARTER.fullmatch(text):
         return _read_day(f"{quarter[1]}-{3 * int(quarter[2]) - 2}")
