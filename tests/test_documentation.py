@@ -43,10 +43,18 @@ def test_the_reference_has_every_fitted_attribute_and_method(kind):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
                 titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
                 assert anchor in [title.lower().replace(" ", "-") for title in titles]
+
+
+def test_the_architecture_names_modules_that_exist():
+    paths = re.findall(
+        r"`((?!tests|docs)[a-z_]+/[a-z_/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text("utf-8")
+    )
+    assert len(paths) > 30
+    assert [path for path in paths if not (ROOT / "forestkit" / path).exists()] == []

@@ -171,7 +171,7 @@ def _choose_metric(scoring: Any, task: str) -> tuple[str, Any]:
 def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: int) -> _Data:
     if task == CLASSIFICATION:
         codes, outputs = read_labels(y, n_rows)
-        targets = outputs.as_given(codes).reshape(n_rows, -1)
+        targets = outputs.to_user_form(codes).reshape(n_rows, -1)
     else:
         targets = read_numbers(y, "y", n_rows)
     if targets.shape[1] > 1:

@@ -12,7 +12,7 @@ from forestkit.data.blocks import Matrix
 from forestkit.data.cells import DAY, MINUTE, SECOND, Cells, Kind
 from forestkit.data.codes import MAX_LEVELS_UNPOOLED
 from forestkit.data.columns import NUMBERS, NUMERIC, Column
-from forestkit.data.schema import Schema, find_columns, for_each_column, infinity_error
+from forestkit.data.schema import Schema, for_each_column, infinity_error, resolve_columns
 from forestkit.data.tables.opening import Table, describe_column
 from forestkit.data.tables.text_formats import TextFormat, apply_format, parse_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
@@ -37,7 +37,7 @@ class ColumnStats(NamedTuple):
     is_ordered: bool = False
     counts: dict[Any, int] | None = None  # Rows by level, in the levels' order if they have one. None without levels.
     n_nulls: int = 0  # The number of missing rows. It is counted only in an empty column or one with levels.
-    may_hold_values: bool = False  # The levels are plain text, which may spell numbers or times.
+    may_spell_values: bool = False  # The levels are plain text, which may spell numbers or times.
     is_complete: bool = True  # False if there were too many levels to count them all.
 
     def to_column(self) -> Column:
@@ -96,7 +96,7 @@ def is_mostly_new(counts: np.ndarray) -> bool:
 def marked_columns(table: Table, categorical_features: Any) -> set[int]:
     """The indices of the columns that `categorical_features` lists. None or a string lists no column."""
     marks = () if categorical_features is None or isinstance(categorical_features, str) else categorical_features
-    return find_columns(marks, table.labels, table.shape[1], "categorical_features")
+    return resolve_columns(marks, table.labels, table.shape[1], "categorical_features")
 
 
 def learn_schema(
@@ -154,7 +154,7 @@ def column_stats_of(cells: Cells, name: str, is_marked: bool) -> ColumnStats:
         is_ordered=cells.is_ordered and not is_marked,
         counts=dict(zip(distinct.tolist(), counts.tolist(), strict=True)),
         n_nulls=len(codes) - int(counts.sum()),
-        may_hold_values=cells.kind == Kind.TEXT and not (is_marked or cells.is_category),
+        may_spell_values=cells.kind == Kind.TEXT and not (is_marked or cells.is_category),
     )
 
 

@@ -1,6 +1,5 @@
 """Reading y, and turning the values that trees store back into predictions in y's terms."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +15,7 @@ from forestkit.data.tables.opening import as_array
 from forestkit.data.tables.series import code_series, read_column
 from forestkit.data.tables.text_formats import parse_numbers
 from forestkit.data.tables.text_values import read_number
+from forestkit.warning import warn
 
 _LARGEST_TARGET = 1e300  # Keeps the sum of a forest's predictions finite.
 _MIN_ROWS_TO_WARN = 20  # Up to this many rows, it is no surprise if most of them have a class of their own.
@@ -94,9 +94,9 @@ class Outputs:
         """What `predict` returns for these values."""
         if self.classes is not None and self.n_outputs == 1:  # The commonest case skips the general one's overhead.
             return self.classes[0].take(self.decide(values)[:, 0])
-        return self.as_given(values if self.classes is None else self.decide(values))
+        return self.to_user_form(values if self.classes is None else self.decide(values))
 
-    def as_given(self, y: np.ndarray) -> np.ndarray:
+    def to_user_form(self, y: np.ndarray) -> np.ndarray:
         """Turn `(n_rows, n_outputs)` numbers or class indices into the user's form: labels, and 1-D for one output."""
         if self.classes is None:
             return y[:, 0] if self.n_outputs == 1 else y
@@ -155,9 +155,9 @@ def split_columns(data: Any, name: str, n_rows: int) -> list[Any]:
             raise ValueError(f"{name} should be a 1d array or a table of columns, but it has shape {array.shape}.")
         columns = [array] if array.ndim == 1 else list(array.T)
     if not columns or len(columns[0]) != n_rows:
-        n_given = len(columns[0]) if columns else 0
+        n_table_rows = len(columns[0]) if columns else 0
         raise ValueError(
-            f"X and {name} have inconsistent numbers of samples: {n_rows} and {n_given}. Give one for each row."
+            f"X and {name} have inconsistent numbers of samples: {n_rows} and {n_table_rows}. Give one for each row."
         )
     return columns
 
@@ -170,10 +170,9 @@ def warn_of_misaligned_rows(X: Any, **others: Any) -> None:
         is_indexed = nw.dependencies.is_pandas_series(other) or nw.dependencies.is_pandas_dataframe(other)
         index_differs = is_indexed and not X.index.equals(other.index)
         if index_differs and X.index.symmetric_difference(other.index, sort=False).empty:
-            warnings.warn(
+            warn(
                 f"X and {name} have the same index labels in another order, but rows are paired by position. "
-                f"Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if position is meant.",
-                stacklevel=4,
+                f"Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if position is meant."
             )
 
 
@@ -183,10 +182,9 @@ def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
         if 2 * len(classes) > n_rows > _MIN_ROWS_TO_WARN and (
             classes.dtype.kind in "iuf" or all(isinstance(label, str) and read_number(label) for label in classes)
         ):
-            warnings.warn(
+            warn(
                 f"y holds {len(classes):,} distinct numbers in {n_rows:,} rows, and each becomes a class. "
-                "If they are measurements, use a regressor.",
-                stacklevel=6,
+                "If they are measurements, use a regressor."
             )
 
 

@@ -1,6 +1,5 @@
 """What a model knows of its columns, and how it turns any table with those columns into a matrix of floats."""
 
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from forestkit.data.columns import NUMERIC, Column
 from forestkit.data.tables.opening import Table, describe_column
 from forestkit.data.tables.text_formats import apply_format
 from forestkit.threads import map_on_threads, thread_count
+from forestkit.warning import warn
 
 _MIN_ROWS_FOR_THREADS = 4096  # A shorter column is read in less time than it takes to hand it to a thread.
 _MAX_COLUMNS_LISTED = 10  # In a warning or an error.
@@ -62,10 +62,7 @@ class Schema:
         return np.array(self.labels, object) if is_named else None
 
     def encode(self, table: Table, model_name: str, n_jobs: int | None = 1, is_training: bool = False) -> Matrix:
-        """The table as a matrix with the schema's columns in order. `model_name` is for messages.
-
-        Warnings are raised at a fixed `stacklevel`, so moving a call of this method changes the line that they name.
-        """
+        """The table as a matrix with the schema's columns in order. `model_name` is for messages."""
         positions = self._find_columns(table, model_name)
         matrix = self._encode(table, positions, n_jobs)
         # A missing value in a single row is ordinary, and no sign of a column that was lost.
@@ -110,10 +107,9 @@ class Schema:
         if empty:
             ellipsis = ", ..." if len(empty) > _MAX_COLUMNS_LISTED else ""
             others = ", ".join(repr(self.name_of(index)) for index in sorted(empty)[1:_MAX_COLUMNS_LISTED]) + ellipsis
-            warnings.warn(
+            warn(
                 f"{describe_column(self.labels, min(empty))} is missing in every row, but never was when {model_name} "
-                f"was fitted{f', and so are {others}' if others else ''}. Check how the table was read or joined.",
-                stacklevel=5,
+                f"was fitted{f', and so are {others}' if others else ''}. Check how the table was read or joined."
             )
 
     def with_learned_formats(self, table: Table) -> Table:
@@ -188,10 +184,10 @@ class Schema:
             )
         if self.feature_names is not None:
             message = f"X does not have valid feature names, but {model_name} was fitted with feature names"
-            warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
+            warn(f"{message}, so its columns are matched by position.")
         elif table.labels is not None and [*map(str, table.labels)] != [*map(str, range(len(self.columns)))]:
             message = f"X has feature names, but {model_name} was fitted without feature names"
-            warnings.warn(f"{message}, so its columns are matched by position.", stacklevel=5)
+            warn(f"{message}, so its columns are matched by position.")
         return None
 
     def _encode_plain_cells(self, rows: Any, positions: list[int] | None) -> np.ndarray | None:
@@ -214,11 +210,11 @@ class Schema:
             return self.columns[index].encode(read_column(index), name, matrix[:, index], takes_percent)
 
         for message in filter(None, for_each_column(encode, matrix.shape, n_jobs)):
-            warnings.warn(message, stacklevel=6)
+            warn(message)
         return matrix
 
     @contextmanager
-    def naming_infinity(self, matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[None]:
+    def locating_infinity(self, matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[None]:
         """Turn a kernel's InfiniteValue into a ValueError that names the column and the row.
 
         `rows` gives each matrix row's index in the user's table, if the matrix holds only some of the rows.
@@ -241,7 +237,7 @@ def for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jo
     return map_on_threads(function, range(shape[1]), thread_count(n_jobs) if shape[0] >= _MIN_ROWS_FOR_THREADS else 1)
 
 
-def find_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns: int, argument: str) -> set[int]:
+def resolve_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns: int, argument: str) -> set[int]:
     """The indices of the columns that an argument gives by label, by index or as a mask."""
     marks = list(wanted)
     if marks and all(isinstance(mark, bool | np.bool_) for mark in marks):

@@ -28,6 +28,7 @@ from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import MAX_ROWS, Table, describe_column, open_table
 from forestkit.data.weights import normalize, read_weights, weigh_classes
 from forestkit.threads import thread_count
+from forestkit.warning import warn
 
 _N_SAMPLED = 256  # The rows that are checked for numbers too large to be fractions. See `Schema.takes_percent`.
 _LARGEST_FRACTION = 2.0  # A column with a larger number does not hold fractions. Above 1, since a ratio may pass 100%.
@@ -67,7 +68,7 @@ class TrainingSet:
     weight_unit: float  # One of `weights` times this is in the units of `sample_weight`.
     sample_weight: np.ndarray | None  # As given, without the class weights.
     rows: np.ndarray | None  # Each row's index in the user's table, or None if no row was left out.
-    n_given: int  # The number of rows in the user's table.
+    n_table_rows: int  # The number of rows in the user's table.
     groups: np.ndarray | None  # Each row's group, numbered consecutively from 0.
     copies: np.ndarray | None  # Each row's number among the distinct rows, or None if no copies were found.
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
@@ -102,7 +103,6 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         _warn_if_all_are_identifiers(schema)
     else:
         schema = _reuse_schema(read_options.schema, table, rows, read_options)
-        # Called from here and not from a helper, since the stacklevels of its warnings count on this depth.
         matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
         matrix = matrix if rows is None else matrix[rows]
 
@@ -122,7 +122,7 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         weight_unit=weighting.weight_unit,
         sample_weight=weighting.sample_weight,
         rows=rows,
-        n_given=n_rows,
+        n_table_rows=n_rows,
         groups=groups,
         copies=copies,
         noise_ratios=signal.noise_ratios(schema, read_options.in_forest),
@@ -195,10 +195,9 @@ def _rank_and_find_copies(
 
 def _warn_if_all_are_identifiers(schema: Schema) -> None:
     if all(column.expects_new and not column.levels for column in schema.columns):
-        warnings.warn(
+        warn(
             f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of column, "
-            "so the model is a constant. If X comes from a CSV file, check the separator.",
-            stacklevel=5,
+            "so the model is a constant. If X comes from a CSV file, check the separator."
         )
 
 
@@ -214,13 +213,13 @@ def _with_observations(schema: Schema, matrix: Matrix, ranks: Ranks) -> Schema:
 
 
 def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_all_values: bool) -> Ranks:
-    with schema.naming_infinity(matrix, rows):
+    with schema.locating_infinity(matrix, rows):
         if sparse.issparse(matrix):
             return rank_sparse(matrix)
         return rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_all_values)
 
 
-def read_again(
+def reread_training_set(
     X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
 ) -> tuple[Matrix, np.ndarray, int]:
     """The matrix, targets and checksum of a table that should be a fitted model's training set.

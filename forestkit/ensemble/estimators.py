@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.training import read_again, read_training_set
+from forestkit.data.training import read_training_set, reread_training_set
 from forestkit.ensemble.bagging.sampling import Bag, tree_seeds
 from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.intervals import choose_width, predict_intervals, square_trees, warn_of_forecasts
@@ -129,7 +129,9 @@ class Forest(TreeEstimator):
         """The training set, which a forest does not keep, read again from the X and y that the user passes."""
         schema, outputs, _ = self._model
         bags = self._require_bags(caller)
-        matrix, targets, checksum = read_again(X, y, schema, outputs, bags[-1].rows, type(self).__name__, self.n_jobs)
+        matrix, targets, checksum = reread_training_set(
+            X, y, schema, outputs, bags[-1].rows, type(self).__name__, self.n_jobs
+        )
         check_out_of_bag(caller, bags, checksum, len(targets))
         return OutOfBag(bags, matrix, self.n_jobs), make_loss_targets(targets, bags[-1].sampler.weights, outputs)
 

@@ -1,6 +1,5 @@
 """Fitting a forest: a function from parameters and a training set to a `FittedForest`."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -25,6 +24,7 @@ from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed
 from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import make_plan
+from forestkit.warning import warn
 
 
 class FittedForest(NamedTuple):
@@ -121,7 +121,7 @@ def _check_warm_start(params: ForestParams, earlier: FittedForest, new_bag: Bag)
             f"n_estimators={params.n_estimators} must be at least the {n_kept} trees that warm_start keeps."
         )
     if params.n_estimators == n_kept and not params.out_of_bag_option:
-        warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=4)
+        warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A forest on a Dask table that no one machine can hold. Each tree sees one random shard of the rows."""
 
 import math
-import warnings
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -24,6 +23,7 @@ from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed, integer
 from forestkit.tree.base import set_fitted
+from forestkit.warning import warn
 
 AnyForest = TypeVar("AnyForest", bound=Forest)
 
@@ -185,7 +185,7 @@ def _trim(stats: ColumnStats) -> ColumnStats:
 
 def _column_of(stats: ColumnStats, name: str) -> Column:
     """Text is read by one format in all shards, which is learned from the values that were counted."""
-    if stats.may_hold_values and stats.counts:
+    if stats.may_spell_values and stats.counts:
         try:
             learned = learn_format(list(stats.counts), np.fromiter(stats.counts.values(), np.int64))
         except Unreadable as fault:
@@ -195,10 +195,7 @@ def _column_of(stats: ColumnStats, name: str) -> Column:
             column = column_stats_of(Cells(text_format.kind, values), name, False).to_column()
             return replace(column, text_format=text_format)
     if not stats.is_complete and min((stats.counts or {}).values()) > 1:
-        warnings.warn(
-            f"{name} has over {_MAX_LEVELS_REPORTED:,} levels that repeat. fit_sharded pools all but the commonest.",
-            stacklevel=3,
-        )
+        warn(f"{name} has over {_MAX_LEVELS_REPORTED:,} levels that repeat. fit_sharded pools all but the commonest.")
     return stats.to_column()
 
 

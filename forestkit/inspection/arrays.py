@@ -69,7 +69,7 @@ class TreeArrays:
 
     def apply(self, X: Any) -> np.ndarray:
         schema = self._view.schema
-        with schema.naming_infinity(matrix := schema.encode(open_table(X, schema.labels), "the tree")):
+        with schema.locating_infinity(matrix := schema.encode(open_table(X, schema.labels), "the tree")):
             return find_leaves(TreeSet([self._view.tree]), matrix)[:, 0]
 
     def predict(self, X: Any) -> np.ndarray:

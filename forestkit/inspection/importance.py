@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from forestkit.data.schema import Schema, find_columns
+from forestkit.data.schema import Schema, resolve_columns
 from forestkit.inspection.formats import format_number, format_table, one_line, shorten
 from forestkit.inspection.plots.colours import BLUE, GREY, INK
 
@@ -77,7 +77,7 @@ def group_features(feature_groups: Any, schema: Schema) -> tuple[list[str], np.n
     )
     for name, group in named:
         columns = sorted(
-            find_columns([group] if np.isscalar(group) else group, schema.labels, n_columns, "feature_groups")
+            resolve_columns([group] if np.isscalar(group) else group, schema.labels, n_columns, "feature_groups")
         )
         if not columns or listed & set(columns):
             raise ValueError(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
@@ -28,6 +27,7 @@ from forestkit.parameters import CLASS_WEIGHTS, Parameter, check_parameters, one
 from forestkit.threads import thread_count
 from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA
 from forestkit.tree.params import TreeParams
+from forestkit.warning import warn
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -184,7 +184,7 @@ class TreeEstimator(BaseEstimator):
         try:
             return compute(matrix, n_jobs)
         except InfiniteValue:
-            with schema.naming_infinity(matrix):
+            with schema.locating_infinity(matrix):
                 raise
 
     def predict(self, X: Any) -> np.ndarray:
@@ -268,13 +268,12 @@ class Classifier(ClassifierMixin, TreeEstimator):
             raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
         for labels, classes in zip(given.classes or (), self._model.outputs.classes or (), strict=True):
             if set(labels.tolist()).isdisjoint(classes.tolist()):
-                warnings.warn(
+                warn(
                     f"No label in y is one of the model's classes, so the score is 0. y has {labels.tolist()[:5]}, and "
-                    f"the classes are {classes.tolist()[:5]}.",
-                    stacklevel=2,
+                    f"the classes are {classes.tolist()[:5]}."
                 )
         warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight)
-        return accuracy(given.as_given(codes), predicted, read_weights(sample_weight, len(predicted)))
+        return accuracy(given.to_user_form(codes), predicted, read_weights(sample_weight, len(predicted)))
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""

@@ -23,7 +23,7 @@ _TIE = 1e-12  # Losses that differ by less than this fraction of the largest are
 
 def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
     """The folds that `cv` asks for, as indices into the training set."""
-    has_weight = np.zeros(data.n_given, bool)
+    has_weight = np.zeros(data.n_table_rows, bool)
     has_weight[slice(None) if data.rows is None else data.rows] = True
     labels = data.y[:, 0] if data.outputs.n_outputs == 1 and data.outputs.classes is not None else None
     return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, copies=data.copies)

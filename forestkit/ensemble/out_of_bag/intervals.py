@@ -4,7 +4,6 @@ The spread is the standard deviation of the targets that share a row's leaves. T
 asked-for share of the training rows when each is predicted out of bag, as in conformal prediction.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ from forestkit.model.predictor import Predictor
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, samples_of
 from forestkit.threads import map_on_threads
+from forestkit.warning import warn
 
 # The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
 _FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
@@ -133,11 +133,10 @@ def warn_of_forecasts(calibration: Calibration, matrix: Matrix, schema: Schema) 
     """Warn if most rows lie in the future. A row out of bag has neighbours in time, so it errs less than a forecast."""
     for index, last_date in calibration.last_dates.items():
         if 2 * np.count_nonzero(matrix[:, index] > last_date) > len(matrix):
-            warnings.warn(
+            warn(
                 f"{describe_column(schema.labels, index)} is past the last training date in most rows. Intervals are "
                 "calibrated within the training period, so they cover less than asked of a forecast. Fit with groups "
-                "that are periods, such as months.",
-                stacklevel=5,
+                "that are periods, such as months."
             )
             return
 

@@ -15,6 +15,7 @@ from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.shrinkage import shrunk_predictions
 from forestkit.ensemble.prediction.predictor import PiecewisePredictor
 from forestkit.model.predictor import Predictor
+from forestkit.warning import warn
 
 # The short names that `compare` takes, which users may try here too.
 _SCORER_BY_METRIC = {
@@ -103,7 +104,7 @@ def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
     outputs = data.outputs
     if not is_scored.any():
         return np.nan
-    y = outputs.as_given(data.y[is_scored])
+    y = outputs.to_user_form(data.y[is_scored])
     values = values[is_scored]
     options = {}
     if data.sample_weight is not None:
@@ -125,13 +126,12 @@ def out_of_bag_values(out_of_bag: OutOfBag, predictor: Predictor) -> np.ndarray:
 
 def score_out_of_bag(oob_score: Any, values: np.ndarray, data: TrainingSet) -> OutOfBagScore:
     if n_unscored := np.count_nonzero(np.isnan(values[:, 0])):
-        warnings.warn(
+        warn(
             f"{n_unscored} of {len(values)} rows were never out of bag. Their out-of-bag predictions are NaN and the "
-            "score leaves them out. Use more trees.",
-            stacklevel=4,
+            "score leaves them out. Use more trees."
         )
     outputs = data.outputs
-    by_given_row = np.full((data.n_given, values.shape[1]), np.nan)
+    by_given_row = np.full((data.n_table_rows, values.shape[1]), np.nan)
     by_given_row[slice(None) if data.rows is None else data.rows] = values
     score = score_values(_as_scorer(oob_score), values, data)
     if outputs.classes is None:
