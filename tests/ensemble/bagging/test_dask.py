@@ -62,7 +62,7 @@ def test_dask_gives_the_bits_of_threads_and_each_worker_gets_the_ranks_once(clie
         lambda dask_worker: [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]]
     )
     computed = client.run_on_scheduler(
-        lambda dask_scheduler: dict(dask_scheduler.task_prefixes["_identity"].state_counts)
+        lambda dask_scheduler: dict(dask_scheduler.task_prefixes["identity"].state_counts)
     )
     assert computed["memory"] == 1
     assert sum(map(len, transfers.values())) <= 1
