@@ -164,19 +164,19 @@ def draw_seed(random_state: Any) -> int:
     return int.from_bytes((random_state if is_generator else check_random_state(random_state)).bytes(8))
 
 
-def with_parameters(**particular: Parameter) -> Callable[[Class], Class]:
+def with_parameters(**overrides: Parameter) -> Callable[[Class], Class]:
     """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`.
 
-    The fields are described by PARAMETERS, except for those in `particular`, which subclasses inherit.
+    The fields are described by PARAMETERS, except for those in `overrides`, which subclasses inherit.
     """
 
     def decorate(cls: Class) -> Class:
         dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)
-        cls._particular = particular  # type: ignore[attr-defined]
+        cls._overrides = overrides  # type: ignore[attr-defined]
         known = dict(PARAMETERS)
         attributes = dict[str, str]()
         for ancestor in reversed(cls.__mro__):
-            known |= vars(ancestor).get("_particular", {})
+            known |= vars(ancestor).get("_overrides", {})
             attributes |= vars(ancestor).get("_attributes", {})
         cls._parameters = known  # type: ignore[attr-defined]
         cls._attributes = attributes  # type: ignore[attr-defined]

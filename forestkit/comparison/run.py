@@ -47,7 +47,7 @@ class _Data(NamedTuple):
     y: np.ndarray
     weights: np.ndarray | None
     groups: np.ndarray | None
-    copies: np.ndarray | None = None  # As in `TrainingSet`: only for the rows that have weight.
+    duplicate_ids: np.ndarray | None = None  # As in `TrainingSet`: only for the rows that have weight.
     text_formats: dict[int, TextFormat | None] | None = None  # Learned on all rows: a fold's might be ambiguous.
 
     def take(self, rows: np.ndarray) -> "_Data":
@@ -108,7 +108,7 @@ def compare(
     classes = np.unique(data.y) if task == CLASSIFICATION else None
     # A fault in X is better told by its row in the whole table than in a fold. Given models may accept what we do not.
     with contextlib.suppress(*(() if models is None else (TypeError, ValueError))):
-        data = _with_copies_and_formats(data, classes is not None)
+        data = _with_duplicates_and_formats(data, classes is not None)
     folds = _folds_of(cv, data, classes is not None, seed)
     if models is None:
         has_rows_out_of_bag = data.groups is None or all(np.ptp(data.groups[train]) > 0 for train, _ in folds)
@@ -179,10 +179,10 @@ def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: in
     return _Data(indexable(X)[0], targets[:, 0], read_weights(sample_weight, n_rows), read_groups(groups, n_rows))
 
 
-def _with_copies_and_formats(data: _Data, classifies: bool) -> _Data:
+def _with_duplicates_and_formats(data: _Data, classifies: bool) -> _Data:
     whole = read_training_set(data.X, data.y, data.weights, ReadOptions("compare", classifies, None, None))
     text_formats = {index: column.text_format for index, column in enumerate(whole.schema.columns)}
-    return data._replace(copies=whole.copies if data.groups is None else None, text_formats=text_formats)
+    return data._replace(duplicate_ids=whole.duplicate_ids if data.groups is None else None, text_formats=text_formats)
 
 
 def _folds_of(cv: Any, data: _Data, stratifies: bool, seed: int) -> list[Fold]:
@@ -191,7 +191,14 @@ def _folds_of(cv: Any, data: _Data, stratifies: bool, seed: int) -> list[Fold]:
     rows = np.flatnonzero(has_weight)
     labels = np.unique(data.y[rows], return_inverse=True)[1] if stratifies else None
     folds = make_folds(
-        cv, data.X, data.y, seed=seed, has_weight=has_weight, labels=labels, groups=data.groups, copies=data.copies
+        cv,
+        data.X,
+        data.y,
+        seed=seed,
+        has_weight=has_weight,
+        labels=labels,
+        groups=data.groups,
+        duplicate_ids=data.duplicate_ids,
     )
     return [(rows[train], rows[test]) for train, test in folds]
 

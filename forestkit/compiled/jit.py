@@ -80,18 +80,23 @@ def generic(stub: Function) -> Function:
     return dispatch(stub, lambda first, *_: getattr(getattr(first, "instance_class", None), stub.__name__, stub))
 
 
-def optional(needs: str = "_fields", inline: bool = True) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def optional(
+    needs: str = "_fields", inline: bool = True, default: Any = inspect.Parameter.empty
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Decorate a helper that is compiled only if its first argument is a NamedTuple with the attribute `needs`.
 
-    Every NamedTuple has the default, `_fields`. For any other first argument, such as None, the call does nothing and
-    returns its second argument, or None if the helper is annotated so. An unused option thus costs nothing to compile.
+    Every NamedTuple has `_fields`. For any other first argument, such as None, the call does nothing, so an unused
+    option costs nothing to compile. It then returns `default` or, without one, its second argument unchanged.
     """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         signature = inspect.signature(function)
         names = list(signature.parameters)
-        result = None if signature.return_annotation is None else names[1]
-        skipped = eval(f"lambda {', '.join(names)}: {result}", function.__globals__)  # numba cannot match *args.
+        result = (
+            "None" if signature.return_annotation is None else names[1] if default is signature.empty else "default"
+        )
+        # The lambda is built from text since numba cannot match *args.
+        skipped = eval(f"lambda {', '.join(names)}: {result}", {"__name__": function.__module__, "default": default})
         return dispatch(
             function,
             lambda first, *_: function if hasattr(getattr(first, "instance_class", None), needs) else skipped,

@@ -1,4 +1,4 @@
-"""Sorting in kernels. An item is a key packed above a position, so items are distinct and ties keep their order."""
+"""Sorting in kernels. An item is a key packed above a payload, so items are distinct and ties keep their order."""
 
 import numpy as np
 
@@ -6,8 +6,8 @@ from forestkit.compiled.buffers import Longs, working_array
 from forestkit.compiled.jit import helper, subroutine
 from forestkit.compiled.vectors import LANES, load, select, splat, store
 
-POSITION_BITS = 32  # An item is `key << POSITION_BITS | position`.
-POSITION_MASK = (1 << POSITION_BITS) - 1
+PAYLOAD_BITS = 32  # An item is `key << PAYLOAD_BITS | payload`.
+PAYLOAD_MASK = (1 << PAYLOAD_BITS) - 1
 
 _MAX_TO_COUNT = 96  # Up to this many items, n^2 / 8 vector steps beat the passes of a radix sort.
 _DIGIT_BITS = 8  # The bits that one radix pass sorts by. More would mean fewer passes, but more counters to clear.
@@ -24,7 +24,7 @@ def sorting_workspace(n: int) -> np.ndarray:
 def sort(items: Longs, n: int, first_key_bit: int) -> None:
     """Sort `n` non-negative items in place, at the start of a `sorting_workspace`.
 
-    The bits below `first_key_bit` hold the positions, which must already ascend.
+    The bits below `first_key_bit` hold the payloads, which must already ascend.
     """
     if n <= _MAX_TO_COUNT:
         _sort_by_counting(items, n)

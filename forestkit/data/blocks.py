@@ -1,4 +1,4 @@
-"""Reading part of a matrix into a block of float64 columns, which is the only form that kernels compute on."""
+"""A dense or sparse matrix as kernels read it: copied into blocks of float64 columns, or hashed in place."""
 
 from typing import Any, NamedTuple, TypeAlias
 

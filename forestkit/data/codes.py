@@ -1,7 +1,7 @@
 """The codes that stand for an unordered category's levels in the matrix."""
 
 MISSING = 0
-RARE = 1  # The one code of all levels that were pooled. See pooling.py.
+RARE = 1  # All pooled levels: those seen once (column_stats.py), and small ones without signal (pooling.py).
 FIRST_LEVEL = 2  # Level i has the code FIRST_LEVEL + i.
 
 MAX_LEVELS_UNPOOLED = 32  # Only a column with more levels than this may have its small levels pooled as RARE.

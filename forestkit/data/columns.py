@@ -51,6 +51,17 @@ class Column:
         """The number of codes, including MISSING and RARE, in an unordered category. 0 for any other column."""
         return 0 if self.levels is None or self.is_ordered else FIRST_LEVEL + len(self.levels)
 
+    @property
+    def _matches_exactly(self) -> bool:
+        """Whether the column is from file format 1, and so knows neither other spellings nor spelled nulls."""
+        return self.rare_levels is None
+
+    def parsed(self, cells: Cells, name: str, takes_percent: bool) -> Cells:
+        """The cells, with text read as numbers or times if the column held those at fit."""
+        if cells.kind == Kind.TEXT and self.kind != Kind.TEXT:
+            return apply_format(cells, self.kind, self.text_format, takes_percent, name)
+        return cells
+
     @cached_property
     def null_code(self) -> float:
         """What a missing value becomes in the matrix."""
@@ -69,14 +80,14 @@ class Column:
     @cached_property
     def _exact_codes(self) -> dict[Any, float]:
         """The codes by level, and the null code for each spelling of a null that is not itself a level."""
-        nulls = NULL_SPELLINGS if self.kind == Kind.TEXT and self.rare_levels is not None else ()
+        nulls = NULL_SPELLINGS if self.kind == Kind.TEXT and not self._matches_exactly else ()
         return dict.fromkeys(nulls, self.null_code) | self._code_by_level
 
     @cached_property
     def _code_by_spelling(self) -> dict[Any, int]:
         """The codes by `fold_spelling` of the level, for texts that match no level exactly."""
         # If the pooled levels are unknown, another spelling of a level may have been one of them.
-        if self.kind != Kind.TEXT or self.rare_levels is None:
+        if self.kind != Kind.TEXT or self._matches_exactly:
             return {}
         return _unique_codes((fold_spelling(level), code) for level, code in self._code_by_level.items())
 
@@ -127,8 +138,7 @@ class Column:
         if not self._accepts_kind(cells.kind) and (self.kind == Kind.EMPTY or cells.is_empty()):
             encoded[:] = self.null_code
             return None
-        if cells.kind == Kind.TEXT != self.kind:
-            cells = apply_format(cells, self.kind, self.text_format, takes_percent, name)
+        cells = self.parsed(cells, name, takes_percent)
         if not self._accepts_kind(cells.kind) and not self._has_levels_for(cells):
             alternative = ", or have the CSV reader keep it as text" if self.kind == Kind.TEXT else ""
             advice = f"Convert it to match{alternative}"

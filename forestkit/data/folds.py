@@ -23,16 +23,16 @@ def make_folds(
     has_weight: np.ndarray,
     labels: np.ndarray | None = None,
     groups: np.ndarray | None = None,
-    copies: np.ndarray | None = None,
+    duplicate_ids: np.ndarray | None = None,
 ) -> list[Fold]:
     """Each fold's training and test rows, from a number of folds, a splitter or a list of splits.
 
     X, y, `groups` and the mask `has_weight` cover the user's whole table. `labels` (class indices to stratify by),
-    `copies` and the result cover only the rows that have weight, and the result's indices count only such rows.
+    `duplicate_ids` and the result cover only the rows that have weight, and the result's indices count only such rows.
     """
     kept_groups = None if groups is None else groups[has_weight]
     if is_integer(cv):
-        return _shuffled_folds(int(cv), int(has_weight.sum()), labels, kept_groups, seed, copies)
+        return _shuffled_folds(int(cv), int(has_weight.sum()), labels, kept_groups, seed, duplicate_ids)
     indices = np.where(has_weight, np.cumsum(has_weight) - 1, -1)
     try:
         splits = check_cv(cv).split(X, y, groups)
@@ -46,7 +46,7 @@ def make_folds(
         raise ValueError(
             "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
         )
-    return _reunite_copies(folds, copies)
+    return _reunite_duplicates(folds, duplicate_ids)
 
 
 def _shuffled_folds(
@@ -55,13 +55,13 @@ def _shuffled_folds(
     labels: np.ndarray | None,
     groups: np.ndarray | None,
     seed: int,
-    copies: np.ndarray | None,
+    duplicate_ids: np.ndarray | None,
 ) -> list[Fold]:
     """Random folds, which are stratified by the labels if a class is large enough for that."""
-    if groups is None and copies is not None and copies.max() + 1 >= n_folds:
-        firsts = np.unique(copies, return_index=True)[1]
+    if groups is None and duplicate_ids is not None and duplicate_ids.max() + 1 >= n_folds:
+        firsts = np.unique(duplicate_ids, return_index=True)[1]
         folds = _shuffled_folds(n_folds, len(firsts), None if labels is None else labels[firsts], None, seed, None)
-        return [(_rows_of(copies, train), _rows_of(copies, test)) for train, test in folds]
+        return [(_rows_of(duplicate_ids, train), _rows_of(duplicate_ids, test)) for train, test in folds]
     n_units = n_rows if groups is None else len(np.unique(groups))
     if n_folds > n_units:
         unit = "n_samples" if groups is None else "the number of groups"
@@ -77,27 +77,27 @@ def _shuffled_folds(
         return list(splitter.split(np.empty(n_rows), labels, groups))
 
 
-def _rows_of(copies: np.ndarray, distinct_rows: np.ndarray) -> np.ndarray:
+def _rows_of(duplicate_ids: np.ndarray, distinct_rows: np.ndarray) -> np.ndarray:
     """The indices of all rows that are one of the given distinct rows, or a copy of one."""
-    return np.flatnonzero(np.isin(copies, distinct_rows))
+    return np.flatnonzero(np.isin(duplicate_ids, distinct_rows))
 
 
-def _reunite_copies(folds: list[Fold], copies: np.ndarray | None) -> list[Fold]:
-    """The folds, with each set of copies that a fold divides moved to one side.
+def _reunite_duplicates(folds: list[Fold], duplicate_ids: np.ndarray | None) -> list[Fold]:
+    """The folds, with each set of duplicates that a fold divides moved to one side.
 
     One random row represents each set in all folds, and the set goes to the side where that row is. Folds that lose a
     whole side are dropped, and if all do, the folds are returned unchanged.
     """
-    if copies is None:
+    if duplicate_ids is None:
         return folds
-    representatives = np.empty(copies.max() + 1, np.intp)
-    order = np.random.default_rng(0).permutation(len(copies))
-    representatives[copies[order]] = order
+    representatives = np.empty(duplicate_ids.max() + 1, np.intp)
+    order = np.random.default_rng(0).permutation(len(duplicate_ids))
+    representatives[duplicate_ids[order]] = order
     united = []
     for train, test in folds:
-        divided = np.intersect1d(copies[train], copies[test])
+        divided = np.intersect1d(duplicate_ids[train], duplicate_ids[test])
         to_test = divided[np.isin(representatives[divided], test)]
-        moves_out = np.isin(copies[train], to_test)
-        moves_in = np.isin(copies[test], np.setdiff1d(divided, to_test))
+        moves_out = np.isin(duplicate_ids[train], to_test)
+        moves_in = np.isin(duplicate_ids[test], np.setdiff1d(divided, to_test))
         united.append((np.append(train[~moves_out], test[moves_in]), np.append(test[~moves_in], train[moves_out])))
     return [(train, test) for train, test in united if len(train) and len(test)] or folds

@@ -31,22 +31,22 @@ _MARGIN = 3.0  # The standard errors by which a correlation must be above zero t
 _MARGIN_OF_SLOPES = 4.0  # Wider, since a slope is tested for each column.
 
 
-class Signal:
+class LevelEffects:
     """Measures how much categories say about the target, on the distinct rows of a training set.
 
     Weights are ignored, since uneven weights would blur the measure.
     """
 
-    def __init__(self, matrix: np.ndarray, y: np.ndarray, classifies: bool, copies: np.ndarray | None) -> None:
+    def __init__(self, matrix: np.ndarray, y: np.ndarray, classifies: bool, duplicate_ids: np.ndarray | None) -> None:
         self._matrix = matrix
         self._y = y
         self._classifies = classifies
-        self._copies = copies
+        self._duplicate_ids = duplicate_ids
 
     @cached_property
     def _rows(self) -> np.ndarray | slice:
-        """The first of each set of copies, or all rows."""
-        return slice(None) if self._copies is None else np.unique(self._copies, return_index=True)[1]
+        """The first of each set of duplicates, or all rows."""
+        return slice(None) if self._duplicate_ids is None else np.unique(self._duplicate_ids, return_index=True)[1]
 
     @cached_property
     def _targets(self) -> list[np.ndarray]:
@@ -73,8 +73,9 @@ class Signal:
         """One category's noise ratio, or 0 to trust its means. A single tree with few levels stays pure CART."""
         n_levels = len(column.levels or ())
         has_many = n_levels > MAX_LEVELS_UNPOOLED or column.is_pooled
-        max_rows = _PRECISE_LEVEL if has_many else _SMALL_LEVEL if in_forest else 0
-        if not n_levels or (len(self._y) >= max_rows * n_levels and not column.is_pooled):
+        # The average size of a level from which the means are trusted without measuring.
+        trusted_size = _PRECISE_LEVEL if has_many else (_SMALL_LEVEL if in_forest else 0)
+        if not n_levels or (len(self._y) >= trusted_size * n_levels and not column.is_pooled):
             return 0.0
         if not (self._targets and (pairs := _Pairs(self.codes(index))).weight):
             return 0.0
@@ -82,7 +83,7 @@ class Signal:
         ratio = max(1 / correlation - 1, _MIN_NOISE_RATIO)
         return float(ratio) if in_forest or pairs.n_rows < _RELIABLE * ratio * n_levels else 0.0
 
-    def is_clear(self, index: int, n_codes: np.ndarray) -> bool:
+    def is_significant(self, index: int, n_codes: np.ndarray) -> bool:
         """Whether the levels clearly matter: for the target itself, or for what the other columns leave unexplained."""
         codes = self.codes(index)
         if not (pairs := _Pairs(codes)).weight:
@@ -112,7 +113,7 @@ def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tu
         counts = np.bincount(bins)
         fitted = (np.bincount(bins, residuals) / np.maximum(counts, 1))[bins]
         by_chance = np.count_nonzero(counts) / len(bins) * np.square(residuals).sum()
-        if np.square(fitted).sum() > 2 * by_chance:
+        if np.square(fitted).sum() > 2 * by_chance:  # An effect counts if it explains twice what chance would.
             residuals = residuals - fitted
     yield residuals, _MARGIN
     for bins in binned:
@@ -158,20 +159,20 @@ class _Pairs:
         return float((self._factors * sums * sums).sum() - (self._row_factors * standardised * standardised).sum())
 
 
-def choose_pooled(signal: Signal, schema: Schema) -> dict[int, np.ndarray]:
+def choose_pooled(effects: LevelEffects, schema: Schema) -> dict[int, np.ndarray]:
     """A mask of the codes to pool, by the index of each column that has many small levels and shows no signal."""
     pooled = {}
     n_codes = schema.n_codes
     for index in np.flatnonzero(n_codes > FIRST_LEVEL + MAX_LEVELS_UNPOOLED).tolist():
-        counts = np.bincount(signal.codes(index), minlength=n_codes[index])
+        counts = np.bincount(effects.codes(index), minlength=n_codes[index])
         is_small = (counts < _SMALL_LEVEL) & (np.arange(len(counts)) >= FIRST_LEVEL)
-        if counts[is_small].sum() >= _MIN_FRACTION_POOLED * counts.sum() and not signal.is_clear(index, n_codes):
+        if counts[is_small].sum() >= _MIN_FRACTION_POOLED * counts.sum() and not effects.is_significant(index, n_codes):
             pooled[index] = is_small
     return pooled
 
 
 def pool_levels(
-    schema: Schema, matrix: np.ndarray, pooled: dict[int, np.ndarray], signal: Signal, keeps_schema: bool
+    schema: Schema, matrix: np.ndarray, pooled: dict[int, np.ndarray], effects: LevelEffects, keeps_schema: bool
 ) -> Schema:
     """Give the pooled levels the code RARE in the matrix, in place, and return the schema that encodes them so.
 
@@ -181,7 +182,7 @@ def pool_levels(
     columns = list(schema.columns)
     for index, is_pooled in pooled.items():
         if not keeps_schema:
-            columns[index] = _without_levels(columns[index], is_pooled, np.bincount(signal.codes(index)))
+            columns[index] = _without_levels(columns[index], is_pooled, np.bincount(effects.codes(index)))
         codes = np.arange(len(is_pooled)) if keeps_schema else np.cumsum(~is_pooled) - 1
         matrix[:, index] = np.where(is_pooled, RARE, codes)[matrix[:, index].astype(np.intp)]
     return replace(schema, columns=columns)

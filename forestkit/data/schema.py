@@ -15,7 +15,6 @@ from forestkit.data.cells import Cells, Kind
 from forestkit.data.codes import MISSING
 from forestkit.data.columns import NUMERIC, Column
 from forestkit.data.tables.opening import Table, describe_column
-from forestkit.data.tables.text_formats import apply_format
 from forestkit.threads import map_on_threads, thread_count
 from forestkit.warning import warn
 
@@ -150,11 +149,8 @@ class Schema:
 
     def _cells_of(self, table: Table, positions: list[int] | None, index: int) -> Cells:
         """The table's cells for the schema's column `index`. Text is parsed if the column held values at fit."""
-        column = self.columns[index]
         cells = table.read_column(index if positions is None else positions[index])
-        if cells.kind == Kind.TEXT != column.kind:
-            return apply_format(cells, column.kind, column.text_format, index in self.takes_percent, "X")
-        return cells
+        return self.columns[index].parsed(cells, "X", index in self.takes_percent)
 
     def _find_labels(self, labels: list[Hashable] | None, model_name: str) -> list[int] | None:
         """Each column's position among a table's `labels`, or None if the labels are equal or either side has none."""

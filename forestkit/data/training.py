@@ -11,7 +11,7 @@ from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Kind
 from forestkit.data.codes import MAX_LEVELS_UNPOOLED, MISSING
 from forestkit.data.column_stats import learn_schema
-from forestkit.data.copies import find_copies
+from forestkit.data.duplicates import find_duplicates
 from forestkit.data.outputs import (
     Outputs,
     read_groups,
@@ -20,7 +20,7 @@ from forestkit.data.outputs import (
     warn_of_measurements,
     warn_of_misaligned_rows,
 )
-from forestkit.data.pooling import Signal, choose_pooled, pool_levels
+from forestkit.data.pooling import LevelEffects, choose_pooled, pool_levels
 from forestkit.data.ranks.arrays import Ranks, checksum_of
 from forestkit.data.ranks.dense import rank_dense
 from forestkit.data.ranks.sparse import rank_sparse
@@ -44,9 +44,9 @@ class ReadOptions:
     categorical_features: Any
     n_jobs: int | None = 1
     in_forest: bool = False  # False for a single tree. It decides how weights are scaled and which noise ratios apply.
-    holds_out_rows: bool = True  # The model draws samples or folds, which must keep copied rows together.
+    holds_out_rows: bool = True  # The model draws samples or folds, which must keep duplicate rows together.
     # The ranks keep every column's distinct values, for growers that draw random thresholds or cannot see the matrix.
-    keeps_all_values: bool = False
+    keeps_distinct_values: bool = False
     schema: Schema | None = None  # For a warm start, the earlier fit's schema. For a shard, the whole table's.
     outputs: Outputs | None = None  # Set only for a shard: the outputs of the whole table.
 
@@ -70,7 +70,7 @@ class TrainingSet:
     rows: np.ndarray | None  # Each row's index in the user's table, or None if no row was left out.
     n_table_rows: int  # The number of rows in the user's table.
     groups: np.ndarray | None  # Each row's group, numbered consecutively from 0.
-    copies: np.ndarray | None  # Each row's number among the distinct rows, or None if no copies were found.
+    duplicate_ids: np.ndarray | None  # Each row's number among the distinct rows, or None if no duplicates were found.
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
 
 
@@ -84,7 +84,7 @@ class _Weighting(NamedTuple):
 
 
 def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOptions, groups: Any = None) -> TrainingSet:
-    """Check the arguments of `fit`, encode and rank X, find copied rows, and pool the levels that show no signal."""
+    """Check the arguments of `fit`, encode and rank X, find duplicate rows, and pool the levels without signal."""
     table = _open_training_table(X, read_options)
     n_rows = table.shape[0]
     if y is None:
@@ -106,14 +106,14 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
         matrix = matrix if rows is None else matrix[rows]
 
-    ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, read_options)
-    signal = Signal(matrix, targets, read_options.classifies, copies)
-    if (read_options.schema is None or read_options.is_shard) and (pooled := choose_pooled(signal, schema)):
-        schema = pool_levels(schema, matrix, pooled, signal, keeps_schema=read_options.is_shard)
-        ranks, copies = _rank_and_find_copies(schema, matrix, targets, rows, read_options)
-        signal = Signal(matrix, targets, read_options.classifies, copies)
+    ranks, duplicate_ids = _rank_and_find_duplicates(schema, matrix, targets, rows, read_options)
+    effects = LevelEffects(matrix, targets, read_options.classifies, duplicate_ids)
+    if (read_options.schema is None or read_options.is_shard) and (pooled := choose_pooled(effects, schema)):
+        schema = pool_levels(schema, matrix, pooled, effects, keeps_schema=read_options.is_shard)
+        ranks, duplicate_ids = _rank_and_find_duplicates(schema, matrix, targets, rows, read_options)
+        effects = LevelEffects(matrix, targets, read_options.classifies, duplicate_ids)
     return TrainingSet(
-        schema=_with_observations(schema, matrix, ranks),
+        schema=_with_missing_and_percent_columns(schema, matrix, ranks),
         outputs=outputs,
         matrix=matrix,
         ranks=ranks,
@@ -124,8 +124,8 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         rows=rows,
         n_table_rows=n_rows,
         groups=groups,
-        copies=copies,
-        noise_ratios=signal.noise_ratios(schema, read_options.in_forest),
+        duplicate_ids=duplicate_ids,
+        noise_ratios=effects.noise_ratios(schema, read_options.in_forest),
     )
 
 
@@ -184,13 +184,13 @@ def _reuse_schema(schema: Schema, table: Table, rows: np.ndarray | None, read_op
     return schema.continued_by(new_schema)
 
 
-def _rank_and_find_copies(
+def _rank_and_find_duplicates(
     schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, read_options: ReadOptions
 ) -> tuple[Ranks, np.ndarray | None]:
-    ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_all_values)
-    # Even if no rows are held out, copies would make a category's small levels seem to predict the target.
-    copies_matter = read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED
-    return ranks, find_copies(matrix, ranks.columns, y) if copies_matter else None
+    ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_distinct_values)
+    # Even if no rows are held out, duplicates would make a category's small levels seem to predict the target.
+    duplicates_matter = read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED
+    return ranks, find_duplicates(matrix, ranks.columns, y) if duplicates_matter else None
 
 
 def _warn_if_all_are_identifiers(schema: Schema) -> None:
@@ -201,7 +201,7 @@ def _warn_if_all_are_identifiers(schema: Schema) -> None:
         )
 
 
-def _with_observations(schema: Schema, matrix: Matrix, ranks: Ranks) -> Schema:
+def _with_missing_and_percent_columns(schema: Schema, matrix: Matrix, ranks: Ranks) -> Schema:
     """The schema, with the columns that had missing values and those whose numbers were not fractions."""
     coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
     with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
@@ -212,11 +212,13 @@ def _with_observations(schema: Schema, matrix: Matrix, ranks: Ranks) -> Schema:
     return replace(schema, with_missing=with_missing, takes_percent=schema.takes_percent.union(large))
 
 
-def _rank(schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_all_values: bool) -> Ranks:
+def _rank(
+    schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_distinct_values: bool
+) -> Ranks:
     with schema.locating_infinity(matrix, rows):
         if sparse.issparse(matrix):
             return rank_sparse(matrix)
-        return rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_all_values)
+        return rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_distinct_values)
 
 
 def reread_training_set(
@@ -238,4 +240,4 @@ def reread_training_set(
         return matrix, targets, -1
     matrix = matrix[kept]
     targets = targets[kept]
-    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, keeps_all_values=False), targets)
+    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, keeps_distinct_values=False), targets)

@@ -1,7 +1,7 @@
 """Random forests and extremely randomised trees."""
 
 from collections.abc import Iterator
-from dataclasses import field, fields, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -36,7 +36,7 @@ from forestkit.threads import thread_count
 from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Regressor, TreeEstimator, set_fitted
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor, tree_params
 from forestkit.tree.fitting import FittedTree
-from forestkit.tree.params import TreeParams
+from forestkit.tree.params import SHARED_PARAMETERS
 from forestkit.tree.planning import is_constrained
 
 # With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
@@ -144,15 +144,15 @@ class Forest(TreeEstimator):
         return OOBCurve(np.arange(1, len(losses) + 1), losses, loss_name(self._model.outputs))
 
     def oob_importance(self, X: Any, y: Any, feature_groups: Any = None) -> Importance:
-        """How much the trees' out-of-bag loss rises when each feature is permuted. X and y are those of the fit.
+        """How much the trees' out-of-bag loss increases when each feature is permuted. X and y are those of the fit.
 
         `feature_groups` is a list of lists of columns, or a dict of them by name. A group is permuted as one.
         """
         names, groups = group_features(feature_groups, self._model.schema)
         out_of_bag, targets = self._out_of_bag("oob_importance", X, y)
-        clusters = self._fitted.bags[0].sampler.groups
-        rises = permutation_rises(out_of_bag, self._predictor, targets, groups, clusters, self._fitted.seed)
-        means, errors = map(targets.in_users_units, rises)
+        row_groups = self._fitted.bags[0].sampler.groups
+        increases = permutation_rises(out_of_bag, self._predictor, targets, groups, row_groups, self._fitted.seed)
+        means, errors = map(targets.in_users_units, increases)
         return Importance(names, means, errors, loss_name(self._model.outputs))
 
     def apply(self, X: Any) -> np.ndarray:
@@ -173,7 +173,7 @@ class Forest(TreeEstimator):
     @property
     def estimator_params(self) -> tuple[str, ...]:
         """The names of the parameters that the forest hands to its trees."""
-        return tuple(parameter.name for parameter in fields(TreeParams) if parameter.name != "splitter")
+        return SHARED_PARAMETERS
 
     @property
     def estimators_(self) -> list[DecisionTree]:
@@ -183,6 +183,7 @@ class Forest(TreeEstimator):
     def _make_estimators(self, forest: FittedForest) -> list[DecisionTree]:
         estimators = []
         for tree, seeds in zip(forest.model.tree_set.trees, tree_seeds(forest.seed, 0, len(self)), strict=True):
+            # As in scikit-learn, each tree shows a seed of its own. Refitting with it does not give the tree back.
             params = replace(forest.tree_params, random_state=seeds.sample % 2**32)
             without_samples = tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
             shrunk = shrink(without_samples, forest.shrinkage, keeps_node_values=True)

@@ -14,7 +14,7 @@ from forestkit.ensemble.bagging.sampling import Bag, have_same_groups, make_samp
 from forestkit.ensemble.out_of_bag.intervals import Calibration, calibrate
 from forestkit.ensemble.out_of_bag.rows import OutOfBag, check_out_of_bag
 from forestkit.ensemble.out_of_bag.scoring import OutOfBagScore, out_of_bag_values, score_out_of_bag
-from forestkit.ensemble.out_of_bag.shrinkage import best_strength
+from forestkit.ensemble.out_of_bag.shrinkage import best_shrinkage
 from forestkit.ensemble.out_of_bag.sizing import MIN_AUTO_TREES, LossTracker
 from forestkit.ensemble.params import ForestParams
 from forestkit.ensemble.prediction.predictor import make_predictor
@@ -84,7 +84,7 @@ def fit_forest(
 
     if params.shrinkage == "oob":
         loss_targets = make_loss_targets(data.y, data.weights, data.outputs)
-        shrinkage = best_strength(OutOfBag(bags, data.matrix, params.n_jobs), trees, loss_targets)
+        shrinkage = best_shrinkage(OutOfBag(bags, data.matrix, params.n_jobs), trees, loss_targets)
     targets = np.unique(data.y) if params.store_targets else None
     return FittedForest(model_from(0), params.tree, bags, seed, plan.max_features, shrinkage, targets)
 
@@ -94,7 +94,7 @@ def with_out_of_bag_results(forest: FittedForest, params: ForestParams, data: Tr
 
     This is a step of its own so that a search takes it for the best candidate only.
     """
-    calibrates = forest.targets is not None and all(bag.sampler.n_draws for bag in forest.bags)
+    calibrates = forest.targets is not None and all(bag.sampler.leaves_rows_out for bag in forest.bags)
     if not (params.oob_score or calibrates):
         return forest
     out_of_bag = OutOfBag(forest.bags, data.matrix, params.n_jobs)

@@ -53,5 +53,5 @@ class ForestParams:
             n_jobs=self.n_jobs,
             in_forest=True,
             holds_out_rows=self.bootstrap or self.max_samples is not None,
-            keeps_all_values=self.tree.splitter == "random" or not shares_memory(),
+            keeps_distinct_values=self.tree.splitter == "random" or not shares_memory(),
         )

@@ -21,7 +21,7 @@ from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED, Forest, forest_para
 from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_values, score_values, try_scorer
-from forestkit.ensemble.out_of_bag.shrinkage import STRENGTHS, shrunk_predictions
+from forestkit.ensemble.out_of_bag.shrinkage import SHRINKAGE_GRID, shrunk_predictions
 from forestkit.ensemble.params import ForestParams
 from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.model.losses import make_loss_targets
@@ -37,7 +37,7 @@ def default_grid(n_features: int, classifies: bool) -> dict[str, list[Any]]:
     lowest = max(1, math.isqrt(n_features))
     highest = min(n_features, _WIDEST_FOR_CLASSES * lowest) if classifies else n_features
     counts = np.unique(np.geomspace(lowest, highest, 3 if classifies else 4).round().astype(int)).tolist()
-    return {"max_features": counts, "min_samples_leaf": _LEAF_SIZES, "shrinkage": list(STRENGTHS)}
+    return {"max_features": counts, "min_samples_leaf": _LEAF_SIZES, "shrinkage": list(SHRINKAGE_GRID)}
 
 
 def _forest_has(name: str) -> Callable[["OOBSearch"], bool]:
@@ -202,10 +202,10 @@ def _fit_family(family: list[ForestParams], data: TrainingSet) -> Iterator[tuple
         predictor = make_predictor(forest.model, forest.shrinkage, params.voting, params.n_jobs)
         yield forest, out_of_bag_values(out_of_bag, predictor)
         return
-    strengths = [float(member.shrinkage) for member in family]
-    predictions = shrunk_predictions(out_of_bag, forest.model.tree_set.trees, strengths)
-    for strength, values in zip(strengths, predictions, strict=True):
-        yield forest._replace(shrinkage=strength), values
+    shrinkages = [float(member.shrinkage) for member in family]
+    predictions = shrunk_predictions(out_of_bag, forest.model.tree_set.trees, shrinkages)
+    for shrinkage, values in zip(shrinkages, predictions, strict=True):
+        yield forest._replace(shrinkage=shrinkage), values
 
 
 def _score(scorer: Any, values: np.ndarray, data: TrainingSet, weighs_classes: bool) -> float:

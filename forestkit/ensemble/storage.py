@@ -1,4 +1,8 @@
-"""What a forest stores besides its model. The keys are those of the file format, and differ from the code's names."""
+"""What a forest stores besides its model.
+
+The keys are those of the file format: "stand" is the forest's state, "n_tried" is `max_features`, "samplings" are the
+bags, and "table" is the checksum of the training set.
+"""
 
 import dataclasses
 from typing import Any

@@ -34,7 +34,7 @@ from forestkit.model.walk import (
     PlainRoute,
     Walkers,
     descend,
-    sweep_top,
+    route_top_nodes,
     write_category_positions,
 )
 from forestkit.threads import run_on_threads, thread_count
@@ -51,7 +51,7 @@ _IDS_START = 0  # `Walkers.ids`.
 _NODE_IDS_START = MAX_WALKERS  # `Walkers.node_ids`.
 _LEAVES_START = 2 * MAX_WALKERS  # `Walkers.leaves`.
 _WANTED_START = 3 * MAX_WALKERS  # The rows whose leaves the sink wants.
-_PENDING_START = 4 * MAX_WALKERS  # The stack of `sweep_top`, with two numbers for each node.
+_PENDING_START = 4 * MAX_WALKERS  # The stack of `route_top_nodes`, with two numbers for each node.
 _WORKSPACE_SIZE = _PENDING_START + 2 * MAX_PENDING
 
 NO_BITS = np.empty(0, np.uint8)
@@ -79,8 +79,8 @@ class Sink(NamedTuple):
     totals: Floats = NO_TOTALS  # (n_rows, n_values): each leaf's values are added to its row.
     n_values: int = 0  # 0 asks for leaf indices in `leaves`, and not for sums in `totals`.
     leaves: Longs = NO_LEAVES  # The leaf's node index for each row and tree.
-    row_step: int = 0  # The distance in `leaves` from one row to the next.
-    tree_step: int = 0  # The distance in `leaves` from one tree to the next.
+    row_stride: int = 0  # The distance in `leaves` from one row to the next.
+    tree_stride: int = 0  # The distance in `leaves` from one tree to the next.
 
 
 @helper
@@ -88,7 +88,7 @@ def _record_leaf(sink: Sink, handle: Records, tree: int, row: int, leaf: int) ->
     if sink.n_values:
         add_leaf_values(offset(sink.totals, row * sink.n_values), sink.n_values, handle, leaf)
     else:
-        sink.leaves[row * sink.row_step + tree * sink.tree_step] = leaf
+        sink.leaves[row * sink.row_stride + tree * sink.tree_stride] = leaf
 
 
 def mean_values(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np.ndarray:
@@ -105,7 +105,7 @@ def find_leaves(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None = 1) -> np
     """The node index of the leaf that each row reaches in each tree, with shape (n_rows, n_trees)."""
     n_trees = len(tree_set.trees)
     leaves = np.empty((matrix.shape[0], n_trees), np.int64)
-    visit_leaves(tree_set, matrix, Sink(EVERY_ROW, leaves=leaves.ravel(), row_step=n_trees, tree_step=1), n_jobs)
+    visit_leaves(tree_set, matrix, Sink(EVERY_ROW, leaves=leaves.ravel(), row_stride=n_trees, tree_stride=1), n_jobs)
     return leaves
 
 
@@ -124,7 +124,8 @@ def visit_leaves(tree_set: TreeSet, matrix: Matrix, sink: Sink, n_jobs: int | No
     # The blocks are of equal size, and their number is a multiple of the threads'. `-(-a // b)` rounds up.
     n_blocks = n_threads * -(-n_rows // (n_threads * max(1, _CELLS_PER_BLOCK // n_columns)))
     block_rows = -(-n_rows // n_blocks)
-    # For `sweep_top`, a column is padded to whole vectors. An odd number of cache lines spreads columns over the cache.
+    # For `route_top_nodes`, a column is padded to whole vectors. An odd number of cache lines spreads columns over the
+    # cache.
     stride = block_rows if block_rows < _MIN_ROWS_PER_TREE else (block_rows + 15) // 16 * 16 + 8
     call_rows = block_rows * -(-min(_MIN_ROWS_PER_CALL, n_rows // n_threads or 1) // block_rows)
 
@@ -204,7 +205,7 @@ def _walk_tree(
             for row in range(n_rows):
                 walkers.leaves[row] = 0
         else:
-            sweep_top(nodes, block, n_rows, walkers.leaves, offset(workspace, _PENDING_START))
+            route_top_nodes(nodes, block, n_rows, walkers.leaves, offset(workspace, _PENDING_START))
         for row in range(n_rows):
             wanted[row] = row
         n = n_rows if sink.mask.bytes_per_tree == 0 else _keep_out_of_bag(sink, tree, first_row, wanted, n_rows)

@@ -45,7 +45,7 @@ class Tree(NamedTuple):
     # By node, for printing: a threshold t can move by |t| / 2^precision and still divide the training rows alike.
     precisions: np.ndarray
     leaf_weights: np.ndarray  # By leaf, from left to right.
-    leaf_sizes: np.ndarray  # By leaf: the number of distinct training rows.
+    leaf_sizes: np.ndarray  # By leaf: the number of training rows, each counted once however often it was drawn.
     entries: np.ndarray = NO_ENTRIES  # LEAF_VALUE records. Pure leaves of the same class share one.
     category_orders: np.ndarray = NO_ORDERS  # CATEGORY_ORDER records. Order i is tested as feature `n_features + i`.
     category_positions: np.ndarray = NO_POSITIONS  # CATEGORY_POSITION records of all the orders.

@@ -15,10 +15,10 @@ from forestkit.model.nodes import LEAF, goes_left, sends_missing_left, tested_fe
 from forestkit.model.tree_set import category_order_of, nodes_of, position_in
 
 MAX_WALKERS = 1024  # A multiple of LANES. More walkers hide more memory latency, and fewer stay in the cache.
-MAX_PENDING = 256  # Nodes on the stack of `sweep_top`. A tree can be deeper, and then the walkers take over.
+MAX_PENDING = 256  # Nodes on the stack of `route_top_nodes`. A tree can be deeper, and then the walkers take over.
 _STEPS_PER_ROUND = 4  # A longer round wastes steps on walkers at a leaf, and a shorter one wastes time dropping them.
-_SWEPT_PER_STEP = 14  # A walker's step costs as much as sweeping this many rows past a node.
-_ROWS_OF_OVERHEAD = 64  # Starting a sweep costs as much as sweeping this many rows.
+_VECTOR_ROWS_PER_STEP = 14  # A walker's step costs as much as this many rows in a vector pass.
+_ROWS_OF_OVERHEAD = 64  # Starting a vector pass costs as much as this many rows in it.
 
 
 class Block(NamedTuple):
@@ -146,10 +146,10 @@ def descend(route: NamedTuple, block: Block, walkers: Walkers, n_walkers: int) -
 
 
 @helper
-def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending: Ints) -> None:
+def route_top_nodes(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending: Ints) -> None:
     """Move all rows through the top of a tree, and write the node where each stops to `node_ids`.
 
-    A node that many rows reach is swept: one vector pass over all rows beats those rows' single steps. `pending` is a
+    At a node that many rows reach, one vector pass over all the rows beats those rows' single steps. `pending` is a
     stack of pairs: a node, and the number of rows at it.
     """
     for start in range(0, n_rows, LANES):
@@ -162,7 +162,7 @@ def sweep_top(nodes: Records, block: Block, n_rows: int, node_ids: Ints, pending
         node_id = as_int(pending[2 * n_pending])
         n_here = pending[2 * n_pending + 1]
         node = nodes[node_id]
-        has_few_rows = n_here * _SWEPT_PER_STEP < n_rows + _ROWS_OF_OVERHEAD
+        has_few_rows = n_here * _VECTOR_ROWS_PER_STEP < n_rows + _ROWS_OF_OVERHEAD
         if node.test == LEAF or has_few_rows or n_pending + 2 > MAX_PENDING:
             continue
         left = splat(np.int32(node_id + 1))

@@ -1,6 +1,5 @@
 """What single trees and forests have in common as estimators: they check parameters, call, and keep the result."""
 
-import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -26,7 +25,7 @@ from forestkit.model.statistics import impurity_importances
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, check_parameters, one_of, with_parameters
 from forestkit.threads import thread_count
 from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA
-from forestkit.tree.params import TreeParams
+from forestkit.tree.params import SHARED_PARAMETERS, TreeParams
 from forestkit.warning import warn
 
 if TYPE_CHECKING:
@@ -45,6 +44,8 @@ class Fitted(Protocol):
 
 @with_parameters()
 class TreeEstimator(BaseEstimator):
+    """The base of single trees and of forests."""
+
     max_depth: int | None = None
     min_samples_split: int | float = 2
     min_samples_leaf: int | float = 1
@@ -58,6 +59,7 @@ class TreeEstimator(BaseEstimator):
     random_state: Any = None
 
     _parameters: ClassVar[dict[str, Parameter]]
+    # Each fitted attribute must be listed, in its class: the list goes to `help`, and says what a new fit removes.
     _attributes: ClassVar = {
         "n_features_in_": "The number of columns in X.",
         "feature_names_in_": "Their labels, if all are text.",
@@ -100,8 +102,7 @@ class TreeEstimator(BaseEstimator):
         check_parameters(self)
 
     def _tree_params(self, splitter: str) -> TreeParams:
-        names = [field.name for field in dataclasses.fields(TreeParams) if field.name != "splitter"]
-        return TreeParams(splitter=splitter, **{name: getattr(self, name) for name in names})
+        return TreeParams(splitter=splitter, **{name: getattr(self, name) for name in SHARED_PARAMETERS})
 
     def _fitted_attributes(self, fitted: Any) -> dict[str, Any]:
         """The public attributes that show a fit's result, as scikit-learn names them. None stands for absent."""
@@ -155,7 +156,10 @@ class TreeEstimator(BaseEstimator):
         self.__dict__.update(state["attributes"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `forestkit.load` opens without running any code from it."""
+        """Write the model to one file, which `forestkit.load` opens without running any code from it.
+
+        A parameter that is code, such as a splitter for `cv`, is left out and loads as its default.
+        """
         _ = self._fitted
         self._check()
         writer = Writer(keeps_objects=False)

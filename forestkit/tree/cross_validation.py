@@ -26,7 +26,7 @@ def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list
     has_weight = np.zeros(data.n_table_rows, bool)
     has_weight[slice(None) if data.rows is None else data.rows] = True
     labels = data.y[:, 0] if data.outputs.n_outputs == 1 and data.outputs.classes is not None else None
-    return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, copies=data.copies)
+    return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, duplicate_ids=data.duplicate_ids)
 
 
 def cross_validate_path(
@@ -42,11 +42,12 @@ def cross_validate_path(
     sums = np.zeros((2, len(middles)))
     tested_weights = np.zeros(len(weights))
     for train, test in folds:
+        # The test rows get weight 0. The ranks, the pooling of levels and the row limits are those of all the rows.
         fold_tree = grower.grow(np.bincount(train, minlength=len(weights)) * weights, seed)
         sums += _path_losses(fold_tree, middles, data.matrix[test], targets.take(test))
         tested_weights += np.bincount(test, minlength=len(weights)) * weights
-    # The copies of a row count as one heavier row, since they add no certainty.
-    distinct_weights = tested_weights if data.copies is None else np.bincount(data.copies, tested_weights)
+    # The duplicates of a row count as one heavier row, since they add no certainty.
+    distinct_weights = tested_weights if data.duplicate_ids is None else np.bincount(data.duplicate_ids, tested_weights)
     losses, errors = mean_and_error(sums, tested_weights.sum(), np.square(distinct_weights).sum())
     losses = np.maximum(losses, 0)
 

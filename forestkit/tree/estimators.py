@@ -71,8 +71,8 @@ class DecisionTree(TreeEstimator):
             classifies=is_classifier(self),
             class_weight=self.class_weight,
             categorical_features=params.categorical_features,
-            holds_out_rows=isinstance(params.ccp_alpha, str),
-            keeps_all_values=params.splitter == "random",
+            holds_out_rows=params.prunes_by_cv,
+            keeps_distinct_values=params.splitter == "random",
         )
 
     def _with_alpha(self, ccp_alpha: float) -> Self:

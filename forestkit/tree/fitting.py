@@ -1,4 +1,7 @@
-"""Fitting a single tree: grow it in full, and prune it if cross-validation is to choose its size."""
+"""Fitting a single tree: grow it, and prune it by cross-validation if `ccp_alpha` names a rule.
+
+A number for `ccp_alpha` needs no step here, since the grower applies it, as it does for a forest's trees.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -41,8 +44,8 @@ class FittedTree(NamedTuple):
         return FittedTree(model, self.max_features, max(float(alpha), self.ccp_alpha), class_counts=counts)
 
 
-def fit_tree(params: TreeParams, data: TrainingSet, make_folds: Callable[[int], list[Fold]]) -> FittedTree:
-    """`make_folds` takes a seed, and is called only if `ccp_alpha` names a rule."""
+def fit_tree(params: TreeParams, data: TrainingSet, folds_for_seed: Callable[[int], list[Fold]]) -> FittedTree:
+    """`folds_for_seed` takes a seed, and is called only if `ccp_alpha` names a rule."""
     plan = make_plan(params, data, in_forest=False)
     is_seeded = params.random_state is not None
     seed = draw_seed(params.random_state) if is_seeded or plan.draws_features else 0
@@ -52,9 +55,9 @@ def fit_tree(params: TreeParams, data: TrainingSet, make_folds: Callable[[int], 
 
     alpha = plan.ccp_alpha
     table = None
-    if isinstance(params.ccp_alpha, str):
-        folds = make_folds(seed if is_seeded else 0)
-        table = cross_validate_path(params.ccp_alpha, tree, grower, data, weights, folds, seed)
+    if params.prunes_by_cv:
+        folds = folds_for_seed(seed if is_seeded else 0)
+        table = cross_validate_path(str(params.ccp_alpha), tree, grower, data, weights, folds, seed)
         alpha = float(table.alpha[table.chosen])
         tree = prune_at(tree, alpha)
 

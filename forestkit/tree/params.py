@@ -1,6 +1,6 @@
 """The parameters that say how one tree grows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 
@@ -21,3 +21,11 @@ class TreeParams:
     monotonic_cst: Any
     categorical_features: Any
     random_state: Any
+
+    @property
+    def prunes_by_cv(self) -> bool:
+        return isinstance(self.ccp_alpha, str)
+
+
+# The parameters that trees and forests both have. A forest's class decides its splitter.
+SHARED_PARAMETERS = tuple(field.name for field in fields(TreeParams) if field.name != "splitter")

@@ -30,6 +30,7 @@ def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_t
     if criterion_spec.needs_counts and (data.y.min() < 0 or not data.y.any(axis=0).all()):
         problem = f"is negative in row {_first_row(data, data.y < 0)}" if data.y.min() < 0 else "is all zero"
         raise ValueError(f"criterion={params.criterion!r} needs counts or rates, but y {problem}. Use 'squared_error'.")
+    # Gini impurity on two classes is grown as squared error on 0 and 1, and so has numeric targets.
     if issubclass(criterion_spec.criterion, ClassCriterion):
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
@@ -52,7 +53,7 @@ def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_t
         noise_ratios=data.noise_ratios,
         random_thresholds=params.splitter == "random",
         directions=_directions(params.monotonic_cst, data),
-        ccp_alpha=0.0 if isinstance(params.ccp_alpha, str) else float(params.ccp_alpha),
+        ccp_alpha=0.0 if params.prunes_by_cv else float(params.ccp_alpha),
         crossovers=_crossovers(data.weights),
     )
 

@@ -1,4 +1,4 @@
-"""What a single tree stores besides its model."""
+"""What a single tree stores besides its model. The file format calls `max_features` "n_tried"."""
 
 from typing import Any
 

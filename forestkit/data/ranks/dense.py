@@ -48,11 +48,11 @@ def _allocate_batch(n_rows: int, n_columns: int, max_codes: int) -> _Batch:
     )
 
 
-def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_all_values: bool) -> DenseRanks:
+def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_distinct_values: bool) -> DenseRanks:
     """The ranks of a dense matrix. Raises InfiniteValue if it holds an infinity.
 
-    `n_codes` gives the number of codes in each categorical column, and 0 for the others. With `keeps_all_values`, even
-    the columns with many distinct values keep them.
+    `n_codes` gives the number of codes in each categorical column, and 0 for the others. With `keeps_distinct_values`,
+    even the columns with many distinct values keep them.
     """
     n_rows, n_columns = matrix.shape
     source = source_of(matrix)
@@ -61,7 +61,7 @@ def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_al
     columns["n_ranks"] = n_codes
     n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
     batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
-    max_values = n_rows if keeps_all_values else n_rows // _ROWS_PER_VALUE
+    max_values = n_rows if keeps_distinct_values else n_rows // _ROWS_PER_VALUE
     # Sized for the worst case: four bytes for each rank, and three spare. Pages that are never written take no memory.
     ranks = np.empty(4 * matrix.size + 3, np.uint8)
     values = np.zeros(max_values * n_columns + n_codes.sum() + 1)

@@ -97,7 +97,7 @@ def _identity(task: TreeTask) -> TreeTask:
 
 def _grow_batch(task: TreeTask, seeds: Iterable[TreeSeeds]) -> list[Tree]:
     grower = Grower(task.plan)
-    return [grower.grow(task.sample_weights(pair), pair.features) for pair in seeds]
+    return [grower.grow(task.sample_weights(pair), pair.growth) for pair in seeds]
 
 
 def _grow_on_threads(
@@ -112,7 +112,7 @@ def _grow_on_threads(
         with contextlib.suppress(Cancelled):  # The thread that failed reports why.
             for index in queue:
                 weights = task.sample_weights(seeds[index])
-                trees[index] = grower.grow(weights, seeds[index].features, lambda: queue.cancelled)
+                trees[index] = grower.grow(weights, seeds[index].growth, lambda: queue.cancelled)
                 report(1)
 
     if seeds:

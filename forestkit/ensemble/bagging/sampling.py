@@ -31,7 +31,11 @@ class Sampler:
     n_draws: int | None  # None if every tree has every row.
     with_replacement: bool
     weights: np.ndarray | None  # By row, with mean 1.
-    groups: np.ndarray | None
+    groups: np.ndarray | None  # By row: the user's group or, without those, the number of its set of duplicate rows.
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        return self.n_draws is not None
 
     @cached_property
     def _n_units(self) -> int:
@@ -93,7 +97,10 @@ class Bag(NamedTuple):
 
 
 def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) -> Sampler:
-    """The sampler of one fit. Without groups, the copies of a row are drawn together, but `max_samples` counts rows."""
+    """The sampler of one fit.
+
+    Without groups, the duplicates of a row are drawn together, but `max_samples` counts rows.
+    """
     n_rows = len(data.y)
     weights = data.weights
     groups = data.groups
@@ -105,31 +112,31 @@ def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) 
         raise ValueError(
             f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {limit:,}."
         )
-    if groups is None and data.copies is not None:
-        groups = data.copies
-        n_units = int(data.copies.max()) + 1
+    if groups is None and data.duplicate_ids is not None:
+        groups = data.duplicate_ids
+        n_units = int(data.duplicate_ids.max()) + 1
         n_draws = max(1, n_draws * n_units // n_rows)
     return Sampler(n_rows, n_draws if bootstrap or n_draws < n_units else None, bool(bootstrap), weights, groups)
 
 
 @kernel
 def _draw(
-    counts: Floats, n_rows: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
+    counts: Floats, n_units: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
 ) -> int:
     """Fill `counts`, and return the number of draws kept. Unless `thins`, all are kept and `chances` is not read."""
     counts, chances, state = as_buffers((counts, chances, state))
     n_kept = 0
     if with_replacement:
         for _ in range(n_draws):
-            row = random_below(state, n_rows)
-            is_kept = not thins or random_fraction(state) < chances[row]
-            counts[row] += is_kept
+            unit = random_below(state, n_units)
+            is_kept = not thins or random_fraction(state) < chances[unit]
+            counts[unit] += is_kept
             n_kept += is_kept
     else:
-        for row in range(n_rows):
-            is_drawn = random_below(state, n_rows - row) < n_draws
-            is_kept = is_drawn & (not thins or random_fraction(state) < chances[row])
-            counts[row] = is_kept
+        for unit in range(n_units):
+            is_drawn = random_below(state, n_units - unit) < n_draws
+            is_kept = is_drawn & (not thins or random_fraction(state) < chances[unit])
+            counts[unit] = is_kept
             n_draws -= is_drawn
             n_kept += is_kept
     return n_kept
@@ -142,7 +149,7 @@ def have_same_groups(samplers: list[Sampler]) -> bool:
 
 class TreeSeeds(NamedTuple):
     sample: int
-    features: int
+    growth: int  # For features, random thresholds and the order of levels.
 
 
 def tree_seeds(seed: int, start: int, stop: int) -> list[TreeSeeds]:

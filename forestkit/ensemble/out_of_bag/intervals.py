@@ -104,7 +104,7 @@ def calibrate(
     halved = errors_and_spreads(n_trees // 2) if oob_fraction * n_trees >= _MIN_TREES_TO_HALVE else whole
     known = ~np.isnan(halved[0])
     weights = np.ones(len(y)) if weights is None else weights
-    groups = data.copies if data.groups is None else data.groups
+    groups = data.duplicate_ids if data.groups is None else data.groups
     units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
     n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
     errors, spreads = whole[0, known], whole[1, known]

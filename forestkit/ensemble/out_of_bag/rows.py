@@ -21,7 +21,7 @@ _VALUES_PER_BATCH = 1 << 21  # Bounds memory: a tree in a batch takes a value fo
 
 def check_out_of_bag(caller: str, bags: list[Bag], checksum: int, n_rows: int) -> None:
     """Refuse, in the caller's name, unless every tree left out rows of the training set that has this checksum."""
-    if any(bag.sampler.n_draws is None for bag in bags):
+    if not all(bag.sampler.leaves_rows_out for bag in bags):
         raise ValueError(NEEDS_OUT_OF_BAG.format(caller))
     if any((bag.checksum, bag.sampler.n_rows) != (checksum, n_rows) for bag in bags):
         raise ValueError(
@@ -71,7 +71,7 @@ class OutOfBag:
         """
         for first, tree_set in self.batches(trees):
             leaves = np.full((len(tree_set.trees), self.n_rows), _IN_BAG, np.int64)
-            sink = Sink(self.mask(first), leaves=leaves.ravel(), row_step=1, tree_step=self.n_rows)
+            sink = Sink(self.mask(first), leaves=leaves.ravel(), row_stride=1, tree_stride=self.n_rows)
             visit_leaves(tree_set, self.matrix, sink, self.n_threads)
             yield tree_set, map_on_threads(_without_bag, list(leaves[:, ::row_step]), self.n_threads)
 

@@ -12,7 +12,7 @@ from forestkit.model.losses import LossTargets
 from forestkit.model.tree import Tree
 from forestkit.threads import map_on_threads
 
-STRENGTHS = 0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 150.0, 500.0
+SHRINKAGE_GRID = 0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 150.0, 500.0
 _MAX_TOTALS = 1 << 25  # Floats held at once. Beyond this, the strengths are tried in several passes.
 # With many classes a sample of the rows chooses the strength: enough to hold this many values, and this many at least.
 _VALUES_IN_SAMPLE = 1 << 18
@@ -42,10 +42,10 @@ def _add_trees(out_of_bag: OutOfBag, trees: list[Tree], row_step: int, sums: lis
         map_on_threads(add_batch, sums, out_of_bag.n_threads)
 
 
-def best_strength(out_of_bag: OutOfBag, trees: list[Tree], targets: LossTargets) -> float:
-    """The one of STRENGTHS with the lowest out-of-bag loss."""
+def best_shrinkage(out_of_bag: OutOfBag, trees: list[Tree], targets: LossTargets) -> float:
+    """The one of SHRINKAGE_GRID with the lowest out-of-bag loss."""
     n_wanted = max(_MIN_ROWS_IN_SAMPLE, _VALUES_IN_SAMPLE // targets.n_values)
     row_step = max(1, out_of_bag.n_rows // n_wanted) if targets.n_values > MAX_DENSE_VALUES else 1
     sample = targets.take(np.arange(0, out_of_bag.n_rows, row_step))
-    losses = [sample.mean_loss(values) for values in shrunk_predictions(out_of_bag, trees, STRENGTHS, row_step)]
-    return STRENGTHS[int(np.argmin(losses))]
+    losses = [sample.mean_loss(values) for values in shrunk_predictions(out_of_bag, trees, SHRINKAGE_GRID, row_step)]
+    return SHRINKAGE_GRID[int(np.argmin(losses))]

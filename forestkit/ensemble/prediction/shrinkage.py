@@ -19,7 +19,7 @@ class _Steps(NamedTuple):
     """What shrinking needs to know of a tree, by node."""
 
     values: Floats  # (n_nodes, n_values)
-    sizes: Floats  # The number of distinct training rows.
+    sizes: Floats  # The number of training rows, each counted once however often it was drawn.
     parents: Longs
     n_nodes: int
     n_values: int

@@ -180,15 +180,15 @@ def prefers_sweep(criterion: Criterion, node: NodeStats) -> bool:
     return False
 
 
-@optional(needs="cut_gains")
-def _uses_sums(criterion: Criterion, otherwise: bool, node: NodeStats) -> bool:
+@optional(needs="cut_gains", default=False)
+def _uses_sums(criterion: Criterion, node: NodeStats) -> bool:
     return not prefers_sweep(criterion, node)
 
 
 @helper
 def uses_sweep(criterion: Criterion, node: NodeStats) -> bool:
     """Whether the node is searched by a sweep. With a criterion that has no sums, every node is."""
-    return not _uses_sums(criterion, False, node)
+    return not _uses_sums(criterion, node)
 
 
 @generic

@@ -20,13 +20,16 @@ from forestkit.tree.features.sparse_keys import SparseLookup, prefetch_entries, 
 from forestkit.tree.rows import padded
 
 BATCH_SIZE = LANES
-_ROWS_PER_PASS = 512  # Few enough that these rows' ranks stay in the cache until the slot_range batch is read.
+_ROWS_PER_PASS = 512  # Few enough that these rows' ranks stay in the cache until the whole batch is read.
 # A `KeyRange` as a record.
 _KEY_RANGE = np.dtype([("n_keys", "i8"), ("low", "i8"), ("high", "i8")], align=True)
 
 
 class Features(NamedTuple):
-    """The training columns, and the state for drawing and reading them. A pass_range that is None is not compiled."""
+    """The training columns, and the state for drawing and reading them.
+
+    Code for a field that is None is not compiled.
+    """
 
     ranks: Ranks
     lookup: SparseLookup | None  # None for dense ranks.

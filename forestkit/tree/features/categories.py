@@ -17,14 +17,16 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, offset
 from forestkit.compiled.jit import as_int, helper, optional, subroutine
 from forestkit.compiled.random import random_fraction
-from forestkit.compiled.sorting import POSITION_BITS, sort, sorting_workspace
+from forestkit.compiled.sorting import PAYLOAD_BITS, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES, gather, store
 from forestkit.data.codes import MISSING, RARE
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, ROW_COUNT, Criterion, LeftSums, NodeStats, add_row
 from forestkit.tree.features.keys import KeyRange, key_range_of
 
-_PRIOR_WEIGHT = 15.0  # Without a noise ratio, a forest shrinks a level's mean as if this many average rows were added.
+# Without a noise ratio, a forest shrinks a level's mean toward the root's as if this many average rows were added.
+# More keeps small levels away from the ends of the order, where one cut would isolate their noise.
+_PRIOR_WEIGHT = 15.0
 _POWER_ITERATIONS = 10  # More would find the principal component more precisely, at two passes over the sums each.
 _COPIES = 4  # Columns for each level while summing, so that an addition need not wait for the one before.
 _MIN_ROWS_PER_COPY = 8  # With no more rows than this for each column, clearing and merging copies does not pay.
@@ -101,6 +103,30 @@ def allocate_categories(
     )
 
 
+def stored_orders(categories: Categories) -> tuple[np.ndarray, np.ndarray]:
+    """Copies of the `category_orders` and `category_positions` of the tree that was just grown."""
+    _, n_orders, n_positions = categories.counts[0].tolist()
+    return categories.category_orders[:n_orders].copy(), categories.category_positions[:n_positions].copy()
+
+
+@optional(default=True)
+def has_capacity(categories: Categories, max_positions: int) -> bool:
+    """Whether one more category order is sure to fit. `max_positions` is from `position_capacity`."""
+    return categories.counts[0].n_positions <= max_positions
+
+
+def with_capacity(categories: Categories) -> Categories:
+    """The same categories if one more order is sure to fit, or else a copy with twice the space for positions."""
+    if categories.counts["n_positions"][0] <= position_capacity(categories):
+        return categories
+    return categories._replace(category_positions=np.tile(categories.category_positions, 2))
+
+
+def position_capacity(categories: Categories) -> int:
+    """The most positions that may be stored so that the largest possible order still fits behind them."""
+    return len(categories.category_positions) - len(categories.codes)
+
+
 @helper
 def is_ordered_per_node(categories: Categories, feature: int) -> bool:
     return categories.per_node & (categories.noise_ratios[feature] == 0)
@@ -152,7 +178,8 @@ def order_levels(
 
     sums = _sum_levels(categories, criterion, node, keys, n_slots)
     noise_ratio = categories.noise_ratios[feature]
-    prior = noise_ratio if categories.per_node | (noise_ratio > 0) else _PRIOR_WEIGHT
+    default_prior = 0.0 if categories.per_node else _PRIOR_WEIGHT  # A single tree keeps CART's plain means.
+    prior = noise_ratio if noise_ratio > 0 else default_prior
     _score_levels(categories, criterion, node, sums, n_slots, prior)
     if noise_ratio > 0:
         _perturb_scores(categories, sums.cells, n_slots, noise_ratio)
@@ -195,7 +222,7 @@ def _score_levels(
     """Score each level: its mean minus the node's mean, projected on the first principal component.
 
     `prior` is a weight that shrinks the scores toward zero. The component is found by power iteration, starting from
-    the channel that varies max_codes between levels.
+    the channel that varies most between levels.
     """
     weights = sums.cells
     scores = categories.scores
@@ -276,8 +303,8 @@ def store_order(categories: Categories, feature: int, column: Records, n_feature
     if per_node or categories.order_by_feature[feature] == _ABSENT:
         n_codes = counts.n_levels if per_node else as_int(column.n_ranks)
         for slot in range(n_codes):
-            categories.items[slot] = as_int(categories.codes[slot] if per_node else slot) << POSITION_BITS
-        sort(categories.items, n_codes, POSITION_BITS)
+            categories.items[slot] = as_int(categories.codes[slot] if per_node else slot) << PAYLOAD_BITS
+        sort(categories.items, n_codes, PAYLOAD_BITS)
 
         category_order = categories.category_orders[counts.n_orders]
         category_order.feature = feature
@@ -285,7 +312,7 @@ def store_order(categories: Categories, feature: int, column: Records, n_feature
         category_order.size = n_codes
         for slot in range(n_codes):
             level = categories.category_positions[category_order.start + slot]
-            code = categories.items[slot] >> POSITION_BITS
+            code = categories.items[slot] >> PAYLOAD_BITS
             position = categories.positions[categories.first_codes[feature] + code]
             level.code = code
             level.position = np.nan if position == _ABSENT else position

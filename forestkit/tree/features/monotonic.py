@@ -25,8 +25,8 @@ class ValueBounds(NamedTuple):
     upper: float
 
 
-@optional()
-def value_bounds_of(constraints: MonotonicConstraints, otherwise: None, feature: int) -> ValueBounds:
+@optional(default=None)
+def value_bounds_of(constraints: MonotonicConstraints, feature: int) -> ValueBounds:
     return ValueBounds(as_int(constraints.directions[feature]), constraints.current[0], constraints.current[1])
 
 

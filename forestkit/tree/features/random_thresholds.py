@@ -86,6 +86,6 @@ def original_cut(random_thresholds: RandomThresholds, cut: int, draw: int, prese
     return random_thresholds.cuts[draw]
 
 
-@optional()
-def random_threshold(random_thresholds: RandomThresholds, otherwise: float, draw: int) -> float:
+@optional(default=np.nan)
+def random_threshold(random_thresholds: RandomThresholds, draw: int) -> float:
     return random_thresholds.thresholds[draw]

@@ -66,13 +66,13 @@ def enter_node(lookup: SparseLookup, ids: Ints, n: int, ranks: SparseRanks, n_fe
             lookup.number_by_feature[ranks.features[entry]] = first
 
 
-@optional()
-def is_marked(lookup: SparseLookup, otherwise: bool) -> bool:
+@optional(default=False)
+def is_marked(lookup: SparseLookup) -> bool:
     return lookup.node[_IS_MARKED] != 0
 
 
-@optional()
-def has_no_entry(lookup: SparseLookup, otherwise: bool, feature: int) -> bool:
+@optional(default=False)
+def has_no_entry(lookup: SparseLookup, feature: int) -> bool:
     """Whether the current node, which must be marked, has only zeros in this column."""
     return lookup.number_by_feature[feature] != lookup.node[_FIRST]
 

@@ -193,7 +193,7 @@ def _write_proportions(
         leaf += 1
         # With one output the rows are sorted by class, so a leaf is pure if its first and last rows agree.
         if rows.n_outputs is None and leaf_rows.targets[0] == leaf_rows.targets[n_rows - 1]:
-            node.threshold = leaf_rows.targets[0]
+            node.threshold = leaf_rows.targets[0]  # Entry c is the one that pure leaves of class c share.
             continue
         node.threshold = n_entries
         for output in range(output_count(rows.n_outputs)):

@@ -20,7 +20,13 @@ from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, helper, kernel, optional
 from forestkit.tree.criteria.protocol import EPSILON, NodeStats, summarize
 from forestkit.tree.features.batch import read_keys
-from forestkit.tree.features.categories import Categories, forget_orders, is_ordered_per_node, order_levels
+from forestkit.tree.features.categories import (
+    Categories,
+    forget_orders,
+    has_capacity,
+    is_ordered_per_node,
+    order_levels,
+)
 from forestkit.tree.features.monotonic import MonotonicConstraints, divide_bounds, enter_bounds
 from forestkit.tree.growing.builder import (
     TreeBuilder,
@@ -77,7 +83,7 @@ def grow(state: GrowerState, sample: Sample, is_new: bool, max_positions: int) -
     work = 0
     if is_new:
         reset(builder, take_rows(state.rows, sample))
-    while work < _WORK_PER_CALL and _has_capacity(features.categories, True, max_positions):
+    while work < _WORK_PER_CALL and has_capacity(features.categories, max_positions):
         if has_pending_split(builder) and count_leaves(builder) < state.limits.max_leaves:
             _apply_split(state, pop_pending_split(builder))
         if builder.progress[0].n_pending_nodes == 0:
@@ -132,12 +138,6 @@ def _apply_split(state: GrowerState, pending_split: Records) -> None:
     start = other_half(state.rows, pending_split.start)
     left = add_split(state.builder, pending_split, start)
     _constrain_children(state.splitter.features.constraints, left, state, pending_split, start)
-
-
-@optional()
-def _has_capacity(categories: Categories, otherwise: bool, max_positions: int) -> bool:
-    """Whether one more category order is sure to fit in `category_positions`."""
-    return categories.counts[0].n_positions <= max_positions
 
 
 @optional()

@@ -14,7 +14,7 @@ from forestkit.model.tree import Tree, TreeMeta
 from forestkit.tree.criteria.protocol import workspace_needs
 from forestkit.tree.criteria.registry import CriterionSpec
 from forestkit.tree.features.batch import BATCH_SIZE, Features, allocate_batch
-from forestkit.tree.features.categories import allocate_categories
+from forestkit.tree.features.categories import allocate_categories, position_capacity, stored_orders, with_capacity
 from forestkit.tree.features.monotonic import MonotonicConstraints
 from forestkit.tree.features.random_thresholds import allocate_random_thresholds
 from forestkit.tree.features.sparse_keys import allocate_lookup
@@ -72,6 +72,7 @@ class Grower:
         splitter = _allocate_splitter(plan, max_leaves)
         rows = allocate_rows(targets.n_rows, targets.n_outputs)
         keeps_node_values = plan.directions is not None or not plan.criterion_spec.predicts_mean
+        # With several outputs the builder holds every node's values, even if the fitted tree keeps only the leaves'.
         keeps_values = keeps_node_values or targets.n_outputs > 1
         builder = allocate_builder(targets, max_leaves, plan.limits.best_first, keeps_values)
         self.plan = plan
@@ -85,7 +86,10 @@ class Grower:
         self._targets = read_only(targets.values)
 
     def grow(self, weights: np.ndarray, seed: int, is_cancelled: Callable[[], bool] = never_cancelled) -> Tree:
-        """Grow a tree on the rows with positive weight. The tree depends only on the plan, the weights and the seed."""
+        """Grow a tree on the rows with positive weight, and prune it at the plan's `ccp_alpha`.
+
+        The tree depends only on the plan, the weights and the seed.
+        """
         splitter, rows, builder, limits = self._state
         splitter.features.order[:] = self._all_features
         splitter.features.random_state[0] = seed
@@ -100,9 +104,8 @@ class Grower:
             order_depth_first(builder, n_nodes)
         tree = self._finalizer.finalize(builder, rows, n_nodes)
         if categories := self._state.splitter.features.categories:
-            category_orders = categories.category_orders[: categories.counts["n_orders"][0]]
-            category_positions = categories.category_positions[: categories.counts["n_positions"][0]]
-            tree = tree._replace(category_orders=category_orders.copy(), category_positions=category_positions.copy())
+            orders, positions = stored_orders(categories)
+            tree = tree._replace(category_orders=orders, category_positions=positions)
         return prune_at(tree, self.plan.ccp_alpha)
 
     def _grow_some(self, sample: Sample, is_new: bool) -> int:
@@ -111,12 +114,11 @@ class Grower:
         categories = splitter.features.categories
         if categories is None:
             return self._grow(self._state, sample, is_new, 0)
-        # The kernel returns early unless the largest possible category order still fits. Then double the array.
-        if categories.counts["n_positions"][0] > len(categories.category_positions) - len(categories.codes):
-            categories = categories._replace(category_positions=np.tile(categories.category_positions, 2))
+        if (enlarged := with_capacity(categories)) is not categories:
+            categories = enlarged
             features = splitter.features._replace(categories=categories)
             self._state = self._state._replace(splitter=splitter._replace(features=features))
-        return self._grow(self._state, sample, is_new, len(categories.category_positions) - len(categories.codes))
+        return self._grow(self._state, sample, is_new, position_capacity(categories))
 
 
 def _allocate_splitter(plan: Plan, max_leaves: int) -> Splitter:

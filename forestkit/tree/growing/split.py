@@ -6,7 +6,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper
-from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK
+from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK
 from forestkit.data.ranks.arrays import NO_VALUES
 from forestkit.model.nodes import make_test
 from forestkit.tree.criteria.protocol import NodeStats
@@ -39,19 +39,19 @@ def make_split(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) ->
         move_missing(keys, present, MISSING_KEY, as_int(0))
     n_left, lower, upper = around_cut(keys, ids, node.n, cut)
 
-    if upper >> POSITION_BITS > present.high:
+    if upper >> PAYLOAD_BITS > present.high:
         # Only missing values go right.
         threshold = np.inf
         upper = lower
-    elif lower >> POSITION_BITS < present.low:
+    elif lower >> PAYLOAD_BITS < present.low:
         # Only missing values go left.
         threshold = -np.inf
         lower = upper
     else:
-        threshold = random_threshold(features.random_thresholds, np.nan, best.draw)
+        threshold = random_threshold(features.random_thresholds, best.draw)
     # Each neighbour is packed as a key above a row id. Keep the one by which `value_at` can find the value.
-    shift = 0 if column.first_value == NO_VALUES else POSITION_BITS
-    lower, upper = lower >> shift & POSITION_MASK, upper >> shift & POSITION_MASK
+    shift = 0 if column.first_value == NO_VALUES else PAYLOAD_BITS
+    lower, upper = lower >> shift & PAYLOAD_MASK, upper >> shift & PAYLOAD_MASK
     feature = as_int(features.order[best.draw])
     test = make_test(store_order(features.categories, feature, column, features.n_features), best.missing_left)
     return Split(keys, cut, n_left, feature, test, lower, upper, threshold, has_missing)

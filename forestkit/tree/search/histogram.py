@@ -10,7 +10,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import offset
 from forestkit.compiled.jit import helper, optional
-from forestkit.compiled.sorting import POSITION_BITS, POSITION_MASK, sort
+from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK, sort
 from forestkit.compiled.vectors import (
     LANES,
     bit_length,
@@ -129,15 +129,15 @@ def _look_inside_bins(
         if bits_of((columns >= first_column) & (columns <= last_column)):
             is_promising = gather(workspace.is_promising, workspace.row_columns, start) != 0
             keys = convert(load(node_feature.keys, start), np.int64)
-            items = keys << POSITION_BITS | convert(lane_numbers() + start, np.int64)
+            items = keys << PAYLOAD_BITS | convert(lane_numbers() + start, np.int64)
             store(workspace.items, n_items, compress(items, is_promising))
             n_items += count_of(is_promising)
-    sort(workspace.items, n_items, POSITION_BITS)
+    sort(workspace.items, n_items, PAYLOAD_BITS)
 
     # The first item of each promising bin brings in all the bins since the previous promising one, in bulk.
     previous = bins.n_columns  # A column of zeros.
     for i in range(n_items):
-        column = workspace.row_columns[workspace.items[i] & POSITION_MASK]
+        column = workspace.row_columns[workspace.items[i] & PAYLOAD_MASK]
         workspace.bulk_from[i] = select(column == previous, column - 1, previous)
         workspace.bulk_to[i] = column - 1
         previous = column

@@ -113,10 +113,10 @@ def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLi
             draw_feature(features, n_drawn)
             n_drawn += 1
         stop = min(first + BATCH_SIZE, n_drawn)
-        if is_marked(features.lookup, False):
+        if is_marked(features.lookup):
             # Nearly all columns are empty in a small sparse node, so take one at a time and skip the empty ones.
             stop = first + 1
-            if has_no_entry(features.lookup, False, as_int(features.order[first])):
+            if has_no_entry(features.lookup, as_int(features.order[first])):
                 first = stop
                 continue
         if splitter.tiny_search is not None and _is_tiny(splitter, node, stop - first):
@@ -177,7 +177,7 @@ def _search_in_turn(
         keys = keys_in(features, batch, slot, node.n)
         present, has_missing = prepare_keys(splitter, node, draw, keys, key_range_in(batch, slot))
         present = reduce_to_sides(features.random_thresholds, present, draw, keys, values_at(features, draw))
-        value_bounds = value_bounds_of(features.constraints, None, as_int(features.order[draw]))
+        value_bounds = value_bounds_of(features.constraints, as_int(features.order[draw]))
         for missing_left in range(1 + has_missing):
             # Missing values are tried on the right, then on the left. So their key is first MISSING_KEY, which is 0,
             # and then the key above `present` that the first pass gave them.

@@ -12,7 +12,7 @@ from forestkit import ExtraTreesRegressor, OOBSearch, RandomForestClassifier, Ra
 from forestkit.data import training
 from forestkit.ensemble.out_of_bag import rows as out_of_bag
 from forestkit.ensemble.out_of_bag import sizing
-from forestkit.ensemble.out_of_bag.shrinkage import STRENGTHS
+from forestkit.ensemble.out_of_bag.shrinkage import SHRINKAGE_GRID
 
 X, Y = smooth_problem(0)
 LABELS = np.digitize(Y, [-0.5, 0.5])
@@ -106,10 +106,11 @@ def test_shrinkage_divides_each_step(make, y):
 def test_shrinkage_is_picked_by_the_out_of_bag_loss(make, y):
     noisy = np.where(np.arange(len(y)) % 2, y, y[::-1])
     losses = [
-        out_of_bag_loss(make(40, shrinkage=s, oob_score=True, random_state=0).fit(X, noisy), noisy) for s in STRENGTHS
+        out_of_bag_loss(make(40, shrinkage=s, oob_score=True, random_state=0).fit(X, noisy), noisy)
+        for s in SHRINKAGE_GRID
     ]
     forest = make(40, shrinkage="oob", oob_score=True, random_state=0, n_jobs=2).fit(X, noisy)
-    assert forest.shrinkage_ == STRENGTHS[np.argmin(losses)] > 0
+    assert forest.shrinkage_ == SHRINKAGE_GRID[np.argmin(losses)] > 0
     assert out_of_bag_loss(forest, noisy) == min(losses)
 
 

@@ -1,8 +1,8 @@
-"""Rows that are copies of each other, as a join or oversampling leaves them.
+"""Rows that are duplicates of each other, as a join or oversampling leaves them.
 
-A row whose copy is in the training rows is not unseen, so samples and folds keep copies together. In a table of a few
-discrete columns rows also repeat by nature, and new rows will repeat them too. Two signs tell such natural
-repeats from copies:
+A row whose copy is in the training rows is not unseen, so samples and folds keep duplicates together. In a table of a
+few discrete columns rows also repeat by nature, and new rows will repeat them too. Two signs tell such natural repeats
+from duplicates:
 
 - Where rows coincide by chance, many more are neighbours, which differ only a little.
 - Chance gives smooth counts: it does not repeat many rows three times, and few two or four times.
@@ -21,12 +21,14 @@ _MIN_REPEATED = 0.02  # If a smaller fraction of rows repeats an earlier row, no
 _N_PARTS = 4  # The columns are dealt into this many parts, and neighbours agree in all parts but one.
 # Three more parts hold the columns that are treated specially.
 _MEASURED = _N_PARTS  # Fine measurements, in which neighbours must agree.
-_LABELS = _N_PARTS + 1  # Categories with about one level for each distinct row. Only copies must agree in them.
-_ROW_NUMBERS = _N_PARTS + 2  # Whole numbers that no two rows share. Even copies differ in them.
+_IDENTIFIERS = (
+    _N_PARTS + 1
+)  # Categories with about one level for each distinct row. Only duplicates must agree in them.
+_ROW_NUMBERS = _N_PARTS + 2  # Whole numbers that no two rows share. Even duplicates differ in them.
 # The distinct values that make a column or target fine, and the distinct rows needed to judge counts.
 _MANY_VALUES = 100
 _N_ROWS_CHECKED = 30  # The first rows, which show whether a column of distinct values holds whole numbers.
-_MIN_DISTINCT = 10  # With fewer distinct rows, copies cannot be told from natural repeats.
+_MIN_DISTINCT = 10  # With fewer distinct rows, duplicates cannot be told from natural repeats.
 _MAX_IN_A_GRID = 1000  # The most distinct rows in a table that is taken for a designed grid of every combination.
 # If the median step between a column's values is over this many times the smallest step, the values lie sparsely on
 # their grid, and two rows rarely share one by chance.
@@ -37,15 +39,18 @@ _NEIGHBOURS_PER_REPEAT = 0.8
 _SPIKE = 3.0
 _MIN_SPIKE_EXCESS = 30  # The distinct rows by which a spike must exceed that prediction, so that it is not noise.
 _NEARLY_ALL = 0.95  # A fraction of the distinct rows.
-_PAIRS_IN_SAMPLE = 12  # The pairs of copies expected in the sample, if just _MIN_REPEATED of the rows repeat.
-_MIN_PAIRS_IN_SAMPLE = 3  # A sample with fewer pairs rules copies out. Far below the expectation, so few are missed.
+_PAIRS_IN_SAMPLE = 12  # The pairs of duplicates expected in the sample, if just _MIN_REPEATED of the rows repeat.
+_MIN_PAIRS_IN_SAMPLE = (
+    3  # A sample with fewer pairs rules duplicates out. Far below the expectation, so few are missed.
+)
 _MAX_SAMPLED_FRACTION = 0.25  # A larger sample of the rows would save too little.
 
 
-def find_copies(matrix: Matrix, columns: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-    """For each row, the number of its distinct row in the order of appearance. None if the table has no copies.
+def find_duplicates(matrix: Matrix, columns: np.ndarray, y: np.ndarray) -> np.ndarray | None:
+    """For each row, the number of its distinct row in the order of appearance. None if the table has no duplicates.
 
-    `columns` are the COLUMN records of the matrix's ranks. Copies may differ in whole numbers that no two rows share.
+    `columns` are the COLUMN records of the matrix's ranks. Duplicates may differ in whole numbers that no two rows
+    share.
     """
     n_rows = len(y)
     n_values = columns["n_ranks"]
@@ -64,22 +69,22 @@ def find_copies(matrix: Matrix, columns: np.ndarray, y: np.ndarray) -> np.ndarra
         return None
     # Neighbours must agree in a fine measurement, but not in a category that labels each row, such as a panel's key.
     tells_apart = (2 * n_values > len(firsts)) & (parts != _ROW_NUMBERS)
-    parts[tells_apart & is_categorical] = _LABELS
+    parts[tells_apart & is_categorical] = _IDENTIFIERS
     for index in np.flatnonzero(tells_apart & ~is_categorical & (n_values >= _MANY_VALUES))[:_N_PARTS]:
         steps = np.diff(np.unique(_dense(matrix[:, [index]])))
         parts[index] = _MEASURED if np.nanmedian(steps) > _IRREGULAR_SPACING * np.nanmin(steps) else parts[index]
     by_part = _hash_rows(matrix[firsts], parts) if tells_apart.any() else by_part[:, firsts]
-    n_columns = int(np.count_nonzero((n_values > 1) & (parts < _LABELS)))
-    return numbers if _are_copies(by_part, targets[firsts], counts, n_columns) else None
+    n_columns = int(np.count_nonzero((n_values > 1) & (parts < _IDENTIFIERS)))
+    return numbers if _are_duplicates(by_part, targets[firsts], counts, n_columns) else None
 
 
-def _are_copies(by_part: np.ndarray, targets: np.ndarray, counts: np.ndarray, n_columns: int) -> bool:
-    """Whether the repeats are copies and not natural, by the two signs in the module's docstring.
+def _are_duplicates(by_part: np.ndarray, targets: np.ndarray, counts: np.ndarray, n_columns: int) -> bool:
+    """Whether the repeats are duplicates and not natural, by the two signs in the module's docstring.
 
     `by_part` and `targets` are the distinct rows' hashes, and `counts` says how often each distinct row occurs.
     `n_columns` counts the columns that vary and in which neighbours are compared.
     """
-    features = by_part[:_LABELS].sum(axis=0)
+    features = by_part[:_IDENTIFIERS].sum(axis=0)
     n_targets = len(_number_distinct(targets)[1])
     # A fine target that the features do not determine is one more measurement, in which neighbours must agree.
     is_noisy = n_columns > 1 and _is_shared(by_part.sum(axis=0)).mean() > 1 - _NEARLY_ALL
@@ -108,7 +113,10 @@ def _dense(matrix: Matrix) -> np.ndarray:
 
 
 def _sample_repeats(matrix: Matrix, parts: np.ndarray, y: np.ndarray) -> bool:
-    """Whether a sample of the rows leaves copies possible. This spares most large tables the hashing of every row."""
+    """Whether a sample of the rows leaves duplicates possible.
+
+    This spares most large tables the hashing of every row.
+    """
     n_sampled = int((_PAIRS_IN_SAMPLE * len(y) / _MIN_REPEATED) ** 0.5)
     if n_sampled > _MAX_SAMPLED_FRACTION * len(y):
         return True
