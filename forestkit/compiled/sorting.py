@@ -4,15 +4,30 @@ import numpy as np
 
 from forestkit.compiled.buffers import Longs, working_array
 from forestkit.compiled.jit import helper, subroutine
-from forestkit.compiled.vectors import LANES, load, select, splat, store
+from forestkit.compiled.vectors import LANES, Vector, convert, load, select, splat, store
 
 PAYLOAD_BITS = 32  # An item is `key << PAYLOAD_BITS | payload`.
-PAYLOAD_MASK = (1 << PAYLOAD_BITS) - 1
 
 _MAX_TO_COUNT = 96  # Up to this many items, n^2 / 8 vector steps beat the passes of a radix sort.
 _DIGIT_BITS = 8  # The bits that one radix pass sorts by. More would mean fewer passes, but more counters to clear.
 _N_DIGITS = 1 << _DIGIT_BITS
 _PADDING = np.iinfo(np.int64).max  # Fills the last vector, and sorts after every item.
+
+
+@helper
+def make_item(key: Vector, payload: Vector) -> Vector:
+    """The item, or a vector of items, that sorts by `key` and carries `payload`, which is usually a row."""
+    return convert(key, np.int64) << PAYLOAD_BITS | convert(payload, np.int64)
+
+
+@helper
+def item_key(item: Vector) -> Vector:
+    return item >> PAYLOAD_BITS
+
+
+@helper
+def item_payload(item: int) -> int:
+    return item & ((1 << PAYLOAD_BITS) - 1)
 
 
 def sorting_workspace(n: int) -> np.ndarray:

@@ -33,8 +33,13 @@ class Outputs:
     classes: list[np.ndarray] | None = None  # Each output's sorted labels. None for regression.
 
     @property
+    def classes_by_output(self) -> list[np.ndarray]:
+        """`classes`, or an empty list for a regressor."""
+        return self.classes or []
+
+    @property
     def n_classes(self) -> list[int]:
-        return [len(classes) for classes in self.classes or ()]
+        return [len(classes) for classes in self.classes_by_output]
 
     @property
     def class_starts(self) -> np.ndarray:
@@ -44,7 +49,7 @@ class Outputs:
     @property
     def holds_text(self) -> list[bool]:
         """For each output, whether its labels are strings."""
-        return [isinstance(classes[0], str) for classes in self.classes or ()]
+        return [isinstance(classes[0], str) for classes in self.classes_by_output]
 
     @cached_property
     def is_binary(self) -> bool:
@@ -178,7 +183,7 @@ def warn_of_misaligned_rows(X: Any, **others: Any) -> None:
 
 def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
     """Warn if a classifier's labels are numbers and mostly distinct, which suggests a regression target."""
-    for classes in outputs.classes or ():
+    for classes in outputs.classes_by_output:
         if 2 * len(classes) > n_rows > _MIN_ROWS_TO_WARN and (
             classes.dtype.kind in "iuf" or all(isinstance(label, str) and read_number(label) for label in classes)
         ):

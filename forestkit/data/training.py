@@ -73,6 +73,16 @@ class TrainingSet:
     duplicate_ids: np.ndarray | None  # Each row's number among the distinct rows, or None if no duplicates were found.
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
 
+    @property
+    def row_weights(self) -> np.ndarray:
+        """`weights`, or ones if the rows have equal weight."""
+        return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def table_rows(self) -> np.ndarray:
+        """Each row's index in the user's table."""
+        return np.arange(self.n_table_rows) if self.rows is None else self.rows
+
 
 class _Weighting(NamedTuple):
     """The fields of a TrainingSet that follow from `sample_weight` and `class_weight`."""
@@ -150,7 +160,7 @@ def _read_targets(y: Any, n_rows: int, read_options: ReadOptions) -> tuple[np.nd
     if read_options.outputs is None:
         return targets, outputs
     # A shard may lack some classes, so its indices are renumbered into the whole table's classes.
-    triples = zip(read_options.outputs.classes or (), outputs.classes or (), targets.T, strict=True)
+    triples = zip(read_options.outputs.classes_by_output, outputs.classes_by_output, targets.T, strict=True)
     renumbered = [np.searchsorted(all_classes, shard_classes)[codes] for all_classes, shard_classes, codes in triples]
     return np.column_stack(renumbered), read_options.outputs
 

@@ -42,7 +42,7 @@ def weigh_classes(class_weight: Any, codes: np.ndarray, outputs: Outputs, weight
         by_output = [class_weight] if isinstance(class_weight, Mapping) else class_weight
         if len(by_output) != outputs.n_outputs or not all(isinstance(weight, Mapping) for weight in by_output):
             raise ValueError(f"class_weight must have one dict for each of the {outputs.n_outputs} columns of y.")
-        triples = zip(by_output, outputs.classes or (), codes.T, strict=True)
+        triples = zip(by_output, outputs.classes_by_output, codes.T, strict=True)
         output_factors = [_class_factors(given, classes.tolist())[output] for given, classes, output in triples]
         factors = np.prod(output_factors, axis=0)
     return factors if weights is None else factors * weights

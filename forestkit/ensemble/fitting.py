@@ -47,9 +47,14 @@ def fit_forest(
     `earlier` is the forest that a warm start adds to. `out_of_bag_caller` names a caller that will need out-of-bag
     rows, so that it is refused before any tree grows if there will be none.
     """
-    seed = draw_seed(params.tree.random_state) if earlier is None else earlier.seed
-    trees = [] if earlier is None else list(earlier.model.tree_set.trees)
-    bags = [] if earlier is None else list(earlier.bags)
+    if earlier is None:
+        seed = draw_seed(params.tree.random_state)
+        trees = []
+        bags = []
+    else:
+        seed = earlier.seed
+        trees = list(earlier.model.tree_set.trees)
+        bags = list(earlier.bags)
 
     plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets)
     sampler = make_sampler(data, params.bootstrap, params.max_samples)

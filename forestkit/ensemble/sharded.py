@@ -84,7 +84,7 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
     if read_options.class_weight == "balanced":  # Over the table, and not over each shard.
         by_output = [
             {label: n_rows / len(classes) / class_counts[output, label] for label in classes.tolist()}
-            for output, classes in enumerate(outputs.classes or ())
+            for output, classes in enumerate(outputs.classes_by_output)
         ]
         read_options = replace(read_options, class_weight=by_output)
 
@@ -166,7 +166,7 @@ def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionS
         class_counts = Counter[tuple[int, Any]]()
         if len(X) and read_options.classifies:
             codes, outputs = read_labels(y, len(X))
-            for output, classes in enumerate(outputs.classes or ()):
+            for output, classes in enumerate(outputs.classes_by_output):
                 pairs = zip(classes.tolist(), np.bincount(codes[:, output]).tolist(), strict=True)
                 class_counts.update({(output, label): count for label, count in pairs})
         elif len(X):

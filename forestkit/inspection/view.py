@@ -120,7 +120,7 @@ class TreeView:
         first_class = 0
         proportions = []
         counts = self._class_counts[first_leaf : first_leaf + self.n_leaves[index]].sum(axis=0)
-        for classes, predicted in zip(self.outputs.classes or (), self._decision(index), strict=True):
+        for classes, predicted in zip(self.outputs.classes_by_output, self._decision(index), strict=True):
             shown = int(predicted) if shown_class is None else shown_class
             proportion = counts[first_class + shown] / self.sizes[index]
             proportions.append(f"{format_percentage(proportion)} {one_line(classes[shown])}")

@@ -49,9 +49,9 @@ class Predictor:
         outputs = self.model.outputs
         n_values = self.model.tree_set.meta.n_values
         if (
-            n_values <= _MAX_CLASSES_IN_ONE_PASS
-            or outputs.classes is None
-            or matrix.shape[0] * n_values <= _VALUES_PER_PART
+            matrix.shape[0] * n_values <= _VALUES_PER_PART
+            or n_values <= _MAX_CLASSES_IN_ONE_PASS
+            or not outputs.classes
         ):
             return outputs.predictions(self.mean_values(matrix, n_jobs))
         averager = self._sparse_leaves or self

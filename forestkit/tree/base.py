@@ -270,7 +270,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
         codes, given = read_labels(y, len(predicted))
         if given.n_outputs != self.n_outputs_ or given.holds_text != self._model.outputs.holds_text:
             raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
-        for labels, classes in zip(given.classes or (), self._model.outputs.classes or (), strict=True):
+        for labels, classes in zip(given.classes_by_output, self._model.outputs.classes_by_output, strict=True):
             if set(labels.tolist()).isdisjoint(classes.tolist()):
                 warn(
                     f"No label in y is one of the model's classes, so the score is 0. y has {labels.tolist()[:5]}, and "

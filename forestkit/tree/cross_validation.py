@@ -24,16 +24,17 @@ _TIE = 1e-12  # Losses that differ by less than this fraction of the largest are
 def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
     """The folds that `cv` asks for, as indices into the training set."""
     has_weight = np.zeros(data.n_table_rows, bool)
-    has_weight[slice(None) if data.rows is None else data.rows] = True
+    has_weight[data.table_rows] = True
     labels = data.y[:, 0] if data.outputs.n_outputs == 1 and data.outputs.classes is not None else None
     return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, duplicate_ids=data.duplicate_ids)
 
 
 def cross_validate_path(
-    rule: str, tree: Tree, grower: Grower, data: TrainingSet, weights: np.ndarray, folds: list[Fold], seed: int
+    rule: str, tree: Tree, grower: Grower, data: TrainingSet, folds: list[Fold], seed: int
 ) -> PruningTable:
     """The loss of each subtree on the tree's pruning path, and the subtree that the rule 'cv' or 'cv_1se' chooses."""
     path = pruning_path(tree)
+    weights = data.row_weights
     targets = make_loss_targets(data.y, weights, data.outputs)
     train_losses = _path_losses(tree, path.alphas, data.matrix, targets)[0] / weights.sum()
 

@@ -6,7 +6,6 @@ A number for `ccp_alpha` needs no step here, since the grower applies it, as it 
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 from scipy import sparse
 
 from forestkit.data.folds import Fold
@@ -49,15 +48,14 @@ def fit_tree(params: TreeParams, data: TrainingSet, folds_for_seed: Callable[[in
     plan = make_plan(params, data, in_forest=False)
     is_seeded = params.random_state is not None
     seed = draw_seed(params.random_state) if is_seeded or plan.draws_features else 0
-    weights = np.ones(len(data.y)) if data.weights is None else data.weights
     grower = Grower(plan)
-    tree = grower.grow(weights, seed)
+    tree = grower.grow(data.row_weights, seed)
 
     alpha = plan.ccp_alpha
     table = None
     if params.prunes_by_cv:
         folds = folds_for_seed(seed if is_seeded else 0)
-        table = cross_validate_path(str(params.ccp_alpha), tree, grower, data, weights, folds, seed)
+        table = cross_validate_path(str(params.ccp_alpha), tree, grower, data, folds, seed)
         alpha = float(table.alpha[table.chosen])
         tree = prune_at(tree, alpha)
 

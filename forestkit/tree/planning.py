@@ -69,8 +69,7 @@ def _crossovers(weights: np.ndarray | None) -> SearchCrossovers:
 
 def _first_row(data: TrainingSet, is_bad: np.ndarray) -> int:
     """The first row with a bad target, as the user counts the rows."""
-    row = is_bad.any(axis=1).argmax()
-    return int(row if data.rows is None else data.rows[row])
+    return int(data.table_rows[is_bad.any(axis=1).argmax()])
 
 
 def _limits(params: TreeParams, n_rows: int, loss_unit: float) -> Limits:

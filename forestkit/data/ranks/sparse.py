@@ -4,7 +4,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, kernel
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK, sort, sorting_workspace
+from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, item_payload, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES
 from forestkit.data.blocks import Matrix, scramble, source_of
 from forestkit.data.ranks.arrays import COLUMN, SparseRanks
@@ -52,15 +52,15 @@ def _rank_within(
         column_ranks = offset(ranks, column.start)
         for entry in range(n):
             column.checksum += scramble(cells[column.start + entry], as_int(rows[column.start + entry]))
-            items[entry] = as_int(column_ranks[entry]) << PAYLOAD_BITS | entry
-        items[n] = as_int(zero_rank) << PAYLOAD_BITS | n  # One more entry, for the column's zeros.
+            items[entry] = make_item(as_int(column_ranks[entry]), entry)
+        items[n] = make_item(as_int(zero_rank), n)  # One more entry, for the column's zeros.
         sort(items, n + 1, PAYLOAD_BITS)
 
         rank = -1
         previous = -1
         for i in range(n + 1):
-            overall_rank = items[i] >> PAYLOAD_BITS
-            entry = items[i] & PAYLOAD_MASK
+            overall_rank = item_key(items[i])
+            entry = item_payload(items[i])
             rank += overall_rank != previous
             previous = overall_rank
             values[n_values + rank] = distinct[overall_rank]

@@ -88,7 +88,7 @@ def calibrate(
 ) -> Calibration:
     """The spreads come from the trees as `grown`, and the errors from the trees as they predict, after shrinkage."""
     y = data.y
-    weights = data.weights
+    weights = data.row_weights
     squares = square_trees(grown, targets, out_of_bag.n_threads)
     n_trees = len(grown)
 
@@ -103,7 +103,6 @@ def calibrate(
     whole = errors_and_spreads(n_trees)
     halved = errors_and_spreads(n_trees // 2) if oob_fraction * n_trees >= _MIN_TREES_TO_HALVE else whole
     known = ~np.isnan(halved[0])
-    weights = np.ones(len(y)) if weights is None else weights
     groups = data.duplicate_ids if data.groups is None else data.groups
     units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
     n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0

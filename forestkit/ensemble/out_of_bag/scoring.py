@@ -50,7 +50,7 @@ class _PrecomputedRegressor(RegressorMixin, _PrecomputedPredictor):
 class _PrecomputedClassifier(ClassifierMixin, _PrecomputedPredictor):
     @property
     def classes_(self) -> Any:
-        return self.outputs.one_or_all(self.outputs.classes or [])
+        return self.outputs.one_or_all(self.outputs.classes_by_output)
 
     def predict_proba(self, values: np.ndarray) -> Any:
         return self.outputs.one_or_all(self.outputs.probabilities(values))
@@ -132,7 +132,7 @@ def score_out_of_bag(oob_score: Any, values: np.ndarray, data: TrainingSet) -> O
         )
     outputs = data.outputs
     by_given_row = np.full((data.n_table_rows, values.shape[1]), np.nan)
-    by_given_row[slice(None) if data.rows is None else data.rows] = values
+    by_given_row[data.table_rows] = values
     score = score_values(_as_scorer(oob_score), values, data)
     if outputs.classes is None:
         return OutOfBagScore(score, outputs.predictions(by_given_row))

@@ -108,7 +108,7 @@ class _Drawing:
             left += probability * _BAR_WIDTH
 
     def _draw_legend(self) -> None:
-        classes = (self.view.outputs.classes or [])[0]
+        classes = self.view.outputs.classes_by_output[0]
         left = _PADDING
         self.height += 2 * _LINE_HEIGHT
         if self.view.is_weighted:

@@ -180,7 +180,7 @@ def _true_side_first(splits: np.ndarray, if_true: np.ndarray, if_false: np.ndarr
 
 def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
     starts = outputs.class_starts
-    for output, classes in enumerate(outputs.classes or ()):
+    for output, classes in enumerate(outputs.classes_by_output):
         if outputs.is_binary:
             second = graph.apply("Gather", values, [output], axis=1)
             probabilities = graph.apply("Concat", *[graph.apply("Sub", 1.0, second), second][: len(classes)], axis=1)

@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, offset
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK, sort, sorting_workspace
+from forestkit.compiled.jit import as_int
+from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import bit_length, select
 from forestkit.tree.criteria.mean_criterion import MeanCriterion, add_residuals, summarize_means
 from forestkit.tree.criteria.protocol import EPSILON, LeftSums, NodeStats
@@ -66,7 +67,7 @@ class AbsoluteError(NamedTuple):
             targets = targets_of(rows, output)
             first = output * self.stride
             for row in range(n):
-                self.items[row] = np.int64(self.target_ranks[first + rows.ids[row]]) << PAYLOAD_BITS | row
+                self.items[row] = make_item(as_int(self.target_ranks[first + rows.ids[row]]), row)
             sort(self.items, n, PAYLOAD_BITS)
 
             # If the weight divides exactly in two, the median is midway between the halves.
@@ -74,13 +75,13 @@ class AbsoluteError(NamedTuple):
             upper = 0
             below = 0.0
             for position in range(n - 1):
-                below += self.weights[self.items[position] & PAYLOAD_MASK]
+                below += self.weights[item_payload(self.items[position])]
                 lower += below < half - slack
                 upper += below <= half + slack
-            median = (targets[self.items[lower] & PAYLOAD_MASK] + targets[self.items[upper] & PAYLOAD_MASK]) / 2
+            median = (targets[item_payload(self.items[lower])] + targets[item_payload(self.items[upper])]) / 2
             values[output] = self.medians[output] = median
             for position in range(n):
-                row = self.items[position] & PAYLOAD_MASK
+                row = item_payload(self.items[position])
                 self.positions[first + row] = position
                 self.deviations[first + position] = targets[row] - median
                 loss += self.weights[row] * abs(targets[row] - median)

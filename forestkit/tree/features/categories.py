@@ -17,7 +17,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, offset
 from forestkit.compiled.jit import as_int, helper, optional, subroutine
 from forestkit.compiled.random import random_fraction
-from forestkit.compiled.sorting import PAYLOAD_BITS, sort, sorting_workspace
+from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES, gather, store
 from forestkit.data.codes import MISSING, RARE
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION
@@ -303,7 +303,7 @@ def store_order(categories: Categories, feature: int, column: Records, n_feature
     if per_node or categories.order_by_feature[feature] == _ABSENT:
         n_codes = counts.n_levels if per_node else as_int(column.n_ranks)
         for slot in range(n_codes):
-            categories.items[slot] = as_int(categories.codes[slot] if per_node else slot) << PAYLOAD_BITS
+            categories.items[slot] = make_item(as_int(categories.codes[slot] if per_node else slot), 0)
         sort(categories.items, n_codes, PAYLOAD_BITS)
 
         category_order = categories.category_orders[counts.n_orders]
@@ -312,7 +312,7 @@ def store_order(categories: Categories, feature: int, column: Records, n_feature
         category_order.size = n_codes
         for slot in range(n_codes):
             level = categories.category_positions[category_order.start + slot]
-            code = categories.items[slot] >> PAYLOAD_BITS
+            code = item_key(categories.items[slot])
             position = categories.positions[categories.first_codes[feature] + code]
             level.code = code
             level.position = np.nan if position == _ABSENT else position

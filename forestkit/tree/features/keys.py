@@ -10,11 +10,10 @@ import numpy as np
 
 from forestkit.compiled.buffers import Ints, Records, offset
 from forestkit.compiled.jit import as_int, helper
-from forestkit.compiled.sorting import PAYLOAD_BITS
+from forestkit.compiled.sorting import make_item
 from forestkit.compiled.vectors import (
     LANES,
     Vector,
-    convert,
     gather_packed,
     highest,
     lanes_below,
@@ -97,15 +96,15 @@ def move_missing(keys: Ints, present: KeyRange, old_key: int, to_left: int) -> K
 def around_cut(keys: Ints, ids: Ints, n: int, cut: int) -> tuple[int, int, int]:
     """The number of rows that go left, and the nearest row on the left and on the right of the cut.
 
-    Each nearest row is packed as `key << PAYLOAD_BITS | id`.
+    Each nearest row is packed as `make_item(key, id)`.
     """
     n_left = splat(np.int32(0))
     lower = splat(0)
-    upper = splat(as_int(NO_KEY) << PAYLOAD_BITS)
+    upper = splat(make_item(as_int(NO_KEY), 0))
     for start in range(0, n, LANES):
         block = load(keys, start)
         inside = lanes_below(start, n)
-        items = convert(block, np.int64) << PAYLOAD_BITS | convert(load(ids, start), np.int64)
+        items = make_item(block, load(ids, start))
         left = inside & (block <= cut)
         n_left = select(left, n_left + 1, n_left)
         lower = select(left, max(lower, items), lower)

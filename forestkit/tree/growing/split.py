@@ -6,7 +6,8 @@ import numpy as np
 
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK
+from forestkit.compiled.sorting import item_key, item_payload
+from forestkit.compiled.vectors import select
 from forestkit.data.ranks.arrays import NO_VALUES
 from forestkit.model.nodes import make_test
 from forestkit.tree.criteria.protocol import NodeStats
@@ -39,19 +40,20 @@ def make_split(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) ->
         move_missing(keys, present, MISSING_KEY, as_int(0))
     n_left, lower, upper = around_cut(keys, ids, node.n, cut)
 
-    if upper >> PAYLOAD_BITS > present.high:
+    if item_key(upper) > present.high:
         # Only missing values go right.
         threshold = np.inf
         upper = lower
-    elif lower >> PAYLOAD_BITS < present.low:
+    elif item_key(lower) < present.low:
         # Only missing values go left.
         threshold = -np.inf
         lower = upper
     else:
         threshold = random_threshold(features.random_thresholds, best.draw)
     # Each neighbour is packed as a key above a row id. Keep the one by which `value_at` can find the value.
-    shift = 0 if column.first_value == NO_VALUES else PAYLOAD_BITS
-    lower, upper = lower >> shift & PAYLOAD_MASK, upper >> shift & PAYLOAD_MASK
+    has_values = column.first_value != NO_VALUES
+    lower = select(has_values, item_key(lower), item_payload(lower))
+    upper = select(has_values, item_key(upper), item_payload(upper))
     feature = as_int(features.order[best.draw])
     test = make_test(store_order(features.categories, feature, column, features.n_features), best.missing_left)
     return Split(keys, cut, n_left, feature, test, lower, upper, threshold, has_missing)

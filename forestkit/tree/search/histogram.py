@@ -10,7 +10,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import offset
 from forestkit.compiled.jit import helper, optional
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK, sort
+from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, sort
 from forestkit.compiled.vectors import (
     LANES,
     bit_length,
@@ -128,8 +128,8 @@ def _look_inside_bins(
         columns = load(workspace.row_columns, start)
         if bits_of((columns >= first_column) & (columns <= last_column)):
             is_promising = gather(workspace.is_promising, workspace.row_columns, start) != 0
-            keys = convert(load(node_feature.keys, start), np.int64)
-            items = keys << PAYLOAD_BITS | convert(lane_numbers() + start, np.int64)
+            keys = load(node_feature.keys, start)
+            items = make_item(keys, lane_numbers() + start)
             store(workspace.items, n_items, compress(items, is_promising))
             n_items += count_of(is_promising)
     sort(workspace.items, n_items, PAYLOAD_BITS)
@@ -137,7 +137,7 @@ def _look_inside_bins(
     # The first item of each promising bin brings in all the bins since the previous promising one, in bulk.
     previous = bins.n_columns  # A column of zeros.
     for i in range(n_items):
-        column = workspace.row_columns[workspace.items[i] & PAYLOAD_MASK]
+        column = workspace.row_columns[item_payload(workspace.items[i])]
         workspace.bulk_from[i] = select(column == previous, column - 1, previous)
         workspace.bulk_to[i] = column - 1
         previous = column

@@ -38,7 +38,7 @@ class Workspace(NamedTuple):
     histogram: Floats  # The cells of the histogram's `LeftSums`. The search around zeros keeps its bulk sums here.
     histogram_pairs: Floats  # The `workspace` of `fill_histogram`, all zero between calls.
     is_promising: Ints  # By column of the histogram: 1 if a cut inside that bin could be the best.
-    items: Longs  # Rows to be sorted by key, each packed as `key << PAYLOAD_BITS | row`.
+    items: Longs  # Rows to be sorted by key, each packed as `make_item(key, row)`.
     bulk_from: Ints  # By sorted item: the column of the bulk sums that `scan_items` subtracts.
     bulk_to: Ints  # By sorted item: the column of the bulk sums that `scan_items` adds.
     left_sums: Floats  # The cells of a `LeftSums` for the cuts being scored, up to SCAN_COLUMNS of them.

@@ -4,7 +4,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, offset
 from forestkit.compiled.jit import helper
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK
+from forestkit.compiled.sorting import item_key, item_payload, make_item
 from forestkit.compiled.vectors import (
     LANES,
     convert,
@@ -53,7 +53,7 @@ def scan_items(
     workspace = node_feature.workspace
     sums = LeftSums(workspace.left_sums, SCAN_COLUMNS)
     channels = range(first_channel(node_feature), node.n_channels)
-    workspace.items[n_items] = node_feature.high << PAYLOAD_BITS  # The "next key" of the last item.
+    workspace.items[n_items] = make_item(node_feature.high, 0)  # The "next key" of the last item.
     for channel in channels:
         workspace.scan_totals[channel] = 0.0
     for first in range(0, n_items, SCAN_COLUMNS):
@@ -61,7 +61,7 @@ def scan_items(
         n = min(SCAN_COLUMNS, n_items - first)
         clear(node_feature, sums, n)
         for column in range(n):
-            row = items[column] & PAYLOAD_MASK
+            row = item_payload(items[column])
             add_row(criterion, sums, column, row)
             sums.cells[ROW_COUNT * sums.stride + column] = row < node.n  # Row `node.n` stands for a column's zeros.
             start, stop = workspace.bulk_from[first + column], workspace.bulk_to[first + column]
@@ -73,8 +73,8 @@ def scan_items(
             cells = offset(sums.cells, channel * sums.stride)
             workspace.scan_totals[channel] = accumulate(cells, whole_vectors(n), workspace.scan_totals[channel])
         for column in range(0, n, LANES):
-            keys = load(items, column) >> PAYLOAD_BITS
-            is_cut = (keys < load(items, column + 1) >> PAYLOAD_BITS) & lanes_below(column, n)
+            keys = item_key(load(items, column))
+            is_cut = (keys < item_key(load(items, column + 1))) & lanes_below(column, n)
             best_cuts = consider_cuts(
                 criterion, best_cuts, node_feature, from_column(sums, column), convert(keys, np.int32), is_cut
             )

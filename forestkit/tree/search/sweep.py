@@ -4,7 +4,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, offset
 from forestkit.compiled.jit import as_int, helper, optional
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK, sort
+from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, item_payload, make_item, sort
 from forestkit.compiled.vectors import LANES, convert, lane_numbers, lanes_below, load, whole_vectors
 from forestkit.tree.criteria.protocol import Criterion, start_sweep, sweep_row, swept_side
 from forestkit.tree.features.monotonic import keeps_bounds
@@ -25,7 +25,7 @@ def search_sweep(
     weights = offset(workspace.cells, stride)  # The left side's weight, because the left side is swept last.
     values = offset(weights, stride)  # (2, stride): the right sides' values, then the left sides'.
     for row in range(node.n):
-        items[row] = as_int(node_feature.keys[row]) << PAYLOAD_BITS | row
+        items[row] = make_item(as_int(node_feature.keys[row]), row)
         gains[row] = node.loss
     sort(items, node.n, PAYLOAD_BITS)
     for output in range(output_count(criterion.n_outputs)):
@@ -33,8 +33,8 @@ def search_sweep(
             _sweep_side(criterion, node_feature, output, is_left, gains, weights, offset(values, is_left * stride))
 
     for start in range(0, node.n - 1, LANES):
-        keys = load(items, start) >> PAYLOAD_BITS
-        allowed = (keys < load(items, start + 1) >> PAYLOAD_BITS) & lanes_below(start, node.n - 1)
+        keys = item_key(load(items, start))
+        allowed = (keys < item_key(load(items, start + 1))) & lanes_below(start, node.n - 1)
         allowed &= keeps_limits(node_feature, convert(lane_numbers() + (start + 1), np.float64), load(weights, start))
         allowed = keeps_bounds(node_feature.value_bounds, allowed, load(values, stride + start), load(values, start))
         best_cuts = consider_gains(best_cuts, node_feature, load(gains, start), convert(keys, np.int32), allowed)
@@ -59,10 +59,10 @@ def _sweep_side(
     weight = 0.0
     start_sweep(criterion, node)
     for _ in range(node.n - 1):
-        row = items[position] & PAYLOAD_MASK
+        row = item_payload(items[position])
         state = sweep_row(criterion, node, output, row, state)
         weight += criterion.weights[row]
-        if items[position] >> PAYLOAD_BITS != items[position + step] >> PAYLOAD_BITS:
+        if item_key(items[position]) != item_key(items[position + step]):
             cut = min(position, position + step)
             loss, values[cut] = swept_side(criterion, node, output, state, weight)
             gains[cut] = gains[cut] - loss

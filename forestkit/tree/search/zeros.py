@@ -1,7 +1,7 @@
 """The search for a sparse column: scan its stored entries, and let all its zeros enter at once."""
 
 from forestkit.compiled.jit import as_int, optional
-from forestkit.compiled.sorting import PAYLOAD_BITS, PAYLOAD_MASK, sort
+from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, sort
 from forestkit.compiled.vectors import LANES
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, LeftSums, add_row
 from forestkit.tree.features.sparse_keys import stored_rows
@@ -23,7 +23,7 @@ def search_around_zeros(criterion: Criterion, best_cuts: BestCuts, node_feature:
     bulk = LeftSums(workspace.histogram, LANES)
     clear(node_feature, bulk, LANES)
     for i in range(n_keys):
-        workspace.items[i] = as_int(node_feature.keys[i]) << PAYLOAD_BITS | rows[i]
+        workspace.items[i] = make_item(as_int(node_feature.keys[i]), as_int(rows[i]))
         add_row(criterion, bulk, _STORED, rows[i])
     for channel in range(node.n_channels):
         bulk.cells[channel * LANES + _ALL] = criterion.totals[channel]
@@ -33,5 +33,5 @@ def search_around_zeros(criterion: Criterion, best_cuts: BestCuts, node_feature:
     sort(workspace.items, n_keys, PAYLOAD_BITS)
     for i in range(n_keys):
         workspace.bulk_from[i] = _STORED
-        workspace.bulk_to[i] = _ALL if workspace.items[i] & PAYLOAD_MASK == node.n else _STORED
+        workspace.bulk_to[i] = _ALL if item_payload(workspace.items[i]) == node.n else _STORED
     return scan_items(criterion, best_cuts, node_feature, n_keys, bulk)

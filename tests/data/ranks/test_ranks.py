@@ -26,7 +26,7 @@ def unpacked(ranks):
 def test_ranks_equal_scipys_in_every_layout(n_rows, n_columns, n_threads):
     rng = np.random.default_rng(0)
     X = np.floor(rng.normal(size=(n_rows, n_columns)) * 100.0 ** rng.integers(0, 5, n_columns))
-    ranks = dense.rank_dense(X, np.zeros(n_columns, int), n_threads, keeps_all_values=False)
+    ranks = dense.rank_dense(X, np.zeros(n_columns, int), n_threads, keeps_distinct_values=False)
     assert_array_equal(unpacked(ranks), rankdata(X, "dense", axis=0) - 1)
     assert (ranks.columns["step"] > ranks.columns["width"]).all() == (n_rows > 50)
 
