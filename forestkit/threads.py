@@ -6,6 +6,7 @@ start on systems without semaphores.
 
 import contextlib
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -32,6 +33,10 @@ def thread_count(n_jobs: int | None) -> int:
     return count if count > 0 else max(cpu_count() + 1 + count, 1)
 
 
+class Cancelled(Exception):
+    """The job has failed or been interrupted on another thread, which reports why."""
+
+
 class TaskQueue(Generic[Task]):
     """Tasks that several threads iterate over together. Each task goes to exactly one thread."""
 
@@ -51,9 +56,41 @@ class TaskQueue(Generic[Task]):
         """Run `work` on this queue. If it fails or is interrupted, the other threads get no more tasks."""
         try:
             work(self)
+        except Cancelled:
+            if not self.cancelled:  # It is an enclosing job that was cancelled.
+                self.cancelled = True
+                raise
         except BaseException:
             self.cancelled = True
             raise
+
+
+class GrowingQueue(Generic[Task]):
+    """Tasks that give rise to more tasks. Threads take the largest first, which shortens the wait for the last."""
+
+    def __init__(self, tasks: Iterable[Task], size_of: Callable[[Task], int]) -> None:
+        self._size_of = size_of
+        self._tasks = sorted(tasks, key=size_of)
+        self._n_running = 0
+        self._changed = threading.Condition()
+
+    def take(self, is_cancelled: Callable[[], bool]) -> Task | None:
+        """The next task, which must be followed by `done`, or None once all are done."""
+        with self._changed:
+            while not is_cancelled():
+                if self._tasks:
+                    self._n_running += 1
+                    return self._tasks.pop()
+                if not self._n_running:
+                    return None
+                self._changed.wait(_SECONDS_PER_WAIT)
+        raise Cancelled
+
+    def done(self, new_tasks: Iterable[Task]) -> None:
+        with self._changed:
+            self._tasks = sorted([*self._tasks, *new_tasks], key=self._size_of)
+            self._n_running -= 1
+            self._changed.notify_all()
 
 
 @cache
@@ -76,7 +113,7 @@ def run_on_threads(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task
         with contextlib.suppress(RuntimeError):  # No thread can start, as when Python is about to exit.
             for _ in range(n_helpers):
                 helpers.append(_pool(os.getpid()).submit(queue.serve, work))
-        work(queue)
+        queue.serve(work)
         helpers = _cancel_or_wait(helpers)
     except BaseException:
         queue.cancelled = True

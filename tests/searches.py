@@ -11,7 +11,7 @@ from forestkit.ensemble import fitting
 from forestkit.tree import fitting as tree_fitting
 from forestkit.tree import planning
 from forestkit.tree.criteria import class_criterion
-from forestkit.tree.growing import grower
+from forestkit.tree.growing import worker
 from forestkit.tree.search import splitter
 from forestkit.tree.search.splitter import SearchCrossovers
 
@@ -40,7 +40,7 @@ _COUNTED_AS = {"single cut": "single", "one bin": "coarse bins", "zeros in bulk"
 @contextmanager
 def forced(search):
     """Gives the function that puts X in the form that the search needs."""
-    splitters, allocate = [], grower._allocate_splitter
+    splitters, allocate = [], worker._allocate_splitter
 
     def make_plan(*arguments, **keywords):
         return replace(planning.make_plan(*arguments, **keywords), crossovers=SEARCHES[search])
@@ -52,7 +52,7 @@ def forced(search):
     with (
         patch.object(tree_fitting, "make_plan", make_plan),
         patch.object(fitting, "make_plan", make_plan),
-        patch.object(grower, "_allocate_splitter", allocate_and_keep),
+        patch.object(worker, "_allocate_splitter", allocate_and_keep),
         patch.object(class_criterion, "MAX_CHANNELS", 0 if search == "sweep" else 64),
     ):
         yield sparse.csr_array if search == "zeros in bulk" else np.asarray

@@ -320,15 +320,19 @@ highest = _reduction(_extreme(ir.IRBuilder.fcmp_ordered, ">"), _extreme(ir.IRBui
 
 @intrinsic
 def running_total(_typing: Any, vector: Any) -> Any:
-    """The cumulative sum of a float vector's lanes."""
+    """The cumulative sum of a vector's lanes.
+
+    Each step adds the last lane of a block to the next block (Sklansky, 1960). Unlike shifts by 1, 2 and 4 lanes, only
+    the last step crosses from one half of the vector to the other, which is slow if the halves are two registers.
+    """
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         sums = arguments[0]
-        for distance in (1, 2, 4):
-            # Adding a rotation under a mask is quicker than shifting zeros in.
-            rotated = _shuffle(builder, sums, sums, [(i - distance) % LANES for i in range(LANES)])
-            has_earlier = ir.VectorType(ir.IntType(1), LANES)([i >= distance for i in range(LANES)])
-            sums = builder.select(has_earlier, builder.fadd(sums, rotated), sums)
+        add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
+        for block in (1, 2, 4):
+            carried = _shuffle(builder, sums, sums, [(lane & -2 * block) + block - 1 for lane in range(LANES)])
+            is_second_block = ir.VectorType(ir.IntType(1), LANES)([lane & block != 0 for lane in range(LANES)])
+            sums = builder.select(is_second_block, add(sums, carried), sums)
         return sums
 
     return vector(vector), build
@@ -361,39 +365,79 @@ def count_of(_typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def compress(_typing: Any, vector: Any, mask: Any) -> Any:
-    """The lanes for which the mask is true, moved to the front in order. The lanes after them are undefined."""
+def store_where(_typing: Any, buffer: Any, start: Any, vector: Any, mask: Any) -> Any:
+    """Store the lanes for which the mask is true, in order, from `start`. Nothing after them is written."""
 
-    def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+    def build(context: Any, builder: Any, call: Any, arguments: Any) -> None:
         emit = _compress_by_instruction if COMPRESS == Compress.INSTRUCTION else _compress_by_lanes
-        return emit(builder, *arguments)
+        emit(builder, item_pointer(context, builder, call, arguments, LANES), *arguments[2:])
 
-    return vector(vector, mask), build
+    return types.none(buffer, types.int64, vector, mask), build
 
 
-def _compress_by_instruction(builder: Any, lanes: Any, mask: Any) -> Any:
+def _compress_by_instruction(builder: Any, items: Any, lanes: Any, mask: Any) -> None:
+    """Compress in a register, and store the first lanes. One instruction does both, but is very slow on Zen 4."""
     kind = lanes.type
-    name = f"llvm.experimental.vector.compress.v{LANES}{kind.element.intrinsic_name}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind, mask.type, kind]), name)
-    return builder.call(function, [lanes, mask, kind(ir.Undefined)])
+    suffix = f"v{LANES}{kind.element.intrinsic_name}"
+    compressed = _call(builder, f"llvm.experimental.vector.compress.{suffix}", kind, lanes, mask, kind(ir.Undefined))
+    n_kept = builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(LANES)), _INDEX))
+    first_bits = builder.trunc(builder.sub(builder.shl(_INDEX(1), n_kept), _INDEX(1)), ir.IntType(LANES))
+    pointer = builder.bitcast(items, kind.as_pointer())
+    is_first = builder.bitcast(first_bits, mask.type)
+    _call(builder, f"llvm.masked.store.{suffix}.p0", ir.VoidType(), compressed, pointer, _INDEX(1), is_first)
 
 
-def _compress_by_lanes(builder: Any, lanes: Any, mask: Any) -> Any:
-    """Emit `compress` through memory: each lane is written at a cursor, which advances only if the lane is wanted."""
-    memory = cgutils.alloca_once(builder, lanes.type)
-    items = builder.bitcast(memory, lanes.type.element.as_pointer())
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _compress_by_lanes(builder: Any, items: Any, lanes: Any, mask: Any) -> None:
     cursor = _INDEX(0)
     for lane in map(_INDEX, range(LANES)):
-        builder.store(builder.extract_element(lanes, lane), builder.gep(items, [cursor]))
-        cursor = builder.add(cursor, builder.zext(builder.extract_element(mask, lane), _INDEX))
-    return builder.load(memory)
+        is_kept = builder.extract_element(mask, lane)
+        with builder.if_then(is_kept):
+            builder.store(builder.extract_element(lanes, lane), builder.gep(items, [cursor]))
+        cursor = builder.add(cursor, builder.zext(is_kept, _INDEX))
 
 
-@helper
-def add_where(mask: Vector, totals: Vector, amount: float) -> Vector:
-    """`totals`, with `amount` added in the lanes where the mask is true."""
-    # Adding -0.0 changes no float, whereas 0.0 changes -0.0. So only with -0.0 can LLVM emit one masked add.
-    return totals + select(mask, amount, -0.0)
+@intrinsic
+def is_below(_typing: Any, keys: Any, ends: Any) -> Any:
+    """`keys < ends` for int32 lanes or one int32 key, as a mask that only `add_where` takes.
+
+    Without mask registers, a mask for floats has 64 bits in each lane, and widening one takes three shuffles. Comparing
+    one key with each end twice over gives those bits at once.
+    """
+    is_wide = COMPRESS != Compress.INSTRUCTION and not isinstance(keys, VectorType)
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        sides = _spread(context, builder, arguments[0], keys, ends), arguments[1]
+        if not is_wide:
+            return builder.icmp_signed("<", *sides)
+        pairs = ir.VectorType(_INDEX, 2 * LANES)
+        key = builder.shuffle_vector(sides[0], sides[0], pairs([0] * 2 * LANES))
+        twice = builder.shuffle_vector(sides[1], sides[1], pairs([lane // 2 for lane in range(2 * LANES)]))
+        halves = builder.sext(builder.icmp_signed("<", key, twice), pairs)
+        return builder.bitcast(halves, ir.VectorType(cgutils.intp_t, LANES))
+
+    return (VectorType(types.int64) if is_wide else _MASK)(keys, ends), build
+
+
+@intrinsic
+def add_where(_typing: Any, mask: Any, totals: Any, amounts: Any) -> Any:
+    """`totals`, none of which is -0.0, with `amounts` added in the lanes where the mask is true."""
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        condition, sums = arguments[:2]
+        added = _spread(context, builder, arguments[2], amounts, totals)
+        if mask != _MASK:
+            bits = builder.and_(builder.bitcast(added, condition.type), condition)
+            return builder.fadd(sums, builder.bitcast(bits, sums.type))
+        # With -0.0, which changes no float, LLVM emits one masked add. Without mask registers, 0.0 takes only an `and`.
+        nothing = -0.0 if COMPRESS == Compress.INSTRUCTION else 0.0
+        return builder.fadd(sums, builder.select(condition, added, sums.type([nothing] * LANES)))
+
+    return totals(mask, totals, amounts), build
 
 
 @helper

@@ -51,7 +51,6 @@ class Forest(TreeEstimator):
     oob_score: Any = False
     shrinkage: float | str = 0.0
     warm_start: bool = False
-    n_jobs: int | None = None
     verbose: int = 0
 
     _splitter: ClassVar[str] = "best"

@@ -42,7 +42,7 @@ class Walkers(NamedTuple):
 
 @helper
 def column_of(block: Block, feature: int) -> Floats:
-    return offset(block.cells, (feature + 1) * block.stride)
+    return offset(offset(block.cells, block.stride), feature * block.stride)
 
 
 @helper
@@ -79,7 +79,7 @@ class PlainRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = self.nodes[node_id]
-        value = column_of(block, tested_feature(node.test))[walker]
+        value = column_of(block, tested_feature(as_int(node.test)))[walker]
         return select(value <= node.threshold, node_id + 1, as_int(node.right))
 
 
@@ -90,7 +90,7 @@ class MissingAwareRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = self.nodes[node_id]
-        return next_node(node, node_id, column_of(block, tested_feature(node.test))[walker])
+        return next_node(node, node_id, column_of(block, tested_feature(as_int(node.test)))[walker])
 
 
 class RowRoute(NamedTuple):
@@ -100,7 +100,7 @@ class RowRoute(NamedTuple):
 
     def step(self, block: Block, walker: int, node_id: int) -> int:
         node = nodes_of(self.handles[walker])[node_id]
-        return next_node(node, node_id, block.cells[tested_feature(node.test) + 1])
+        return next_node(node, node_id, block.cells[tested_feature(as_int(node.test)) + 1])
 
     def nodes_for(self, walker: int) -> Records:
         return nodes_of(self.handles[walker])
@@ -116,7 +116,7 @@ class AnyRoute(NamedTuple):
         handle = self.handles[walker >> self.row_bits]
         row = walker & ((1 << self.row_bits) - 1)
         node = nodes_of(handle)[node_id]
-        return next_node(node, node_id, value_of(block, handle, tested_feature(node.test), row))
+        return next_node(node, node_id, value_of(block, handle, tested_feature(as_int(node.test)), row))
 
     def nodes_for(self, walker: int) -> Records:
         return nodes_of(self.handles[walker >> self.row_bits])
@@ -165,24 +165,35 @@ def route_top_nodes(nodes: Records, block: Block, n_rows: int, node_ids: Ints, p
         has_few_rows = n_here * _VECTOR_ROWS_PER_STEP < n_rows + _ROWS_OF_OVERHEAD
         if node.test == LEAF or has_few_rows or n_pending + 2 > MAX_PENDING:
             continue
-        left = splat(np.int32(node_id + 1))
-        right = splat(node.right)
-        n_left = splat(np.int32(0))
-        values = column_of(block, tested_feature(node.test))
-        if_missing = left if sends_missing_left(node.test) else right
-        for start in range(0, n_rows, LANES):
-            value = load(values, start)
-            child = select(value <= node.threshold, left, select(value > node.threshold, right, if_missing))
-            current = load(node_ids, start)
-            current = select(current == node_id, child, current)
-            store(node_ids, start, current)
-            n_left = select(current == left, n_left + 1, n_left)
+        n_left = _route_past(node, node_id, column_of(block, tested_feature(as_int(node.test))), n_rows, node_ids)
         children = offset(pending, 2 * n_pending)
         children[0] = node.right
-        children[1] = n_here - total(n_left)
+        children[1] = n_here - n_left
         children[2] = node_id + 1
-        children[3] = total(n_left)
+        children[3] = n_left
         n_pending += 2
+
+
+@helper
+def _route_past(node: Records, node_id: int, values: Floats, n_rows: int, node_ids: Ints) -> int:
+    """Move the rows that are at this node to its children, and return the number that go left."""
+    left = splat(np.int32(node_id + 1))
+    right = splat(node.right)
+    threshold = node.threshold
+    missing_left = sends_missing_left(node.test)
+    n_left = splat(np.int32(0))
+    for start in range(0, n_rows, LANES):
+        # NaN fails every comparison, so one is enough if it asks for the side that NaN does not take.
+        if missing_left:
+            child = select(load(values, start) > threshold, right, left)
+        else:
+            child = select(load(values, start) <= threshold, left, right)
+        current = load(node_ids, start)
+        # Children come after their parent. A plain `select` would become a masked store, which is slow before Zen 4.
+        current = max(current, select(current == node_id, child, 0))
+        store(node_ids, start, current)
+        n_left = select(current == left, n_left + 1, n_left)
+    return as_int(total(n_left))
 
 
 @helper

@@ -57,6 +57,7 @@ class TreeEstimator(BaseEstimator):
     monotonic_cst: Any = None
     categorical_features: Any = "from_dtype"
     random_state: Any = None
+    n_jobs: int | None = None
 
     _parameters: ClassVar[dict[str, Parameter]]
     # Each fitted attribute must be listed, in its class: the list goes to `help`, and says what a new fit removes.
@@ -180,13 +181,12 @@ class TreeEstimator(BaseEstimator):
     def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
         schema = self._model.schema
-        n_jobs = getattr(self, "n_jobs", 1)
         if type(X) is np.ndarray and X.shape == schema.plain_row_shape and X.dtype.char in "fd" and X.dtype.isnative:
             matrix = X  # For one row of floats, encoding would take longer than predicting, and change nothing.
         else:
-            matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, n_jobs)
+            matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, self.n_jobs)
         try:
-            return compute(matrix, n_jobs)
+            return compute(matrix, self.n_jobs)
         except InfiniteValue:
             with schema.locating_infinity(matrix):
                 raise

@@ -1,5 +1,8 @@
 """Scoring a tree's whole pruning path by cross-validation, with one tree and one pass for each fold."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +19,9 @@ from forestkit.model.prune import first_step_collapsed, pruning_path
 from forestkit.model.statistics import node_parents, node_values
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
-from forestkit.tree.growing.grower import Grower
+from forestkit.threads import map_on_threads
+from forestkit.tree.growing.grower import grow_on_threads
+from forestkit.tree.growing.plan import Plan
 
 _TIE = 1e-12  # Losses that differ by less than this fraction of the largest are equal but for rounding.
 
@@ -29,24 +34,54 @@ def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list
     return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, duplicate_ids=data.duplicate_ids)
 
 
+def _wave_size(n_threads: int) -> int:
+    """The trees that are held at once.
+
+    With five folds, all six trees are one wave, which two or three threads divide.
+    """
+    return max(6, 2 * n_threads)
+
+
+def grow_with_folds(plan: Plan, weights: np.ndarray, folds: list[Fold], seed: int, n_threads: int) -> Iterator[Tree]:
+    """The tree on all the rows, and then the tree on each fold's training rows."""
+
+    def sample_of(first: int, index: int) -> tuple[np.ndarray, int]:
+        if first + index == 0:
+            return weights, seed
+        # The test rows get weight 0. The ranks, the pooling of levels and the row limits are those of all the rows.
+        train, _ = folds[first + index - 1]
+        return np.bincount(train, minlength=len(weights)) * weights, seed
+
+    n_trees = 1 + len(folds)
+    size = _wave_size(n_threads)
+    for first in range(0, n_trees, size):
+        yield from grow_on_threads(plan, min(size, n_trees - first), partial(sample_of, first), n_threads)
+
+
 def cross_validate_path(
-    rule: str, tree: Tree, grower: Grower, data: TrainingSet, folds: list[Fold], seed: int
+    rule: str, tree: Tree, fold_trees: Iterator[Tree], folds: list[Fold], data: TrainingSet, n_threads: int
 ) -> PruningTable:
     """The loss of each subtree on the tree's pruning path, and the subtree that the rule 'cv' or 'cv_1se' chooses."""
     path = pruning_path(tree)
     weights = data.row_weights
     targets = make_loss_targets(data.y, weights, data.outputs)
-    train_losses = _path_losses(tree, path.alphas, data.matrix, targets)[0] / weights.sum()
-
     # A subtree is best over a range of alphas, for which its geometric middle stands (Breiman et al., 1984).
     middles = np.append(np.sqrt(path.alphas[:-1]) * np.sqrt(path.alphas[1:]), np.inf)
-    sums = np.zeros((2, len(middles)))
-    tested_weights = np.zeros(len(weights))
-    for train, test in folds:
-        # The test rows get weight 0. The ranks, the pooling of levels and the row limits are those of all the rows.
-        fold_tree = grower.grow(np.bincount(train, minlength=len(weights)) * weights, seed)
-        sums += _path_losses(fold_tree, middles, data.matrix[test], targets.take(test))
-        tested_weights += np.bincount(test, minlength=len(weights)) * weights
+
+    def losses_of(job: tuple[Tree, np.ndarray, Any]) -> np.ndarray:
+        tree, alphas, rows = job
+        return _path_losses(tree, alphas, data.matrix[rows], targets.take(rows))
+
+    def all_losses() -> Iterator[np.ndarray]:
+        tests = ((fold_tree, middles, test) for fold_tree, (_, test) in zip(fold_trees, folds, strict=True))
+        jobs = chain([(tree, path.alphas, slice(None))], tests)
+        while wave := list(islice(jobs, _wave_size(n_threads))):
+            yield from map_on_threads(losses_of, wave, n_threads)
+
+    results = all_losses()
+    train_losses = next(results)[0] / weights.sum()
+    sums = sum(results, np.zeros((2, len(middles))))
+    tested_weights = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(weights)) * weights
     # The duplicates of a row count as one heavier row, since they add no certainty.
     distinct_weights = tested_weights if data.duplicate_ids is None else np.bincount(data.duplicate_ids, tested_weights)
     losses, errors = mean_and_error(sums, tested_weights.sum(), np.square(distinct_weights).sum())

@@ -63,7 +63,7 @@ class DecisionTree(TreeEstimator):
         params = tree_params(self)
         X = in_memory(X)
         data = read_training_set(X, y, sample_weight, self._read_options(params))
-        return set_fitted(self, fit_tree(params, data, partial(pruning_folds, self.cv, X, y, data)))
+        return set_fitted(self, fit_tree(params, data, partial(pruning_folds, self.cv, X, y, data), self.n_jobs))
 
     def _read_options(self, params: TreeParams) -> ReadOptions:
         return ReadOptions(
@@ -71,6 +71,7 @@ class DecisionTree(TreeEstimator):
             classifies=is_classifier(self),
             class_weight=self.class_weight,
             categorical_features=params.categorical_features,
+            n_jobs=self.n_jobs,
             holds_out_rows=params.prunes_by_cv,
             keeps_distinct_values=params.splitter == "random",
         )

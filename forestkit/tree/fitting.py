@@ -18,8 +18,8 @@ from forestkit.model.statistics import count_classes, merge_leaves
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed
-from forestkit.tree.cross_validation import cross_validate_path
-from forestkit.tree.growing.grower import Grower
+from forestkit.threads import thread_count
+from forestkit.tree.cross_validation import cross_validate_path, grow_with_folds
 from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import make_plan
 
@@ -43,25 +43,27 @@ class FittedTree(NamedTuple):
         return FittedTree(model, self.max_features, max(float(alpha), self.ccp_alpha), class_counts=counts)
 
 
-def fit_tree(params: TreeParams, data: TrainingSet, folds_for_seed: Callable[[int], list[Fold]]) -> FittedTree:
+def fit_tree(
+    params: TreeParams, data: TrainingSet, folds_for_seed: Callable[[int], list[Fold]], n_jobs: int | None
+) -> FittedTree:
     """`folds_for_seed` takes a seed, and is called only if `ccp_alpha` names a rule."""
     plan = make_plan(params, data, in_forest=False)
     is_seeded = params.random_state is not None
     seed = draw_seed(params.random_state) if is_seeded or plan.draws_features else 0
-    grower = Grower(plan)
-    tree = grower.grow(data.row_weights, seed)
-
+    folds = folds_for_seed(seed if is_seeded else 0) if params.prunes_by_cv else []
+    n_threads = thread_count(n_jobs)
+    trees = grow_with_folds(plan, data.row_weights, folds, seed, n_threads)
+    tree = next(trees)
     alpha = plan.ccp_alpha
     table = None
     if params.prunes_by_cv:
-        folds = folds_for_seed(seed if is_seeded else 0)
-        table = cross_validate_path(str(params.ccp_alpha), tree, grower, data, folds, seed)
+        table = cross_validate_path(str(params.ccp_alpha), tree, trees, folds, data, n_threads)
         alpha = float(table.alpha[table.chosen])
         tree = prune_at(tree, alpha)
 
     tree_set = TreeSet([tree])
     class_counts = None
     if data.weights is not None and data.outputs.classes is not None:
-        leaves = find_leaves(tree_set, data.matrix)[:, 0]
+        leaves = find_leaves(tree_set, data.matrix, n_jobs)[:, 0]
         class_counts = count_classes(tree, leaves, data.y, data.outputs.n_classes)
     return FittedTree(Model(data.schema, data.outputs, tree_set), plan.max_features, alpha, table, class_counts)

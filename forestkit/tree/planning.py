@@ -14,7 +14,7 @@ from forestkit.parameters import is_integer
 from forestkit.tree.criteria.class_criterion import ClassCriterion
 from forestkit.tree.criteria.registry import choose_criterion
 from forestkit.tree.growing.grow import Limits
-from forestkit.tree.growing.grower import Plan
+from forestkit.tree.growing.plan import Plan
 from forestkit.tree.params import TreeParams
 from forestkit.tree.search.splitter import SearchCrossovers
 from forestkit.tree.targets import label_targets, numeric_targets
@@ -35,10 +35,11 @@ def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_t
         targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
     else:
         targets = numeric_targets(data.y)
-    if store_targets:
-        if outputs.n_outputs > 1:
-            raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
-        targets = targets._replace(ranks=np.unique(data.y[:, 0], return_inverse=True)[1].astype(np.int32))
+    if store_targets and outputs.n_outputs > 1:
+        raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
+    if store_targets or criterion_spec.needs_ranks:
+        ranks = [np.unique(output, return_inverse=True)[1] for output in data.y.T]
+        targets = targets._replace(ranks=np.stack(ranks, axis=1, dtype=np.int32))
     # From the criterion's loss, on rescaled targets and summed over the outputs, to the impurity that users see.
     loss_unit = math.prod([criterion_spec.factor / outputs.n_outputs, *[targets.unit] * criterion_spec.degree])
     return Plan(
@@ -50,6 +51,7 @@ def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_t
         limits=_limits(params, n_rows, loss_unit),
         max_features=_count_features(params.max_features, n_features),
         in_forest=in_forest,
+        store_targets=store_targets,
         noise_ratios=data.noise_ratios,
         random_thresholds=params.splitter == "random",
         directions=_directions(params.monotonic_cst, data),

@@ -9,12 +9,16 @@ from forestkit.compiled.jit import dispatch, helper
 from forestkit.compiled.processor import COMPRESS, Compress
 from forestkit.compiled.vectors import (
     LANES,
-    compress,
     count_of,
+    lane_numbers,
     lanes_below,
+    last_lane,
     load,
+    running_total,
     select,
+    splat,
     store,
+    store_where,
     whole_vectors,
 )
 
@@ -113,6 +117,7 @@ def partition(parent: Rows, children: Rows, n: int, keys: Ints, cut: int, n_left
     """Copy a node's `n` rows from `parent` to `children`, with the `n_left` rows whose key is at most `cut` first.
 
     The partition is stable. So reads by row id run forward in memory, and rows that are sorted by class stay sorted.
+    Nothing is written outside the node's rows, so threads can partition different nodes at once. `keys` is used up.
     """
     for output in range(output_count(parent.n_outputs)):
         source = parent.ids, parent.weights, targets_of(parent, output)
@@ -123,18 +128,22 @@ def partition(parent: Rows, children: Rows, n: int, keys: Ints, cut: int, n_left
 def _move_rows(
     source: _Arrays, destination: _Arrays, n: int, keys: Ints, cut: int, n_left: int, is_first_output: bool
 ) -> None:
-    """Partition one row at a time, for processors on which `compress` is slow."""
+    """Partition one row at a time, where `store_where` is slow. Each row's new index replaces its key."""
     ids, weights, targets = source
     new_ids, new_weights, new_targets = destination
-    left, right = 0, n_left
+    if is_first_output:
+        lefts_before = splat(np.int32(0))
+        for start in range(0, n, LANES):
+            goes_left = load(keys, start) <= cut
+            lefts = running_total(select(goes_left, splat(np.int32(1)), 0))
+            seen = lefts_before + lefts
+            store(keys, start, select(goes_left, seen - 1, lane_numbers() + (n_left + start) - seen))
+            lefts_before += last_lane(lefts)
     for row in range(n):
-        goes_left = keys[row] <= cut
-        new_row = select(goes_left, left, right)
+        new_row = keys[row]
         new_ids[new_row] = ids[row]
         new_weights[new_row] = weights[row]
         new_targets[new_row] = targets[row]
-        left += goes_left
-        right += 1 - goes_left
 
 
 def _move_vectors(
@@ -143,23 +152,16 @@ def _move_vectors(
     """Partition a vector of rows at a time, in one pass for each side. Ids and weights move with the first output."""
     ids, weights, targets = source
     new_ids, new_weights, new_targets = destination
-    # The last store overwrites up to a vector of another node's rows, so save those rows and restore them at the end.
-    next_ids = load(new_ids, n)
-    next_weights = load(new_weights, n)
-    next_targets = load(new_targets, n)
     new_row = 0
     for is_right in range(2):
         for start in range(0, n, LANES):
             block = load(keys, start)
             moves = lanes_below(start, n) & ((block > cut) if is_right else (block <= cut))
             if is_first_output:
-                store(new_ids, new_row, compress(load(ids, start), moves))
-                store(new_weights, new_row, compress(load(weights, start), moves))
-            store(new_targets, new_row, compress(load(targets, start), moves))
+                store_where(new_ids, new_row, load(ids, start), moves)
+                store_where(new_weights, new_row, load(weights, start), moves)
+            store_where(new_targets, new_row, load(targets, start), moves)
             new_row += count_of(moves)
-    store(new_ids, n, next_ids)
-    store(new_weights, n, next_weights)
-    store(new_targets, n, next_targets)
 
 
 _move = helper(_move_rows if COMPRESS == Compress.AVOID else _move_vectors)

@@ -12,7 +12,9 @@ class Targets(NamedTuple):
     order: np.ndarray  # The row ids, in the order in which they enter the root.
     unit: float = 1.0  # A value times this is in the units of y.
     n_labels: int = 0  # The number of classes of all outputs together, or 0 if the values are not class labels.
-    ranks: np.ndarray | None = None  # By row: the rank among the distinct targets. Set only with `store_targets`.
+    ranks: np.ndarray | None = (
+        None  # (n_rows, n_outputs): each target's rank in its output, if medians or quantiles need it.
+    )
 
     @property
     def n_outputs(self) -> int:

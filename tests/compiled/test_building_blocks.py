@@ -45,12 +45,13 @@ def test_compressing_keeps_the_marked_lanes_in_order():
     def keep_positive(values, out):
         values, out = as_buffers((values, out))
         lanes = vectors.load(values, 0)
-        vectors.store(out, 0, vectors.compress(lanes, lanes > 0))
+        vectors.store_where(out, 0, lanes, lanes > 0)
         return vectors.count_of(lanes > 0)
 
-    out = np.empty(8)
     for values in np.random.default_rng(0).normal(size=(100, 8)):
-        assert_array_equal(out[: keep_positive(values, out)], values[values > 0])
+        out = np.zeros(8)
+        n_kept = keep_positive(values, out)
+        assert_array_equal(out, [*values[values > 0], *[0] * (8 - n_kept)])
 
 
 def test_scattered_additions_to_one_cell_all_count():

@@ -16,7 +16,7 @@ from samples import X4, Y4, smooth_problem
 from sklearn.exceptions import NotFittedError
 
 from forestkit import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.tree.growing import grower
+from forestkit.tree.growing import grower, worker
 
 NUMBERS, Y = smooth_problem(0, 5000, 16)
 X = pd.DataFrame(NUMBERS).assign(text=np.digitize(NUMBERS[:, 1], [-1, 0, 1]).astype(str))
@@ -90,7 +90,7 @@ def test_a_failed_fit_leaves_the_earlier_model_or_none(classifier):
 )
 def test_an_interrupt_stops_every_worker_in_the_middle_of_a_tree(monkeypatch, model):
     model.fit(X4, Y4)
-    grow, results = grower.Grower._grow_some, []
+    grow, results = worker.Worker.grow_some, []
 
     def interrupt_and_grow(*arguments, **keywords):
         if not results:
@@ -98,7 +98,7 @@ def test_an_interrupt_stops_every_worker_in_the_middle_of_a_tree(monkeypatch, mo
         results.append(grow(*arguments, **keywords))
         return results[-1]
 
-    monkeypatch.setattr(grower.Grower, "_grow_some", interrupt_and_grow)
+    monkeypatch.setattr(worker.Worker, "grow_some", interrupt_and_grow)
     with pytest.raises(KeyboardInterrupt):
         model.fit(np.arange(60_000)[:, None], np.arange(60_000) % 2)  # One tree takes hundreds of calls.
     assert len(results) < 20

@@ -1,9 +1,8 @@
 """Growing many trees at once, on whichever joblib backend is active. Threads are the default."""
 
-import contextlib
 import itertools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,10 +14,9 @@ from joblib.parallel import get_active_backend
 from forestkit.data.weights import balancing_factors
 from forestkit.ensemble.bagging.sampling import Sampler, TreeSeeds
 from forestkit.model.tree import Tree
-from forestkit.threads import TaskQueue, run_on_threads, thread_count
-from forestkit.tree.growing.grower import Cancelled, Grower, Plan
-
-_CELLS_PER_THREAD = 1000  # Rows times `max_features`. With smaller trees, threads only wait for the GIL.
+from forestkit.threads import thread_count
+from forestkit.tree.growing.grower import grow_on_threads
+from forestkit.tree.growing.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -29,11 +27,12 @@ class TreeTask:
     sampler: Sampler
     labels_to_balance: np.ndarray | None  # y, for class_weight="balanced_subsample".
 
-    def sample_weights(self, seeds: TreeSeeds) -> np.ndarray:
+    def sample(self, seeds: TreeSeeds) -> tuple[np.ndarray, int]:
+        """The row weights and the seed that a grower takes."""
         weights = self.sampler.row_weights(seeds.sample)
-        if self.labels_to_balance is None:
-            return weights
-        return weights * balancing_factors(self.labels_to_balance, weights)
+        if self.labels_to_balance is not None:
+            weights = weights * balancing_factors(self.labels_to_balance, weights)
+        return weights, seeds.growth
 
 
 def shares_memory() -> bool:
@@ -48,11 +47,13 @@ def grow_trees(
     client = getattr(get_active_backend(prefer="threads")[0], "client", None) if seeds else None
     if client is not None and _runs_on_dask_worker():
         return _grow_on_threads(task, seeds, 1, report)  # Waiting for other tasks could leave no thread to run them.
-    n_workers = min((thread_count if shares_memory() else effective_n_jobs)(n_jobs), len(seeds))
+    if shares_memory() or not seeds:
+        return _grow_on_threads(task, seeds, thread_count(n_jobs), report)
+    n_workers = min(effective_n_jobs(n_jobs), len(seeds))
     if client is not None and n_workers == 0:
         raise RuntimeError("The Dask cluster has no workers. Start some, and wait with client.wait_for_workers(1).")
-    if client is None and (n_workers <= 1 or shares_memory()):
-        return _grow_on_threads(task, seeds, n_workers, report)
+    if client is None and n_workers <= 1:
+        return _grow_on_threads(task, seeds, 1, report)
     # One batch for each worker, so that the ranks travel to it once.
     bounds = np.linspace(0, len(seeds), n_workers + 1).astype(int)
     batches = [seeds[start:stop] for start, stop in itertools.pairwise(bounds)]
@@ -95,26 +96,11 @@ def _identity(task: TreeTask) -> TreeTask:
     return task
 
 
-def _grow_batch(task: TreeTask, seeds: Iterable[TreeSeeds]) -> list[Tree]:
-    grower = Grower(task.plan)
-    return [grower.grow(task.sample_weights(pair), pair.growth) for pair in seeds]
+def _grow_batch(task: TreeTask, seeds: list[TreeSeeds]) -> list[Tree]:
+    return _grow_on_threads(task, seeds, 1, lambda n_trees: None)
 
 
 def _grow_on_threads(
     task: TreeTask, seeds: list[TreeSeeds], n_threads: int, report: Callable[[int], object]
 ) -> list[Tree]:
-    """The calling thread grows trees too, which lets it see Ctrl-C between two calls of the kernel."""
-    trees: dict[int, Tree] = {}
-    n_threads = min(n_threads, 1 + task.plan.targets.n_rows * task.plan.max_features // _CELLS_PER_THREAD)
-
-    def work(queue: TaskQueue[int]) -> None:
-        grower = Grower(task.plan)
-        with contextlib.suppress(Cancelled):  # The thread that failed reports why.
-            for index in queue:
-                weights = task.sample_weights(seeds[index])
-                trees[index] = grower.grow(weights, seeds[index].growth, lambda: queue.cancelled)
-                report(1)
-
-    if seeds:
-        run_on_threads(work, range(len(seeds)), n_threads)
-    return [trees[index] for index in range(len(seeds))]
+    return grow_on_threads(task.plan, len(seeds), lambda index: task.sample(seeds[index]), n_threads, report)

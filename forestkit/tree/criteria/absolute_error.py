@@ -31,7 +31,7 @@ class AbsoluteError(NamedTuple):
     stride: int
     n_outputs: int | None
 
-    target_ranks: Ints  # (n_outputs, stride), by row id: the rank of the target in the training set.
+    target_ranks: Ints  # (n_rows, n_outputs): the rank of the target in the training set.
     positions: Ints  # (n_outputs, stride), by row of the node: the position when the node is sorted by target.
     deviations: Floats  # (n_outputs, stride), by position: the target minus the node's median.
     medians: Floats  # By output.
@@ -39,18 +39,17 @@ class AbsoluteError(NamedTuple):
     items: Longs  # Scratch for sorting the rows by target.
 
     @classmethod
-    def allocate(cls, targets: Targets) -> Self:
-        means = MeanCriterion.allocate(targets)
-        ranks = np.zeros((targets.n_outputs, means.stride), np.int32)
-        ranks[:, : targets.n_rows] = [np.unique(output, return_inverse=True)[1] for output in targets.values]
+    def allocate(cls, targets: Targets, max_rows: int) -> Self:
+        means = MeanCriterion.allocate(targets, max_rows)
+        shape = targets.n_outputs, means.stride
         return cls(
             **means._asdict(),
-            target_ranks=ranks,
-            positions=np.empty_like(ranks),
-            deviations=np.empty(ranks.shape),
+            target_ranks=targets.ranks,
+            positions=np.empty(shape, np.int32),
+            deviations=np.empty(shape),
             medians=np.empty(targets.n_outputs),
             fenwick=np.empty(4 * means.stride),  # Two floats for each index, up to the next power of two.
-            items=sorting_workspace(targets.n_rows),
+            items=sorting_workspace(max_rows),
         )
 
     def add_row(self, sums: LeftSums, column: int, row: int) -> None:
@@ -67,7 +66,9 @@ class AbsoluteError(NamedTuple):
             targets = targets_of(rows, output)
             first = output * self.stride
             for row in range(n):
-                self.items[row] = make_item(as_int(self.target_ranks[first + rows.ids[row]]), row)
+                self.items[row] = make_item(
+                    as_int(self.target_ranks[rows.ids[row] * output_count(self.n_outputs) + output]), row
+                )
             sort(self.items, n, PAYLOAD_BITS)
 
             # If the weight divides exactly in two, the median is midway between the halves.

@@ -10,7 +10,19 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, offset, working_array
 from forestkit.compiled.jit import as_int, generic, helper
-from forestkit.compiled.vectors import LANES, Vector, add_where, bits_of, load, scatter_add, select, splat, store, total
+from forestkit.compiled.vectors import (
+    LANES,
+    Vector,
+    add_where,
+    bits_of,
+    is_below,
+    load,
+    scatter_add,
+    select,
+    splat,
+    store,
+    total,
+)
 from forestkit.tree.criteria.protocol import (
     FIRST_CHANNEL,
     Criterion,
@@ -104,9 +116,9 @@ class ClassCriterion(NamedTuple):
         return ["fold", "side_loss"]
 
     @classmethod
-    def allocate(cls, targets: Targets) -> Self:
+    def allocate(cls, targets: Targets, max_rows: int) -> Self:
         n_outputs = targets.n_outputs
-        stride = padded(targets.n_rows)
+        stride = padded(max_rows)
         n_channels = targets.n_labels + FIRST_CHANNEL + 1  # One spare, since `_add_to_class` writes ahead.
         return cls(
             weights=working_array(stride),
@@ -194,7 +206,7 @@ class ClassCriterion(NamedTuple):
         if self.n_outputs is not None:
             _clear(node, sums)
             for row in range(node.n):
-                is_left = key_of(keys, row) < ends
+                is_left = is_below(key_of(keys, row), ends)
                 for output in range(output_count(self.n_outputs)):
                     cell = self.channels[output * self.stride + row] * sums.stride
                     store(sums.cells, cell, add_where(is_left, load(sums.cells, cell), self.weights[row]))
@@ -203,7 +215,7 @@ class ClassCriterion(NamedTuple):
         # its class's last row, and then the previous channel is subtracted.
         running = splat(0.0)
         for row in range(node.n):
-            running = add_where(key_of(keys, row) < ends, running, self.weights[row])
+            running = add_where(is_below(key_of(keys, row), ends), running, self.weights[row])
             store(sums.cells, self.channels[row] * sums.stride, running)
         for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
             store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))

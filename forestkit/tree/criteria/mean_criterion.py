@@ -14,6 +14,7 @@ from forestkit.compiled.vectors import (
     Vector,
     add_where,
     highest,
+    is_below,
     lanes_below,
     load,
     lowest,
@@ -136,9 +137,9 @@ class MeanCriterion(NamedTuple):
         return ["mean_gains"]
 
     @classmethod
-    def allocate(cls, targets: Targets) -> Self:
+    def allocate(cls, targets: Targets, max_rows: int) -> Self:
         n_outputs = targets.n_outputs
-        stride = padded(targets.n_rows)
+        stride = padded(max_rows)
         return cls(
             weights=working_array(stride),
             totals=np.zeros(FIRST_RESIDUAL + n_outputs),
@@ -184,7 +185,7 @@ class MeanCriterion(NamedTuple):
             # Two rows at a time, in separate sums, so that an addition need not wait for the one before.
             even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
             for row in range(0, node.n, 2):
-                even, odd = key_of(keys, row) < ends, key_of(keys, row + 1) < ends
+                even, odd = is_below(key_of(keys, row), ends), is_below(key_of(keys, row + 1), ends)
                 even_weight = add_where(even, even_weight, self.weights[row])
                 odd_weight = add_where(odd, odd_weight, self.weights[row + 1])
                 even_residual = add_where(even, even_residual, residuals[row])

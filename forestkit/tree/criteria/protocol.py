@@ -67,7 +67,7 @@ def right_weight_of(node: NodeStats, left_weight: Vector) -> Vector:
 # weights: the weights of the node's rows, followed by a zero.
 # totals: each channel's sum over the whole node.
 # n_outputs: as in `Rows`, None for one output.
-# allocate(targets): a class method that makes the working arrays.
+# allocate(targets, max_rows): a class method that makes the working arrays, for nodes of up to `max_rows` rows.
 _ALWAYS_NEEDED = "weights", "totals", "n_outputs", "allocate", "summarize", "add_row"
 # `max_channels()` is called from Python, and returns an upper bound on any node's `n_channels`.
 _NEEDED_FOR_SUMS = (

@@ -20,6 +20,7 @@ class CriterionSpec:
     degree: int = 0  # Scaling the targets by s scales the loss by s to this power.
     predicts_mean: bool = True  # Whether a node's value is the weighted mean of its children's values.
     needs_counts: bool = False  # Whether the targets must be non-negative, and not all zero.
+    needs_ranks: bool = False  # The criterion reads `Targets.ranks`.
 
     def __post_init__(self) -> None:
         check_criterion(self.criterion)
@@ -34,7 +35,7 @@ CLASSIFICATION_CRITERIA = {
 REGRESSION_CRITERIA = {
     "squared_error": CriterionSpec(SquaredError, degree=2),
     "friedman_mse": CriterionSpec(SquaredError, degree=2),  # Chooses the same splits as squared error.
-    "absolute_error": CriterionSpec(AbsoluteError, degree=1, predicts_mean=False),
+    "absolute_error": CriterionSpec(AbsoluteError, degree=1, predicts_mean=False, needs_ranks=True),
     "poisson": CriterionSpec(Poisson, degree=1, needs_counts=True),
 }
 

@@ -70,6 +70,14 @@ dispatch(read_keys, lambda ranks, *_: read_dense if ranks.instance_class is Dens
 
 
 @helper
+def reseed(features: Features, seed: int) -> None:
+    """Make all later draws depend on this seed alone, and not on the nodes that came before."""
+    features.random_state[0] = seed
+    for feature in range(features.n_features):
+        features.order[feature] = feature
+
+
+@helper
 def draw_feature(features: Features, draw: int) -> None:
     """Choose `order[draw]` by one step of a Fisher-Yates shuffle, and draw for its random threshold, if any."""
     order = features.order

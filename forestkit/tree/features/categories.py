@@ -10,7 +10,7 @@ column with a noise ratio (see `data/pooling.py`) is therefore ordered once in a
 level's true mean could be. That gives the order of the means if the signal is strong, and a random order if it is weak.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,17 +128,14 @@ def position_capacity(categories: Categories) -> int:
 
 
 @helper
-def is_ordered_per_node(categories: Categories, feature: int) -> bool:
+def is_ordered_per_node(categories: Categories, feature: Any) -> Any:
     return categories.per_node & (categories.noise_ratios[feature] == 0)
 
 
-@helper
-def forget_orders(categories: Categories, n_features: int) -> None:
-    """Drop the previous tree's stored orders."""
-    categories.counts[0].n_orders = 0
-    categories.counts[0].n_positions = 0
-    for feature in range(n_features):
-        categories.order_by_feature[feature] = _ABSENT
+def forget_orders(categories: Categories) -> None:
+    """Drop the stored orders of the previous tree."""
+    categories.counts[0] = 0, 0, 0
+    categories.order_by_feature[:] = _ABSENT
 
 
 @optional()

@@ -10,7 +10,6 @@ import numpy as np
 
 from forestkit.compiled.buffers import Ints, Records, offset
 from forestkit.compiled.jit import as_int, helper
-from forestkit.compiled.sorting import make_item
 from forestkit.compiled.vectors import (
     LANES,
     Vector,
@@ -88,25 +87,32 @@ def move_missing(keys: Ints, present: KeyRange, old_key: int, to_left: int) -> K
     new_key = present.low - 1 if to_left else present.high + 1
     for start in range(0, present.n_keys, LANES):
         block = load(keys, start)
-        store(keys, start, select(block == old_key, new_key, block))
+        # A plain `select` would become a masked store, which is slow before Zen 4.
+        store(keys, start, block + select(block == old_key, splat(np.int32(new_key - old_key)), 0))
     return KeyRange(present.n_keys, min(present.low, new_key), max(present.high, new_key))
 
 
 @helper
-def around_cut(keys: Ints, ids: Ints, n: int, cut: int) -> tuple[int, int, int]:
-    """The number of rows that go left, and the nearest row on the left and on the right of the cut.
-
-    Each nearest row is packed as `make_item(key, id)`.
-    """
+def around_cut(keys: Ints, n: int, cut: int) -> tuple[int, int, int]:
+    """The number of rows that go left, the highest key among them, and the lowest key among the others."""
     n_left = splat(np.int32(0))
-    lower = splat(0)
-    upper = splat(make_item(as_int(NO_KEY), 0))
+    lower = splat(np.int32(-NO_KEY))
+    upper = splat(NO_KEY)
     for start in range(0, n, LANES):
-        block = load(keys, start)
-        inside = lanes_below(start, n)
-        items = make_item(block, load(ids, start))
-        left = inside & (block <= cut)
-        n_left = select(left, n_left + 1, n_left)
-        lower = select(left, max(lower, items), lower)
-        upper = select(inside & (block > cut), min(upper, items), upper)
-    return as_int(total(n_left)), highest(lower), lowest(upper)
+        block = select(lanes_below(start, n), load(keys, start), NO_KEY)
+        goes_left = block <= cut
+        n_left = select(goes_left, n_left + 1, n_left)
+        lower = max(lower, select(goes_left, block, -NO_KEY))
+        upper = min(upper, select(goes_left, NO_KEY, block))
+    return as_int(total(n_left)), as_int(highest(lower)), as_int(lowest(upper))
+
+
+@helper
+def rows_with(keys: Ints, ids: Ints, n: int, lower: int, upper: int) -> tuple[int, int]:
+    """The id of a row that has the key `lower`, and of one that has the key `upper`."""
+    lower_ids = upper_ids = splat(np.int32(0))
+    for start in range(0, n, LANES):
+        block = select(lanes_below(start, n), load(keys, start), NO_KEY)
+        lower_ids = select(block == lower, load(ids, start), lower_ids)
+        upper_ids = select(block == upper, load(ids, start), upper_ids)
+    return as_int(highest(lower_ids)), as_int(highest(upper_ids))

@@ -7,6 +7,7 @@ A split pushes its right child and then its left child, and the left child is vi
 being added, its right sibling is on top of the stack. `add_leaf` relies on that.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from forestkit.tree.targets import Targets
 
 # The low bits of a gain that are rounded away in the queue, so that equal gains tie whatever the order of the rows.
 _NOISY_BITS = 22
+NO_PARENT = -1  # For the root, and for the first node of a piece that `pieces.py` will link to its parent.
 
 # A node that is waiting to be visited.
 PENDING_NODE = np.dtype(
@@ -30,8 +32,9 @@ PENDING_NODE = np.dtype(
         # child gets the missing values. If the split saw missing values, it has already chosen their side: then this
         # starts at -inf and stays there, so the comparison of weights changes nothing.
         ("left_weight", "f8"),
+        ("seed", "u8"),  # Restarts the random numbers at this node, or is 0 to go on with them. See `grow.py`.
         ("number", "i4"),  # 0 for the root. Split k, from 0, has the children 2k + 1 and 2k + 2: left ones are odd.
-        ("parent", "i4"),  # The parent's index. The root is its own parent.
+        ("parent", "i4"),  # The parent's index, or NO_PARENT.
         ("depth", "i4"),
         ("start", "i4"),  # Where the node's rows begin in `Rows`.
         ("n_rows", "i4"),
@@ -74,6 +77,7 @@ THRESHOLD_BOUNDS = np.dtype(
 PROGRESS = np.dtype(
     [
         ("total_weight", "f8"),  # The root's weight.
+        ("first_weight", "f8"),  # The weight of the last node that had NO_PARENT.
         ("n_nodes", "i4"),  # Nodes visited so far, and so the index of the next node.
         ("n_leaf_records", "i4"),  # Items in use in the arrays by leaf. Best first, every visited node keeps one.
         ("n_splits", "i4"),  # Splits applied so far.
@@ -109,13 +113,13 @@ class TreeBuilder(NamedTuple):
     progress: Records  # One PROGRESS record, in an array so that kernels can change it.
 
 
-def allocate_node_arrays(n_nodes: int, n_leaves: int) -> NodeArrays:
+def allocate_node_arrays(n_nodes: int, n_leaves: int, empty: Callable[..., np.ndarray] = np.empty) -> NodeArrays:
     return NodeArrays(
-        nodes=np.empty(n_nodes, NODE),
-        losses=np.empty(n_nodes),
-        precisions=np.empty(n_nodes, np.int8),
-        leaf_weights=np.empty(n_leaves),
-        leaf_sizes=np.empty(n_leaves, np.int32),
+        nodes=empty(n_nodes, NODE),
+        losses=empty(n_nodes),
+        precisions=empty(n_nodes, np.int8),
+        leaf_weights=empty(n_leaves),
+        leaf_sizes=empty(n_leaves, np.int32),
     )
 
 
@@ -151,6 +155,7 @@ def _push_pending_node(
 ) -> None:
     progress = builder.progress[0]
     pending_node = builder.pending_nodes[progress.n_pending_nodes]
+    pending_node.seed = 0
     pending_node.number = number
     pending_node.parent = parent
     pending_node.depth = depth
@@ -170,7 +175,7 @@ def reset(builder: TreeBuilder, n_rows: int) -> None:
     progress.n_pending_nodes = 0
     progress.n_split_records = 0
     progress.n_queued = 0
-    _push_pending_node(builder, 0, 0, 0, 0, n_rows, 0.0)
+    _push_pending_node(builder, 0, NO_PARENT, 0, 0, n_rows, 0.0)
 
 
 @helper
@@ -197,7 +202,6 @@ def add_leaf(builder: TreeBuilder, pending_node: Records, stats: NodeStats) -> N
     index = as_int(progress.n_nodes)
     leaf = progress.n_leaf_records
     node = arrays.nodes[index]
-    parent = arrays.nodes[pending_node.parent]
     node.threshold = values_of(builder, index)[0] * builder.unit
     node.test = LEAF
     node.right = index
@@ -207,14 +211,21 @@ def add_leaf(builder: TreeBuilder, pending_node: Records, stats: NodeStats) -> N
     builder.leaf_starts[leaf] = pending_node.start
     progress.n_nodes = index + 1
     progress.n_leaf_records = leaf + 1
-    if pending_node.number & 1:  # A left child.
+    if pending_node.parent == NO_PARENT:
+        progress.first_weight = stats.weight
+    elif pending_node.number & 1:  # A left child.
         right_sibling = builder.pending_nodes[progress.n_pending_nodes - 1]
         right_sibling.left_weight += stats.weight
-    else:  # A right child, or the root, for which these lines change nothing.
+    else:
+        parent = arrays.nodes[pending_node.parent]
         parent.right = index
-        # A split that met no missing value in training sends them to its heavier child.
-        missing_left = sends_missing_left(parent.test) | (pending_node.left_weight > stats.weight)
-        parent.test = make_test(tested_feature(parent.test), as_int(missing_left))
+        parent.test = with_default_side(parent.test, pending_node.left_weight, stats.weight)
+
+
+@helper
+def with_default_side(test: int, left_weight: float, right_weight: float) -> int:
+    """A split's final test. A split that met no missing value in training sends them to its heavier child."""
+    return make_test(tested_feature(test), as_int(sends_missing_left(test) | (left_weight > right_weight)))
 
 
 @helper

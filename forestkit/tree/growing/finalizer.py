@@ -4,30 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset, read_only
+from forestkit.compiled.buffers import Arena, Floats, Ints, Longs, Records, as_buffers, offset, read_only
 from forestkit.compiled.jit import Specialized, as_int, helper, kernel
 from forestkit.compiled.vectors import reinterpret, select
-from forestkit.data.ranks.arrays import value_at
+from forestkit.data.ranks.arrays import Ranks, value_at
 from forestkit.model.nodes import LEAF
-from forestkit.model.tree import LEAF_SAMPLE, LEAF_VALUE, NO_ENTRIES, Tree, TreeMeta
+from forestkit.model.tree import LEAF_SAMPLE, LEAF_VALUE, NO_ENTRIES, Tree
 from forestkit.tree.growing.builder import NodeArrays, TreeBuilder, allocate_node_arrays, values_of
+from forestkit.tree.growing.plan import Plan
 from forestkit.tree.rows import Rows, output_count, rows_from, targets_of
-from forestkit.tree.targets import Targets
 
 _MANTISSA_BITS = 52  # Shifting these out of a positive float64 leaves its exponent.
 _MAX_PRECISION = 100  # More bits than a float has, and few enough for an int8.
 
+_MIN_ARENA_NODES = 2000  # A smaller tree takes few pages, and NumPy's own allocation is quicker.
+
 
 class TreeFinalizer:
-    def __init__(
-        self, meta: TreeMeta, targets: Targets, keeps_node_values: bool, value_tables: tuple[Any, ...]
-    ) -> None:
-        """`value_tables` is `(columns, values, source)`, the first three arguments of `value_at`."""
-        self._meta = meta
-        self._targets = targets
-        self._keeps_node_values = keeps_node_values
-        self._value_tables = value_tables
-        n_entries = targets.n_rows * targets.n_outputs + meta.n_values if meta.n_values > 1 else 0
+    def __init__(self, plan: Plan, n_rows: int, ranks: Ranks) -> None:
+        """For trees of up to `n_rows` rows. `ranks` is the plan's, with read-only arrays."""
+        meta = self._meta = plan.meta
+        self._plan = plan
+        self._arena = Arena()
+        # The first three arguments of `value_at`.
+        self._value_tables = ranks.columns, ranks.values, plan.source._replace(values=read_only(plan.source.values))
+        n_entries = n_rows * plan.targets.n_outputs + meta.n_values if meta.n_values > 1 else 0
         self._entries = np.empty(n_entries, LEAF_VALUE)
         self._by_label = np.zeros(meta.n_values)
         self._write_proportions = Specialized(_write_proportions)
@@ -36,21 +37,23 @@ class TreeFinalizer:
     def finalize(self, builder: TreeBuilder, rows: Rows, n_nodes: int) -> Tree:
         """The fitted tree, which shares no memory with the builder. The nodes must be in depth-first order."""
         n_values = self._meta.n_values
-        n_outputs = self._targets.n_outputs
+        n_outputs = self._plan.targets.n_outputs
         n_entries = 0
         if n_values > n_outputs:  # Some output has more than two classes.
             n_entries = self._write_proportions(builder, rows, n_nodes, self._entries, self._by_label, n_values)
         elif n_values > 1:
             n_entries = _write_values(builder, n_nodes, n_values, self._entries)
-        arrays = allocate_node_arrays(n_nodes, (n_nodes + 1) // 2)
+        arrays = allocate_node_arrays(
+            n_nodes, (n_nodes + 1) // 2, self._arena.empty if n_nodes > _MIN_ARENA_NODES else np.empty
+        )
         self._copy_with_thresholds(builder.arrays, builder.threshold_bounds, n_nodes, self._value_tables, arrays)
         tree = Tree(self._meta, *arrays, self._entries[:n_entries].copy() if n_entries else NO_ENTRIES)
-        if self._keeps_node_values:
+        if self._plan.keeps_node_values:
             tree = tree._replace(node_values=builder.values[: n_nodes * n_outputs].reshape(n_nodes, -1) * builder.unit)
-        if self._targets.ranks is not None:
+        if self._plan.store_targets and (ranks := self._plan.targets.ranks) is not None:
             samples = np.empty(arrays.leaf_sizes.sum(), LEAF_SAMPLE)
             starts = np.empty(n_nodes + 1, np.int32)
-            _list_samples(builder, rows, n_nodes, read_only(self._targets.ranks), samples, starts)
+            _list_samples(builder, rows, n_nodes, read_only(ranks), samples, starts)
             tree = tree._replace(samples=samples, sample_starts=starts)
         return tree
 

@@ -18,11 +18,11 @@ from typing import NamedTuple
 
 from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, helper, kernel, optional
+from forestkit.compiled.random import random_bits
 from forestkit.tree.criteria.protocol import EPSILON, NodeStats, summarize
-from forestkit.tree.features.batch import read_keys
+from forestkit.tree.features.batch import read_keys, reseed
 from forestkit.tree.features.categories import (
     Categories,
-    forget_orders,
     has_capacity,
     is_ordered_per_node,
     order_levels,
@@ -46,7 +46,8 @@ from forestkit.tree.search.best_cuts import with_rounding
 from forestkit.tree.search.node_feature import LeafLimits
 from forestkit.tree.search.splitter import Splitter, find_best_cut
 
-_WORK_PER_CALL = 1 << 23  # Rows times features. A kernel cannot see Ctrl-C, so it returns after this many.
+# Each child of a node with this many rows gets a seed of its own, so that it can grow on any thread at any time.
+MIN_ROWS_TO_RESEED = 4096
 _WORK_PER_FEATURE = 16  # The fixed cost of trying one feature in one node, counted in rows.
 _WEIGHT_TOLERANCE = 16 * EPSILON  # Relative. Rounding must not refuse a leaf that has exactly the minimum weight.
 
@@ -71,27 +72,28 @@ class GrowerState(NamedTuple):
 
 
 @kernel
-def grow(state: GrowerState, sample: Sample, is_new: bool, max_positions: int) -> int:
-    """Start a tree if `is_new`, or else continue it. Returns the number of nodes, or 0 if the tree is not yet complete.
+def grow(state: GrowerState, sample: Sample, is_new: bool, max_work: int, max_positions: int) -> bool:
+    """Start a tree if `is_new`, or else continue it. Returns whether no node is pending any more.
 
-    The kernel returns early after `_WORK_PER_CALL`, and when more than `max_positions` category positions are stored,
-    so that Python can enlarge their array.
+    The kernel returns early after `max_work`, in rows times features, and when more than `max_positions` category
+    positions are stored, so that Python can enlarge their array.
     """
     state, sample = as_buffers((state, sample))
     builder = state.builder
     features = state.splitter.features
+    progress = builder.progress[0]
     work = 0
     if is_new:
         reset(builder, take_rows(state.rows, sample))
-    while work < _WORK_PER_CALL and has_capacity(features.categories, max_positions):
-        if has_pending_split(builder) and count_leaves(builder) < state.limits.max_leaves:
-            _apply_split(state, pop_pending_split(builder))
-        if builder.progress[0].n_pending_nodes == 0:
-            return builder.progress[0].n_nodes
+    while progress.n_pending_nodes > 0 and work < max_work and has_capacity(features.categories, max_positions):
         pending_node = pop_pending_node(builder)
         work += (pending_node.n_rows + _WORK_PER_FEATURE) * features.max_features
+        if pending_node.seed != 0:
+            reseed(features, pending_node.seed)
         _visit(state, pending_node)
-    return 0
+        if has_pending_split(builder) and count_leaves(builder) < state.limits.max_leaves:
+            _apply_split(state, pop_pending_split(builder))
+    return progress.n_pending_nodes == 0
 
 
 @helper
@@ -137,7 +139,12 @@ def _must_stop(limits: Limits, builder: TreeBuilder, pending_node: Records, node
 def _apply_split(state: GrowerState, pending_split: Records) -> None:
     start = other_half(state.rows, pending_split.start)
     left = add_split(state.builder, pending_split, start)
-    _constrain_children(state.splitter.features.constraints, left, state, pending_split, start)
+    features = state.splitter.features
+    _constrain_children(features.constraints, left, state, pending_split, start)
+    if features.shuffles & (pending_split.n_rows >= MIN_ROWS_TO_RESEED):
+        n_pending = state.builder.progress[0].n_pending_nodes
+        for child in range(n_pending - 2, n_pending):
+            state.builder.pending_nodes[child].seed = random_bits(features.random_state)
 
 
 @optional()
@@ -145,7 +152,6 @@ def _order_categories_at_root(categories: Categories, root: NodeStats, splitter:
     """Order the levels of each categorical feature that is ordered once for the whole tree."""
     features = splitter.features
     keys = splitter.batch.keys
-    forget_orders(categories, features.n_features)
     if not root.is_pure:
         for feature in range(features.n_features):
             column = features.ranks.columns[feature]

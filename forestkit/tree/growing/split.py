@@ -6,14 +6,12 @@ import numpy as np
 
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper
-from forestkit.compiled.sorting import item_key, item_payload
-from forestkit.compiled.vectors import select
 from forestkit.data.ranks.arrays import NO_VALUES
 from forestkit.model.nodes import make_test
 from forestkit.tree.criteria.protocol import NodeStats
 from forestkit.tree.features.batch import column_at, key_range_in, keys_in, read_keys
 from forestkit.tree.features.categories import store_order
-from forestkit.tree.features.keys import MISSING_KEY, KeyRange, around_cut, move_missing
+from forestkit.tree.features.keys import MISSING_KEY, KeyRange, around_cut, move_missing, rows_with
 from forestkit.tree.features.random_thresholds import original_cut, random_threshold
 from forestkit.tree.search.splitter import BestCut, Splitter, prepare_keys
 
@@ -38,22 +36,20 @@ def make_split(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) ->
     cut = original_cut(features.random_thresholds, best.cut, best.draw, present)
     if has_missing and not best.missing_left:
         move_missing(keys, present, MISSING_KEY, as_int(0))
-    n_left, lower, upper = around_cut(keys, ids, node.n, cut)
+    n_left, lower, upper = around_cut(keys, node.n, cut)
 
-    if item_key(upper) > present.high:
+    if upper > present.high:
         # Only missing values go right.
         threshold = np.inf
         upper = lower
-    elif item_key(lower) < present.low:
+    elif lower < present.low:
         # Only missing values go left.
         threshold = -np.inf
         lower = upper
     else:
         threshold = random_threshold(features.random_thresholds, best.draw)
-    # Each neighbour is packed as a key above a row id. Keep the one by which `value_at` can find the value.
-    has_values = column.first_value != NO_VALUES
-    lower = select(has_values, item_key(lower), item_payload(lower))
-    upper = select(has_values, item_key(upper), item_payload(upper))
+    if column.first_value == NO_VALUES:  # `value_at` will have to find the values by their rows.
+        lower, upper = rows_with(keys, ids, node.n, lower, upper)
     feature = as_int(features.order[best.draw])
     test = make_test(store_order(features.categories, feature, column, features.n_features), best.missing_left)
     return Split(keys, cut, n_left, feature, test, lower, upper, threshold, has_missing)

@@ -13,6 +13,7 @@ from forestkit.compiled.vectors import Vector, convert, highest, lowest, select,
 from forestkit.tree.criteria.protocol import EPSILON, NodeStats
 
 _CUT_BITS = 32  # The low bits of a tag, which hold the cut. Keys are int32.
+_NO_GAIN = -1e300  # Finite, so that an allowance can be subtracted from it. Cuts that are not allowed gain -inf.
 _NO_TAG = np.iinfo(np.int64).max  # Loses every tie.
 
 # These set the width of a tie. Too narrow, and the order of additions picks the split; too wide, and a worse cut wins.
@@ -22,7 +23,7 @@ _CANCELLATION_ROUNDINGS = 1024  # Relative to `node.magnitude`: the error that i
 
 
 class BestCuts(NamedTuple):
-    gains: Vector  # -inf in a lane that has had no allowed cut.
+    gains: Vector  # _NO_GAIN in a lane that has had no allowed cut.
     tags: Vector
 
 
@@ -43,26 +44,37 @@ def unpack_tag(tag: int) -> tuple[int, int, int]:
 
 @helper
 def no_cuts() -> BestCuts:
-    return BestCuts(splat(-np.inf), splat(_NO_TAG))
+    return BestCuts(splat(_NO_GAIN), splat(_NO_TAG))
 
 
 @helper
 def with_rounding(node: NodeStats, gains: Vector) -> Vector:
     """The gains plus an allowance for their rounding errors: an upper bound on the exact gains."""
-    relative_error = _ROUNDINGS_PER_ROW * EPSILON * min(node.n, _MAX_ROUNDED_ROWS)
-    return gains * (1 + relative_error) + _CANCELLATION_ROUNDINGS * EPSILON * node.magnitude
+    return gains * (1 + _relative_error(node)) + _absolute_error(node)
+
+
+@helper
+def _relative_error(node: NodeStats) -> float:
+    return _ROUNDINGS_PER_ROW * EPSILON * min(node.n, _MAX_ROUNDED_ROWS)
+
+
+@helper
+def _absolute_error(node: NodeStats) -> float:
+    return _CANCELLATION_ROUNDINGS * EPSILON * node.magnitude
 
 
 @helper
 def update_best(best_cuts: BestCuts, node: NodeStats, gains: Vector, tags: Vector) -> BestCuts:
     """In each lane, the better of the best cut so far and the new cut."""
-    tied = with_rounding(node, gains) >= best_cuts.gains
-    wins = (gains > with_rounding(node, best_cuts.gains)) | (tied & (tags < best_cuts.tags))
+    # A lower tag needs only to tie, and a higher one to be clearly better. Each comparison feeds a `select` directly:
+    # without mask registers, combining two masks would take more steps than all the rest.
+    allowance = best_cuts.gains * _relative_error(node) + _absolute_error(node)
+    wins = gains > best_cuts.gains + select(tags < best_cuts.tags, 0.0 - allowance, allowance)
     return BestCuts(select(wins, gains, best_cuts.gains), select(wins, tags, best_cuts.tags))
 
 
 @helper
 def best_of(best_cuts: BestCuts, node: NodeStats) -> tuple[float, int]:
-    """The best gain, which is -inf if no cut was allowed, and the lowest tag among the cuts tied for that gain."""
+    """The best gain, which is _NO_GAIN if no cut was allowed, and the lowest tag among the cuts tied for it."""
     gain = highest(best_cuts.gains)
     return gain, lowest(select(with_rounding(node, best_cuts.gains) >= gain, best_cuts.tags, _NO_TAG))

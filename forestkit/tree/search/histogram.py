@@ -9,16 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import offset
-from forestkit.compiled.jit import helper, optional
+from forestkit.compiled.jit import as_int, helper, optional
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, sort
 from forestkit.compiled.vectors import (
     LANES,
     bit_length,
     bits_of,
-    compress,
     convert,
-    count_of,
-    gather,
     highest,
     lane_numbers,
     lanes_below,
@@ -127,11 +124,11 @@ def _look_inside_bins(
     for start in range(0, node.n, LANES):
         columns = load(workspace.row_columns, start)
         if bits_of((columns >= first_column) & (columns <= last_column)):
-            is_promising = gather(workspace.is_promising, workspace.row_columns, start) != 0
-            keys = load(node_feature.keys, start)
-            items = make_item(keys, lane_numbers() + start)
-            store(workspace.items, n_items, compress(items, is_promising))
-            n_items += count_of(is_promising)
+            for row in range(start, start + LANES):
+                workspace.items[n_items] = row
+                n_items += workspace.is_promising[workspace.row_columns[row]]
+    for i in range(n_items):
+        workspace.items[i] = make_item(as_int(node_feature.keys[workspace.items[i]]), workspace.items[i])
     sort(workspace.items, n_items, PAYLOAD_BITS)
 
     # The first item of each promising bin brings in all the bins since the previous promising one, in bulk.

@@ -19,6 +19,7 @@ from forestkit.tree.criteria.protocol import (
     left_weights,
     side_values,
 )
+from forestkit.tree.features.keys import NO_KEY
 from forestkit.tree.features.monotonic import ValueBounds, keeps_bounds
 from forestkit.tree.rows import padded
 from forestkit.tree.search.best_cuts import BestCuts, make_tags, update_best
@@ -109,7 +110,9 @@ def consider_gains(
 ) -> BestCuts:
     """Update `best_cuts` with cuts whose gains are known, skipping any that is not allowed or has no right side."""
     tags = make_tags(node_feature.draw, node_feature.missing_left, cuts)
-    return update_best(best_cuts, node_feature.node, select(allowed & (cuts < node_feature.high), gains, -np.inf), tags)
+    return update_best(
+        best_cuts, node_feature.node, select(select(allowed, cuts, NO_KEY) < node_feature.high, gains, -np.inf), tags
+    )
 
 
 @optional()
@@ -126,7 +129,9 @@ def consider_cuts(
 ) -> BestCuts:
     """Update `best_cuts` with the cuts in the first `LANES` columns of `sums` that respect the limits and bounds."""
     node = node_feature.node
+    gains = cut_gains(criterion, node, sums)
     if node_feature.limits.are_active:
-        allowed &= keeps_limits(node_feature, channel_of(sums, ROW_COUNT), left_weights(criterion, node, sums))
+        keeps = keeps_limits(node_feature, channel_of(sums, ROW_COUNT), left_weights(criterion, node, sums))
+        gains = select(keeps, gains, -np.inf)
     allowed = _within_bounds(node_feature.value_bounds, allowed, criterion, node, sums)
-    return consider_gains(best_cuts, node_feature, cut_gains(criterion, node, sums), cuts, allowed)
+    return consider_gains(best_cuts, node_feature, gains, cuts, allowed)

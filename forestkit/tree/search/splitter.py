@@ -78,7 +78,7 @@ class Splitter(NamedTuple):
 
 
 class BestCut(NamedTuple):
-    gain: float  # -inf if no cut is allowed, and then the other fields mean nothing.
+    gain: float  # Far below zero if no cut is allowed, and then the other fields mean nothing.
     draw: int  # The feature's position in `Features.order`.
     missing_left: int  # 1 if missing values go left.
     cut: int  # Rows with this key or a lower one go left.

@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from forestkit import ExtraTreesRegressor, RandomForestRegressor
 from forestkit.data.ranks import dense, packing
 from forestkit.tree.features import sparse_keys
-from forestkit.tree.growing import grower
+from forestkit.tree.growing import worker
 
 
 def unpacked(ranks):
@@ -65,6 +65,6 @@ def test_a_sparse_matrix_gives_the_dense_ones_forest(monkeypatch, kind, marks_pe
         lookup.node[:] = np.iinfo(np.int32).max - 2000
         return lookup
 
-    monkeypatch.setattr(grower, "allocate_lookup", near_the_last_number)
+    monkeypatch.setattr(worker, "allocate_lookup", near_the_last_number)
     monkeypatch.setattr(sparse_keys, "_MARKS_PER_READ", marks_per_read)
     assert_same_model(*(kind(3, max_features=12, random_state=0).fit(held, y) for held in (sparse.csr_array(X), X)))

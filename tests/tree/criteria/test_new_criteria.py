@@ -25,8 +25,8 @@ from forestkit.tree.criteria.mean_criterion import MeanCriterion, add_residuals,
 
 class Swept(NamedTuple("Fields", [(name, object) for name in MeanCriterion._fields])):
     @classmethod
-    def allocate(cls, targets):
-        return cls(*MeanCriterion.allocate(targets))
+    def allocate(cls, targets, max_rows):
+        return cls(*MeanCriterion.allocate(targets, max_rows))
 
     def summarize(self, rows, n, values):
         return summarize_means(self, rows, n, values)
