@@ -19,6 +19,7 @@ from joblib.parallel import SequentialBackend, get_active_backend
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+_ITEMS_PER_CALL = 10_000  # A kernel handles about this many in the time that Python takes around it.
 _SECONDS_PER_WAIT = 0.1  # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
 _MIN_POOL_THREADS = 32  # Lets `n_jobs` exceed the number of cores. A thread starts only when it is needed.
 
@@ -31,6 +32,11 @@ def thread_count(n_jobs: int | None) -> int:
     backend, configured = get_active_backend()
     count = 1 if isinstance(backend, SequentialBackend) else n_jobs or configured or 1
     return count if count > 0 else max(cpu_count() + 1 + count, 1)
+
+
+def threads_worth(n_threads: int, items_per_task: int) -> int:
+    """The threads that pay for tasks which each make a few calls over so many items. More would wait for the GIL."""
+    return min(n_threads, 1 + items_per_task // _ITEMS_PER_CALL)
 
 
 class Cancelled(Exception):

@@ -4,10 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offset, read_only
-from forestkit.compiled.jit import as_int, kernel
+from forestkit.compiled.jit import helper, kernel
 from forestkit.model.nodes import LEAF
 from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet, add_leaf_values, nodes_of
+from forestkit.model.tree_set import TreeSet, add_leaf_values, leaf_statistics_of, nodes_of, stored_node_values
+
+NODE_TOTALS = np.dtype([("weight", "f8"), ("n_rows", "f8")])  # Sums over the leaves below a node.
 
 
 def sum_over_subtrees(tree: Tree, by_node: np.ndarray) -> np.ndarray:
@@ -71,31 +73,45 @@ def node_impurities(tree: Tree) -> np.ndarray:
 
 def node_values(tree: Tree) -> np.ndarray:
     """The values of every node, with shape (n_nodes, n_values). Unless stored, they are means over the leaves."""
-    if tree.node_values is not None:
-        return np.array(tree.node_values)
-    values = np.zeros((len(tree.nodes), tree.meta.n_values))
-    weights = np.empty(len(tree.nodes))
-    _average_leaves(TreeSet([tree]).handles, read_only(tree.leaf_weights), tree.meta.n_values, values, weights)
+    values = np.empty((len(tree.nodes), tree.meta.n_values))
+    _write_node_values(TreeSet([tree]).handles, tree.meta.n_values, values, np.empty(len(tree.nodes), NODE_TOTALS))
     return values
 
 
 @kernel
-def _average_leaves(handles: Records, leaf_weights: Floats, width: int, values: Floats, weights: Floats) -> None:
-    handles, leaf_weights, values, weights = as_buffers((handles, leaf_weights, values, weights))
-    nodes = nodes_of(handles[0])
-    leaf = handles[0].n_nodes // 2  # The last leaf's index among the leaves.
-    for index in range(handles[0].n_nodes - 1, -1, -1):
+def _write_node_values(handles: Records, width: int, values: Floats, totals: Records) -> None:
+    handles, values, totals = as_buffers((handles, values, totals))
+    summarize_nodes(handles[0], width, values, totals)
+
+
+@helper
+def summarize_nodes(handle: Records, width: int, values: Floats, totals: Records) -> None:
+    """Write each node's `width` values, and its NODE_TOTALS record."""
+    nodes = nodes_of(handle)
+    leaf_weights, leaf_sizes = leaf_statistics_of(handle)
+    leaf = handle.n_nodes // 2  # The last leaf's index among the leaves.
+    for index in range(handle.n_nodes - 1, -1, -1):
         current = offset(values, index * width)
-        right = as_int(nodes[index].right)
+        total = totals[index]
         if nodes[index].test == LEAF:
-            add_leaf_values(current, width, handles[0], index)
-            weights[index] = leaf_weights[leaf]
+            for column in range(width):
+                current[column] = 0.0
+            add_leaf_values(current, width, handle, index)
+            total.weight = leaf_weights[leaf]
+            total.n_rows = leaf_sizes[leaf]
             leaf -= 1
             continue
-        weights[index] = weights[index + 1] + weights[right]
+        left = totals[index + 1]
+        right = totals[nodes[index].right]
+        right_values = offset(values, nodes[index].right * width)
+        total.weight = left.weight + right.weight
+        total.n_rows = left.n_rows + right.n_rows
         for column in range(width):
-            total = current[width + column] * weights[index + 1] + values[right * width + column] * weights[right]
-            current[column] = total / weights[index]
+            current[column] = (
+                current[width + column] * left.weight + right_values[column] * right.weight
+            ) / total.weight
+    for cell in range(handle.n_node_values):
+        values[cell] = stored_node_values(handle)[cell]
 
 
 def node_parents(tree: Tree) -> np.ndarray:

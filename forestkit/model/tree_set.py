@@ -5,14 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Records, buffer_reader, offset
+from forestkit.compiled.buffers import Floats, Ints, Records, buffer_reader, offset
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.vectors import select
 from forestkit.model.nodes import NODE
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree
 
 # A handle holds the address and the length of each of these arrays of a tree, as in `nodes` and `n_nodes`.
-_PARTS = "nodes", "entries", "category_orders", "category_positions", "samples", "sample_starts"
+_PARTS = (
+    "nodes",
+    "entries",
+    "category_orders",
+    "category_positions",
+    "samples",
+    "sample_starts",
+    "leaf_weights",
+    "leaf_sizes",
+    "node_values",
+)
 HANDLE = np.dtype([(f"{prefix}{part}", "i8") for part in _PARTS for prefix in ("", "n_")], align=True)
 
 _POSITION_BYTES = CATEGORY_POSITION.itemsize
@@ -21,7 +31,8 @@ _read_entries = buffer_reader(LEAF_VALUE)
 _read_orders = buffer_reader(CATEGORY_ORDER)
 _read_positions = buffer_reader(CATEGORY_POSITION)
 _read_samples = buffer_reader(LEAF_SAMPLE)
-_read_starts = buffer_reader(np.int32)
+_read_ints = buffer_reader(np.int32)
+_read_floats = buffer_reader(np.float64)
 
 
 class TreeSet:
@@ -34,7 +45,9 @@ class TreeSet:
         self.trees = list(trees)
         self.meta = trees[0].meta
         arrays = [getattr(tree, part) for tree in trees for part in _PARTS]
-        addresses_and_lengths = [(array.size and array.ctypes.data, len(array)) for array in arrays]
+        addresses_and_lengths = [
+            (array.ctypes.data, array.size) if array is not None and array.size else (0, 0) for array in arrays
+        ]
         self.handles = np.array(addresses_and_lengths, np.int64).reshape(-1).view(HANDLE)
         self.max_category_orders = int(self.handles["n_category_orders"].max())
 
@@ -45,6 +58,18 @@ class TreeSet:
 @helper
 def nodes_of(handle: Records) -> Records:
     return _read_nodes(handle.nodes, handle.n_nodes)
+
+
+@helper
+def leaf_statistics_of(handle: Records) -> tuple[Floats, Ints]:
+    """The tree's `leaf_weights` and `leaf_sizes`."""
+    return _read_floats(handle.leaf_weights, handle.n_leaf_weights), _read_ints(handle.leaf_sizes, handle.n_leaf_sizes)
+
+
+@helper
+def stored_node_values(handle: Records) -> Floats:
+    """The tree's `node_values`, if `handle.n_node_values` is not 0."""
+    return _read_floats(handle.node_values, handle.n_node_values)
 
 
 @helper
@@ -69,7 +94,7 @@ def add_leaf_values(totals: Floats, n_values: int, handle: Records, leaf: int) -
 @helper
 def samples_of(handle: Records, leaf: int) -> tuple[Records, int]:
     """A leaf's LEAF_SAMPLE records, and their number."""
-    starts = _read_starts(handle.sample_starts, handle.n_sample_starts)
+    starts = _read_ints(handle.sample_starts, handle.n_sample_starts)
     return offset(_read_samples(handle.samples, handle.n_samples), starts[leaf]), starts[leaf + 1] - starts[leaf]
 
 

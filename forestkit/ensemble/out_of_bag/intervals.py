@@ -18,12 +18,12 @@ from forestkit.data.tables.opening import describe_column
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import unit_of
-from forestkit.model.nodes import LEAF
+from forestkit.model.nodes import LEAF, NODE
 from forestkit.model.predict import mean_values
 from forestkit.model.predictor import Predictor
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, samples_of
-from forestkit.threads import map_on_threads
+from forestkit.threads import map_on_threads, threads_worth
 from forestkit.warning import warn
 
 # The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
@@ -55,11 +55,11 @@ def square_trees(trees: list[Tree], targets: np.ndarray, n_threads: int) -> list
     standard = _standardise(targets, targets)
 
     def square(tree: Tree) -> Tree:
-        nodes = tree.nodes.copy()
+        nodes = tree.nodes.view(np.uint8).copy().view(NODE)  # NumPy copies bytes much faster than records.
         _write_squares(TreeSet([tree]).handles, standard, _standardise(nodes["threshold"][tree.leaves], targets), nodes)
         return tree._replace(nodes=nodes)
 
-    return map_on_threads(square, trees, n_threads)
+    return map_on_threads(square, trees, threads_worth(n_threads, len(trees[0].nodes)))
 
 
 @kernel

@@ -6,15 +6,12 @@ import numpy as np
 
 from forestkit.data.blocks import Matrix
 from forestkit.ensemble.bagging.sampling import Bag, have_same_groups
-from forestkit.ensemble.prediction.accumulator import Accumulator
+from forestkit.ensemble.prediction.accumulator import IN_BAG, Accumulator
 from forestkit.model.predict import OutOfBagMask, Sink, visit_leaves
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
-from forestkit.threads import map_on_threads, thread_count
+from forestkit.threads import map_on_threads, thread_count, threads_worth
 
-RowsAndLeaves = tuple[np.ndarray, np.ndarray]
-
-_IN_BAG = -1  # In place of a leaf.
 NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
 _VALUES_PER_BATCH = 1 << 21  # Bounds memory: a tree in a batch takes a value for each node and class, or for each row.
 
@@ -40,7 +37,11 @@ class OutOfBag:
         self.matrix = matrix
         self.n_rows = matrix.shape[0]
         self.n_threads = thread_count(n_jobs)
-        marks = map_on_threads(lambda bag: np.packbits(bag.counts() == 0, bitorder="little"), bags, self.n_threads)
+        marks = map_on_threads(
+            lambda bag: np.packbits(bag.counts() == 0, bitorder="little"),
+            bags,
+            threads_worth(self.n_threads, self.n_rows),
+        )
         self.bits = np.stack(marks)  # For each tree, a bit for each row that is set if the row is out of bag.
 
     def mask(self, first_tree: int = 0) -> OutOfBagMask:
@@ -49,33 +50,27 @@ class OutOfBag:
     def mean_values(self, trees: Sequence[Tree]) -> np.ndarray:
         """Each row's mean over the trees that left it out, or NaN if none did. `trees` may stop short of the bags."""
         tree_set = TreeSet(trees)
-        accumulator = Accumulator(self.n_rows, tree_set.meta.n_values)
+        accumulator = Accumulator.zeros(self.n_rows, tree_set.meta.n_values)
         # The walk adds to the totals itself, which spares a table of leaves.
         sink = Sink(self.mask(), accumulator.totals.ravel(), tree_set.meta.n_values)
         visit_leaves(tree_set, self.matrix, sink, self.n_threads)
+        counts = np.zeros(self.n_rows, np.int32)
         for bits in self.bits[: len(trees)]:
-            accumulator.n_trees += np.unpackbits(bits, count=self.n_rows, bitorder="little")
+            counts += np.unpackbits(bits, count=self.n_rows, bitorder="little")
+        accumulator.n_trees[:] = counts
         return accumulator.finish()
 
     def batches(self, trees: Sequence[Tree]) -> Iterator[tuple[int, TreeSet]]:
         """A few of the trees at a time, with the index of the first."""
         size = max(len((tree := trees[0]).nodes) * tree.meta.n_values, self.n_rows)
-        n_at_once = max(2 * self.n_threads, _VALUES_PER_BATCH // size)
+        n_at_once = max(self.n_threads, _VALUES_PER_BATCH // size // self.n_threads * self.n_threads)
         for first in range(0, len(trees), n_at_once):
             yield first, TreeSet(trees[first : first + n_at_once])
 
-    def leaves(self, trees: Sequence[Tree], row_step: int = 1) -> Iterator[tuple[TreeSet, list[RowsAndLeaves]]]:
-        """A few of the trees at a time, with each one's out-of-bag rows and the leaves that those reach.
-
-        With a `row_step`, only every so many rows are reported, and they are numbered among themselves.
-        """
+    def leaves(self, trees: Sequence[Tree]) -> Iterator[tuple[TreeSet, np.ndarray]]:
+        """The `batches`, each with its table of leaves as an `Accumulator` takes it."""
         for first, tree_set in self.batches(trees):
-            leaves = np.full((len(tree_set.trees), self.n_rows), _IN_BAG, np.int64)
+            leaves = np.full((len(tree_set.trees), self.n_rows), IN_BAG, np.int64)
             sink = Sink(self.mask(first), leaves=leaves.ravel(), row_stride=1, tree_stride=self.n_rows)
             visit_leaves(tree_set, self.matrix, sink, self.n_threads)
-            yield tree_set, map_on_threads(_without_bag, list(leaves[:, ::row_step]), self.n_threads)
-
-
-def _without_bag(leaves: np.ndarray) -> RowsAndLeaves:
-    rows = np.flatnonzero(leaves != _IN_BAG)
-    return rows, leaves[rows]
+            yield tree_set, leaves

@@ -1,18 +1,22 @@
 """Out-of-bag predictions at several strengths of shrinkage, and the choice among them."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.prediction.accumulator import Accumulator
-from forestkit.ensemble.prediction.shrinkage import make_shrinker
-from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES
+from forestkit.ensemble.prediction.shrinkage import shrunk_values
+from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES, shrink_in_pieces
 from forestkit.model.losses import LossTargets
 from forestkit.model.tree import Tree
-from forestkit.threads import map_on_threads
+from forestkit.model.tree_set import TreeSet
+from forestkit.threads import map_on_threads, threads_worth
 
 SHRINKAGE_GRID = 0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 150.0, 500.0
+_VALUES_IN_CACHE = 1 << 17  # A thread shrinks about so many values and then adds them, while they are in its cache.
 _MAX_TOTALS = 1 << 25  # Floats held at once. Beyond this, the strengths are tried in several passes.
 # With many classes a sample of the rows chooses the strength: enough to hold this many values, and this many at least.
 _VALUES_IN_SAMPLE = 1 << 18
@@ -23,23 +27,40 @@ def shrunk_predictions(
     out_of_bag: OutOfBag, trees: list[Tree], strengths: Sequence[float], row_step: int = 1
 ) -> Iterator[np.ndarray]:
     """The out-of-bag values of every `row_step`-th row at each strength, from one walk through the trees."""
-    shape = -(-out_of_bag.n_rows // row_step), trees[0].meta.n_values
-    n_at_once = max(out_of_bag.n_threads, _MAX_TOTALS // (shape[0] * shape[1]))
+    n_rows = -(-out_of_bag.n_rows // row_step)
+    n_at_once = max(1, _MAX_TOTALS // (n_rows * trees[0].meta.n_values))
     for first in range(0, len(strengths), n_at_once):
-        sums = [(strength, Accumulator(*shape)) for strength in strengths[first : first + n_at_once]]
-        _add_trees(out_of_bag, trees, row_step, sums)
-        yield from (accumulator.finish() for _, accumulator in sums)
+        yield from _predict_at(out_of_bag, trees, strengths[first : first + n_at_once], n_rows, row_step)
 
 
-def _add_trees(out_of_bag: OutOfBag, trees: list[Tree], row_step: int, sums: list[tuple[float, Accumulator]]) -> None:
-    def add_batch(pair: tuple[float, Accumulator]) -> None:
-        strength, accumulator = pair
-        for shrinker, (rows, leaves) in zip(shrinkers, reached, strict=True):
-            accumulator.add(shrinker(strength), rows, leaves)
+def _predict_at(
+    out_of_bag: OutOfBag, trees: list[Tree], strengths: Sequence[float], n_rows: int, row_step: int
+) -> list[np.ndarray]:
+    n_values = trees[0].meta.n_values
+    n_threads = out_of_bag.n_threads
+    # With few values, one accumulator takes several strengths side by side, so that a leaf is fetched once for them.
+    group_size = max(1, MAX_DENSE_VALUES // n_values)
+    groups = [strengths[first : first + group_size] for first in range(0, len(strengths), group_size)]
+    sums = [Accumulator.zeros(n_rows, len(group) * n_values) for group in groups]
+    threads_per_group = -(-n_threads // len(groups))
 
-    for tree_set, reached in out_of_bag.leaves(trees, row_step):  # noqa: B007 (add_batch reads it.)
-        shrinkers = map_on_threads(make_shrinker, tree_set.trees, out_of_bag.n_threads)
-        map_on_threads(add_batch, sums, out_of_bag.n_threads)
+    def add(tree_set: TreeSet, leaves: np.ndarray, index: int) -> None:
+        n_per_call = threads_per_group * max(1, _VALUES_IN_CACHE // (len(trees[0].nodes) * sums[index].n_values))
+        step = n_per_call if n_values <= MAX_DENSE_VALUES else 1
+        for first in range(0, len(leaves), step):
+            part = slice(first, first + step)
+            if n_values <= MAX_DENSE_VALUES:
+                shrunk: Any = shrunk_values(tree_set.handles[part], n_values, groups[index], threads_per_group)
+            else:
+                shrunk = shrink_in_pieces(tree_set.trees[first], groups[index][0])
+            sums[index].add(shrunk, leaves[part], threads_per_group)
+
+    for tree_set, leaves in out_of_bag.leaves(trees):
+        sampled = np.ascontiguousarray(leaves[:, ::row_step])
+        map_on_threads(partial(add, tree_set, sampled), range(len(groups)), threads_worth(n_threads, sampled.size))
+    return [
+        values for group, total in zip(groups, sums, strict=True) for values in np.hsplit(total.finish(), len(group))
+    ]
 
 
 def best_shrinkage(out_of_bag: OutOfBag, trees: list[Tree], targets: LossTargets) -> float:

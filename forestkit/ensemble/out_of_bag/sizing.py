@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,17 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import kernel
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.ensemble.prediction.accumulator import Accumulator, StoredValues
+from forestkit.ensemble.prediction.accumulator import (
+    CELLS_PER_THREAD,
+    ROWS_PER_TASK,
+    Accumulator,
+    StoredValues,
+    add_tree,
+)
 from forestkit.model.losses import LossTargets, leaf_loss, row_loss
 from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet
+from forestkit.threads import map_on_threads
 
 MIN_AUTO_TREES = 50
 MAX_AUTO_TREES = 1000
@@ -21,11 +30,8 @@ _NO_VARIANCE = 1e-24  # Trees that differ by less agree but for rounding, since 
 
 
 class _RowLosses(NamedTuple):
-    totals: Floats  # The accumulator's.
-    n_trees: Floats  # The accumulator's.
     of_mean: Floats  # By row: the loss of the mean of its trees so far.
     of_trees: Floats  # By row: the sum of the losses of those trees, each by itself.
-    zeros: Floats  # Workspace for one leaf's values.
 
 
 class LossTracker:
@@ -34,33 +40,36 @@ class LossTracker:
     def __init__(self, targets: LossTargets) -> None:
         n_rows = len(targets.weights)
         self._targets = targets
-        self._accumulator = Accumulator(n_rows, targets.n_values)
-        self._losses = _RowLosses(
-            totals=self._accumulator.totals,
-            n_trees=self._accumulator.n_trees,
-            of_mean=np.zeros(n_rows),
-            of_trees=np.zeros(n_rows),
-            zeros=np.zeros(targets.n_values),
-        )
+        self._sums = Accumulator.zeros(n_rows, targets.n_values)
+        self._losses = _RowLosses(of_mean=np.zeros(n_rows), of_trees=np.zeros(n_rows))
         self.curve: list[float] = []  # The loss after each tree, over the rows that have been out of bag so far.
 
     def add(self, out_of_bag: OutOfBag, trees: Sequence[Tree]) -> None:
-        for tree_set, reached in out_of_bag.leaves(trees):
-            for index, (rows, leaves) in enumerate(reached):
-                handles = tree_set.handles[index:]
-                self._accumulator.add(StoredValues(handles), rows, leaves)
-                loss = _update_losses(handles, rows, leaves, len(rows), out_of_bag.n_rows, self._targets, self._losses)
-                self.curve.append(loss)
+        for tree_set, leaves in out_of_bag.leaves(trees):
+            n_threads = min(out_of_bag.n_threads, 1 + leaves.size // CELLS_PER_THREAD)
+            firsts = range(0, out_of_bag.n_rows, ROWS_PER_TASK)
+            by_task = map_on_threads(partial(self._add_rows, tree_set, leaves), firsts, n_threads)
+            losses, weights = np.sum(by_task, axis=0).T
+            self.curve += np.divide(losses, weights, out=np.full(len(losses), np.nan), where=weights > 0).tolist()
+
+    def _add_rows(self, tree_set: TreeSet, leaves: np.ndarray, first: int) -> np.ndarray:
+        rows = np.empty(ROWS_PER_TASK, np.int64)
+        by_tree = np.empty((len(leaves), 2))
+        zeros = np.zeros(self._targets.n_values)
+        _track(
+            self._sums, self._losses, self._targets, tree_set.handles, leaves, len(leaves), first, rows, zeros, by_tree
+        )
+        return by_tree
 
     def trees_needed(self) -> int:
         """The number of trees t at which V / t is the tolerated part of the loss L + V / t.
 
         L is the loss of infinitely many trees, and V the variance between trees.
         """
-        usable = self._losses.n_trees > 1
+        usable = self._sums.n_trees > 1
         if not usable.any():
             return len(self.curve)
-        n_trees = self._losses.n_trees[usable]
+        n_trees = self._sums.n_trees[usable]
         losses = self._losses.of_mean[usable]
         weights = self._targets.weights[usable]
         # Trees alone lose more than their mean does, by exactly their spread about it.
@@ -74,18 +83,31 @@ class LossTracker:
 
 
 @kernel
-def _update_losses(
-    handles: Records, rows: Longs, leaves: Longs, n_added: int, n_rows: int, targets: LossTargets, losses: _RowLosses
-) -> float:
-    """Account for the tree that was just added for `rows`, and return the forest's mean loss."""
-    handles, rows, leaves, targets, losses = as_buffers((handles, rows, leaves, targets, losses))
-    for i in range(n_added):
-        row = rows[i]
-        losses.of_trees[row] += leaf_loss(targets, row, handles[0], leaves[i], losses.zeros)
-        losses.of_mean[row] = row_loss(targets, row, offset(losses.totals, row * targets.n_values), losses.n_trees[row])
-    loss = 0.0
-    weight = 0.0
-    for row in range(n_rows):
-        loss += targets.weights[row] * losses.of_mean[row]
-        weight += targets.weights[row] * (losses.n_trees[row] > 0)
-    return loss / weight
+def _track(
+    sums: Accumulator,
+    losses: _RowLosses,
+    targets: LossTargets,
+    handles: Records,
+    leaves: Longs,
+    n_trees: int,
+    first: int,
+    rows: Longs,
+    zeros: Floats,
+    by_tree: Floats,
+) -> None:
+    """Add the trees for one task's rows. After each, write the rows' weighted loss and their weight to `by_tree`."""
+    sums, losses, targets, handles, leaves = as_buffers((sums, losses, targets, handles, leaves))
+    rows, zeros, by_tree = as_buffers((rows, zeros, by_tree))
+    for tree in range(n_trees):
+        tree_leaves = offset(leaves, tree * sums.n_rows)
+        for i in range(add_tree(sums, StoredValues(handles), tree, tree_leaves, first, rows)):
+            row = rows[i]
+            losses.of_trees[row] += leaf_loss(targets, row, handles[tree], tree_leaves[row], zeros)
+            losses.of_mean[row] = row_loss(targets, row, offset(sums.totals, row * sums.n_values), sums.n_trees[row])
+        loss = 0.0
+        weight = 0.0
+        for row in range(first, min(first + ROWS_PER_TASK, sums.n_rows)):
+            loss += targets.weights[row] * losses.of_mean[row]
+            weight += targets.weights[row] * (sums.n_trees[row] > 0)
+        by_tree[2 * tree] = loss
+        by_tree[2 * tree + 1] = weight

@@ -15,7 +15,7 @@ from forestkit.model.predictor import Model, Predictor
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import PARAMETERS
-from forestkit.threads import map_on_threads, thread_count
+from forestkit.threads import map_on_threads, thread_count, threads_worth
 
 _ROWS_PER_TASK = 256  # Enough to hide the call for each tree, and few enough to keep their totals in the cache.
 
@@ -35,7 +35,10 @@ def make_predictor(model: Model, shrinkage: float, voting: str, n_jobs: int | No
         # A hard vote is a leaf that gives all its probability to the class that it would predict.
         return shrunk.with_leaf_values(outputs.one_hot(outputs.decide(shrunk.leaf_values())))
 
-    trees = map_on_threads(transform, model.tree_set.trees, thread_count(n_jobs))
+    grown = model.tree_set.trees
+    trees = map_on_threads(
+        transform, grown, threads_worth(thread_count(n_jobs), len(grown[0].nodes) * outputs.n_values)
+    )
     return Predictor(model._replace(tree_set=TreeSet(trees)))
 
 
@@ -63,10 +66,9 @@ class PiecewisePredictor(Predictor):
         def predict_part(first: int) -> None:
             part = slice(first, first + _ROWS_PER_TASK)
             leaves_by_tree = np.ascontiguousarray(find_leaves(self.model.tree_set, matrix[part]).T)
-            rows = np.arange(leaves_by_tree.shape[1])
-            accumulator = Accumulator(len(rows), means.shape[1])
+            accumulator = Accumulator.zeros(leaves_by_tree.shape[1], means.shape[1])
             for tree, leaves in zip(trees, leaves_by_tree, strict=True):
-                accumulator.add(tree, rows, leaves)
+                accumulator.add(tree, leaves[None])
             means[part] = accumulator.finish()
 
         map_on_threads(predict_part, range(0, len(means), _ROWS_PER_TASK), thread_count(n_jobs))

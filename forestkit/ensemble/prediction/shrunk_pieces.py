@@ -22,7 +22,7 @@ _INSIDE = -1  # The piece number of a node that is not the top of one.
 
 
 class Pieces(NamedTuple):
-    """A shrunk tree, as an `Accumulator` takes it."""
+    """One shrunk tree, as an `Accumulator` takes it."""
 
     handles: Records  # The first is the handle of the tree as it was grown.
     n_values: int
@@ -34,7 +34,7 @@ class Pieces(NamedTuple):
     below: Floats  # (n_pieces, n_values): the weighted sum of the leaves under the piece's top.
     around: Floats  # (n_pieces, n_values): what all other leaves contribute to each leaf under the top.
 
-    def add_leaf(self, leaf: int, n_values: int, totals: Floats) -> None:
+    def add_leaf(self, tree: int, leaf: int, n_values: int, totals: Floats) -> None:
         _add_nodes(self, leaf, leaf + 1, self.factors[leaf], totals)
         _add_around(self, leaf, totals)
 
