@@ -178,12 +178,22 @@ def batches(folder: Path | None, threads: int) -> Iterator[Case]:
 
 
 def scaling(folder: Path | None, threads: int) -> Iterator[Case]:
-    for name, n_trees in (("diamonds", 200), ("flights", 20), ("gauss-200k", 60)):
+    tuned = {"n_estimators": "auto", "shrinkage": "oob", "oob_score": True}
+    for work, family, name, parameters in [
+        ("200 trees", "RandomForest", "diamonds", {"n_estimators": 200}),
+        ("20 trees", "RandomForest", "flights", {"n_estimators": 20}),
+        ("60 trees", "RandomForest", "gauss-200k", {"n_estimators": 60}),
+        ("one tree", "DecisionTree", "flights", {}),
+        ("one tree", "DecisionTree", "gauss-200k", {}),
+        ("pruning by CV", "DecisionTree", "diamonds", {"ccp_alpha": "cv"}),
+        ("pruned trees", "RandomForest", "crashes", {"n_estimators": 300, "ccp_alpha": 1e-5}),
+        ("auto, shrinkage and score", "RandomForest", "credit", tuned),
+        ("auto, shrinkage and score", "RandomForest", "crashes", tuned),
+    ]:
         X, y = load_arrays(name, folder)
-        fits = [
-            partial(getattr(forestkit, "RandomForest" + task_of(y))(n_trees, n_jobs=n).fit, X, y) for n in (threads, 1)
-        ]
-        yield Case(f"{threads} threads, {name}", fits[0], "one thread", fits[1])
+        kind = getattr(forestkit, family + task_of(y))
+        fits = [partial(kind(n_jobs=n, random_state=0, **parameters).fit, X, y) for n in (threads, 1)]
+        yield Case(f"{threads} threads, {work}, {name}", fits[0], "one thread", fits[1])
 
 
 def tuning(folder: Path | None, threads: int) -> Iterator[Case]:

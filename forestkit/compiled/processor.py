@@ -1,4 +1,4 @@
-"""The one choice that depends on the processor: how to bring some lanes of a vector to its front.
+"""The one choice that depends on the processor: whether to use what AVX-512 can do with masks, such as compressing.
 
 FORESTKIT_COMPRESS overrides the choice, so that tests can run each method on any machine. All give the same results.
 """

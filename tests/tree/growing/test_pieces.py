@@ -1,13 +1,18 @@
 """A tree that grows on several threads has the bits of one that grows on one."""
 
 import threading
+import tracemalloc
 
 import pytest
 from fingerprints import CASES, CATEGORIES, digest, problem
 from scipy import sparse
 
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor
+from forestkit.data.training import ReadOptions, read_training_set
+from forestkit.tree.estimators import tree_params
 from forestkit.tree.growing import worker
+from forestkit.tree.growing.grower import Grower
+from forestkit.tree.planning import make_plan
 
 N_ROWS = 30_000
 
@@ -70,3 +75,32 @@ def test_a_failure_in_one_piece_reaches_the_caller(monkeypatch):
     X, y, _ = problem(3, 1, N_ROWS)
     with pytest.raises(MemoryError):
         DecisionTreeClassifier(n_jobs=3).fit(X, y)
+
+
+def plan_for(X, y):
+    data = read_training_set(X, y, None, ReadOptions("tree", False, None, None))
+    return make_plan(tree_params(DecisionTreeRegressor()), data, in_forest=True)
+
+
+def test_working_memory_follows_the_sample():
+    X = np.random.default_rng(0).normal(size=(200_000, 2))
+    plan = plan_for(X, X[:, 0])
+
+    def peak_bytes(weights):
+        Grower(plan).grow(weights, 0)  # Compiling takes memory too.
+        tracemalloc.start()
+        Grower(plan).grow(weights, 0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(1.0 * (np.arange(len(X)) % 10 == 0)) < 0.12 * peak_bytes(np.ones(len(X)))
+
+
+def test_a_grower_takes_samples_of_any_size_in_turn():
+    X, y, _ = problem(0, 1, 40_000)
+    plan = plan_for(X, y)
+    reused = Grower(plan, 2)
+    for step in (100, 1, 50):
+        weights = 1.0 * (np.arange(len(X)) % step == 0)
+        assert reused.grow(weights, 1).nodes.tobytes() == Grower(plan).grow(weights, 1).nodes.tobytes()
