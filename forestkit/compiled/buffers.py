@@ -17,8 +17,6 @@ from numba.np.numpy_support import as_dtype, from_dtype
 from forestkit.compiled.jit import CHECKS_BOUNDS
 
 CACHE_LINE = 64  # Bytes.
-_ARENA_ALIGNMENT = 16  # The size of a node, so that none straddles two cache lines.
-_MAX_ARENA_BLOCK = 1 << 25  # Bounds the memory that one array can keep alive.
 
 # Each of these types is a contiguous NumPy array in Python, and a buffer once a kernel has called `as_buffers`.
 Floats: TypeAlias = Any  # float64
@@ -176,27 +174,6 @@ def working_array(n_items: int, dtype: Any = np.float64) -> np.ndarray:
     n_bytes = n_items * np.dtype(dtype).itemsize
     memory = np.zeros(n_bytes + CACHE_LINE, np.uint8)
     return memory[-memory.ctypes.data % CACHE_LINE :][:n_bytes].view(dtype)
-
-
-class Arena:
-    """Hands out uninitialised arrays from blocks that double in size.
-
-    The system maps a large block in huge pages. A forest's trees, allocated singly, would spend up to a quarter of the
-    fit on page faults. A block is freed with the last of its arrays.
-    """
-
-    def __init__(self) -> None:
-        self._free = np.empty(0, np.uint8)
-        self._n_bytes = 0  # Handed out so far.
-
-    def empty(self, n_items: int, dtype: Any = np.float64) -> np.ndarray:
-        n_bytes = -(-n_items * np.dtype(dtype).itemsize // _ARENA_ALIGNMENT) * _ARENA_ALIGNMENT
-        if n_bytes > len(self._free):
-            self._free = np.empty(max(n_bytes, min(2 * self._n_bytes, _MAX_ARENA_BLOCK)), np.uint8)
-        array = np.ndarray(n_items, dtype, self._free)
-        self._free = self._free[n_bytes:]
-        self._n_bytes += n_bytes
-        return array
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

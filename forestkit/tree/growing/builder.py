@@ -7,7 +7,6 @@ A split pushes its right child and then its left child, and the left child is vi
 being added, its right sibling is on top of the stack. `add_leaf` relies on that.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -113,13 +112,13 @@ class TreeBuilder(NamedTuple):
     progress: Records  # One PROGRESS record, in an array so that kernels can change it.
 
 
-def allocate_node_arrays(n_nodes: int, n_leaves: int, empty: Callable[..., np.ndarray] = np.empty) -> NodeArrays:
+def allocate_node_arrays(n_nodes: int, n_leaves: int) -> NodeArrays:
     return NodeArrays(
-        nodes=empty(n_nodes, NODE),
-        losses=empty(n_nodes),
-        precisions=empty(n_nodes, np.int8),
-        leaf_weights=empty(n_leaves),
-        leaf_sizes=empty(n_leaves, np.int32),
+        nodes=np.empty(n_nodes, NODE),
+        losses=np.empty(n_nodes),
+        precisions=np.empty(n_nodes, np.int8),
+        leaf_weights=np.empty(n_leaves),
+        leaf_sizes=np.empty(n_leaves, np.int32),
     )
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.compiled.buffers import Arena, Floats, Ints, Longs, Records, as_buffers, offset, read_only
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset, read_only
 from forestkit.compiled.jit import Specialized, as_int, helper, kernel
 from forestkit.compiled.vectors import reinterpret, select
 from forestkit.data.ranks.arrays import Ranks, value_at
@@ -17,15 +17,12 @@ from forestkit.tree.rows import Rows, output_count, rows_from, targets_of
 _MANTISSA_BITS = 52  # Shifting these out of a positive float64 leaves its exponent.
 _MAX_PRECISION = 100  # More bits than a float has, and few enough for an int8.
 
-_MIN_ARENA_NODES = 2000  # A smaller tree takes few pages, and NumPy's own allocation is quicker.
-
 
 class TreeFinalizer:
     def __init__(self, plan: Plan, n_rows: int, ranks: Ranks) -> None:
         """For trees of up to `n_rows` rows. `ranks` is the plan's, with read-only arrays."""
         meta = self._meta = plan.meta
         self._plan = plan
-        self._arena = Arena()
         # The first three arguments of `value_at`.
         self._value_tables = ranks.columns, ranks.values, plan.source._replace(values=read_only(plan.source.values))
         n_entries = n_rows * plan.targets.n_outputs + meta.n_values if meta.n_values > 1 else 0
@@ -43,9 +40,7 @@ class TreeFinalizer:
             n_entries = self._write_proportions(builder, rows, n_nodes, self._entries, self._by_label, n_values)
         elif n_values > 1:
             n_entries = _write_values(builder, n_nodes, n_values, self._entries)
-        arrays = allocate_node_arrays(
-            n_nodes, (n_nodes + 1) // 2, self._arena.empty if n_nodes > _MIN_ARENA_NODES else np.empty
-        )
+        arrays = allocate_node_arrays(n_nodes, (n_nodes + 1) // 2)
         self._copy_with_thresholds(builder.arrays, builder.threshold_bounds, n_nodes, self._value_tables, arrays)
         tree = Tree(self._meta, *arrays, self._entries[:n_entries].copy() if n_entries else NO_ENTRIES)
         if self._plan.keeps_node_values:

@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 
+import numpy as np
 import pytest
 from fingerprints import CASES, CATEGORIES, digest, problem
 from scipy import sparse
