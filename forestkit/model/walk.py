@@ -42,7 +42,7 @@ class Walkers(NamedTuple):
 
 @helper
 def column_of(block: Block, feature: int) -> Floats:
-    return offset(offset(block.cells, block.stride), feature * block.stride)
+    return offset(block.cells, (feature + 1) * block.stride)
 
 
 @helper
