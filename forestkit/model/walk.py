@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Records, offset, prefetch
-from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.jit import CHECKS_BOUNDS, as_int, generic, helper
 from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select, splat, store, total
 from forestkit.model.nodes import LEAF, goes_left, sends_missing_left, tested_feature
 from forestkit.model.tree_set import category_order_of, nodes_of, position_in
@@ -42,7 +42,9 @@ class Walkers(NamedTuple):
 
 @helper
 def column_of(block: Block, feature: int) -> Floats:
-    return offset(block.cells, (feature + 1) * block.stride)
+    if CHECKS_BOUNDS:  # The same address, since the checks refuse a negative offset for feature -1.
+        return offset(block.cells, (feature + 1) * block.stride)
+    return offset(offset(block.cells, block.stride), feature * block.stride)  # One addition fewer in each step.
 
 
 @helper
