@@ -34,9 +34,12 @@ def thread_count(n_jobs: int | None) -> int:
     return count if count > 0 else max(cpu_count() + 1 + count, 1)
 
 
-def threads_worth(n_threads: int, items_per_task: int) -> int:
-    """The threads that pay for tasks which each make a few calls over so many items. More would wait for the GIL."""
-    return min(n_threads, 1 + items_per_task // _ITEMS_PER_CALL)
+def threads_worth(n_threads: int, n_items: int, items_per_thread: int = _ITEMS_PER_CALL) -> int:
+    """The threads that pay for work on so many items. More would wait for the GIL.
+
+    The default suits tasks that each make a few calls over `n_items` items.
+    """
+    return min(n_threads, 1 + n_items // items_per_thread)
 
 
 class Cancelled(Exception):

@@ -20,7 +20,7 @@ from forestkit.ensemble.prediction.accumulator import (
 from forestkit.model.losses import LossTargets, leaf_loss, row_loss
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
-from forestkit.threads import map_on_threads
+from forestkit.threads import map_on_threads, threads_worth
 
 MIN_AUTO_TREES = 50
 MAX_AUTO_TREES = 1000
@@ -46,7 +46,7 @@ class LossTracker:
 
     def add(self, out_of_bag: OutOfBag, trees: Sequence[Tree]) -> None:
         for tree_set, leaves in out_of_bag.leaves(trees):
-            n_threads = min(out_of_bag.n_threads, 1 + leaves.size // CELLS_PER_THREAD)
+            n_threads = threads_worth(out_of_bag.n_threads, leaves.size, CELLS_PER_THREAD)
             firsts = range(0, out_of_bag.n_rows, ROWS_PER_TASK)
             by_task = map_on_threads(partial(self._add_rows, tree_set, leaves), firsts, n_threads)
             losses, weights = np.sum(by_task, axis=0).T

@@ -8,7 +8,7 @@ from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offse
 from forestkit.compiled.jit import generic, helper, kernel
 from forestkit.compiled.vectors import LANES, load, store
 from forestkit.model.tree_set import add_leaf_values
-from forestkit.threads import map_on_threads
+from forestkit.threads import map_on_threads, threads_worth
 
 IN_BAG = -1  # In a table of leaves: the row is not to be counted in this tree.
 ROWS_PER_TASK = 1024  # Fixed, so that sums over the tasks do not depend on the number of threads.
@@ -59,7 +59,7 @@ class Accumulator(NamedTuple):
     def add(self, trees: Any, leaves: np.ndarray, n_threads: int = 1) -> None:
         """Add some trees. `leaves` has the shape (n_trees, n_rows), and holds each row's leaf or IN_BAG."""
         n_tasks = -(-self.n_rows // ROWS_PER_TASK)
-        n_threads = min(n_threads, 1 + leaves.size // CELLS_PER_THREAD)
+        n_threads = threads_worth(n_threads, leaves.size, CELLS_PER_THREAD)
         n_rows = ROWS_PER_TASK * -(-n_tasks // n_threads)  # One call for each thread.
 
         def add_rows(first: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from forestkit.compiled.buffers import read_only
 from forestkit.model.prune import prune_at
 from forestkit.model.tree import Tree
-from forestkit.threads import TaskQueue, run_on_threads
+from forestkit.threads import TaskQueue, run_on_threads, threads_worth
 from forestkit.tree.features.categories import forget_orders
 from forestkit.tree.growing.finalizer import TreeFinalizer, order_depth_first
 from forestkit.tree.growing.pieces import MIN_PIECE_ROWS, grow_in_pieces
@@ -87,7 +87,7 @@ def grow_on_threads(
     one of them, which lets it see Ctrl-C between two calls of the kernel.
     """
     trees: dict[int, Tree] = {}
-    n_threads = min(n_threads, 1 + plan.targets.n_rows * plan.max_features // _CELLS_PER_THREAD)
+    n_threads = threads_worth(n_threads, plan.targets.n_rows * plan.max_features, _CELLS_PER_THREAD)
 
     def work(queue: TaskQueue[int]) -> None:
         grower = Grower(plan, -(-n_threads // max(n_trees, 1)))
