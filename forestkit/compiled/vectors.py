@@ -15,14 +15,13 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from forestkit.compiled.buffers import item_pointer
 from forestkit.compiled.jit import helper
-from forestkit.compiled.processor import COMPRESS, Compress
 
 LANES = 8
 
 Vector: TypeAlias = Any
 
-_INDEX = ir.IntType(32)
-_INDICES = ir.VectorType(_INDEX, LANES)
+INDEX = ir.IntType(32)
+_INDICES = ir.VectorType(INDEX, LANES)
 
 
 class VectorType(types.Type):
@@ -52,12 +51,17 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, _INDICES(lanes))
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
+def emit_add(builder: Any, kind: Any, first: Any, second: Any) -> Any:
+    """Emit the sum of two vectors whose items have the type `kind.dtype`."""
+    return (builder.fadd if isinstance(kind.dtype, types.Float) else builder.add)(first, second)
+
+
+def emit_spread(context: Any, builder: Any, value: Any, kind: Any, vector: VectorType) -> Any:
     """Emit `value` as a vector: a scalar is cast and copied to every lane, and a vector stays as it is."""
     if isinstance(kind, VectorType):
         return value
     empty = context.get_value_type(vector)(ir.Undefined)
-    first = builder.insert_element(empty, context.cast(builder, value, kind, vector.dtype), _INDEX(0))
+    first = builder.insert_element(empty, context.cast(builder, value, kind, vector.dtype), INDEX(0))
     return _shuffle(builder, first, empty, [0] * LANES)
 
 
@@ -79,7 +83,7 @@ def _define(
     def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
         vector = _common_vector_type(*call.args)
         emit: Any = on_floats if isinstance(vector.dtype, types.Float) else on_ints
-        operands = [_spread(context, builder, *pair, vector) for pair in zip(arguments, call.args, strict=True)]
+        operands = [emit_spread(context, builder, *pair, vector) for pair in zip(arguments, call.args, strict=True)]
         return emit(builder, *operands)
 
 
@@ -125,7 +129,7 @@ def splat(_typing: Any, scalar: Any) -> Any:
     vector = VectorType(types.unliteral(scalar))
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-        return _spread(context, builder, arguments[0], vector.dtype, vector)
+        return emit_spread(context, builder, arguments[0], vector.dtype, vector)
 
     return vector(vector.dtype), build
 
@@ -155,7 +159,7 @@ def store(_typing: Any, buffer: Any, start: Any, values: Any) -> Any:
 
     def build(context: Any, builder: Any, call: Any, arguments: Any) -> None:
         pointer = item_pointer(context, builder, call, arguments, LANES)
-        spread = _spread(context, builder, arguments[2], values, vector)
+        spread = emit_spread(context, builder, arguments[2], values, vector)
         builder.store(spread, builder.bitcast(pointer, spread.type.as_pointer()), align=1)
 
     return _common_vector_type(vector, values) and (types.none(buffer, types.int64, values), build)
@@ -171,7 +175,7 @@ def _load_lanes(context: Any, builder: Any, vector: VectorType, indices: Any, ar
         position = builder.add(arguments[2], arguments[2].type(lane))
         index = builder.load(item_pointer(context, builder, types.none(indices, types.int64), (arguments[1], position)))
         pointer = builder.bitcast(locate(builder.sext(index, cgutils.intp_t)), gathered.type.element.as_pointer())
-        gathered = builder.insert_element(gathered, builder.load(pointer, align=1), _INDEX(lane))
+        gathered = builder.insert_element(gathered, builder.load(pointer, align=1), INDEX(lane))
     return gathered
 
 
@@ -208,7 +212,7 @@ def gather_packed(_typing: Any, data: Any, indices: Any, start: Any, step: Any) 
 def scatter_add(_typing: Any, cells: Any, indices: Any, start: Any, amounts: Any) -> Any:
     """`cells[indices[i], k] += amounts[k][i]` for the LANES rows `i` from `start`.
 
-    `amounts` is a tuple of float buffers, and a cell has one float for each of them. One vector addition serves the
+    `amounts` is a tuple of buffers, and a cell has one number for each of them. One vector addition serves the
     whole cell. All the indices are read first, which lets the additions overlap.
     """
 
@@ -216,16 +220,17 @@ def scatter_add(_typing: Any, cells: Any, indices: Any, start: Any, amounts: Any
         def address(kind: Any, buffer: Any, index: Any, n_items: int = 1) -> Any:
             return item_pointer(context, builder, types.none(kind, types.int64), (buffer, index), n_items)
 
-        cell = ir.VectorType(ir.DoubleType(), len(amounts))
+        item = context.get_value_type(cells.dtype)
+        cell = ir.VectorType(item, len(amounts))
         rows = [builder.add(arguments[2], cgutils.intp_t(lane)) for lane in range(LANES)]
         cell_indices = [builder.sext(builder.load(address(indices, arguments[1], row)), cgutils.intp_t) for row in rows]
         for row, cell_index in zip(rows, cell_indices, strict=True):
             added = cell(ir.Undefined)
             for i, buffer in enumerate(cgutils.unpack_tuple(builder, arguments[3])):
-                added = builder.insert_element(added, builder.load(address(amounts[i], buffer, row)), _INDEX(i))
+                added = builder.insert_element(added, builder.load(address(amounts[i], buffer, row)), INDEX(i))
             first = builder.mul(cell_index, cgutils.intp_t(cell.count))
             pointer = builder.bitcast(address(cells, arguments[0], first, cell.count), cell.as_pointer())
-            builder.store(builder.fadd(builder.load(pointer, align=8), added), pointer, align=8)
+            builder.store(emit_add(builder, cells, builder.load(pointer, align=4), added), pointer, align=4)
 
     return types.none(cells, indices, types.int64, amounts), build
 
@@ -254,7 +259,7 @@ def select(_typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
     def build(context: Any, builder: Any, call: Any, arguments: Any) -> Any:
         sides = zip(arguments[1:], call.args[1:], strict=True)
         if isinstance(result, VectorType):
-            return builder.select(arguments[0], *(_spread(context, builder, *side, result) for side in sides))
+            return builder.select(arguments[0], *(emit_spread(context, builder, *side, result) for side in sides))
         chosen = builder.select(arguments[0], *(context.cast(builder, *side, result) for side in sides))
         chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
         return chosen
@@ -264,7 +269,7 @@ def select(_typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
 
 @intrinsic
 def convert(_typing: Any, vector: Any, item_class: Any) -> Any:
-    """Signed integer lanes as floats, or as integers of another width. A scalar is cast."""
+    """Signed integer lanes as floats, or as integers of another width. Floats stay floats, and a scalar is cast."""
     if not isinstance(vector, VectorType):
         scalar = item_class.dtype
 
@@ -275,6 +280,8 @@ def convert(_typing: Any, vector: Any, item_class: Any) -> Any:
     result = VectorType(item_class.dtype)
 
     def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        if result == vector:
+            return arguments[0]
         if isinstance(result.dtype, types.Float):
             emit = builder.sitofp
         else:
@@ -305,7 +312,7 @@ def _reduction(on_floats: Callable[..., Any], on_ints: Callable[..., Any]) -> An
             lanes = arguments[0]
             for distance in (4, 2, 1):
                 lanes = combine(builder, lanes, _shuffle(builder, lanes, lanes, [i ^ distance for i in range(LANES)]))
-            return builder.extract_element(lanes, _INDEX(0))
+            return builder.extract_element(lanes, INDEX(0))
 
         return vector.dtype(vector), build
 
@@ -328,11 +335,10 @@ def running_total(_typing: Any, vector: Any) -> Any:
 
     def build(_context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
         sums = arguments[0]
-        add = builder.fadd if isinstance(vector.dtype, types.Float) else builder.add
         for block in (1, 2, 4):
             carried = _shuffle(builder, sums, sums, [(lane & -2 * block) + block - 1 for lane in range(LANES)])
             is_second_block = ir.VectorType(ir.IntType(1), LANES)([lane & block != 0 for lane in range(LANES)])
-            sums = builder.select(is_second_block, add(sums, carried), sums)
+            sums = builder.select(is_second_block, emit_add(builder, vector, sums, carried), sums)
         return sums
 
     return vector(vector), build
@@ -365,79 +371,10 @@ def count_of(_typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def store_where(_typing: Any, buffer: Any, start: Any, vector: Any, mask: Any) -> Any:
-    """Store the lanes for which the mask is true, in order, from `start`. Nothing after them is written."""
-
-    def build(context: Any, builder: Any, call: Any, arguments: Any) -> None:
-        emit = _compress_by_instruction if COMPRESS == Compress.INSTRUCTION else _compress_by_lanes
-        emit(builder, item_pointer(context, builder, call, arguments, LANES), *arguments[2:])
-
-    return types.none(buffer, types.int64, vector, mask), build
-
-
-def _compress_by_instruction(builder: Any, items: Any, lanes: Any, mask: Any) -> None:
-    """Compress in a register, and store the first lanes. One instruction does both, but is very slow on Zen 4."""
-    kind = lanes.type
-    suffix = f"v{LANES}{kind.element.intrinsic_name}"
-    compressed = _call(builder, f"llvm.experimental.vector.compress.{suffix}", kind, lanes, mask, kind(ir.Undefined))
-    n_kept = builder.ctpop(builder.zext(builder.bitcast(mask, ir.IntType(LANES)), _INDEX))
-    first_bits = builder.trunc(builder.sub(builder.shl(_INDEX(1), n_kept), _INDEX(1)), ir.IntType(LANES))
-    pointer = builder.bitcast(items, kind.as_pointer())
-    is_first = builder.bitcast(first_bits, mask.type)
-    _call(builder, f"llvm.masked.store.{suffix}.p0", ir.VoidType(), compressed, pointer, _INDEX(1), is_first)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-def _compress_by_lanes(builder: Any, items: Any, lanes: Any, mask: Any) -> None:
-    cursor = _INDEX(0)
-    for lane in map(_INDEX, range(LANES)):
-        is_kept = builder.extract_element(mask, lane)
-        with builder.if_then(is_kept):
-            builder.store(builder.extract_element(lanes, lane), builder.gep(items, [cursor]))
-        cursor = builder.add(cursor, builder.zext(is_kept, _INDEX))
-
-
-@intrinsic
-def is_below(_typing: Any, keys: Any, ends: Any) -> Any:
-    """`keys < ends` for int32 lanes or one int32 key, as a mask that only `add_where` takes.
-
-    Without mask registers, a mask for floats has 64 bits in each lane, and widening one takes three shuffles. Comparing
-    one key with each end twice over gives those bits at once.
-    """
-    is_wide = COMPRESS != Compress.INSTRUCTION and not isinstance(keys, VectorType)
-
-    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-        sides = _spread(context, builder, arguments[0], keys, ends), arguments[1]
-        if not is_wide:
-            return builder.icmp_signed("<", *sides)
-        pairs = ir.VectorType(_INDEX, 2 * LANES)
-        key = builder.shuffle_vector(sides[0], sides[0], pairs([0] * 2 * LANES))
-        twice = builder.shuffle_vector(sides[1], sides[1], pairs([lane // 2 for lane in range(2 * LANES)]))
-        halves = builder.sext(builder.icmp_signed("<", key, twice), pairs)
-        return builder.bitcast(halves, ir.VectorType(cgutils.intp_t, LANES))
-
-    return (VectorType(types.int64) if is_wide else _MASK)(keys, ends), build
-
-
-@intrinsic
-def add_where(_typing: Any, mask: Any, totals: Any, amounts: Any) -> Any:
-    """`totals`, none of which is -0.0, with `amounts` added in the lanes where the mask is true."""
-
-    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
-        condition, sums = arguments[:2]
-        added = _spread(context, builder, arguments[2], amounts, totals)
-        if mask != _MASK:
-            bits = builder.and_(builder.bitcast(added, condition.type), condition)
-            return builder.fadd(sums, builder.bitcast(bits, sums.type))
-        # With -0.0, which changes no float, LLVM emits one masked add. Without mask registers, 0.0 takes only an `and`.
-        nothing = -0.0 if COMPRESS == Compress.INSTRUCTION else 0.0
-        return builder.fadd(sums, builder.select(condition, added, sums.type([nothing] * LANES)))
-
-    return totals(mask, totals, amounts), build
+def zeros_like(_typing: Any, buffer: Any) -> Any:
+    """A vector of zeros, with the type of the buffer's items."""
+    vector = VectorType(buffer.dtype)
+    return vector(buffer), lambda context, *_: context.get_value_type(vector)(None)
 
 
 @helper

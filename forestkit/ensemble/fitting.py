@@ -56,8 +56,9 @@ def fit_forest(
         trees = list(earlier.model.tree_set.trees)
         bags = list(earlier.bags)
 
-    plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets)
     sampler = make_sampler(data, params.bootstrap, params.max_samples)
+    has_counts = sampler.fits_int32 and not params.balances_each_sample
+    plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets, has_counts=has_counts)
     task = TreeTask(plan, sampler, labels_to_balance=data.y if params.balances_each_sample else None)
     unseeded_bag = Bag(sampler, 0, data.rows, checksum_of(data.ranks, data.y))
     if caller := out_of_bag_caller or params.out_of_bag_option:

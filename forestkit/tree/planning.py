@@ -13,26 +13,35 @@ from forestkit.model.tree import TreeMeta
 from forestkit.parameters import is_integer
 from forestkit.tree.criteria.class_criterion import ClassCriterion
 from forestkit.tree.criteria.registry import choose_criterion
+from forestkit.tree.criteria.two_class_counts import TwoClassCounts
 from forestkit.tree.growing.grow import Limits
 from forestkit.tree.growing.plan import Plan
 from forestkit.tree.params import TreeParams
 from forestkit.tree.search.splitter import SearchCrossovers
-from forestkit.tree.targets import label_targets, numeric_targets
+from forestkit.tree.targets import label_targets, numeric_targets, two_class_targets
 
 _MIN_WEIGHT_RATIO_IN_BULK = 1e-7  # The lightest row's weight over the heaviest's. See `_crossovers`.
 
 
-def make_plan(params: TreeParams, data: TrainingSet, *, in_forest: bool, store_targets: bool = False) -> Plan:
-    """Resolve the parameters against the data: fractions become counts of rows, and names become criteria."""
+def make_plan(
+    params: TreeParams, data: TrainingSet, *, in_forest: bool, store_targets: bool = False, has_counts: bool = True
+) -> Plan:
+    """Resolve the parameters against the data: fractions become counts of rows, and names become criteria.
+
+    `has_counts` says that, if the data has no weights, a tree's weights will be whole numbers whose sum fits an int32.
+    """
     outputs = data.outputs
     n_rows, n_features = data.matrix.shape
-    criterion_spec = choose_criterion(params.criterion, outputs.is_binary)
+    has_counts &= data.weights is None
+    criterion_spec = choose_criterion(params.criterion, outputs, has_counts)
     if criterion_spec.needs_counts and (data.y.min() < 0 or not data.y.any(axis=0).all()):
         problem = f"is negative in row {_first_row(data, data.y < 0)}" if data.y.min() < 0 else "is all zero"
         raise ValueError(f"criterion={params.criterion!r} needs counts or rates, but y {problem}. Use 'squared_error'.")
     # Gini impurity on two classes is grown as squared error on 0 and 1, and so has numeric targets.
     if issubclass(criterion_spec.criterion, ClassCriterion):
-        targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes)
+        targets = label_targets(data.y, [2] * outputs.n_outputs if outputs.is_binary else outputs.n_classes, has_counts)
+    elif criterion_spec.criterion is TwoClassCounts:
+        targets = two_class_targets(data.y)
     else:
         targets = numeric_targets(data.y)
     if store_targets and outputs.n_outputs > 1:

@@ -6,6 +6,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, offset
 from forestkit.compiled.jit import dispatch, helper
+from forestkit.compiled.masked import store_where
 from forestkit.compiled.processor import COMPRESS, Compress
 from forestkit.compiled.vectors import (
     LANES,
@@ -18,9 +19,9 @@ from forestkit.compiled.vectors import (
     select,
     splat,
     store,
-    store_where,
     whole_vectors,
 )
+from forestkit.tree.targets import Targets
 
 _PADDING = 3 * LANES  # Spare items after the last row, since kernels load and store whole vectors past a node's end.
 
@@ -56,12 +57,13 @@ def padded(n_rows: int) -> int:
     return whole_vectors(n_rows) + _PADDING
 
 
-def allocate_rows(n_rows: int, n_outputs: int) -> Rows:
+def allocate_rows(n_rows: int, targets: Targets) -> Rows:
+    n_outputs = targets.n_outputs
     half = padded(n_rows)
     return Rows(
         ids=np.zeros(2 * half, np.int32),  # Zeros, because the ids just past a node's end are read too: 0 is valid.
-        weights=np.zeros(2 * half),
-        targets=np.zeros(2 * half * n_outputs),
+        weights=np.zeros(2 * half, targets.weight_type),
+        targets=np.zeros(2 * half * n_outputs, targets.values.dtype),
         half=half,
         n_outputs=None if n_outputs == 1 else n_outputs,
     )

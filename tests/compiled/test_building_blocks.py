@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from forestkit.compiled import heap, vectors
+from forestkit.compiled import heap, masked, vectors
 from forestkit.compiled.buffers import as_buffers, offset, working_array
 from forestkit.compiled.jit import CHECKS_BOUNDS, Specialized, kernel
 from forestkit.compiled.logarithm import log
@@ -45,7 +45,7 @@ def test_compressing_keeps_the_marked_lanes_in_order():
     def keep_positive(values, out):
         values, out = as_buffers((values, out))
         lanes = vectors.load(values, 0)
-        vectors.store_where(out, 0, lanes, lanes > 0)
+        masked.store_where(out, 0, lanes, lanes > 0)
         return vectors.count_of(lanes > 0)
 
     for values in np.random.default_rng(0).normal(size=(100, 8)):

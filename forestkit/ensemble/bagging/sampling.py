@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Longs, as_buffers
+from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers
 from forestkit.compiled.jit import kernel
 from forestkit.compiled.random import random_below, random_fraction
 from forestkit.data.tables.opening import MAX_ROWS
@@ -20,6 +20,7 @@ from forestkit.data.training import TrainingSet
 from forestkit.parameters import is_integer
 
 _LOWEST_CHANCE = 0.25  # Without it, one huge weight would empty the sample.
+_MAX_EXPECTED_ROWS = 1 << 26  # To overflow, a group would have to be drawn 32 times as often as expected.
 _EVERY_DRAW = np.empty(0)
 
 
@@ -36,6 +37,13 @@ class Sampler:
     @property
     def leaves_rows_out(self) -> bool:
         return self.n_draws is not None
+
+    @property
+    def fits_int32(self) -> bool:
+        """Whether the sum of a sample's counts will. With groups it varies, and needs a wide margin."""
+        if self.groups is None or self.n_draws is None:
+            return True
+        return self.n_rows * max(self.n_draws / self._n_units, 1) <= _MAX_EXPECTED_ROWS
 
     @cached_property
     def _n_units(self) -> int:
@@ -58,8 +66,8 @@ class Sampler:
     def counts(self, seed: int) -> np.ndarray:
         """How often each row is in the sample that this seed gives."""
         if self.n_draws is None:
-            return np.ones(self.n_rows)
-        counts = np.zeros(self._n_units)
+            return np.ones(self.n_rows, np.int32)
+        counts = np.zeros(self._n_units, np.int32)
         state = np.array([seed], np.uint64)
         chances = self._chances
         while not _draw(counts, len(counts), self.n_draws, self.with_replacement, chances, len(chances) > 0, state):
@@ -91,9 +99,7 @@ class Bag(NamedTuple):
         return self.sampler.counts(self.seed)
 
     def drawn_rows(self) -> np.ndarray:
-        return np.repeat(
-            np.arange(self.sampler.n_rows) if self.rows is None else self.rows, self.counts().astype(np.intp)
-        )
+        return np.repeat(np.arange(self.sampler.n_rows) if self.rows is None else self.rows, self.counts())
 
 
 def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) -> Sampler:
@@ -121,7 +127,7 @@ def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) 
 
 @kernel
 def _draw(
-    counts: Floats, n_units: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
+    counts: Ints, n_units: int, n_draws: int, with_replacement: bool, chances: Floats, thins: bool, state: Longs
 ) -> int:
     """Fill `counts`, and return the number of draws kept. Unless `thins`, all are kept and `chances` is not read."""
     counts, chances, state = as_buffers((counts, chances, state))

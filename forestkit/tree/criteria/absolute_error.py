@@ -1,23 +1,38 @@
 """Absolute error, whose nodes predict a weighted median.
 
-A median cannot be computed from sums, so this criterion sweeps. A Fenwick tree over the node's sorted targets finds a
-side's median in O(log n).
+A median cannot be computed from sums, so this criterion sweeps. A tree of prefix sums over the node's sorted targets
+finds a side's median in O(log n). Each of its groups has a child for each lane, so a step takes no branch.
 """
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, offset
-from forestkit.compiled.jit import as_int
+from forestkit.compiled.buffers import Floats, Ints, Longs, offset, working_array
+from forestkit.compiled.jit import as_int, helper
+from forestkit.compiled.masked import add_below
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, sort, sorting_workspace
-from forestkit.compiled.vectors import bit_length, select
+from forestkit.compiled.vectors import LANES, bit_length, count_of, lane_numbers, load, store
 from forestkit.tree.criteria.mean_criterion import MeanCriterion, add_residuals, summarize_means
 from forestkit.tree.criteria.protocol import EPSILON, LeftSums, NodeStats
 from forestkit.tree.rows import Rows, output_count, targets_of
 from forestkit.tree.targets import Targets
 
 _WEIGHT_TOLERANCE = 4 * EPSILON  # Relative to the node's weight: a sum this close to half counts as exactly half.
+_DIGIT_BITS = 3  # The bits of a position that choose among a group's LANES children.
+_GROUP_SIZE = 2 * LANES
+_MAX_LEVELS = 11  # Enough for the positions that fit an int32.
+
+
+@helper
+def _shifts(n: int) -> range:
+    """For each level of the tree over `n` positions, from the top: the bits of a position below that level's digit."""
+    return range((bit_length(n - 1) - 1) // _DIGIT_BITS * _DIGIT_BITS, -1, -_DIGIT_BITS)
+
+
+@helper
+def _level_size(n: int, shift: int) -> int:
+    return _GROUP_SIZE * (((n - 1) >> shift >> _DIGIT_BITS) + 1)
 
 
 class AbsoluteError(NamedTuple):
@@ -35,7 +50,9 @@ class AbsoluteError(NamedTuple):
     positions: Ints  # (n_outputs, stride), by row of the node: the position when the node is sorted by target.
     deviations: Floats  # (n_outputs, stride), by position: the target minus the node's median.
     medians: Floats  # By output.
-    fenwick: Floats  # Pairs of a weight and a weighted deviation. Position p is at index p + 1.
+    # The groups, level by level from the top. Each has two vectors: the weight and the weighted deviations that the
+    # side has in the children before each child.
+    prefixes: Floats
     items: Longs  # Scratch for sorting the rows by target.
 
     @classmethod
@@ -48,7 +65,7 @@ class AbsoluteError(NamedTuple):
             positions=np.empty(shape, np.int32),
             deviations=np.empty(shape),
             medians=np.empty(targets.n_outputs),
-            fenwick=np.empty(4 * means.stride),  # Two floats for each index, up to the next power of two.
+            prefixes=working_array(3 * means.stride + _GROUP_SIZE * _MAX_LEVELS),
             items=sorting_workspace(max_rows),
         )
 
@@ -89,32 +106,39 @@ class AbsoluteError(NamedTuple):
         return NodeStats(n, node.weight, loss, node.is_pure, loss, node.n_channels)
 
     def start_sweep(self, node: NodeStats) -> None:
-        for cell in range(2 << bit_length(node.n)):
-            self.fenwick[cell] = 0.0
+        size = 0
+        for shift in _shifts(node.n):
+            size += _level_size(node.n, shift)
+        for cell in range(0, size, LANES):
+            store(self.prefixes, cell, 0.0)
 
     def sweep_row(self, node: NodeStats, output: int, row: int, state: float) -> float:
         """The state is the side's sum of weighted deviations."""
-        index = np.int64(self.positions[output * self.stride + row]) + 1
+        position = as_int(self.positions[output * self.stride + row])
         weight = self.weights[row]
-        deviation = weight * self.deviations[output * self.stride + index - 1]
-        # A fixed number of steps, with the surplus ones sent to the unused index 0, avoids a mispredicted exit.
-        depth = bit_length(node.n)
-        for _ in range(depth):
-            pair = offset(self.fenwick, 2 * index)
-            pair[0], pair[1] = pair[0] + weight, pair[1] + deviation
-            index = (index + (index & -index)) & ((1 << depth) - 1)
+        deviation = weight * self.deviations[output * self.stride + position]
+        level = self.prefixes
+        for shift in _shifts(node.n):
+            group = offset(level, _GROUP_SIZE * (position >> shift >> _DIGIT_BITS))
+            child = (position >> shift) & (LANES - 1)
+            store(group, 0, add_below(child, lane_numbers(), load(group, 0), weight))
+            store(group, LANES, add_below(child, lane_numbers(), load(group, LANES), deviation))
+            level = offset(level, _level_size(node.n, shift))
         return float(state + deviation)
 
     def swept_side(self, node: NodeStats, output: int, state: float, weight: float) -> tuple[float, float]:
-        """Descend the Fenwick tree to the side's median, summing the weights and deviations below the median."""
+        """Descend to the side's median, summing the weights and deviations below it."""
         position = 0
-        weight_below = 0.0
+        to_half = weight / 2  # The weight that lies between the positions passed so far and the middle of the side.
         sum_below = 0.0
-        for bit in range(bit_length(node.n) - 1, -1, -1):
-            pair = offset(self.fenwick, 2 * (position + (1 << bit)))
-            is_below = weight_below + pair[0] < weight / 2
-            position += is_below << bit
-            weight_below += select(is_below, pair[0], 0.0)
-            sum_below += select(is_below, pair[1], 0.0)
-        median = self.deviations[output * self.stride + min(position, node.n - 1)]
-        return (state - 2 * sum_below) - median * (weight - 2 * weight_below), self.medians[output] + median
+        level = self.prefixes
+        for shift in _shifts(node.n):
+            group = offset(level, _GROUP_SIZE * position)
+            last_child = ((node.n - 1) >> shift) - LANES * position  # Rounding could lead past it.
+            child = min(count_of(load(group, 0) < to_half) - 1, last_child)
+            to_half -= group[child]
+            sum_below += group[LANES + child]
+            position = LANES * position + child
+            level = offset(level, _level_size(node.n, shift))
+        median = self.deviations[output * self.stride + position]
+        return (state - 2 * sum_below) - median * (2 * to_half), self.medians[output] + median

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, offset, working_array
-from forestkit.compiled.jit import as_int, generic, helper
+from forestkit.compiled.jit import generic, helper
+from forestkit.compiled.masked import add_below, add_where
 from forestkit.compiled.vectors import (
     LANES,
     Vector,
-    add_where,
-    bits_of,
-    is_below,
+    lanes_below,
     load,
     scatter_add,
     select,
     splat,
     store,
     total,
+    zeros_like,
 )
 from forestkit.tree.criteria.protocol import (
     FIRST_CHANNEL,
@@ -38,6 +38,7 @@ from forestkit.tree.targets import Targets
 
 # Channels for each output, above which a node is swept. Sums cost time for each class, and a sweep does not.
 MAX_CHANNELS = 64
+_ROWS_PER_PASS = 512  # A histogram's additions run faster if their cells were found in an earlier loop.
 
 
 @generic
@@ -55,6 +56,12 @@ def refold(criterion: Criterion, folded: float, old_weight: float, new_weight: f
 @generic
 def side_loss(criterion: Criterion, folded: Vector, weight: Vector) -> Vector:
     raise NotImplementedError
+
+
+@generic
+def split_loss(criterion: Criterion, left: Vector, left_weight: Vector, right: Vector, right_weight: Vector) -> Vector:
+    """The loss of both sides together, from their folded class weights. Overriding this only saves time."""
+    return side_loss(criterion, left, left_weight) + side_loss(criterion, right, right_weight)
 
 
 @generic
@@ -77,7 +84,7 @@ def _gains(self: Criterion, node: NodeStats, left: LeftSums, not_right: LeftSums
             left_weight = left_weight + on_left
             not_right_weight = not_right_weight + not_on_right
         right_weight = right_weight_of(node, not_right_weight)
-        gains -= side_loss(self, left_folded, left_weight) + side_loss(self, right_folded, right_weight)
+        gains -= split_loss(self, left_folded, left_weight, right_folded, right_weight)
     return gains
 
 
@@ -88,20 +95,56 @@ def _clear(node: NodeStats, sums: LeftSums) -> None:
 
 
 @helper
-def _add_to_class(self: Criterion, label: int, weight: float, n_channels: int) -> int:
-    """Add `weight` to a class, give the class the next channel if it has none, and return the number of channels."""
-    is_new = self.channel_by_class[label] == 0
-    self.channel_by_class[label] += n_channels * is_new
-    self.classes[n_channels] = label
-    self.weight_by_class[label] += weight
-    return n_channels + is_new
+def _sum_sorted_classes(self: Criterion, rows: Rows, n: int) -> int:
+    """Fill `channels`, `classes` and `totals` for rows that are sorted by class, and return the number of channels."""
+    labels = rows.targets
+    channel = FIRST_CHANNEL
+    label = labels[0]
+    weight = no_weight = total(zeros_like(rows.weights))
+    for start in range(0, n, LANES):
+        stop = min(start + LANES, n)
+        if stop - start == LANES and labels[stop - 1] == label:  # A whole vector of the class, as most are.
+            weight += total(load(rows.weights, start))
+            store(self.channels, start, channel)
+            continue
+        for row in range(start, stop):
+            self.totals[channel] = weight
+            self.classes[channel] = label
+            is_new = labels[row] != label
+            channel += is_new
+            weight = select(is_new, no_weight, weight) + rows.weights[row]
+            label = labels[row]
+            self.channels[row] = channel
+    self.totals[channel] = weight
+    self.classes[channel] = label
+    return channel + 1
+
+
+@helper
+def _sum_classes(self: Criterion, weights: Floats, labels: Ints, n: int, channels: Ints, first: int) -> int:
+    """`_sum_sorted_classes` for one of several outputs, whose classes get channels from `first` as they appear."""
+    n_channels = first
+    for row in range(n):
+        label = labels[row]
+        is_new = self.channel_by_class[label] == 0
+        self.channel_by_class[label] += n_channels * is_new
+        self.classes[n_channels] = label
+        self.weight_by_class[label] += weights[row]
+        channels[row] = self.channel_by_class[label]
+        n_channels += is_new
+    for channel in range(first, n_channels):
+        label = self.classes[channel]
+        self.totals[channel] = self.weight_by_class[label]
+        self.channel_by_class[label] = 0
+        self.weight_by_class[label] = 0
+    return n_channels
 
 
 class ClassCriterion(NamedTuple):
     weights: Floats
     totals: Floats
     channels: Ints  # (n_outputs, stride): the channel of each row's class.
-    cell_indices: Ints  # Scratch for `fill_histogram`: the cells to which one vector of rows is added.
+    cell_indices: Ints  # Scratch for `fill_histogram`: the cells to which the rows of one pass are added.
     first_channels: Ints  # Output i has the channels from `first_channels[i]` up to `first_channels[i + 1]`.
     classes: Ints  # By channel: the class label.
     channel_by_class: Ints  # Scratch for `summarize`, all zero between calls.
@@ -119,16 +162,16 @@ class ClassCriterion(NamedTuple):
     def allocate(cls, targets: Targets, max_rows: int) -> Self:
         n_outputs = targets.n_outputs
         stride = padded(max_rows)
-        n_channels = targets.n_labels + FIRST_CHANNEL + 1  # One spare, since `_add_to_class` writes ahead.
+        n_channels = targets.n_labels + FIRST_CHANNEL + 1  # One spare, since `_sum_classes` writes ahead.
         return cls(
-            weights=working_array(stride),
+            weights=working_array(stride, targets.weight_type),
             totals=np.zeros(n_channels),
             channels=working_array(n_outputs * stride, np.int32),
-            cell_indices=working_array(LANES, np.int32),
+            cell_indices=working_array(_ROWS_PER_PASS, np.int32),
             first_channels=np.full(n_outputs + 1, FIRST_CHANNEL, np.int32),
             classes=np.zeros(n_channels, np.int32),
             channel_by_class=np.zeros(n_channels, np.int32),
-            weight_by_class=np.zeros(n_channels),
+            weight_by_class=np.zeros(n_channels, targets.weight_type),
             swept=np.zeros(n_channels),
             stride=stride,
             n_outputs=None if n_outputs == 1 else n_outputs,
@@ -149,6 +192,12 @@ class ClassCriterion(NamedTuple):
 
     def summarize(self, rows: Rows, n: int, values: Floats) -> NodeStats:
         """A node's value is the proportion of the second class. With more than two classes the value is not used."""
+        if self.n_outputs is None and rows.targets[0] == rows.targets[n - 1]:  # A pure node, as half of them are.
+            weights = zeros_like(rows.weights)
+            for start in range(0, n, LANES):
+                weights += select(lanes_below(start, n), load(rows.weights, start), 0)
+            values[0] = rows.targets[0] & 1
+            return NodeStats(n, float(total(weights)), 0.0, True, 0.0, FIRST_CHANNEL + 1)
         n_channels = FIRST_CHANNEL
         weight = 0.0
         loss = 0.0
@@ -156,20 +205,10 @@ class ClassCriterion(NamedTuple):
             labels = targets_of(rows, output)
             channels = offset(self.channels, output * self.stride)
             first = n_channels
-            for start in range(0, n, LANES):
-                # Rows sorted by class mostly come in whole vectors of one class, which are added in one step.
-                if start + LANES <= n and not bits_of(load(labels, start) != labels[start]):
-                    label = as_int(labels[start])
-                    weights = load(rows.weights, start)
-                    n_channels = _add_to_class(self, label, total(weights), n_channels)
-                    store(channels, start, self.channel_by_class[label])
-                    store(self.weights, start, weights)
-                    continue
-                for row in range(start, min(start + LANES, n)):
-                    label = as_int(labels[row])
-                    n_channels = _add_to_class(self, label, rows.weights[row], n_channels)
-                    channels[row] = self.channel_by_class[label]
-                    self.weights[row] = rows.weights[row]
+            if self.n_outputs is None:
+                n_channels = _sum_sorted_classes(self, rows, n)
+            else:
+                n_channels = _sum_classes(self, rows.weights, labels, n, channels, first)
             store(channels, n, n_channels - 1)  # The padding past the last row needs a valid channel. It has no weight.
             self.first_channels[output + 1] = n_channels
 
@@ -177,16 +216,15 @@ class ClassCriterion(NamedTuple):
             folded = 0.0
             second_weight = 0.0
             for channel in range(first, n_channels):
-                label = as_int(self.classes[channel])
-                class_weight = self.totals[channel] = self.weight_by_class[label]
+                class_weight = self.totals[channel]
                 weight += class_weight
                 folded = fold(self, folded, class_weight)
-                second_weight += class_weight * (label & 1)  # If every output has two classes, odd labels are second.
-                self.channel_by_class[label] = 0
-                self.weight_by_class[label] = 0.0
+                # If every output has two classes, odd labels are second.
+                second_weight += class_weight * (self.classes[channel] & 1)
             values[output] = second_weight / weight
             loss += select(n_channels - first > 1, max(side_loss(self, folded, weight), 0.0), 0.0)
-        store(self.weights, n, 0.0)
+        for start in range(0, n + 1, LANES):
+            store(self.weights, start, select(lanes_below(start, n), load(rows.weights, start), 0))
         is_pure = n_channels - FIRST_CHANNEL == output_count(self.n_outputs)
         return NodeStats(n, weight, loss, is_pure, weight * output_count(self.n_outputs) * steepness(self), n_channels)
 
@@ -198,27 +236,31 @@ class ClassCriterion(NamedTuple):
         _clear(node, sums)
         for output in range(output_count(self.n_outputs)):
             channels = offset(self.channels, output * self.stride)
-            for start in range(0, node.n, LANES):
-                store(self.cell_indices, 0, load(channels, start) * sums.stride + load(columns, start))
-                scatter_add(sums.cells, self.cell_indices, 0, (offset(self.weights, start),))
+            for first in range(0, node.n, _ROWS_PER_PASS):
+                starts = range(first, min(first + _ROWS_PER_PASS, node.n), LANES)
+                for start in starts:
+                    store(self.cell_indices, start - first, load(channels, start) * sums.stride + load(columns, start))
+                for start in starts:
+                    scatter_add(sums.cells, self.cell_indices, start - first, (offset(self.weights, first),))
 
     def sum_lanes(self, node: NodeStats, keys: Any, ends: Vector, sums: LeftSums) -> None:
         if self.n_outputs is not None:
             _clear(node, sums)
             for row in range(node.n):
-                is_left = is_below(key_of(keys, row), ends)
+                key = key_of(keys, row)
                 for output in range(output_count(self.n_outputs)):
                     cell = self.channels[output * self.stride + row] * sums.stride
-                    store(sums.cells, cell, add_where(is_left, load(sums.cells, cell), self.weights[row]))
+                    store(sums.cells, cell, add_below(key, ends, load(sums.cells, cell), self.weights[row]))
             return
         # The rows are sorted by class, so one running sum serves all classes. Each channel is left with the sum up to
         # its class's last row, and then the previous channel is subtracted.
-        running = splat(0.0)
+        running = zeros_like(self.weights)
         for row in range(node.n):
-            running = add_where(is_below(key_of(keys, row), ends), running, self.weights[row])
+            running = add_below(key_of(keys, row), ends, running, self.weights[row])
             store(sums.cells, self.channels[row] * sums.stride, running)
         for channel in range(node.n_channels - 1, FIRST_CHANNEL, -1):
-            store(sums.cells, channel * sums.stride, channel_of(sums, channel) - channel_of(sums, channel - 1))
+            cell = channel * sums.stride
+            store(sums.cells, cell, load(sums.cells, cell) - load(sums.cells, cell - sums.stride))
 
     def sum_one_cut(self, node: NodeStats, keys: Ints, end: int, sums: LeftSums) -> None:
         """Make one pass for each class. With one output the rows are sorted, so a pass covers only its class's rows."""
@@ -226,7 +268,7 @@ class ClassCriterion(NamedTuple):
             channels = offset(self.channels, output * self.stride)
             start = 0
             for channel in range(self.first_channels[output], self.first_channels[output + 1]):
-                weight = splat(0.0)
+                weight = zeros_like(self.weights)
                 start = start if self.n_outputs is None else 0
                 while True:
                     is_included = (load(keys, start) < end) & (load(channels, start) == channel)

@@ -17,6 +17,10 @@ class Gini(ClassCriterion):
     def side_loss(self, folded: Vector, weight: Vector) -> Vector:
         return weight - folded / weight
 
+    def split_loss(self, left: Vector, left_weight: Vector, right: Vector, right_weight: Vector) -> Vector:
+        # One division, which takes longer than all the rest.
+        return left_weight + right_weight - (left * right_weight + right * left_weight) / (left_weight * right_weight)
+
 
 class Entropy(ClassCriterion):
     """-sum p log p, so the loss is w log w - sum c log c."""

@@ -9,12 +9,11 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, offset, working_array
 from forestkit.compiled.jit import generic, helper
+from forestkit.compiled.masked import add_below, add_where
 from forestkit.compiled.vectors import (
     LANES,
     Vector,
-    add_where,
     highest,
-    is_below,
     lanes_below,
     load,
     lowest,
@@ -23,7 +22,6 @@ from forestkit.compiled.vectors import (
     splat,
     store,
     total,
-    unzip,
 )
 from forestkit.tree.criteria.protocol import (
     FIRST_CHANNEL,
@@ -33,6 +31,7 @@ from forestkit.tree.criteria.protocol import (
     channel_of,
     key_of,
     right_weight_of,
+    store_pairs,
 )
 from forestkit.tree.rows import Rows, output_count, padded, targets_of
 from forestkit.tree.targets import Targets
@@ -122,6 +121,30 @@ def total_gains(self: Criterion, node: NodeStats, sums: LeftSums) -> Vector:
     return gains
 
 
+@helper
+def _amounts_of(self: Criterion, channel: int) -> Floats:
+    """What each row adds to a channel."""
+    return self.weights if channel == WEIGHT else offset(self.residuals, (channel - FIRST_RESIDUAL) * self.stride)
+
+
+@helper
+def _sum_four_channels(self: Criterion, node: NodeStats, keys: Any, ends: Vector, sums: LeftSums, first: int) -> None:
+    """`sum_lanes` for the channels from `first`, which share each comparison. The last channel may be repeated."""
+    last = node.n_channels - 1
+    channels = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    amounts_a, amounts_b = _amounts_of(self, channels[0]), _amounts_of(self, channels[1])
+    amounts_c, amounts_d = _amounts_of(self, channels[2]), _amounts_of(self, channels[3])
+    a = b = c = d = splat(0.0)
+    for row in range(node.n):
+        key = key_of(keys, row)
+        a, b = add_below(key, ends, a, amounts_a[row]), add_below(key, ends, b, amounts_b[row])
+        c, d = add_below(key, ends, c, amounts_c[row]), add_below(key, ends, d, amounts_d[row])
+    store(sums.cells, channels[0] * sums.stride, a)
+    store(sums.cells, channels[1] * sums.stride, b)
+    store(sums.cells, channels[2] * sums.stride, c)
+    store(sums.cells, channels[3] * sums.stride, d)
+
+
 class MeanCriterion(NamedTuple):
     weights: Floats
     totals: Floats  # Zero in the residuals' channels, since residuals from the mean cancel.
@@ -162,16 +185,10 @@ class MeanCriterion(NamedTuple):
         for pair in range((output_count(self.n_outputs) + 2) >> 1):
             # With an odd number of channels, the last pair overlaps the pair before it.
             channel = min(WEIGHT + 2 * pair, FIRST_RESIDUAL + output_count(self.n_outputs) - 2)
-            second = offset(self.residuals, (channel + 1 - FIRST_RESIDUAL) * self.stride)
-            first = self.weights if pair == 0 else offset(self.residuals, (channel - FIRST_RESIDUAL) * self.stride)
+            first, second = _amounts_of(self, channel), _amounts_of(self, channel + 1)
             for start in range(0, node.n, LANES):
                 scatter_add(workspace, columns, start, (first, second))
-            for column in range(0, sums.stride, LANES):
-                firsts, seconds = unzip(load(workspace, 2 * column), load(workspace, 2 * column + LANES))
-                store(sums.cells, channel * sums.stride + column, firsts)
-                store(sums.cells, (channel + 1) * sums.stride + column, seconds)
-                store(workspace, 2 * column, 0.0)
-                store(workspace, 2 * column + LANES, 0.0)
+            store_pairs(workspace, sums, channel)
 
     def cut_gains(self, node: NodeStats, sums: LeftSums) -> Vector:
         return total_gains(self, node, sums)
@@ -180,18 +197,20 @@ class MeanCriterion(NamedTuple):
         return len(self.totals)
 
     def sum_lanes(self, node: NodeStats, keys: Any, ends: Vector, sums: LeftSums) -> None:
-        for output in range(output_count(self.n_outputs)):
-            residuals = offset(self.residuals, output * self.stride)
-            # Two rows at a time, in separate sums, so that an addition need not wait for the one before.
-            even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
-            for row in range(0, node.n, 2):
-                even, odd = is_below(key_of(keys, row), ends), is_below(key_of(keys, row + 1), ends)
-                even_weight = add_where(even, even_weight, self.weights[row])
-                odd_weight = add_where(odd, odd_weight, self.weights[row + 1])
-                even_residual = add_where(even, even_residual, residuals[row])
-                odd_residual = add_where(odd, odd_residual, residuals[row + 1])
-            store(sums.cells, WEIGHT * sums.stride, even_weight + odd_weight)
-            store(sums.cells, (FIRST_RESIDUAL + output) * sums.stride, even_residual + odd_residual)
+        if self.n_outputs is not None:
+            for first in range(WEIGHT, node.n_channels, 4):
+                _sum_four_channels(self, node, keys, ends, sums, first)
+            return
+        # Two rows at a time, in separate sums, so that an addition need not wait for the one before.
+        even_weight = odd_weight = even_residual = odd_residual = splat(0.0)
+        for row in range(0, node.n, 2):
+            even, odd = key_of(keys, row), key_of(keys, row + 1)
+            even_weight = add_below(even, ends, even_weight, self.weights[row])
+            odd_weight = add_below(odd, ends, odd_weight, self.weights[row + 1])
+            even_residual = add_below(even, ends, even_residual, self.residuals[row])
+            odd_residual = add_below(odd, ends, odd_residual, self.residuals[row + 1])
+        store(sums.cells, WEIGHT * sums.stride, even_weight + odd_weight)
+        store(sums.cells, FIRST_RESIDUAL * sums.stride, even_residual + odd_residual)
 
     def sum_one_cut(self, node: NodeStats, keys: Ints, end: int, sums: LeftSums) -> None:
         for output in range(output_count(self.n_outputs)):
@@ -208,7 +227,8 @@ class MeanCriterion(NamedTuple):
     def gain_bounds(self, node: NodeStats, before: LeftSums, after: LeftSums) -> Vector:
         """Each row moves the point (weight, residual) along a slope between the lowest and the highest residual.
 
-        So the path from one cut to the next stays in a parallelogram, where a convex gain peaks at a corner.
+        So the path from one cut to the next stays in a parallelogram, where a convex gain peaks at a corner. That
+        corner is not one of the cuts, since a side that takes the rows at its own extreme only gains.
         """
         first_weight = channel_of(before, WEIGHT)
         last_weight = channel_of(after, WEIGHT)
@@ -219,14 +239,10 @@ class MeanCriterion(NamedTuple):
             low, high = self.min_residuals[output], self.max_residuals[output]
             # The weight that would have the highest residual if every row had either the lowest or the highest.
             rising = (last - first - low * (last_weight - first_weight)) * (1 / max(high - low, _TINY))
-            corners = max(
+            bounds += max(
                 mean_gains(self, node, output, first_weight + rising, first + high * rising),
                 mean_gains(self, node, output, max(last_weight - rising, first_weight), last - high * rising),
             )
-            ends = max(
-                mean_gains(self, node, output, first_weight, first), mean_gains(self, node, output, last_weight, last)
-            )
-            bounds += max(corners, ends)
         return bounds
 
     def left_weights(self, node: NodeStats, sums: LeftSums) -> Vector:

@@ -14,7 +14,7 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, offset
 from forestkit.compiled.jit import generic, helper, optional
-from forestkit.compiled.vectors import Vector, load
+from forestkit.compiled.vectors import LANES, Vector, convert, load, store, unzip
 from forestkit.tree.rows import Rows
 
 Criterion: TypeAlias = Any
@@ -42,7 +42,7 @@ class LeftSums(NamedTuple):
     A channel is one quantity, such as a class's weight, summed over the rows on the left of the cut.
     """
 
-    cells: Floats  # (n_channels, stride)
+    cells: Floats | Ints  # (n_channels, stride), of the same type as the criterion's `weights`.
     stride: int
 
 
@@ -54,8 +54,19 @@ def from_column(sums: LeftSums, column: int) -> LeftSums:
 
 @helper
 def channel_of(sums: LeftSums, channel: int) -> Vector:
-    """One channel's sums in the first `LANES` columns."""
-    return load(sums.cells, channel * sums.stride)
+    """One channel's sums in the first `LANES` columns, as floats."""
+    return convert(load(sums.cells, channel * sums.stride), np.float64)
+
+
+@helper
+def store_pairs(pairs: Floats | Ints, sums: LeftSums, channel: int) -> None:
+    """Move a pair of numbers for each column to a channel and the next, and leave zeros in their place."""
+    for column in range(0, sums.stride, LANES):
+        firsts, seconds = unzip(load(pairs, 2 * column), load(pairs, 2 * column + LANES))
+        store(sums.cells, channel * sums.stride + column, firsts)
+        store(sums.cells, (channel + 1) * sums.stride + column, seconds)
+        store(pairs, 2 * column, 0)
+        store(pairs, 2 * column + LANES, 0)
 
 
 @helper
@@ -205,5 +216,8 @@ def sweep_row(criterion: Criterion, node: NodeStats, output: int, row: int, stat
 
 @generic
 def swept_side(criterion: Criterion, node: NodeStats, output: int, state: float, weight: float) -> tuple[float, float]:
-    """The loss and the value of the side swept so far, given its state and its weight."""
+    """The loss and the value of the side swept so far, given its state and its weight.
+
+    The sweep relies on what holds for any impurity: the loss starts at 0, and no row lowers it.
+    """
     raise NotImplementedError

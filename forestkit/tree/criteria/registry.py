@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from forestkit.data.outputs import Outputs
 from forestkit.tree.criteria.absolute_error import AbsoluteError
 from forestkit.tree.criteria.impurities import Entropy, Gini, Misclassification
 from forestkit.tree.criteria.poisson import Poisson
 from forestkit.tree.criteria.protocol import check_criterion
 from forestkit.tree.criteria.squared_error import SquaredError
+from forestkit.tree.criteria.two_class_counts import TwoClassCounts
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,9 @@ REGRESSION_CRITERIA = {
 }
 
 
-def choose_criterion(name: str, is_binary: bool) -> CriterionSpec:
-    if name == "gini" and is_binary:
+def choose_criterion(name: str, outputs: Outputs, has_counts: bool) -> CriterionSpec:
+    """`has_counts` says that the rows' weights will be counts of draws."""
+    if name == "gini" and outputs.is_binary:
         # Gini impurity is twice the variance of a 0/1 target.
-        return CriterionSpec(SquaredError, factor=2.0)
+        return CriterionSpec(TwoClassCounts if has_counts and outputs.n_outputs == 1 else SquaredError, factor=2.0)
     return (CLASSIFICATION_CRITERIA | REGRESSION_CRITERIA)[name]

@@ -63,7 +63,7 @@ def read_dense(
         block = gather_packed(packed, ids, start, step) & mask
         inside = lanes_below(start, n)
         store(keys, start, block)
-        low, high = select(inside, min(low, block), low), select(inside, max(high, block), high)
+        low, high = min(low, block | select(inside, splat(np.int32(0)), NO_KEY)), max(high, select(inside, block, 0))
     return KeyRange(n, as_int(lowest(low)), as_int(highest(high)))
 
 
@@ -74,7 +74,7 @@ def key_range_of(keys: Ints, n: int, ignored: int) -> KeyRange:
     for start in range(0, n, LANES):
         block = load(keys, start)
         is_included = lanes_below(start, n) & (block != ignored)
-        low, high = select(is_included, min(low, block), low), select(is_included, max(high, block), high)
+        low, high = min(low, select(is_included, block, NO_KEY)), max(high, select(is_included, block, 0))
     return KeyRange(n, as_int(lowest(low)), as_int(highest(high)))
 
 

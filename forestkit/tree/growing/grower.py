@@ -49,7 +49,7 @@ class Grower:
         features.random_state[0] = seed
         if features.categories:
             forget_orders(features.categories)
-        weights = read_only(np.ascontiguousarray(weights, np.float64))
+        weights = read_only(np.ascontiguousarray(weights, self.plan.targets.weight_type))
         sample = Sample(order=self._order, weights=weights, targets=self._targets, n_rows=len(weights))
 
         _, rows, builder, limits = leader.state

@@ -36,7 +36,7 @@ class Worker:
         keeps_values = plan.keeps_node_values or plan.targets.n_outputs > 1
         builder = allocate_builder(plan.targets, max_leaves, plan.limits.best_first, keeps_values)
         if leader is None:
-            rows = allocate_rows(n_rows, plan.targets.n_outputs)
+            rows = allocate_rows(n_rows, plan.targets)
         else:
             rows, shared = leader.state.rows, leader.state.builder
             builder = builder._replace(
@@ -93,7 +93,7 @@ def _allocate_splitter(plan: Plan, n_rows: int, max_leaves: int) -> Splitter:
         features=features,
         batch=allocate_batch(n_rows, plan.max_features, features.lookup is not None),
         tiny_search=allocate_tiny_search(plan.ranks.columns, features.categories) if has_tiny_search else None,
-        workspace=allocate_workspace(n_rows, *workspace_needs(criterion)),
+        workspace=allocate_workspace(n_rows, *workspace_needs(criterion), plan.targets.weight_type),
         crossovers=crossovers,
         n_runs=working_array(len(SEARCHES), np.int64),
     )

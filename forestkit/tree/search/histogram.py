@@ -66,15 +66,23 @@ def choose_bins(node_feature: NodeFeature, max_exact: int, max_coarse: int) -> B
 def search_histogram(criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, bins: Bins) -> BestCuts:
     sums = LeftSums(node_feature.workspace.histogram, bins.n_columns + LANES)
     _fill(criterion, node_feature, bins, sums)
-    copy_mask = (1 << bins.copy_bits) - 1
-    for start in range(0, bins.n_columns, LANES):
-        columns = lane_numbers() + (start - LANES)  # Counted from the first bin, so the lowest key ends at -1.
-        cuts = (((columns >> bins.copy_bits) + 1) << bins.shift) + node_feature.low
-        ends_bin = ((columns & copy_mask) == copy_mask) & (columns >= -1)
-        best_cuts = consider_cuts(criterion, best_cuts, node_feature, from_column(sums, start), cuts, ends_bin)
     if bins.shift > 0:
-        best_cuts = _look_inside_bins(criterion, best_cuts, node_feature, bins, sums)
+        return _search_coarse_bins(criterion, best_cuts, node_feature, bins, sums)
+    for start in range(0, bins.n_columns, LANES):
+        best_cuts = _consider_bins(criterion, best_cuts, node_feature, bins, sums, start)
     return best_cuts
+
+
+@helper
+def _consider_bins(
+    criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, bins: Bins, sums: LeftSums, start: int
+) -> BestCuts:
+    """Update `best_cuts` with the cut after each bin that ends in the LANES columns from `start`."""
+    copy_mask = (1 << bins.copy_bits) - 1
+    columns = lane_numbers() + (start - LANES)  # Counted from the first bin, so the lowest key ends at -1.
+    cuts = (((columns >> bins.copy_bits) + 1) << bins.shift) + node_feature.low
+    ends_bin = ((columns & copy_mask) == copy_mask) & (columns >= -1)
+    return consider_cuts(criterion, best_cuts, node_feature, from_column(sums, start), cuts, ends_bin)
 
 
 @helper
@@ -99,18 +107,39 @@ def _fill(criterion: Criterion, node_feature: NodeFeature, bins: Bins, sums: Lef
 
 
 @helper
+def _search_coarse_bins(
+    criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, bins: Bins, sums: LeftSums
+) -> BestCuts:
+    """Score the cuts after the bins whose bound reaches the best gain so far, and then the cuts inside them."""
+    node = node_feature.node
+    workspace = node_feature.workspace
+    best = highest(best_cuts.gains)
+    store(workspace.bounds, 0, best)  # The lowest key has no cut before it, and so no bound.
+    for start in range(LANES, bins.n_columns, LANES):
+        bounds = gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
+        store(workspace.bounds, start, with_rounding(node, bounds))
+    last_start = 0
+    for start in range(0, bins.n_columns, LANES):
+        if bits_of(load(workspace.bounds, start) >= best):
+            best_cuts = _consider_bins(criterion, best_cuts, node_feature, bins, sums, start)
+            last_start = start
+    if last_start == 0:
+        return best_cuts
+    return _look_inside_bins(criterion, best_cuts, node_feature, bins, sums)
+
+
+@helper
 def _look_inside_bins(
     criterion: Criterion, best_cuts: BestCuts, node_feature: NodeFeature, bins: Bins, sums: LeftSums
 ) -> BestCuts:
-    """Update `best_cuts` with the cuts inside the coarse bins whose bound on the gain reaches the best gain so far."""
+    """Update `best_cuts` with the cuts inside the bins that could still hold the best cut."""
     node = node_feature.node
     workspace = node_feature.workspace
     best = highest(best_cuts.gains)
     first = splat(np.int32(bins.n_columns))
     last = splat(np.int32(0))
     for start in range(LANES, bins.n_columns, LANES):
-        bounds = gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
-        is_promising = with_rounding(node, bounds) >= best
+        is_promising = load(workspace.bounds, start) >= best
         columns = lane_numbers() + start
         store(workspace.is_promising, start, convert(select(is_promising, 1, 0), np.int32))
         first, last = select(is_promising, min(first, columns), first), select(is_promising, columns, last)

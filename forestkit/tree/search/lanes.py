@@ -3,18 +3,8 @@
 from typing import Any
 
 from forestkit.compiled.jit import optional
-from forestkit.compiled.vectors import (
-    LANES,
-    Vector,
-    add_where,
-    is_below,
-    lane_numbers,
-    lanes_below,
-    load,
-    select,
-    splat,
-    store,
-)
+from forestkit.compiled.masked import add_below
+from forestkit.compiled.vectors import LANES, Vector, lane_numbers, lanes_below, load, select, splat, store, zeros_like
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, LeftSums, key_of, sum_lanes
 from forestkit.tree.search.best_cuts import BestCuts
 from forestkit.tree.search.node_feature import NodeFeature, consider_cuts
@@ -41,9 +31,9 @@ def consider_lanes(
     sums = LeftSums(node_feature.workspace.left_sums, LANES)
     ends = cuts + 1  # LLVM makes one masked addition of `<`, and not of `<=`.
     if node_feature.limits.are_active:
-        n_left = splat(0.0)
+        n_left = zeros_like(sums.cells)
         for row in range(node.n):
-            n_left = add_where(is_below(key_of(keys, row), ends), n_left, 1.0)
+            n_left = add_below(key_of(keys, row), ends, n_left, 1)
         store(sums.cells, ROW_COUNT * LANES, n_left)
     sum_lanes(criterion, node, keys, ends, sums)
     return consider_cuts(criterion, best_cuts, node_feature, sums, cuts, allowed)

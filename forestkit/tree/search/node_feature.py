@@ -38,6 +38,7 @@ class Workspace(NamedTuple):
     row_columns: Ints  # By row of the node: its column in the histogram.
     histogram: Floats  # The cells of the histogram's `LeftSums`. The search around zeros keeps its bulk sums here.
     histogram_pairs: Floats  # The `workspace` of `fill_histogram`, all zero between calls.
+    bounds: Floats  # By column of the histogram: the most that a cut in that bin could gain.
     is_promising: Ints  # By column of the histogram: 1 if a cut inside that bin could be the best.
     items: Longs  # Rows to be sorted by key, each packed as `make_item(key, row)`.
     bulk_from: Ints  # By sorted item: the column of the bulk sums that `scan_items` subtracts.
@@ -47,19 +48,20 @@ class Workspace(NamedTuple):
     sweep: SweepWorkspace | None  # None if no node will be swept, and then the sweep is not compiled.
 
 
-def allocate_workspace(n_rows: int, n_channels: int, may_sweep: bool) -> Workspace:
+def allocate_workspace(n_rows: int, n_channels: int, may_sweep: bool, sum_type: type) -> Workspace:
     n = padded(n_rows)
     n_columns = MAX_BINS + 3 * LANES  # Also a vector for the lowest key, a vector of zeros, and a spare one.
     return Workspace(
         row_columns=working_array(n, np.int32),
-        histogram=working_array(n_channels * n_columns),
-        histogram_pairs=working_array(2 * n_columns),
+        histogram=working_array(n_channels * n_columns, sum_type),
+        histogram_pairs=working_array(2 * n_columns, sum_type),
+        bounds=working_array(n_columns),
         is_promising=working_array(n_columns, np.int32),
         items=sorting_workspace(n),
         bulk_from=np.empty(n, np.int32),
         bulk_to=np.empty(n, np.int32),
-        left_sums=working_array(n_channels * SCAN_COLUMNS),
-        scan_totals=np.empty(n_channels),
+        left_sums=working_array(n_channels * SCAN_COLUMNS, sum_type),
+        scan_totals=np.empty(n_channels, sum_type),
         sweep=SweepWorkspace(np.empty(4 * n)) if may_sweep else None,
     )
 

@@ -12,9 +12,9 @@ from forestkit.compiled.vectors import (
     last_lane,
     load,
     running_total,
-    splat,
     store,
     whole_vectors,
+    zeros_like,
 )
 from forestkit.tree.criteria.protocol import ROW_COUNT, Criterion, LeftSums, add_row, from_column
 from forestkit.tree.search.best_cuts import BestCuts
@@ -32,7 +32,7 @@ def clear(node_feature: NodeFeature, sums: LeftSums, n_columns: int) -> None:
 @helper
 def accumulate(cells: Floats, n_columns: int, start: float) -> float:
     """Turn one channel into running totals that begin at `start`, and return the last total."""
-    carried = splat(start)
+    carried = zeros_like(cells) + start
     for column in range(0, n_columns, LANES):
         totals = running_total(load(cells, column))
         store(cells, column, totals + carried)

@@ -23,10 +23,10 @@ from typing import NamedTuple
 import numpy as np
 from forestkit.tree.criteria.mean_criterion import MeanCriterion, add_residuals, summarize_means
 
-class Swept(NamedTuple("Fields", [(name, object) for name in MeanCriterion._fields])):
+class Swept(NamedTuple("Fields", [(name, object) for name in (*MeanCriterion._fields, "squares")])):
     @classmethod
     def allocate(cls, targets, max_rows):
-        return cls(*MeanCriterion.allocate(targets, max_rows))
+        return cls(*MeanCriterion.allocate(targets, max_rows), np.zeros(1))
 
     def summarize(self, rows, n, values):
         return summarize_means(self, rows, n, values)
@@ -35,14 +35,14 @@ class Swept(NamedTuple("Fields", [(name, object) for name in MeanCriterion._fiel
         add_residuals(self, sums, column, row)
 
     def start_sweep(self, node):
-        pass
+        self.squares[0] = 0.0
 
     def sweep_row(self, node, output, row, state):
+        self.squares[0] += self.residuals[row] * self.residuals[row] / self.weights[row]
         return state + self.residuals[row]
 
     def swept_side(self, node, output, state, weight):
-        # Only the sum of the two sides' losses matters, so each takes half of the node's.
-        return node.loss / 2 - state * state / weight, self.means[0] + state / weight
+        return self.squares[0] - state * state / weight, self.means[0] + state / weight
 """
 
 CHECK = """
