@@ -16,7 +16,17 @@ from sklearn.base import clone
 
 import forestkit
 from benchmarks.peers import forest_class, make_forest, ran_on_onedal
-from benchmarks.tables import Unavailable, as_numbers, gaussian, is_text, load_arrays, load_frame, parser, split_rows
+from benchmarks.tables import (
+    Unavailable,
+    as_numbers,
+    gaussian,
+    is_text,
+    load_arrays,
+    load_frame,
+    parser,
+    split_rows,
+    word_counts,
+)
 from benchmarks.timing import best_time, print_header, print_row
 
 
@@ -111,11 +121,9 @@ def shapes(folder: Path | None, threads: int) -> Iterator[Case]:
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
     data = X, X @ rng.normal(size=100_000) > 0
     yield fit_case("sparse 20,000 x 100,000", "RandomForestClassifier", data, n_estimators=10, n_jobs=threads)
-    # Counts of words, whose frequencies follow Zipf's law.
-    words = np.minimum(rng.zipf(1.2, 800_000), 50_000).astype(np.int32) - 1
-    X = sparse.csr_array((np.ones(len(words)), (rng.integers(10_000, size=len(words), dtype=np.int32), words)))
-    data = X, (scores := X @ rng.normal(size=X.shape[1])) > np.median(scores)
-    yield fit_case("sparse counts 10,000 x 50,000", "RandomForestClassifier", data, n_estimators=20, n_jobs=threads)
+    yield fit_case(
+        "sparse counts 10,000 x 50,000", "RandomForestClassifier", word_counts(), n_estimators=20, n_jobs=threads
+    )
 
 
 def frames(folder: Path | None, threads: int) -> Iterator[Case]:

@@ -1,15 +1,13 @@
-"""How a fit grows with its rows, how much of it cannot be shared out, and how long the first one takes."""
+"""How a fit grows with its rows, and how long the first one takes."""
 
 import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import forestkit
 from benchmarks.race import run_alone
-from benchmarks.tables import load_arrays, parser
+from benchmarks.tables import parser
 from benchmarks.timing import print_header, print_row
 
 _FIRST_USE = """
@@ -29,19 +27,6 @@ def rows(folder: Path | None, threads: int) -> None:
         print_row(library, many.fit / few.fit, many.megabytes / few.megabytes)
 
 
-def serial_share(folder: Path | None, threads: int) -> None:
-    """From the processor time: a thread uses none while it waits for the GIL or has no work."""
-    print_header("fit", "seconds", "share with an idle thread")
-    for name, n_trees in (("diamonds", 200), ("flights", 40), ("gauss-200k", 100), ("fashion-mnist", 100)):
-        X, y = load_arrays(name, folder)
-        kind = forestkit.RandomForestClassifier if y.dtype.kind == "i" else forestkit.RandomForestRegressor
-        kind(2).fit(X, y)
-        forest, start, busy = kind(n_trees, n_jobs=threads), time.perf_counter(), time.process_time()
-        forest.fit(X, y)
-        seconds, busy = time.perf_counter() - start, time.process_time() - busy
-        print_row(name, seconds, f"{(threads - busy / seconds) / (threads - 1):.1%}")
-
-
 def first_fit(folder: Path | None, threads: int) -> None:
     print_header("first use, s", "ever", "in a later process")
     for name, call in [
@@ -55,7 +40,7 @@ def first_fit(folder: Path | None, threads: int) -> None:
             print_row(name, *(float(subprocess.check_output(command, env=os.environ | settings)) for _ in range(2)))
 
 
-GROUPS = {group.__name__: group for group in (rows, serial_share, first_fit)}
+GROUPS = {group.__name__: group for group in (rows, first_fit)}
 
 
 def main() -> None:

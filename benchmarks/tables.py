@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # From Debian's dataset-fashion-mnist.
 
@@ -73,6 +74,15 @@ def gaussian(n_rows: int, n_features: int, n_classes: int, seed: int = 0) -> tup
     X = rng.normal(size=(n_rows, n_features))
     y = X[:, 0] + X[:, 1] * X[:, 2] + np.sin(2 * X[:, 3]) + X[:, 4] ** 2 / 2 + rng.normal(size=n_rows) / 2
     return X, np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes)) if n_classes else y
+
+
+def word_counts() -> tuple[sparse.csr_array, np.ndarray]:
+    """10,000 texts as counts of 50,000 words, whose frequencies follow Zipf's law, and two classes."""
+    rng = np.random.default_rng(0)
+    words = np.minimum(rng.zipf(1.2, 800_000), 50_000).astype(np.int32) - 1
+    X = sparse.csr_array((np.ones(len(words)), (rng.integers(10_000, size=len(words), dtype=np.int32), words)))
+    scores = X @ rng.normal(size=X.shape[1])
+    return X, scores > np.median(scores)
 
 
 def load_frame(name: str, folder: Path | None) -> tuple[pd.DataFrame, pd.Series]:

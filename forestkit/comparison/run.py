@@ -3,9 +3,9 @@
 import contextlib
 import time
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +35,13 @@ from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.ensemble.estimators import Forest, forest_params
 from forestkit.parameters import NONE, PARAMETERS, draw_seed, is_integer, one_of
+from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from forestkit.tree.base import TreeEstimator, fitted_model
 from forestkit.tree.estimators import DecisionTree
+
+_CELLS_PER_FOLD = 4000  # The cells for each fold that runs at once. With fewer, threads only wait for the GIL.
+_MAX_CELLS_AT_ONCE = 1 << 20  # On a larger table one fit can use all the threads, and several would take much memory.
 
 
 class _Data(NamedTuple):
@@ -91,6 +95,7 @@ def compare(
         For fitting and for scoring.
     n_jobs : int, default=None
         Given to each model whose own n_jobs is None. Models take turns, so that their times can be compared.
+        On a small table the four default models run several folds at once, which share the threads.
     random_state : default=0
         Seeds the folds and the default models.
     verbose : int, default=0
@@ -100,7 +105,7 @@ def compare(
         PARAMETERS[name].allowed.check(name, value)
     X = in_memory(X)
     warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-    n_rows = open_table(X).shape[0]
+    n_rows, n_columns = open_table(X).shape
     seed = draw_seed(random_state) % 2**32
     task = _choose_task(task, models, y, n_rows)
     metric, scorer = _choose_metric(scoring, task)
@@ -110,26 +115,35 @@ def compare(
     with contextlib.suppress(*(() if models is None else (TypeError, ValueError))):
         data = _with_duplicates_and_formats(data, classes is not None)
     folds = _folds_of(cv, data, classes is not None, seed)
+    wave_size = _folds_at_once(n_rows * n_columns, n_jobs) if models is None else 1  # Others may not be thread-safe.
     if models is None:
         has_rows_out_of_bag = data.groups is None or all(np.ptp(data.groups[train]) > 0 for train, _ in folds)
         models = _default_models(classes is not None, has_rows_out_of_bag, seed)
 
-    results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    def evaluate_fold(n_threads: int | None, fold: Fold) -> dict[str, dict[str, float]]:
+        training, testing = map(data.take, fold)
+        by_model = {}
+        for name, model in models.items():
+            prepared = _prepare(model, n_threads, training, seed)
+            by_model[name] = _evaluate(name, prepared, training, testing, classes, scorer, metric)
+            bar.update()
+        return by_model
+
     with (
         tqdm(total=len(folds) * len(models), unit="fit", disable=not verbose) as bar,
         warnings.catch_warnings(),
     ):
         # A fold's test rows often have new levels or a gap, and what concerns the whole table has been said.
         warnings.filterwarnings("ignore", ".*(not seen at fit|missing in every row|use a regressor|is a constant)")
-        for train, test in folds:
-            training, testing = data.take(train), data.take(test)
-            for name, model in models.items():
-                prepared = _prepare(model, n_jobs, training, seed)
-                for key, value in _evaluate(name, prepared, training, testing, classes, scorer, metric).items():
-                    results[name][key].append(value)
-                bar.update()
+        results = []
+        for first in range(0, len(folds), wave_size):
+            wave = folds[first : first + wave_size]
+            n_threads = n_jobs if len(wave) == 1 else thread_count(n_jobs) // len(wave)
+            results += map_on_threads(partial(evaluate_fold, n_threads), wave, len(wave))
 
-    scores = {name: {key: np.array(values) for key, values in result.items()} for name, result in results.items()}
+    scores = {
+        name: {key: np.array([result[name][key] for result in results]) for key in results[0][name]} for name in models
+    }
     if all(np.isnan(by_metric[metric]).all() for by_metric in scores.values()):
         raise ValueError(f"No fold has a score for {metric!r}. Use fewer folds, or another scoring.")
     fit_time, predict_time, leaves = [
@@ -137,6 +151,11 @@ def compare(
     ]
     test_ratio = float(np.mean([len(test) / len(train) for train, test in folds]))
     return Comparison(task, metric, scores, fit_time, predict_time, leaves, n_rows, test_ratio)
+
+
+def _folds_at_once(n_cells: int, n_jobs: int | None) -> int:
+    """On a small table, much of a fit cannot be shared among threads, so they take a fold each."""
+    return threads_worth(thread_count(n_jobs), n_cells, _CELLS_PER_FOLD) if n_cells <= _MAX_CELLS_AT_ONCE else 1
 
 
 def _choose_task(task: str | None, models: Mapping[str, Any] | None, y: Any, n_rows: int) -> str:

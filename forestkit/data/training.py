@@ -227,7 +227,7 @@ def _rank(
 ) -> Ranks:
     with schema.locating_infinity(matrix, rows):
         if sparse.issparse(matrix):
-            return rank_sparse(matrix)
+            return rank_sparse(matrix, thread_count(n_jobs))
         return rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_distinct_values)
 
 

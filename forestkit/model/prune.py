@@ -8,12 +8,11 @@ long as that raises its mean. The blocks that remain below a node wait in a skew
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers, read_only
 from forestkit.compiled.jit import as_int, helper, kernel
+from forestkit.model.collapse import collapse
 from forestkit.model.nodes import LEAF
-from forestkit.model.statistics import merge_leaves, node_parents, sum_over_leaves, sum_over_subtrees
 from forestkit.model.tree import Tree
 
 _SAME_ALPHA = 1 + 1e-10  # Alphas within this ratio differ by rounding only.
@@ -128,38 +127,4 @@ def first_step_collapsed(tree: Tree, alphas: np.ndarray) -> np.ndarray:
 
 
 def prune_at(tree: Tree, alpha: float) -> Tree:
-    return collapse(tree, first_step_collapsed(tree, np.array([alpha])) == 0) if alpha > 0 else tree
-
-
-def collapse(tree: Tree, is_collapsed: np.ndarray) -> Tree:
-    """The tree that ends at the nodes marked in `is_collapsed`, which must mark every leaf and all below a mark."""
-    kept = ~is_collapsed[node_parents(tree)]
-    kept[0] = True
-    nodes = tree.nodes[kept]
-    is_leaf = is_collapsed[kept]
-    nodes["right"] = np.where(is_leaf, np.arange(len(nodes)), (np.cumsum(kept) - 1)[nodes["right"]])
-    nodes["test"][is_leaf] = LEAF
-    weights = sum_over_leaves(tree, tree.leaf_weights)[kept & is_collapsed]
-    pruned = tree._replace(
-        nodes=nodes,
-        losses=np.where(is_collapsed, sum_over_subtrees(tree, tree.losses), tree.losses)[kept],
-        precisions=tree.precisions[kept],
-        sample_starts=tree.sample_starts[np.append(kept, True)] if len(tree.samples) else tree.sample_starts,
-        leaf_weights=weights,
-        leaf_sizes=sum_over_leaves(tree, tree.leaf_sizes)[kept & is_collapsed].astype(np.int32),
-    )
-    if tree.node_values is not None:
-        values = tree.node_values[kept]
-        return pruned._replace(node_values=values).with_leaf_values(sparse.csr_array(values[is_leaf]))
-
-    new_leaves = (np.cumsum(kept & is_collapsed) - 1)[tree.is_leaf]
-    n_merged = np.bincount(new_leaves)
-    # A leaf that is merged with no other keeps its value to the last bit.
-    factors = np.where(n_merged[new_leaves] > 1, tree.leaf_weights, 1.0)
-    divisors = np.where(n_merged > 1, weights, 1.0)
-    # Weighted first: inside the product, scipy would round a multiplication and an addition as one on Arm.
-    weighted = tree.leaf_values()
-    weighted.data *= np.repeat(factors, np.diff(weighted.indptr))
-    merged = merge_leaves(weighted, tree, pruned)
-    merged.data /= np.repeat(divisors, np.diff(merged.indptr))
-    return pruned.with_leaf_values(merged)
+    return collapse(tree, collapse_alphas(tree) <= alpha * _SAME_ALPHA) if alpha > 0 else tree

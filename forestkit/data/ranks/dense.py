@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from forestkit.compiled.vectors import bit_length, reinterpret
 from forestkit.data.blocks import Window, copy_window, scramble, source_of
 from forestkit.data.ranks.arrays import COLUMN, DenseRanks
 from forestkit.data.ranks.packing import interleave, pack, reserve
-from forestkit.threads import run_on_threads
+from forestkit.threads import map_on_threads, run_on_threads
 
 _ROWS_PER_VALUE = 16  # A column with fewer rows for each distinct value does not keep its values, to save memory.
 _CELLS_PER_BATCH = 1 << 19  # Enough to hide the calls from Python, and few enough to stay in the cache.
 _CELLS_PER_THREAD = 1 << 15  # Less work than this takes less time than waking a thread.
+_MIN_PARTS = 4  # Dividing a column by its values about doubles the work of sorting it, so fewer parts gain nothing.
+_SAMPLES_PER_PART = 200  # The cells from which a thread's range of values is chosen. More make the ranges more even.
 _SPARE_SPAN = 256  # Counting may span this many more integers than there are rows.
 _MAX_COUNTED = 2.0**52  # Only integers below this are counted: their differences are exact as floats.
 _BEYOND_COUNTED = 1 << 62  # Neutral in a minimum of counted integers, as its negative is in a maximum.
@@ -60,6 +63,7 @@ def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_di
     columns["is_categorical"] = n_codes > 0
     columns["n_ranks"] = n_codes
     n_threads = max(1, min(n_threads, matrix.size // _CELLS_PER_THREAD))
+    n_parts = n_threads // n_columns  # Spare threads share the sorting of a column.
     batch_size = min(max(2, _CELLS_PER_BATCH // n_rows), -(-n_columns // n_threads))
     max_values = n_rows if keeps_distinct_values else n_rows // _ROWS_PER_VALUE
     # Sized for the worst case: four bytes for each rank, and three spare. Pages that are never written take no memory.
@@ -72,7 +76,7 @@ def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_di
         batch = _allocate_batch(n_rows, batch_size, int(n_codes.max()))
         for first in firsts:
             part = columns[first : first + batch_size]
-            _rank_batch(batch, source, first, part)
+            _rank_batch(batch, source, first, part, n_parts)
             with lock:
                 reserve(part, len(part), n_rows, max_values, used)
             pack(batch.ranks, batch.values, batch.stride, n_rows, part, len(part), ranks, values)
@@ -82,21 +86,52 @@ def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_di
     return DenseRanks(n_rows, columns, values[: used[1] + 1], ranks[: used[0] + 3])
 
 
-def rank_vector(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def rank_vector(cells: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """The rank of each cell, and the value of each rank, which is -inf for NaN."""
     batch = _allocate_batch(len(cells), 1, 0)
     column = np.zeros(1, COLUMN)
-    _rank_batch(batch, source_of(cells[:, None]), 0, column)
+    _rank_batch(batch, source_of(cells[:, None]), 0, column, min(n_threads, len(cells) // _CELLS_PER_THREAD))
     batch.values[0, 0] = -np.inf if column["has_missing"][0] else batch.values[0, 0]
     return batch.ranks[0], batch.values[0]
 
 
-def _rank_batch(batch: _Batch, source: Any, first: int, columns: np.ndarray) -> None:
+def _rank_batch(batch: _Batch, source: Any, first: int, columns: np.ndarray, n_threads: int) -> None:
     """Rank the columns from index `first` into `batch`. `n_ranks == 0` marks a column that is not yet ranked."""
     copy_window(source, Window(0, batch.n_rows, first, len(columns)), batch.cells, batch.stride)
     _rank_by_counting(batch, columns, len(columns))
-    if len(unranked := np.flatnonzero(columns["n_ranks"] == 0)):
+    unranked = np.flatnonzero(columns["n_ranks"] == 0)
+    if n_threads >= _MIN_PARTS:
+        for index in unranked:
+            cells = batch.cells[index, : batch.n_rows]
+            columns["n_ranks"][index] = _rank_in_parts(cells, batch.ranks[index], batch.values[index], n_threads)
+    elif len(unranked):
         _rank_by_sorting(batch, columns, unranked, batch.items[: len(unranked)])
+
+
+def _rank_in_parts(cells: np.ndarray, ranks: np.ndarray, values: np.ndarray, n_threads: int) -> int:
+    """Fill `ranks` and `values` for one column, and return the number of ranks. Each thread takes a range of values."""
+    sample = np.sort(cells[:: max(1, len(cells) // (_SAMPLES_PER_PART * n_threads))])
+    lows = np.unique([-np.inf, *sample[np.arange(1, n_threads) * len(sample) // n_threads]])
+
+    def rank_part(bounds: tuple[float, float]) -> tuple[np.ndarray, _Batch, int]:
+        rows = np.flatnonzero((bounds[0] <= cells) & (cells < bounds[1]))
+        batch = _allocate_batch(len(rows), 1, 0)
+        column = np.zeros(1, COLUMN)
+        if len(rows):
+            cells.take(rows, out=batch.cells[0, : len(rows)], mode="clip")  # The default mode would copy twice.
+            _rank_by_sorting(batch, column, np.zeros(1, np.int64), batch.items)
+        return rows, batch, int(column["n_ranks"][0])
+
+    parts = map_on_threads(rank_part, list(pairwise([*lows, np.inf])), n_threads)
+    firsts = [0, *accumulate(n_ranks for _, _, n_ranks in parts)]
+
+    def join(index: int) -> None:
+        rows, batch, n_ranks = parts[index]
+        ranks[rows] = batch.ranks[0, : len(rows)] + firsts[index]
+        values[firsts[index] : firsts[index + 1]] = batch.values[0, :n_ranks]
+
+    map_on_threads(join, range(len(parts)), n_threads)
+    return firsts[-1]
 
 
 @kernel

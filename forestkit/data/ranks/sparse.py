@@ -9,21 +9,32 @@ from forestkit.compiled.vectors import LANES
 from forestkit.data.blocks import Matrix, scramble, source_of
 from forestkit.data.ranks.arrays import COLUMN, SparseRanks
 from forestkit.data.ranks.dense import rank_vector
+from forestkit.threads import map_on_threads, threads_worth
+
+_ENTRIES_PER_THREAD = 1 << 15  # Less work than this takes less time than waking a thread.
 
 
-def rank_sparse(matrix: Matrix) -> SparseRanks:
+def rank_sparse(matrix: Matrix, n_threads: int) -> SparseRanks:
     by_column = matrix.tocsc()
     columns = np.zeros(matrix.shape[1], COLUMN)
     columns["start"] = by_column.indptr[:-1]
     columns["n_entries"] = np.diff(by_column.indptr)
     cells = np.append(by_column.data, 0.0)  # The appended cell stands for the zeros that are not stored.
     rows = np.concatenate([by_column.indices, np.zeros(LANES, np.int32)], dtype=np.int32)
-    ranks, distinct = rank_vector(cells)
-    values = np.empty(by_column.nnz + len(columns))
-    items = sorting_workspace(int(columns["n_entries"].max()) + 1)
-    n_values = _rank_within(columns, len(columns), cells, rows, ranks, ranks[by_column.nnz], distinct, items, values)
+    ranks, distinct = rank_vector(cells, n_threads)
+    zero_rank = ranks[by_column.nnz]
+
+    def rank_columns(part: np.ndarray) -> np.ndarray:
+        values = np.empty(part["n_entries"].sum() + len(part))
+        items = sorting_workspace(int(part["n_entries"].max(initial=0)) + 1)
+        return values[: _rank_within(part, len(part), cells, rows, ranks, zero_rank, distinct, items, values)]
+
+    n_parts = threads_worth(n_threads, by_column.nnz, _ENTRIES_PER_THREAD)
+    parts = np.split(columns, np.searchsorted(columns["start"], np.arange(1, n_parts) * by_column.nnz // n_parts))
+    values = np.concatenate(map_on_threads(rank_columns, parts, n_parts))
+    columns["first_value"] = np.cumsum(columns["n_ranks"]) - columns["n_ranks"]
     _, features, row_starts = source_of(matrix)
-    return SparseRanks(matrix.shape[0], columns, values[:n_values], ranks[: by_column.nnz], rows, row_starts, features)
+    return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], rows, row_starts, features)
 
 
 @kernel
@@ -68,7 +79,6 @@ def _rank_within(
                 column.zero_rank = rank
             else:
                 column_ranks[entry] = rank
-        column.first_value = n_values
         column.n_ranks = rank + 1
         column.has_missing = values[n_values] == -np.inf
         n_values += rank + 1

@@ -70,7 +70,8 @@ class OutOfBag:
     def leaves(self, trees: Sequence[Tree]) -> Iterator[tuple[TreeSet, np.ndarray]]:
         """The `batches`, each with its table of leaves as an `Accumulator` takes it."""
         for first, tree_set in self.batches(trees):
-            leaves = np.full((len(tree_set.trees), self.n_rows), IN_BAG, np.int64)
+            leaves = np.empty((len(tree_set.trees), self.n_rows), np.int64)
+            map_on_threads(lambda row: row.fill(IN_BAG), list(leaves), threads_worth(self.n_threads, self.n_rows))
             sink = Sink(self.mask(first), leaves=leaves.ravel(), row_stride=1, tree_stride=self.n_rows)
             visit_leaves(tree_set, self.matrix, sink, self.n_threads)
             yield tree_set, leaves

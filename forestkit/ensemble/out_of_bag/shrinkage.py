@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -44,17 +43,18 @@ def _predict_at(
     sums = [Accumulator.zeros(n_rows, len(group) * n_values) for group in groups]
     threads_per_group = -(-n_threads // len(groups))
 
-    def add(tree_set: TreeSet, leaves: np.ndarray, index: int) -> None:
-        n_per_call = threads_per_group * max(1, _VALUES_IN_CACHE // (len(trees[0].nodes) * sums[index].n_values))
-        step = n_per_call if n_values <= MAX_DENSE_VALUES else 1
+    def add_dense(tree_set: TreeSet, leaves: np.ndarray, index: int) -> None:
+        step = threads_per_group * max(1, _VALUES_IN_CACHE // (len(trees[0].nodes) * sums[index].n_values))
         for first in range(0, len(leaves), step):
             part = slice(first, first + step)
-            if n_values <= MAX_DENSE_VALUES:
-                shrunk: Any = shrunk_values(tree_set.handles[part], n_values, groups[index], threads_per_group)
-            else:
-                shrunk = shrink_in_pieces(tree_set.trees[first], groups[index][0])
+            shrunk = shrunk_values(tree_set.handles[part], n_values, groups[index], threads_per_group)
             sums[index].add(shrunk, leaves[part], threads_per_group)
 
+    def add_in_pieces(tree_set: TreeSet, leaves: np.ndarray, index: int) -> None:
+        for tree, tree_leaves in zip(tree_set.trees, leaves, strict=True):
+            sums[index].add(shrink_in_pieces(tree, groups[index][0]), tree_leaves[None], threads_per_group)
+
+    add = add_dense if n_values <= MAX_DENSE_VALUES else add_in_pieces
     for tree_set, leaves in out_of_bag.leaves(trees):
         sampled = np.ascontiguousarray(leaves[:, ::row_step])
         map_on_threads(partial(add, tree_set, sampled), range(len(groups)), threads_worth(n_threads, sampled.size))

@@ -9,6 +9,7 @@ from scipy.stats import rankdata
 
 from forestkit import ExtraTreesRegressor, RandomForestRegressor
 from forestkit.data.ranks import dense, packing
+from forestkit.data.ranks.sparse import rank_sparse
 from forestkit.tree.features import sparse_keys
 from forestkit.tree.growing import worker
 
@@ -29,6 +30,33 @@ def test_ranks_equal_scipys_in_every_layout(n_rows, n_columns, n_threads):
     ranks = dense.rank_dense(X, np.zeros(n_columns, int), n_threads, keeps_distinct_values=False)
     assert_array_equal(unpacked(ranks), rankdata(X, "dense", axis=0) - 1)
     assert (ranks.columns["step"] > ranks.columns["width"]).all() == (n_rows > 50)
+
+
+def few_awkward_columns():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=150_000)
+    mostly_one_value = np.where(rng.random(len(x)) < 0.9, 0.5, x)
+    signed_zeros = np.where(np.abs(x) < 1, np.copysign(0.0, x), x)
+    return x, np.where(x > 0.5, np.nan, x), mostly_one_value, signed_zeros, np.full(len(x), 0.5), 1 + x * 1e-14
+
+
+@pytest.mark.parametrize("x", few_awkward_columns())
+def test_several_threads_can_rank_one_column(monkeypatch, x):
+    calls, rank_in_parts = [], dense._rank_in_parts
+    monkeypatch.setattr(dense, "_rank_in_parts", lambda *arguments: calls.append(1) or rank_in_parts(*arguments))
+    ranks = dense.rank_dense(x[:, None], np.zeros(1, int), 7, keeps_distinct_values=True)
+    values, expected = np.unique(np.nan_to_num(x, nan=-np.inf), return_inverse=True)
+    assert calls
+    assert_array_equal(unpacked(ranks)[:, 0], expected)
+    assert_array_equal(ranks.values[: len(values)], values)
+
+
+def test_sparse_ranks_are_the_same_on_any_number_of_threads():
+    rng = np.random.default_rng(0)
+    density = np.r_[0, 1, np.full(37, 0.05), 0]  # One column holds several threads' share of the entries.
+    X = sparse.csr_array(rng.normal(size=(60_000, 40)).round(2) * (rng.random((60_000, 40)) < density))
+    for one, many in zip(rank_sparse(X, 1), rank_sparse(X, 8), strict=True):
+        assert_array_equal(one, many)
 
 
 @pytest.mark.parametrize("n_values", [256, 257, 65_536, 65_537])
