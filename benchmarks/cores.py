@@ -79,10 +79,7 @@ def _places(samples: Counter[str], total: float) -> str:
     by_function: Counter[str] = Counter()
     for stack, n in samples.items():
         by_function[["?", *re.findall(r"(\w+) \([^)]*forestkit/", stack)][-1]] += n
-    return ", ".join(
-        f"{function} {n / total:.2%}"
-        for function, n in by_function.most_common(int(__import__("os").environ.get("N", 3)))
-    )
+    return ", ".join(f"{function} {n / total:.2%}" for function, n in by_function.most_common(3))
 
 
 def main() -> None:

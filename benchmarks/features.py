@@ -202,6 +202,16 @@ def scaling(folder: Path | None, threads: int) -> Iterator[Case]:
         kind = getattr(forestkit, family + task_of(y))
         fits = [partial(kind(n_jobs=n, random_state=0, **parameters).fit, X, y) for n in (threads, 1)]
         yield Case(f"{threads} threads, {work}, {name}", fits[0], "one thread", fits[1])
+    for name in ("credit", "adult"):
+        X, y = load_frame(name, folder)
+        searches = [
+            forestkit.OOBSearch(forestkit.RandomForestClassifier(random_state=0), n_jobs=n) for n in (threads, 1)
+        ]
+        for work, calls in [
+            ("OOBSearch", [partial(search.fit, X, y) for search in searches]),
+            ("compare", [partial(forestkit.compare, X, y, n_jobs=n) for n in (threads, 1)]),
+        ]:
+            yield Case(f"{threads} threads, {work}, {name}", calls[0], "one thread", calls[1])
 
 
 def tuning(folder: Path | None, threads: int) -> Iterator[Case]:

@@ -28,6 +28,7 @@ def _use(family: str, n_classes: int, has_text: bool) -> None:
     kind = getattr(forestkit, family + ("Classifier" if n_classes else "Regressor"))
     for dtype in (np.float64, np.float32):
         X, y = _problem(n_classes, has_text, dtype)
+        kind(random_state=0).fit(X, y, 1.0 + np.arange(len(y)) % 2)  # With weights, classes are summed in floats.
         model = kind(random_state=0).fit(X, y)
         for rows in (X, X[:1]):
             model.predict(rows)

@@ -18,7 +18,7 @@ from forestkit.data.tables.opening import Table, describe_column
 from forestkit.threads import map_on_threads, thread_count
 from forestkit.warning import warn
 
-_MIN_ROWS_FOR_THREADS = 4096  # A shorter column is read in less time than it takes to hand it to a thread.
+_MIN_ROWS_FOR_THREADS = 16_384  # A shorter column is read in less time than it takes to hand it to a thread.
 _MAX_COLUMNS_LISTED = 10  # In a warning or an error.
 
 

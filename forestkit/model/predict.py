@@ -43,7 +43,7 @@ from forestkit.threads import run_on_threads, thread_count
 # ones stay in the cache.
 _CELLS_PER_BLOCK = 1 << 18
 _MIN_ROWS_PER_TREE = 32  # A block with fewer rows walks several trees together, to have enough walkers.
-_WALKS_PER_THREAD = 1 << 13  # Less work than this takes less time than waking a thread.
+_STEPS_PER_THREAD = 1 << 17  # Less work than this takes less time than waking a thread.
 _MIN_ROWS_PER_CALL = 256  # Wide tables have small blocks, so one call of the kernel takes several.
 
 # Where each part of a thread's int32 workspace starts.
@@ -117,7 +117,7 @@ def visit_leaves(tree_set: TreeSet, matrix: Matrix, sink: Sink, n_jobs: int | No
     source = source_of(matrix)
     if n_rows == 0:
         return
-    max_threads = n_rows * n_trees // _WALKS_PER_THREAD
+    max_threads = n_rows * n_trees * len(tree_set.trees[0].nodes).bit_length() // _STEPS_PER_THREAD
     n_threads = min(thread_count(n_jobs), max_threads) if max_threads > 1 else 1
     # Category orders get columns of their own in the block, unless that would more than double its size.
     n_columns = n_features + (tree_set.max_category_orders if tree_set.max_category_orders <= n_features else 0)

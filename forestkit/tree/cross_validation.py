@@ -19,10 +19,11 @@ from forestkit.model.prune import first_step_collapsed, pruning_path
 from forestkit.model.statistics import node_parents, node_values
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
-from forestkit.threads import map_on_threads
+from forestkit.threads import map_on_threads, threads_worth
 from forestkit.tree.growing.grower import grow_on_threads
 from forestkit.tree.growing.plan import Plan
 
+_NODES_PER_THREAD = 2000  # In a smaller tree, scoring the path is mostly calls from Python.
 _TIE = 1e-12  # Losses that differ by less than this fraction of the largest are equal but for rounding.
 
 
@@ -76,7 +77,7 @@ def cross_validate_path(
         tests = ((fold_tree, middles, test) for fold_tree, (_, test) in zip(fold_trees, folds, strict=True))
         jobs = chain([(tree, path.alphas, slice(None))], tests)
         while wave := list(islice(jobs, _wave_size(n_threads))):
-            yield from map_on_threads(losses_of, wave, n_threads)
+            yield from map_on_threads(losses_of, wave, threads_worth(n_threads, len(tree.nodes), _NODES_PER_THREAD))
 
     results = all_losses()
     train_losses = next(results)[0] / weights.sum()

@@ -3,6 +3,7 @@
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from forestkit.compiled.buffers import Floats, Ints, offset
 from forestkit.compiled.jit import dispatch, helper
@@ -21,7 +22,6 @@ from forestkit.compiled.vectors import (
     store,
     whole_vectors,
 )
-from forestkit.tree.targets import Targets
 
 _PADDING = 3 * LANES  # Spare items after the last row, since kernels load and store whole vectors past a node's end.
 
@@ -37,8 +37,8 @@ class Rows(NamedTuple):
     """
 
     ids: Ints
-    weights: Floats  # All positive.
-    targets: Floats  # (n_outputs, 2 * half)
+    weights: Floats | Ints  # All positive. These and the targets have the types that `Targets` gives.
+    targets: Floats | Ints  # (n_outputs, 2 * half)
     half: int  # The length of one half.
     n_outputs: int | None  # None for one output, which lets the compiler remove the loops over outputs.
 
@@ -57,13 +57,12 @@ def padded(n_rows: int) -> int:
     return whole_vectors(n_rows) + _PADDING
 
 
-def allocate_rows(n_rows: int, targets: Targets) -> Rows:
-    n_outputs = targets.n_outputs
+def allocate_rows(n_rows: int, n_outputs: int, weight_type: DTypeLike, target_type: DTypeLike) -> Rows:
     half = padded(n_rows)
     return Rows(
         ids=np.zeros(2 * half, np.int32),  # Zeros, because the ids just past a node's end are read too: 0 is valid.
-        weights=np.zeros(2 * half, targets.weight_type),
-        targets=np.zeros(2 * half * n_outputs, targets.values.dtype),
+        weights=np.zeros(2 * half, weight_type),
+        targets=np.zeros(2 * half * n_outputs, target_type),
         half=half,
         n_outputs=None if n_outputs == 1 else n_outputs,
     )

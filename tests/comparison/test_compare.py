@@ -82,6 +82,13 @@ def test_the_task_is_inferred(y, task):
     assert infer_task(y, 300) == task
 
 
+def test_folds_that_run_together_give_the_same_scores():
+    X = np.random.default_rng(0).normal(size=(1200, 8))
+    one, three = (compare(X, X[:, 0] > X[:, 1], n_jobs=n_jobs) for n_jobs in (1, 3))
+    for name, by_metric in one.scores.items():
+        assert_array_equal(three.scores[name]["brier"], by_metric["brier"])
+
+
 def test_the_task_can_be_overridden():
     assert "regression" in str(compare(X, (Y > 0) * 1, task="regression", cv=2))
 

@@ -12,7 +12,7 @@ from forestkit.threads import map_on_threads, threads_worth
 
 IN_BAG = -1  # In a table of leaves: the row is not to be counted in this tree.
 ROWS_PER_TASK = 1024  # Fixed, so that sums over the tasks do not depend on the number of threads.
-CELLS_PER_THREAD = 1 << 15  # In a table of leaves. Less work takes less time than waking a thread.
+CELLS_PER_THREAD = 1 << 16  # In a table of leaves. Less work takes less time than waking a thread.
 
 
 @generic

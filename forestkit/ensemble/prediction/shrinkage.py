@@ -12,8 +12,9 @@ from forestkit.model.nodes import LEAF, NODE
 from forestkit.model.statistics import NODE_TOTALS, summarize_nodes
 from forestkit.model.tree import LEAF_VALUE, Tree
 from forestkit.model.tree_set import TreeSet, nodes_of
-from forestkit.threads import run_on_threads
+from forestkit.threads import run_on_threads, threads_worth
 
+_VALUES_PER_THREAD = 1 << 17  # Fewer take less time than waking a thread.
 _VALUES_PER_TASK = 1 << 16  # Small trees are shrunk several at a call, so that threads do not wait for the GIL.
 
 
@@ -34,7 +35,7 @@ def shrunk_values(handles: Records, width: int, strengths: Sequence[float], n_th
                 handles, first_nodes, first, stop, width, strength_array, len(strength_array), values, totals, shrunk
             )
 
-    run_on_threads(work, range(0, len(handles), n_per_task), n_threads)
+    run_on_threads(work, range(0, len(handles), n_per_task), threads_worth(n_threads, shrunk.size, _VALUES_PER_THREAD))
     return DenseValues(shrunk, first_nodes)
 
 

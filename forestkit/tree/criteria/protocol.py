@@ -145,7 +145,7 @@ def add_row(criterion: Criterion, sums: LeftSums, column: int, row: int) -> None
 def fill_histogram(criterion: Criterion, node: NodeStats, columns: Ints, sums: LeftSums, workspace: Floats) -> None:
     """Set each column c of `sums` to the sums over the rows with `columns[row] == c`.
 
-    `workspace` has two floats for each column, which must be zero before and after the call.
+    `workspace` has two numbers for each column, which must be zero before and after the call.
     """
     raise NotImplementedError
 

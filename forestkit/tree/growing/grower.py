@@ -15,7 +15,7 @@ from forestkit.tree.growing.plan import Plan
 from forestkit.tree.growing.worker import Worker
 from forestkit.tree.rows import Sample
 
-_CELLS_PER_THREAD = 1000  # Rows times `max_features`. With smaller trees, threads only wait for the GIL.
+_CELLS_PER_THREAD = 3000  # Rows times `max_features`. With smaller trees, threads only wait for the GIL.
 _MIN_ROWS_TO_COUNT = 1 << 15  # On a smaller table, the working memory is sized for all rows and not for the sample.
 _SPARE_ROWS = 1.05  # Samples vary in size. This factor spares allocating again for each larger one.
 

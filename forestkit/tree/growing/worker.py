@@ -36,7 +36,7 @@ class Worker:
         keeps_values = plan.keeps_node_values or plan.targets.n_outputs > 1
         builder = allocate_builder(plan.targets, max_leaves, plan.limits.best_first, keeps_values)
         if leader is None:
-            rows = allocate_rows(n_rows, plan.targets)
+            rows = allocate_rows(n_rows, plan.targets.n_outputs, plan.targets.weight_type, plan.targets.values.dtype)
         else:
             rows, shared = leader.state.rows, leader.state.builder
             builder = builder._replace(

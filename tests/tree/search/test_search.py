@@ -100,6 +100,29 @@ def test_a_root_of_hundreds_of_rows_has_the_reference_split(task):
     assert_array_equal(tree.apply(X) == 1, reference.best_split(task[0], X, y, w)[2])
 
 
+@pytest.mark.parametrize("n_rows", [8, 9, 64, 65, 513, 700])
+@pytest.mark.parametrize("seed", [0, 2])
+def test_medians_are_found_at_every_depth_of_the_prefix_tree(n_rows, seed):
+    X, y, w = make_case(seed, n_rows, "absolute_error", 0, 1)
+    tree = tree_for("absolute_error", max_depth=1).fit(X[:, :2], y, w)
+    assert_array_equal(tree.apply(X[:, :2]) == 1, reference.best_split("absolute_error", X[:, :2], y, w)[2])
+
+
+@pytest.mark.parametrize("n_rows", [32_767, 32_768, 70_000])
+@pytest.mark.parametrize("share", [0.5, 0.999])
+def test_integer_sums_make_the_splits_of_squared_error_however_heavy_a_node_is(n_rows, share):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, 6, n_rows), rng.random(n_rows) < 0.9999, rng.normal(size=n_rows)])
+    y = rng.random(n_rows) < share - X[:, 0] % 3 * 0.002
+    assert_same_splits(*(tree_for(criterion, max_depth=5).fit(X, y) for criterion in ("gini", "squared_error")))
+
+
+def test_a_sample_whose_counts_overflow_an_int32_is_summed_in_floats():
+    x = np.arange(20_000.0)[:, None]
+    forest = RandomForestClassifier(1, max_samples=200_000, random_state=0).fit(x, x[:, 0] >= 5000, groups=x[:, 0] * 0)
+    assert forest[0].tree_.weighted_n_node_samples.tolist() == [4e9, 1e9, 3e9]
+
+
 @pytest.mark.parametrize(
     "kind", [RandomForestRegressor, RandomForestClassifier, ExtraTreesRegressor, ExtraTreesClassifier]
 )
