@@ -59,7 +59,7 @@ def print_means(ratios: list[list[float]]) -> None:
 
 
 def loss(model: Any, predicted: np.ndarray, y: np.ndarray) -> float:
-    if not hasattr(model, "classes_"):
+    if predicted.ndim == 1:
         return float(np.mean((predicted - y) ** 2))
     truth = y[:, None] == np.asarray(model.classes_)
     return float(np.mean(((predicted - truth) ** 2).sum(axis=1) + ~truth.any(axis=1)))

@@ -8,22 +8,28 @@ from pathlib import Path
 from typing import Any
 
 import forestkit
-from forestkit import Comparison, Difference, Explanation, Importance, Node, OOBCurve, PruningTable, Rule
+from forestkit import BlendSummary, Comparison, Difference, Explanation, Importance, Node, OOBCurve, PruningTable, Rule
 from forestkit.ensemble import fit_sharded
 
 PAGE = Path(__file__).with_name("reference.md")
 ESTIMATORS = [getattr(forestkit, name) for name in forestkit.__all__ if name.endswith(("Classifier", "Regressor"))]
-RESULTS = [Comparison, Difference, PruningTable, Node, Rule, OOBCurve, Importance, Explanation]
+RESULTS = [Comparison, Difference, PruningTable, Node, Rule, OOBCurve, Importance, Explanation, BlendSummary]
 GROUPS = {
     "all": "",
     "trees": "Decision",
-    "forests": "Forest|Extra",
+    "forests": "Random|Extra",
+    "blends": "Blended",
+    "trees and forests": "Decision|Random|Extra",
+    "forests and blends": "Forest|Extra",
     "classifiers": "Classifier",
     "regressors": "Regressor",
-    "random forests": "Forest",
+    "tree and forest classifiers": "^[^B].*Classifier",
+    "tree and forest regressors": "^[^B].*Regressor",
+    "random forests": "Random",
     "extra trees": "Extra",
-    "forest classifiers": "(Forest|Trees)Classifier",
-    "forest regressors": "(Forest|Trees)Regressor",
+    "forest classifiers": "(RandomForest|Trees)Classifier",
+    "forest regressors": "(RandomForest|Trees)Regressor",
+    "blended regressor": "Blended.*Regressor",
     "tree classifier": "TreeClassifier",
 }
 

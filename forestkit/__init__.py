@@ -3,12 +3,15 @@
 from forestkit.comparison import Comparison, compare
 from forestkit.comparison.result import Difference
 from forestkit.ensemble import (
+    BlendedForestClassifier,
+    BlendedForestRegressor,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     OOBSearch,
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from forestkit.inspection.blend_summary import BlendSummary
 from forestkit.inspection.curve import OOBCurve
 from forestkit.inspection.explanation import Explanation
 from forestkit.inspection.importance import Importance
@@ -20,6 +23,9 @@ from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0"
 __all__ = [
+    "BlendSummary",
+    "BlendedForestClassifier",
+    "BlendedForestRegressor",
     "Comparison",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",

@@ -3,7 +3,14 @@
 import os
 from typing import Any
 
-from forestkit.ensemble import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from forestkit.ensemble import (
+    BlendedForestClassifier,
+    BlendedForestRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from forestkit.io.files import read_file
 from forestkit.io.migration import migrate_header
 from forestkit.io.state import Reader
@@ -13,6 +20,8 @@ from forestkit.tree.base import read_estimator
 _CLASSES = {
     kind.__name__: kind
     for kind in (
+        BlendedForestClassifier,
+        BlendedForestRegressor,
         DecisionTreeClassifier,
         DecisionTreeRegressor,
         ExtraTreesClassifier,

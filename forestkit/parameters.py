@@ -141,6 +141,10 @@ PARAMETERS = {
         Allowed("a non-zero int", lambda value: is_integer(value) and value != 0) | NONE,
         "The number of threads. -1 is one for each core, and None is 1 unless joblib.parallel_config says otherwise.",
     ),
+    "effort": Parameter(
+        Allowed("a number in [0.1, 100]", lambda value: number(100).holds(value) and value >= 0.1),
+        "A factor for the number of trees. The time to fit and to predict and the model's size follow it.",
+    ),
     "verbose": Parameter(integer(0) | BOOLEAN, "Show a progress bar while trees grow."),
 }
 

@@ -48,6 +48,9 @@ def _use_tools(n_classes: int) -> None:
     if not n_classes:
         forest.predict_quantiles(X, [0.5])
         forest.predict_interval(X)
+    blend = forestkit.BlendedForestClassifier if n_classes else forestkit.BlendedForestRegressor
+    for has_text in (False, True):
+        blend(effort=0.1, random_state=0).fit(*_problem(n_classes, has_text))
     pickle.loads(pickle.dumps(forest)).predict(X)
 
 

@@ -33,11 +33,12 @@ from forestkit.data.tables.text_formats import TextFormat
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
+from forestkit.ensemble.blended import BlendedForest
 from forestkit.ensemble.estimators import Forest, forest_params
 from forestkit.parameters import NONE, PARAMETERS, draw_seed, is_integer, one_of
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.base import TreeEstimator, fitted_model
+from forestkit.tree.base import ModelEstimator, fitted_model
 from forestkit.tree.estimators import DecisionTree
 
 _CELLS_PER_FOLD = 4000  # The cells for each fold that runs at once. With fewer, threads only wait for the GIL.
@@ -257,12 +258,12 @@ def _evaluate(
         raise ValueError(f"The model {name!r} takes no sample_weight. Leave out the model or the weights.")
     options = {f"{prefix}sample_weight": training.weights} if weighted else {}
     if training.groups is not None and (
-        isinstance(last, OOBSearch) or (isinstance(last, Forest) and forest_params(last).tunes_itself)
+        isinstance(last, OOBSearch | BlendedForest) or (isinstance(last, Forest) and forest_params(last).tunes_itself)
     ):
         options[f"{prefix}groups"] = training.groups
     X = training.X
     start = time.perf_counter()
-    if isinstance(model, TreeEstimator | OOBSearch) and type(model).__module__.startswith("forestkit."):
+    if isinstance(model, ModelEstimator | OOBSearch) and type(model).__module__.startswith("forestkit."):
         X = open_table(X)._replace(text_formats=training.text_formats)
     elif isinstance(model, DummyClassifier | DummyRegressor):  # It ignores X, yet refuses labels of mixed types.
         X = np.empty((len(training.y), 0))
@@ -295,7 +296,7 @@ def _noting(note: str) -> Iterator[None]:
 def _count_leaves(model: Any) -> float:
     if isinstance(model, DummyClassifier | DummyRegressor):
         return 1
-    if isinstance(model, Forest):  # Its `estimators_` would shrink every tree.
+    if isinstance(model, Forest | BlendedForest):  # A forest's `estimators_` would shrink every tree.
         return sum(len(tree.leaf_sizes) for tree in fitted_model(model).tree_set.trees)
     if hasattr(model, "get_n_leaves"):
         return model.get_n_leaves()

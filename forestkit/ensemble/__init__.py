@@ -1,5 +1,6 @@
 """Forests."""
 
+from forestkit.ensemble.blended import BlendedForestClassifier, BlendedForestRegressor
 from forestkit.ensemble.estimators import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -10,6 +11,8 @@ from forestkit.ensemble.search import OOBSearch
 from forestkit.ensemble.sharded import fit_sharded
 
 __all__ = [
+    "BlendedForestClassifier",
+    "BlendedForestRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "OOBSearch",

@@ -33,7 +33,8 @@ from forestkit.model.tree import NO_SAMPLES, NO_STARTS
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.threads import thread_count
-from forestkit.tree.base import CLASS_WEIGHT_MEANING, Classifier, Regressor, TreeEstimator, set_fitted
+from forestkit.tree.base import set_fitted
+from forestkit.tree.cart import CLASS_WEIGHT_MEANING, Classifier, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor, tree_params
 from forestkit.tree.fitting import FittedTree
 from forestkit.tree.params import SHARED_PARAMETERS

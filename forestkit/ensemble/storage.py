@@ -81,12 +81,12 @@ def read_fitted_forest(
         max_features=check_integer(stored["n_tried"], "n_tried", 1, 2**31),
         shrinkage=shrinkage,
         targets=targets,
-        calibration=None if calibration is None else _read_calibration(reader.fields(calibration), n_columns),
+        calibration=None if calibration is None else read_calibration(reader.fields(calibration), n_columns),
         oob_score=OutOfBagScore(*(scores[name] for name in _score_names(model))) if scores else None,
     )
 
 
-def _read_calibration(fields: dict[str, Any], n_columns: int) -> Calibration:
+def read_calibration(fields: dict[str, Any], n_columns: int) -> Calibration:
     calibration = Calibration(**fields)
     n_rows = len(check_array(calibration.errors, "errors", np.float64))
     for name, shape in [("spreads", (n_rows,)), ("weights", (n_rows,)), ("halved", (2, n_rows))]:

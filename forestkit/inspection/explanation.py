@@ -8,9 +8,10 @@ from scipy import sparse
 
 from forestkit.data.cells import Cells, Kind
 from forestkit.data.columns import Column
-from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.inspection.formats import format_level, format_number, format_table, one_line
+from forestkit.model.blend import BlendPredictor
+from forestkit.model.predictor import Predictor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,7 +24,8 @@ class Explanation:
     """`base_values + values.sum(axis=1)` is `predict` or, for a classifier, `predict_proba`.
 
     `values` is rows by features, and by classes or outputs if there are several. `base_values` has no feature axis.
-    `feature_names` and `output_names` label the axes.
+    `feature_names` and `output_names` label the axes. If `is_uncalibrated`, as for a blended classifier, the sum is
+    the score before calibration, which has the order of the probabilities but not their values.
     """
 
     values: np.ndarray
@@ -34,6 +36,7 @@ class Explanation:
     data: np.ndarray  # X as the model reads it: categories are codes.
     schema: Schema = field(repr=False)
     cells: dict[int, Cells] = field(repr=False)  # By feature: the columns with levels, as they were given.
+    is_uncalibrated: bool = False
 
     def describe_cell(self, row: int, feature: int) -> str:
         column = self.schema.columns[feature]
@@ -69,6 +72,7 @@ class Explanation:
             rows = slice(None) if row is None else [row]
             index = int((self.base_values[rows] + self.values[rows].sum(axis=1)).sum(axis=0).argmax())
         title = "probability of" if self.is_probability else "prediction of output"
+        title = "uncalibrated score of" if self.is_uncalibrated else title
         return self.values[:, :, index], self.base_values[:, index], f"{title} {one_line(self.output_names[index])}"
 
     def __repr__(self) -> str:
@@ -119,12 +123,14 @@ class Explanation:
 
 
 def make_explanation(
-    values: np.ndarray, base: np.ndarray, matrix: Any, cells: dict[int, Cells], schema: Schema, outputs: Outputs
+    values: np.ndarray, base: np.ndarray, matrix: Any, cells: dict[int, Cells], predictor: Predictor
 ) -> Explanation:
     """An `Explanation` from Shapley values of what the leaves store.
 
     With two classes, leaves store only the second's probability, and the first's Shapley values are the negatives.
     """
+    schema, outputs, _ = predictor.model
+    is_uncalibrated = isinstance(predictor, BlendPredictor) and predictor.sharpening is not None
     names: list[Any] = list(range(outputs.n_outputs))
     if outputs.classes is not None:
         pairs = [(output, label) for output, classes in enumerate(outputs.classes) for label in classes.tolist()]
@@ -138,4 +144,6 @@ def make_explanation(
     data = matrix.toarray() if sparse.issparse(matrix) else np.array(matrix)
     bases = np.repeat(base[None], len(values), axis=0)
     features = [schema.name_of(i) for i in range(data.shape[1])]
-    return Explanation(values, bases, features, names, outputs.classes is not None, data, schema, cells)
+    return Explanation(
+        values, bases, features, names, outputs.classes is not None, data, schema, cells, is_uncalibrated
+    )

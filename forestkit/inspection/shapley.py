@@ -17,6 +17,7 @@ from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers,
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
 from forestkit.data.blocks import Matrix, Window, copy_window, source_of
+from forestkit.model.blend import BlendPredictor
 from forestkit.model.nodes import LEAF, goes_left, tested_feature
 from forestkit.model.predictor import Predictor
 from forestkit.model.statistics import node_depths, node_values, node_weights
@@ -81,7 +82,10 @@ class Explainer:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
-        self.are_probabilities = predictor.model.outputs.classes is not None
+        # A blend's leaves can be negative, so a subtree whose mean is zero may still matter.
+        self.are_probabilities = predictor.model.outputs.classes is not None and not isinstance(
+            predictor, BlendPredictor
+        )
         n_nodes = sum(len(tree.nodes) for tree in predictor.model.tree_set.trees)
         self._is_small = n_nodes * predictor.model.outputs.n_values <= _MAX_NODE_VALUES_KEPT
         self._kept: dict[int, _Prepared] = {}
@@ -123,7 +127,12 @@ def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tupl
         map_on_threads(explain_rows, range(0, n_rows, n_together), n_threads)
         for tree in batch:
             base += tree.base
-    return contributions / len(trees), base / len(trees)
+    contributions /= len(trees)
+    base /= len(trees)
+    if isinstance(explainer.predictor, BlendPredictor):  # Each curve has mean zero, so it is its own Shapley value.
+        explainer.predictor.linear.add_curves(matrix, contributions, n_threads)
+        base += explainer.predictor.linear.intercept
+    return contributions, base
 
 
 @unrolled_kernel

@@ -86,6 +86,16 @@ class Tree(NamedTuple):
         entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.meta.n_values))
 
+    def scaled(self, factor: float) -> "Tree":
+        """A copy of the tree with its leaves' values multiplied by the factor."""
+        name, field, where = (
+            ("nodes", "threshold", self.leaves) if self.meta.n_values == 1 else ("entries", "value", ...)
+        )
+        records = getattr(self, name)
+        copy = records.view(np.uint8).copy().view(records.dtype)  # NumPy copies bytes much faster than records.
+        copy[field][where] *= factor
+        return self._replace(**{name: copy})
+
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
         """A copy of the tree with these values in its leaves, in the form that `leaf_values` returns."""
         nodes = self.nodes.copy()

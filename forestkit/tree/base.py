@@ -1,4 +1,4 @@
-"""What single trees and forests have in common as estimators: they check parameters, call, and keep the result."""
+"""What all the estimators have in common: they check parameters, call, and keep the result."""
 
 import os
 from collections.abc import Callable
@@ -21,43 +21,28 @@ from forestkit.io.migration import migrate_header
 from forestkit.io.models import write_model, write_parameters
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
 from forestkit.model.predictor import Model, Predictor
-from forestkit.model.statistics import impurity_importances
-from forestkit.parameters import CLASS_WEIGHTS, Parameter, check_parameters, one_of, with_parameters
+from forestkit.parameters import Parameter, check_parameters
 from forestkit.threads import thread_count
-from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA
-from forestkit.tree.params import SHARED_PARAMETERS, TreeParams
 from forestkit.warning import warn
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 Result = TypeVar("Result")
-Estimator = TypeVar("Estimator", bound="TreeEstimator")
+Estimator = TypeVar("Estimator", bound="ModelEstimator")
 
 
 class Fitted(Protocol):
-    """The result of a fit: a `FittedTree` or a `FittedForest`."""
+    """The result of a fit: a `FittedTree`, a `FittedForest` or a `FittedBlend`."""
 
     @property
     def model(self) -> Model: ...
 
 
-@with_parameters()
-class TreeEstimator(BaseEstimator):
-    """The base of single trees and of forests."""
+class ModelEstimator(BaseEstimator):
+    """The base of every estimator whose fit gives a `Model`."""
 
-    max_depth: int | None = None
-    min_samples_split: int | float = 2
-    min_samples_leaf: int | float = 1
-    min_weight_fraction_leaf: float = 0.0
-    max_features: int | float | str | None = None
-    max_leaf_nodes: int | None = None
-    min_impurity_decrease: float = 0.0
-    ccp_alpha: float | str = 0.0
-    monotonic_cst: Any = None
-    categorical_features: Any = "from_dtype"
-    random_state: Any = None
-    n_jobs: int | None = None
+    n_jobs: int | None
 
     _parameters: ClassVar[dict[str, Parameter]]
     # Each fitted attribute must be listed, in its class: the list goes to `help`, and says what a new fit removes.
@@ -101,9 +86,6 @@ class TreeEstimator(BaseEstimator):
 
     def _check(self) -> None:
         check_parameters(self)
-
-    def _tree_params(self, splitter: str) -> TreeParams:
-        return TreeParams(splitter=splitter, **{name: getattr(self, name) for name in SHARED_PARAMETERS})
 
     def _fitted_attributes(self, fitted: Any) -> dict[str, Any]:
         """The public attributes that show a fit's result, as scikit-learn names them. None stands for absent."""
@@ -197,21 +179,16 @@ class TreeEstimator(BaseEstimator):
 
     def explain(self, X: Any) -> Explanation:
         """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
-        schema, outputs, _ = self._model
+        schema = self._model.schema
         X = in_memory(X)
         explainer = self._derive(("explainer", self._predictor), Explainer, self._predictor)
 
         def explain_matrix(matrix: Matrix, n_jobs: int | None) -> Explanation:
             values, base = shapley_values(explainer, matrix, thread_count(n_jobs))
             levels = schema.read_levels(open_table(X, schema.labels))
-            return make_explanation(values, base, matrix, levels, schema, outputs)
+            return make_explanation(values, base, matrix, levels, self._predictor)
 
         return self._on_table(X, explain_matrix)
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the decrease in impurity. It favours features with many distinct values."""
-        return impurity_importances(self._model.tree_set.trees)
 
     @property
     def is_categorical_(self) -> np.ndarray | None:
@@ -227,7 +204,7 @@ def set_fitted(estimator: Estimator, fitted: Fitted) -> Estimator:
     return estimator
 
 
-def fitted_model(estimator: TreeEstimator) -> Model:
+def fitted_model(estimator: ModelEstimator) -> Model:
     return estimator._model
 
 
@@ -241,19 +218,7 @@ def read_estimator(kind: type[Estimator], reader: Reader, header: dict[str, Any]
     return estimator
 
 
-CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanced' gives all classes the same weight."
-
-
-@with_parameters(
-    criterion=Parameter(
-        one_of(*CLASSIFICATION_CRITERIA), "The impurity. 'misclassification' is 1 minus the largest class share."
-    ),
-    class_weight=Parameter(one_of("balanced") | CLASS_WEIGHTS, CLASS_WEIGHT_MEANING),
-)
-class Classifier(ClassifierMixin, TreeEstimator):
-    criterion: str = "gini"
-    class_weight: Any = None
-
+class ModelClassifier(ClassifierMixin, ModelEstimator):
     _attributes: ClassVar = {
         "classes_": "The sorted labels, or a list of them for each output.",
         "n_classes_": "Their number.",
@@ -287,12 +252,7 @@ class Classifier(ClassifierMixin, TreeEstimator):
             return outputs.one_or_all([np.log(probabilities) for probabilities in outputs.probabilities(values)])
 
 
-@with_parameters(criterion=Parameter(one_of(*REGRESSION_CRITERIA), "The loss that splits reduce."))
-class Regressor(RegressorMixin, TreeEstimator):
-    criterion: str = "squared_error"
-
-    class_weight = None  # No parameter, but scikit-learn's regressors have the attribute.
-
+class ModelRegressor(RegressorMixin, ModelEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²: the share of the variance of y that the predictions explain, averaged over the outputs."""
         predicted = self.predict(X)

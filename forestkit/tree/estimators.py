@@ -21,7 +21,8 @@ from forestkit.model.prune import pruning_path
 from forestkit.model.statistics import node_depths
 from forestkit.model.tree import Tree
 from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
-from forestkit.tree.base import Classifier, Regressor, TreeEstimator, set_fitted
+from forestkit.tree.base import set_fitted
+from forestkit.tree.cart import Classifier, Regressor, TreeEstimator
 from forestkit.tree.cross_validation import pruning_folds
 from forestkit.tree.fitting import FittedTree, fit_tree
 from forestkit.tree.params import TreeParams

@@ -88,7 +88,6 @@ def calibrate(
 ) -> Calibration:
     """The spreads come from the trees as `grown`, and the errors from the trees as they predict, after shrinkage."""
     y = data.y
-    weights = data.row_weights
     squares = square_trees(grown, targets, out_of_bag.n_threads)
     n_trees = len(grown)
 
@@ -102,14 +101,18 @@ def calibrate(
     oob_fraction = float(np.bitwise_count(out_of_bag.bits).sum() / n_trees / len(y))
     whole = errors_and_spreads(n_trees)
     halved = errors_and_spreads(n_trees // 2) if oob_fraction * n_trees >= _MIN_TREES_TO_HALVE else whole
+    return make_calibration(whole, halved, 1 - oob_fraction, data)
+
+
+def make_calibration(whole: np.ndarray, halved: np.ndarray, in_bag_share: float, data: TrainingSet) -> Calibration:
+    """`whole` and `halved` each hold every row's error and spread, or NaN if it was never out of bag."""
+    weights = data.row_weights
     known = ~np.isnan(halved[0])
     groups = data.duplicate_ids if data.groups is None else data.groups
     units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
     n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
     errors, spreads = whole[0, known], whole[1, known]
-    return Calibration(
-        errors, spreads, weights[known], halved[:, known], 1 - oob_fraction, n_effective, _last_dates(data)
-    )
+    return Calibration(errors, spreads, weights[known], halved[:, known], in_bag_share, n_effective, _last_dates(data))
 
 
 def _last_dates(data: TrainingSet) -> dict[int, float]:

@@ -1,6 +1,7 @@
 """Taking each training row through the trees that did not draw it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from forestkit.model.tree_set import TreeSet
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 
 NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."
+_ALL_ROWS = slice(None)
 _VALUES_PER_BATCH = 1 << 21  # Bounds memory: a tree in a batch takes a value for each node and class, or for each row.
 
 
@@ -33,12 +35,13 @@ def check_out_of_bag(caller: str, bags: list[Bag], checksum: int, n_rows: int) -
 class OutOfBag:
     """The training matrix, and the rows that each bag left out. Its methods take the bags' trees, in the same order."""
 
-    def __init__(self, bags: list[Bag], matrix: Matrix, n_jobs: int | None) -> None:
-        self.matrix = matrix
-        self.n_rows = matrix.shape[0]
+    def __init__(self, bags: list[Bag], matrix: Matrix, n_jobs: int | None, rows: Any = _ALL_ROWS) -> None:
+        """With an array of `rows`, the methods know only those."""
+        self.matrix = matrix[rows] if isinstance(rows, np.ndarray) else matrix
+        self.n_rows = self.matrix.shape[0]
         self.n_threads = thread_count(n_jobs)
         marks = map_on_threads(
-            lambda bag: np.packbits(bag.counts() == 0, bitorder="little"),
+            lambda bag: np.packbits(bag.counts()[rows] == 0, bitorder="little"),
             bags,
             threads_worth(self.n_threads, self.n_rows),
         )

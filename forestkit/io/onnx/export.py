@@ -8,8 +8,10 @@ from scipy import sparse
 
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
+from forestkit.io.onnx.blend import add_blend
 from forestkit.io.onnx.graph import Graph, ModelProto, export_error
 from forestkit.io.onnx.inputs import add_inputs, text_tensor
+from forestkit.model.blend import BlendPredictor
 from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
 from forestkit.model.predictor import Predictor
 from forestkit.model.tree import Tree
@@ -43,6 +45,8 @@ def to_onnx(predictor: Predictor) -> ModelProto:
             "Gather", graph.apply("CumSum", graph.apply("Gather", table.toarray(), terms), 1), -1, axis=1
         )
     values = graph.apply("Div", sums, float(len(trees)))
+    if isinstance(predictor, BlendPredictor):
+        values = add_blend(graph, matrix, values, predictor)
     if outputs.classes is not None:
         _add_classes(graph, values, outputs)
     elif outputs.n_outputs == 1:
@@ -60,12 +64,12 @@ def _check_size(n_leaves: int, n_values: int) -> None:
 
 
 def _value_table(trees: Sequence[Tree]) -> tuple[sparse.csr_array, np.ndarray]:
-    """A table of leaf values, and each leaf's row in it. Pure leaves of the same class share a row."""
+    """A table of leaf values, and each leaf's row in it. Leaves with the same single value share a row."""
     values = sparse.vstack([tree.leaf_values() for tree in trees], format="csr")
-    keys = np.arange(values.shape[0]) + values.shape[1]
-    single = np.flatnonzero(np.diff(values.indptr) == 1)
-    pure = single[values.data[values.indptr[single]] == 1]
-    keys[pure] = values.indices[values.indptr[pure]]
+    keys = np.arange(values.shape[0]) + values.shape[0] * values.shape[1]
+    pure = np.flatnonzero(np.diff(values.indptr) == 1)
+    sizes = np.unique(values.data[values.indptr[pure]], return_inverse=True)[1]
+    keys[pure] = sizes * values.shape[1] + values.indices[values.indptr[pure]]
     _, firsts, rows = np.unique(keys, return_index=True, return_inverse=True)
     return values[firsts], rows.astype(np.int32)
 

@@ -10,12 +10,12 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, WorkerPlugin
+from distributed import Client, LocalCluster, WorkerPlugin, get_task_stream
 from numpy.testing import assert_array_equal
 from samples import smooth_problem
 from sklearn.model_selection import cross_val_score
 
-from forestkit import RandomForestClassifier, RandomForestRegressor, load
+from forestkit import BlendedForestRegressor, RandomForestClassifier, RandomForestRegressor, load
 from forestkit.ensemble import fit_sharded
 
 NUMBERS, Y = smooth_problem(0, 9000)
@@ -42,6 +42,15 @@ def client():
         Client(cluster) as client,
     ):
         yield client
+
+
+def test_a_blend_grows_its_forests_on_the_cluster(client):
+    blend = BlendedForestRegressor(effort=0.1, random_state=0, n_jobs=-1)
+    expected = blend.fit(X, Y).predict(X)
+    with joblib.parallel_config("dask"), get_task_stream(client) as stream:
+        blend.fit(X, Y)
+    assert any("grow_batch" in task["key"] for task in stream.data)
+    assert_array_equal(blend.predict(X), expected)
 
 
 def plain_fit():

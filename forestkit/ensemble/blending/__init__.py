@@ -1,0 +1,1 @@
+"""Blending unlike forests by how well they predict the rows that they left out."""

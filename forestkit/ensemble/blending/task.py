@@ -1,0 +1,122 @@
+"""What the members of a blend learn from, and what each hands back."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.data.training import TrainingSet
+from forestkit.model.linear import LinearTerm
+from forestkit.model.losses import unit_of
+from forestkit.model.tree import Tree
+from forestkit.tree.params import TreeParams
+
+N_FOLDS = 4  # More give each boosted chain more rows, and the blend more trees to walk.
+IN_BAG_SHARE = 0.7  # About the share of the rows that a tree of any member sees.
+MAX_DENSE_VALUES = 8  # With more classes or outputs, leaves and curves that hold them all cost more than they gain.
+_MAX_JUDGED_VALUES = 1 << 21  # Rows times classes. Beyond this, a sample of the rows weighs the members.
+_MIN_JUDGED_ROWS = 1000
+_MOST_FEATURES = 100  # A node of a wide table tries this many features, or three times the root of their number.
+
+
+@dataclass(frozen=True)
+class BlendParams:
+    """A blend's checked parameters."""
+
+    effort: float
+    random_state: object
+    n_jobs: int | None
+    verbose: int
+
+
+class Member(NamedTuple):
+    """One model of a blend. It predicts its linear term plus `scale` times the mean of its trees."""
+
+    name: str
+    trees: list[Tree]
+    scale: float
+    linear: LinearTerm
+    importances: np.ndarray  # By column, summing to 1 or to 0.
+    held_out: np.ndarray  # For the judged rows: the prediction of the trees that did not see the row.
+    noisier: np.ndarray  # The same with twice the noise that more trees would remove, as from half of a forest.
+    is_boosted: bool
+
+
+@dataclass(frozen=True)
+class BlendTask:
+    params: BlendParams
+    seed: int
+    data: TrainingSet  # Numeric targets have had `centre` subtracted, and are in units of `unit`.
+    centre: np.ndarray
+    unit: float
+    judged: np.ndarray | slice  # The rows on which members are weighed. All, unless there are very many classes.
+    targets: np.ndarray  # For the judged rows: the values of a perfect prediction.
+    weights: np.ndarray  # For the judged rows. They sum to 1.
+    folds: np.ndarray  # By row. Groups and duplicates stay within one fold.
+    n_units: int  # The number of groups or of distinct rows.
+
+    @property
+    def has_few_values(self) -> bool:
+        return self.data.outputs.n_values <= MAX_DENSE_VALUES
+
+    def errors(self, scores: np.ndarray) -> np.ndarray:
+        """The targets minus the scores of the judged rows. A score beyond certainty of a class counts as certainty."""
+        return self.targets - (scores if self.data.outputs.classes is None else scores.clip(0, 1))
+
+    def loss(self, scores: np.ndarray) -> float:
+        """The squared error or Brier score."""
+        return float(self.weights @ np.square(self.errors(scores)).sum(axis=1)) / self.data.outputs.n_outputs
+
+    def seed_for(self, name: str) -> int:
+        """A seed for each part of the fit, which does not depend on what other parts there are."""
+        return int(np.random.SeedSequence([self.seed, *name.encode()]).generate_state(1)[0])
+
+    def tree_params(
+        self,
+        name: str,
+        splitter: str,
+        share: float | None,
+        classifies: bool,
+        min_rows: int = 1,
+        depth: int | None = None,
+    ) -> TreeParams:
+        """A node tries this `share` of the features, or the square root of their number if that is None."""
+        n_features = self.data.matrix.shape[1]
+        root = int(n_features**0.5)
+        n_tried = root if share is None else min(max(2, round(share * n_features)), max(_MOST_FEATURES, 3 * root))
+        return TreeParams(
+            splitter=splitter,
+            criterion="gini" if classifies else "squared_error",
+            max_depth=depth,
+            min_samples_split=2,
+            min_samples_leaf=min_rows,
+            min_weight_fraction_leaf=0.0,
+            max_features=n_tried,
+            max_leaf_nodes=None,
+            min_impurity_decrease=0.0,
+            ccp_alpha=0.0,
+            monotonic_cst=None,
+            categorical_features=None,
+            random_state=self.seed_for(name),
+        )
+
+
+def make_task(params: BlendParams, data: TrainingSet, seed: int) -> BlendTask:
+    outputs = data.outputs
+    n_rows = len(data.y)
+    rng = np.random.default_rng(seed)
+    centre = np.zeros(outputs.n_values)
+    unit = 1.0
+    if outputs.classes is None:
+        centre = np.quantile(data.y, 0.5, axis=0, method="lower")  # One of the targets, so a constant stays exact.
+        unit = unit_of(data.y - centre)
+        data = replace(data, y=(data.y - centre) / unit)
+    n_judged = max(_MAX_JUDGED_VALUES // outputs.n_values, _MIN_JUDGED_ROWS)
+    is_sampled = outputs.n_values > MAX_DENSE_VALUES and n_rows > n_judged
+    judged = np.sort(rng.choice(n_rows, n_judged, replace=False)) if is_sampled else slice(None)
+    targets = data.y[judged] if outputs.classes is None else outputs.one_hot(data.y[judged]).toarray()
+    weights = data.row_weights[judged]
+    units = next(ids for ids in (data.groups, data.duplicate_ids, np.arange(n_rows)) if ids is not None)
+    n_units = int(units.max()) + 1
+    folds = (rng.permutation(n_units) % N_FOLDS)[units]
+    return BlendTask(params, seed, data, centre, unit, judged, targets, weights / weights.sum(), folds, n_units)
