@@ -35,7 +35,7 @@ def test_the_reference_is_current():
 @pytest.mark.parametrize("kind", make_reference.ESTIMATORS, ids=lambda kind: kind.__name__)
 def test_the_reference_has_every_fitted_attribute_and_method(kind):
     extra = {"ccp_alpha": "cv"} if "Decision" in kind.__name__ else {"bootstrap": True, "oob_score": True}
-    model = kind(**extra).fit(pd.DataFrame({"a": range(20)}), [0, 1] * 10)
+    model = kind(**({} if "Blended" in kind.__name__ else extra)).fit(pd.DataFrame({"a": range(20)}), [0, 1] * 10)
     assert {name for name in vars(model) if name.endswith("_") and name[0] != "_"} == set(kind._attributes)
     described = {re.match(r"`(\w+)", call)[1] for call, _ in make_reference.members(kind)} | set(model.get_params())
     inherited = {name for name in dir(kind) if name.startswith(("_", "set_", "get_params", "get_metadata"))}

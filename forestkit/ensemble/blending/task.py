@@ -14,7 +14,7 @@ from forestkit.tree.params import TreeParams
 N_FOLDS = 4  # More give each boosted chain more rows, and the blend more trees to walk.
 IN_BAG_SHARE = 0.7  # About the share of the rows that a tree of any member sees.
 MAX_DENSE_VALUES = 8  # With more classes or outputs, leaves and curves that hold them all cost more than they gain.
-_MAX_JUDGED_VALUES = 1 << 21  # Rows times classes. Beyond this, a sample of the rows weighs the members.
+_MAX_JUDGED_VALUES = 1 << 19  # Rows times classes. Beyond this, a sample of the rows weighs the members.
 _MIN_JUDGED_ROWS = 1000
 _MOST_FEATURES = 100  # A node of a wide table tries this many features, or three times the root of their number.
 
