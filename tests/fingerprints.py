@@ -2,7 +2,7 @@
 
     python tests/fingerprints.py [CASE ...]
 
-Each case compiles one grower, and runs it with every search that it has. The tables are made by exact arithmetic, since
+Each case compiles a grower, and runs it with every search that it has. The tables are made by exact arithmetic, since
 the last bit of NumPy's logarithms and sines may differ between processors.
 """
 
@@ -22,6 +22,8 @@ CASES = {
     "poisson": (fk.RandomForestRegressor, {"criterion": "poisson", **CATEGORIES}, 0, 1, DENSE),
     "absolute_error": (fk.RandomForestRegressor, {"criterion": "absolute_error", **CATEGORIES}, 0, 1, ["sweep"]),
     "gini": (fk.RandomForestClassifier, CATEGORIES, 5, 1, DENSE),
+    "two_class_counts": (fk.RandomForestClassifier, CATEGORIES, 2, 1, DENSE),
+    "class_counts": (fk.RandomForestClassifier, CATEGORIES, 5, 1, DENSE),
     "entropy": (fk.RandomForestClassifier, {"criterion": "entropy", **CATEGORIES}, 70, 1, [*DENSE, "sweep"]),
     "misclassification": (fk.RandomForestClassifier, {"criterion": "misclassification"}, 3, 2, DENSE),
     "sparse": (fk.RandomForestRegressor, {}, 0, 1, ["zeros in bulk"]),
@@ -52,6 +54,7 @@ def digest(model, X):
 def fingerprints(case):
     kind, parameters, n_classes, n_outputs, searches = CASES[case]
     X, y, weights = problem(n_classes, n_outputs)
+    weights = None if case.endswith("counts") else weights  # Without weights, classes are summed as integers.
     for search in searches:
         with forced(search) as hold:
             forest = kind(3, max_features=4, n_jobs=2, random_state=0, **parameters).fit(hold(X), y, weights)
