@@ -29,6 +29,11 @@ NO_ORDERS = np.empty(0, CATEGORY_ORDER)
 NO_POSITIONS = np.empty(0, CATEGORY_POSITION)
 
 
+def copy_records(records: np.ndarray) -> np.ndarray:
+    """NumPy copies bytes much faster than records."""
+    return records.view(np.uint8).copy().view(records.dtype)
+
+
 class TreeMeta(NamedTuple):
     """What the trees of one fit have in common."""
 
@@ -86,15 +91,15 @@ class Tree(NamedTuple):
         entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.meta.n_values))
 
-    def scaled(self, factor: float) -> "Tree":
-        """A copy of the tree with its leaves' values multiplied by the factor."""
-        name, field, where = (
-            ("nodes", "threshold", self.leaves) if self.meta.n_values == 1 else ("entries", "value", ...)
-        )
-        records = getattr(self, name)
-        copy = records.view(np.uint8).copy().view(records.dtype)  # NumPy copies bytes much faster than records.
-        copy[field][where] *= factor
-        return self._replace(**{name: copy})
+    def scaled(self, factors: np.ndarray) -> "Tree":
+        """A copy of the tree with each of its leaves' values multiplied by that value's factor."""
+        if self.meta.n_values == 1:
+            nodes = copy_records(self.nodes)
+            nodes["threshold"][self.leaves] *= factors[0]
+            return self._replace(nodes=nodes)
+        entries = copy_records(self.entries)
+        entries["value"] *= factors[entries["column"]]
+        return self._replace(entries=entries)
 
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
         """A copy of the tree with these values in its leaves, in the form that `leaf_values` returns."""

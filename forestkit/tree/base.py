@@ -155,7 +155,7 @@ class ModelEstimator(BaseEstimator):
         write_file(Path(path), header, writer.arrays)
 
     def to_onnx(self) -> "ModelProto":
-        """The model as ONNX, with the same leaves and the same predictions for every row."""
+        """The model as ONNX, with the same leaves and predictions for every row. A blend's agree to rounding."""
         from forestkit.io.onnx.export import to_onnx
 
         return to_onnx(self._predictor)

@@ -252,6 +252,17 @@ def test_every_format_still_opens(version, file):
         assert_allclose(model.oob_curve(X, y).loss, expected["curve"], rtol=1e-12)
 
 
+@pytest.mark.parametrize("file", ["blend_classes.fk", "blend_numbers.fk", "blend_numbers.pickle"])
+def test_blends_of_format_2_still_open(file):
+    """Never write these files again: they stand for users' own."""
+    folder = Path(__file__).parent / "format_2"
+    model = load(folder / file) if file.endswith(".fk") else pickle.loads((folder / file).read_bytes())
+    X = pd.read_parquet(folder / "table.parquet").drop(columns="y")[:20]
+    expected = json.loads((folder / "blends.json").read_text())[Path(file).stem]
+    assert_allclose(model.predict_proba(X) if "classes" in file else model.predict_interval(X), expected["values"])
+    assert repr(model.summary()) == expected["summary"]
+
+
 def test_format_2_keeps_what_it_learned_of_text_weights_and_dates():
     folder = Path(__file__).parent / "format_2"
     tree, forest, X = load(folder / "tree.fk"), load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet")

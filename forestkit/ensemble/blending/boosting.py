@@ -78,7 +78,7 @@ class _Chain:
         self._residuals[:] = self.task.errors(self._scores).T
 
     def add_trees(self) -> None:
-        for _ in range(_ROUNDS_PER_CHECK):
+        for _ in range(min(_ROUNDS_PER_CHECK, _max_rounds(self.task) - len(self.trees))):
             tree = shrink(self._grower.grow(self._weights, self._seed + len(self.trees)), self._shrinkage)
             self.trees.append(tree)
             self._scores += self.rate * mean_values(TreeSet([tree]), self.task.data.matrix, self._n_threads)

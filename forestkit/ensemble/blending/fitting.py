@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.blending.boosting import BOOSTING_RECIPES, fit_boosted_member
-from forestkit.ensemble.blending.forests import fit_forest_member, forest_recipes
+from forestkit.ensemble.blending.forests import ALL_FEATURES, fit_forest_member, forest_recipes
 from forestkit.ensemble.blending.spread import Spread, fit_spread
 from forestkit.ensemble.blending.task import IN_BAG_SHARE, BlendParams, BlendTask, Member, make_task
 from forestkit.ensemble.blending.weighing import FAR_BEHIND, choose_sharpening, choose_stretch, choose_weights
@@ -22,8 +22,9 @@ from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed
 
-_MIN_UNITS_TO_BOOST = 40  # Rows or groups. With fewer, a fold cannot say when to stop.
-_MIN_UNITS_TO_WEIGH = 12  # With fewer, the members get equal weights and nothing is calibrated.
+_MIN_ROWS_TO_BOOST = 40  # Effective rows. With fewer, a fold cannot say when to stop.
+_MIN_ROWS_TO_WEIGH = 12  # With fewer, the members get equal weights and nothing is calibrated.
+_ALMOST_NO_NOISE = 0.05  # A forest's loss over a constant's.
 _FORESTS_BEHIND = 1.2  # If a forest has this many times the loss of boosted trees, other forests add nothing.
 _TREES_PER_WEIGHT = 200  # A forest keeps its weight times this many trees, since its noise counts only by its weight.
 _MAX_EXCESS = 0.25  # The fraction of the loss that may be put down to the few trees that a row has out of bag.
@@ -41,45 +42,47 @@ class FittedBlend(NamedTuple):
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     task = make_task(params, data, draw_seed(params.random_state))
     members = list(tqdm(_fit_members(task), unit="member") if params.verbose else _fit_members(task))
-    can_weigh = task.n_units >= _MIN_UNITS_TO_WEIGH
+    can_weigh = task.n_effective >= _MIN_ROWS_TO_WEIGH
     weights = choose_weights(task, members) if can_weigh else np.full(len(members), 1 / len(members))
     scores = np.average([member.held_out for member in members], axis=0, weights=weights)
-    noisier = np.average([member.noisier for member in members], axis=0, weights=weights)
+    noisier_scores = np.average([member.noisier for member in members], axis=0, weights=weights)
 
-    stretch, shift = 1.0, np.zeros_like(task.centre)
+    stretch, shift = np.ones_like(task.unit), np.zeros_like(task.unit)
     sharpening = None
     if can_weigh and data.outputs.classes is None:
         stretch, shift = choose_stretch(task, scores)
     elif can_weigh:
         sharpening = choose_sharpening(task, scores)
-
-    def calibrated(values: np.ndarray) -> np.ndarray:
-        return values * stretch + shift if sharpening is None else sharpening.apply(values, data.outputs)
+    held_out, noisier = (
+        values * stretch + shift if sharpening is None else sharpening.apply(values, data.outputs)
+        for values in (scores, noisier_scores)
+    )
 
     kept = [_trees_kept(member, weight, params.effort) for weight, member in zip(weights, members, strict=True)]
-    factors = weights * stretch * task.unit
-    linear = _join_terms(members, factors, task.centre + shift * task.unit)
-    held_out = calibrated(scores)
-    losses = [task.loss(values) for values in (task.weights @ task.targets, scores, held_out, calibrated(noisier))]
+    factors = np.outer(weights, stretch * task.unit)  # By member and output.
+    importances = weights @ [member.importances for member in members]
     is_one_number = data.outputs.classes is None and data.outputs.n_outputs == 1
     return FittedBlend(
         model=Model(data.schema, data.outputs, _join_trees(members, kept, factors)),
-        linear=linear,
+        linear=_join_terms(members, factors, task.centre + shift * task.unit),
         sharpening=sharpening,
-        importances=(shares := weights @ [member.importances for member in members]) / (shares.sum() or 1),
-        summary=_summarize(task, members, weights, kept, *losses),
-        spread=fit_spread(task, held_out, calibrated(noisier)) if is_one_number else None,
+        importances=importances / (importances.sum() or 1),
+        summary=_summarize(task, members, weights, kept, scores=scores, held_out=held_out, noisier=noisier),
+        spread=fit_spread(task, held_out, noisier) if is_one_number else None,
     )
 
 
 def _fit_members(task: BlendTask) -> Iterator[Member]:
     """One forest and one boosted member, and then the others of each kind unless its first was far behind."""
-    boosts = task.has_few_values and task.n_units >= _MIN_UNITS_TO_BOOST
+    boosts = task.has_few_values and task.n_effective >= _MIN_ROWS_TO_BOOST
     first_forest, *other_forests = forest_recipes(task, stand_alone=not boosts)
     yield (forest := fit_forest_member(task, first_forest, stands_alone=not boosts))
+    forest_loss = task.loss(forest.held_out)
+    if task.data.outputs.classes is None and forest_loss < _ALMOST_NO_NOISE * task.loss(task.mean):
+        yield fit_forest_member(task, ALL_FEATURES, stands_alone=True)
     if boosts:
         yield (boosted := fit_boosted_member(task, BOOSTING_RECIPES[0]))
-        forest_loss, boosted_loss = task.loss(forest.held_out), task.loss(boosted.held_out)
+        boosted_loss = task.loss(boosted.held_out)
         if boosted_loss <= FAR_BEHIND * forest_loss:
             yield from (fit_boosted_member(task, recipe) for recipe in BOOSTING_RECIPES[1:])
         if forest_loss > _FORESTS_BEHIND * boosted_loss:
@@ -111,7 +114,7 @@ def _join_terms(members: list[Member], factors: np.ndarray, shift: np.ndarray) -
     pairs = list(zip(members, factors, strict=True))
     intercept = shift + sum(factor * member.linear.intercept for member, factor in pairs)
     for member, factor in pairs:
-        if factor and len(member.linear.columns):
+        if factor.any() and len(member.linear.columns):
             return member.linear._replace(intercept=intercept, values=member.linear.values * factor)
     return LinearTerm.constant(intercept)
 
@@ -121,21 +124,22 @@ def _summarize(
     members: list[Member],
     weights: np.ndarray,
     kept: list[list[Tree]],
-    constant: float,
-    blended: float,
-    calibrated: float,
-    noisier: float,
+    *,
+    scores: np.ndarray,
+    held_out: np.ndarray,
+    noisier: np.ndarray,
 ) -> BlendSummary:
-    """The last four arguments are losses on the held-out rows. `noisier` is `calibrated` with twice the noise."""
-    own = [task.loss(member.held_out) for member in members]
+    """`scores` are the blend's for the judged rows. `held_out` and `noisier` are calibrated, and as in `Member`."""
+    own = np.array([task.users_loss(member.held_out) for member in members])
+    calibrated = task.users_loss(held_out)
     # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
-    expected = calibrated - IN_BAG_SHARE * min(max(noisier - calibrated, 0), _MAX_EXCESS * calibrated)
-    steps = {"constant": constant, "best member": min(own), "blended": blended, "calibrated": calibrated}
-    return BlendSummary(
-        members=[member.name for member in members],
-        weights=weights,
-        n_trees=np.array([len(trees) for trees in kept]),
-        member_losses=np.array([loss * task.unit * task.unit for loss in own]),
-        steps={step: loss * task.unit * task.unit for step, loss in (steps | {"with all trees": expected}).items()},
-        loss_name=loss_name(task.data.outputs),
-    )
+    excess = min(max(task.loss(noisier) / (task.loss(held_out) or 1) - 1, 0), _MAX_EXCESS)
+    steps = {
+        "constant": task.users_loss(task.mean),
+        "best member": float(own.min()),
+        "blended": task.users_loss(scores),
+        "calibrated": calibrated,
+        "with all trees": calibrated * (1 - IN_BAG_SHARE * excess),
+    }
+    n_trees = np.array([len(trees) for trees in kept])
+    return BlendSummary([member.name for member in members], weights, n_trees, own, steps, loss_name(task.data.outputs))

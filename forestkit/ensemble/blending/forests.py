@@ -28,6 +28,10 @@ class ForestRecipe(NamedTuple):
     min_rows: int = 1
 
 
+# A target with almost no noise needs trees that never miss the right feature.
+ALL_FEATURES = ForestRecipe("forest, all features", "best", 1.0)
+
+
 def forest_recipes(task: BlendTask, stand_alone: bool) -> list[ForestRecipe]:
     recipes = [
         ForestRecipe("forest, many features", "best", 0.5),
@@ -73,7 +77,7 @@ def grow_forest(task: BlendTask, recipe: ForestRecipe, data: TrainingSet, n_tree
 def fit_forest_member(task: BlendTask, recipe: ForestRecipe, stands_alone: bool) -> Member:
     n_trees = max(math.ceil(task.params.effort * (_N_TREES_ALONE if stands_alone else _N_TREES)), _MIN_TREES)
     trees, out_of_bag = grow_forest(task, recipe, task.data, n_trees)
-    held_out = filled(out_of_bag.mean_values(trees), task.weights @ task.targets)
+    held_out = filled(out_of_bag.mean_values(trees), task.mean)
     halved = filled(out_of_bag.mean_values(trees[: n_trees // 2]), held_out)
     no_term = LinearTerm.constant(np.zeros(task.data.outputs.n_values))
     return Member(recipe.name, trees, 1.0, no_term, impurity_importances(trees), held_out, halved, is_boosted=False)

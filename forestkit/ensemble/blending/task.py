@@ -48,12 +48,17 @@ class BlendTask:
     seed: int
     data: TrainingSet  # Numeric targets have had `centre` subtracted, and are in units of `unit`.
     centre: np.ndarray
-    unit: float
+    unit: np.ndarray  # By output, so that an output with a large scale does not drown the others.
     judged: np.ndarray | slice  # The rows on which members are weighed. All, unless there are very many classes.
     targets: np.ndarray  # For the judged rows: the values of a perfect prediction.
     weights: np.ndarray  # For the judged rows. They sum to 1.
     folds: np.ndarray  # By row. Groups and duplicates stay within one fold.
-    n_units: int  # The number of groups or of distinct rows.
+    n_effective: float  # The number of equal, independent rows that the groups or distinct rows are worth.
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The best constant prediction."""
+        return self.weights @ self.targets
 
     @property
     def has_few_values(self) -> bool:
@@ -64,8 +69,16 @@ class BlendTask:
         return self.targets - (scores if self.data.outputs.classes is None else scores.clip(0, 1))
 
     def loss(self, scores: np.ndarray) -> float:
-        """The squared error or Brier score."""
-        return float(self.weights @ np.square(self.errors(scores)).sum(axis=1)) / self.data.outputs.n_outputs
+        """The squared error, in units of `unit`, or the Brier score."""
+        return float(self._losses(scores).sum())
+
+    def users_loss(self, scores: np.ndarray) -> float:
+        """`loss` in the units of y."""
+        with np.errstate(over="ignore"):  # The square of a target may be beyond the range of a float.
+            return float((self._losses(scores) * self.unit * self.unit).sum())
+
+    def _losses(self, scores: np.ndarray) -> np.ndarray:
+        return self.weights @ np.square(self.errors(scores)) / self.data.outputs.n_outputs
 
     def seed_for(self, name: str) -> int:
         """A seed for each part of the fit, which does not depend on what other parts there are."""
@@ -101,15 +114,21 @@ class BlendTask:
         )
 
 
+def _spread_unit(deviations: np.ndarray) -> float:
+    """A power of two near the root mean square."""
+    largest = unit_of(deviations)
+    return largest * unit_of(np.sqrt(np.square(deviations / largest).mean()))
+
+
 def make_task(params: BlendParams, data: TrainingSet, seed: int) -> BlendTask:
     outputs = data.outputs
     n_rows = len(data.y)
     rng = np.random.default_rng(seed)
     centre = np.zeros(outputs.n_values)
-    unit = 1.0
+    unit = np.ones(outputs.n_values)
     if outputs.classes is None:
         centre = np.quantile(data.y, 0.5, axis=0, method="lower")  # One of the targets, so a constant stays exact.
-        unit = unit_of(data.y - centre)
+        unit = np.array([_spread_unit(output) for output in (data.y - centre).T])
         data = replace(data, y=(data.y - centre) / unit)
     n_judged = max(_MAX_JUDGED_VALUES // outputs.n_values, _MIN_JUDGED_ROWS)
     is_sampled = outputs.n_values > MAX_DENSE_VALUES and n_rows > n_judged
@@ -117,6 +136,7 @@ def make_task(params: BlendParams, data: TrainingSet, seed: int) -> BlendTask:
     targets = data.y[judged] if outputs.classes is None else outputs.one_hot(data.y[judged]).toarray()
     weights = data.row_weights[judged]
     units = next(ids for ids in (data.groups, data.duplicate_ids, np.arange(n_rows)) if ids is not None)
-    n_units = int(units.max()) + 1
-    folds = (rng.permutation(n_units) % N_FOLDS)[units]
-    return BlendTask(params, seed, data, centre, unit, judged, targets, weights / weights.sum(), folds, n_units)
+    by_unit = np.bincount(units, data.row_weights)
+    n_effective = float(by_unit.sum() ** 2 / np.square(by_unit).sum())  # Kish's.
+    folds = (rng.permutation(len(by_unit)) % N_FOLDS)[units]
+    return BlendTask(params, seed, data, centre, unit, judged, targets, weights / weights.sum(), folds, n_effective)

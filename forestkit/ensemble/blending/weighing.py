@@ -12,7 +12,8 @@ MIN_POWER, MAX_POWER = 0.25, 8.0
 MIN_SOFTNESS, MAX_SOFTNESS = 0.001, 1.0
 
 FAR_BEHIND = 2.0  # A member with this many times the best one's loss is not worth its trees.
-_N_PASSES = 3
+_N_PASSES = 2
+_PRIOR_ROWS = 20  # Equal weights and no calibration count as much as the evidence of this many rows.
 _MIN_WEIGHT = 0.04  # A lighter member changes too little to be worth its trees.
 # A held-out row is predicted by one boosted chain and a new row by all, so those members are better than they look.
 # Up to this share of the weight is moved to them, for as long as the loss seems to rise by less than the tolerance.
@@ -21,6 +22,7 @@ _FAVOUR_TOLERANCE = 0.02
 _MAX_STRETCH = 1.25
 _MAX_SHARPENED_VALUES = 1 << 18  # Two numbers need no more to be fitted.
 _LOG_LOSS_SHARE = 0.1  # The Brier score alone would let the probabilities of unlikely classes fall too far.
+_PRIOR_STRENGTHS = np.array([1.0, 0.02])  # The loss, in rows, of moving the power and the softness by a factor of e.
 _NEUTRAL = np.log([1.0, 0.01])  # The power and the softness that change almost nothing.
 
 
@@ -34,14 +36,14 @@ def choose_weights(task: BlendTask, members: list[Member]) -> np.ndarray:
 
 
 def _weigh(task: BlendTask, members: list[Member]) -> np.ndarray:
-    errors = np.stack([(member.held_out - task.targets) * np.sqrt(task.weights)[:, None] for member in members])
-    counts = np.ones(task.targets.shape, bool)
-    for _ in range(1 if task.data.outputs.classes is None else _N_PASSES):
-        counted = errors[:, counts]
-        products = counted @ counted.T  # The loss of the weights w is w' products w.
-        weights = _lowest_on_simplex(products)
-        # The next pass leaves out the scores that are beyond certainty of the truth, which are no errors.
-        counts = task.errors(np.average([member.held_out for member in members], axis=0, weights=weights)) != 0
+    is_error = np.ones(task.targets.shape, bool)
+    for _ in range(0 if task.data.outputs.classes is None else _N_PASSES):
+        # A blended score that is beyond certainty of the truth is no error, so the next pass leaves it out.
+        weights = _lowest_on_simplex(_error_products(task, members, is_error))
+        is_error = task.errors(np.average([member.held_out for member in members], axis=0, weights=weights)) != 0
+    products = _error_products(task, members, is_error)
+    weights = _lowest_on_simplex(products)
+    weights += _doubt(task) * (1 / len(members) - weights)
     is_boosted = np.array([member.is_boosted for member in members])
     if is_boosted.any():
         limit = (1 + _FAVOUR_TOLERANCE) * (weights @ products @ weights)
@@ -51,6 +53,18 @@ def _weigh(task: BlendTask, members: list[Member]) -> np.ndarray:
         weights = next((moved for moved in moves if moved @ products @ moved <= limit), weights)
     weights = np.where(weights >= _MIN_WEIGHT, weights, 0)
     return weights / weights.sum()
+
+
+def _doubt(task: BlendTask) -> float:
+    """How far a choice is moved toward the neutral one, from 0 to 1."""
+    return _PRIOR_ROWS / (_PRIOR_ROWS + task.n_effective)
+
+
+def _error_products(task: BlendTask, members: list[Member], is_counted: np.ndarray) -> np.ndarray:
+    """The matrix P for which the loss of the weights w is w' P w."""
+    roots = np.sqrt(task.weights)[:, None]
+    errors = np.stack([((member.held_out - task.targets) * roots)[is_counted] for member in members])
+    return errors @ errors.T
 
 
 def _lowest_on_simplex(products: np.ndarray) -> np.ndarray:
@@ -63,13 +77,14 @@ def _lowest_on_simplex(products: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def choose_stretch(task: BlendTask, scores: np.ndarray) -> tuple[float, np.ndarray]:
-    """The factor and the shift that calibrate numbers. A mean of trees tends to stay too near the centre."""
+def choose_stretch(task: BlendTask, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's factor and shift, which calibrate numbers. A mean of trees tends to stay too near the centre."""
     centre = task.weights @ scores
     deviations = scores - centre
-    variance = (task.weights @ np.square(deviations)).sum()
-    covariance = (task.weights @ (deviations * task.targets)).sum()
-    factor = float(np.clip(covariance / variance, 0, _MAX_STRETCH)) if variance > 0 else 1.0
+    variance = task.weights @ np.square(deviations)
+    covariance = task.weights @ (deviations * task.targets)
+    factor = np.divide(covariance, variance, out=np.ones_like(centre), where=variance > 0).clip(0, _MAX_STRETCH)
+    factor += _doubt(task) * (1 - factor)
     return factor, centre * (1 - factor)
 
 
@@ -84,7 +99,7 @@ def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening:
         errors = Sharpening(*np.exp(logs)).apply(scores, outputs) - targets
         chances = 1 - np.abs(errors[true_rows, true_columns])  # The probabilities of the true classes.
         log_loss = -weights[true_rows] @ np.log(np.maximum(chances, np.finfo(float).eps))
-        prior = np.square(logs - _NEUTRAL) @ [0.2, 0.01] / min(n_rows, task.n_units)  # It matters with few rows.
+        prior = np.square(logs - _NEUTRAL) @ _PRIOR_STRENGTHS / min(n_rows, task.n_effective)
         return float((weights @ np.square(errors)).sum() + _LOG_LOSS_SHARE * log_loss + prior)
 
     bounds = np.log([(MIN_POWER, MAX_POWER), (MIN_SOFTNESS, MAX_SOFTNESS)])

@@ -18,10 +18,10 @@ from forestkit.data.tables.opening import describe_column
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import unit_of
-from forestkit.model.nodes import LEAF, NODE
+from forestkit.model.nodes import LEAF
 from forestkit.model.predict import mean_values
 from forestkit.model.predictor import Predictor
-from forestkit.model.tree import Tree
+from forestkit.model.tree import Tree, copy_records
 from forestkit.model.tree_set import TreeSet, samples_of
 from forestkit.threads import map_on_threads, threads_worth
 from forestkit.warning import warn
@@ -55,7 +55,7 @@ def square_trees(trees: list[Tree], targets: np.ndarray, n_threads: int) -> list
     standard = _standardise(targets, targets)
 
     def square(tree: Tree) -> Tree:
-        nodes = tree.nodes.view(np.uint8).copy().view(NODE)  # NumPy copies bytes much faster than records.
+        nodes = copy_records(tree.nodes)
         _write_squares(TreeSet([tree]).handles, standard, _standardise(nodes["threshold"][tree.leaves], targets), nodes)
         return tree._replace(nodes=nodes)
 
@@ -167,7 +167,8 @@ def choose_width(calibration: Calibration, coverage: float) -> tuple[float, floa
     if (level := coverage * (n_effective + 1) / max(n_effective, 1)) > 1 or not len(weights):
         raise ValueError(
             f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows (or groups) out of bag, "
-            f"but the forest has {n_effective:,.0f}. Ask for less coverage, or fit on more rows."
+            f"but the forest has {n_effective:,.0f}. Uneven weights or groups count as fewer. "
+            "Ask for less coverage, or fit on more rows."
         )
 
     def multiple_for(errors: np.ndarray, spreads: np.ndarray, floor: float) -> float:

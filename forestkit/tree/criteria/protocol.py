@@ -170,7 +170,7 @@ def cut_gains(criterion: Criterion, node: NodeStats, sums: LeftSums) -> Vector:
 
 @generic
 def gain_bounds(criterion: Criterion, node: NodeStats, before: LeftSums, after: LeftSums) -> Vector:
-    """In each lane, an upper bound on the gain of any cut between the cuts `before` and `after`."""
+    """In each lane, an upper bound on the gain of any cut from the cut `before` to `after`, inclusive."""
     raise NotImplementedError
 
 

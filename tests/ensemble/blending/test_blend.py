@@ -233,6 +233,40 @@ def test_the_scale_of_the_target_does_not_matter(scale):
     assert_array_equal(scaled.predict_interval(X), plain.predict_interval(X) * scale)
 
 
+def test_a_large_noisy_output_does_not_drown_another():
+    (X, y), (new, new_y) = raw_problem(0), raw_problem(0, n_rows=3000, seed=1)
+    both = np.column_stack([1000 * np.random.default_rng(2).normal(size=len(y)), y])
+    blend, forest = (model.fit(X, both) for model in (blend_for(0), RandomForestRegressor(random_state=0)))
+    ours, theirs = (np.mean((model.predict(new)[:, 1] - new_y) ** 2) for model in (blend, forest))
+    assert ours < min(theirs, 0.3 * new_y.var())
+    assert blend.oob_loss_ == pytest.approx(both[:, 0].var() / 2, rel=0.05)
+
+
+def test_steps_without_noise_are_learned_as_well_as_by_the_default_forest():
+    losses = np.zeros(2)
+    for seed in range(5):
+        X = np.random.default_rng(seed).normal(size=(4800, 5))
+        y = 4.0 * (X[:, 0] > 0) + 2 * (X[:, 1] > 0.5)
+        models = blend_for(0), RandomForestRegressor(random_state=0)
+        losses += [np.mean((model.fit(X[:800], y[:800]).predict(X[800:]) - y[800:]) ** 2) for model in models]
+    assert losses[0] < 1.1 * losses[1]
+
+
+def test_one_row_with_nearly_all_the_weight_decides_no_calibration():
+    X, y = raw_problem(2)
+    summary = blend_for(2).fit(X, y, np.where(np.arange(len(y)) == 0, 1e6, 1)).summary()
+    assert np.ptp(summary.weights) == 0
+    assert summary.steps["calibrated"] == summary.steps["blended"]
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_intervals_cover_exact_targets_in_spite_of_rounding(offset):
+    X = 1.0 * np.random.default_rng(0).integers(0, 2, (800, 3))
+    y = offset + X.sum(axis=1) % 2 / 3
+    low, high = blend_for(0).fit(X, y).predict_interval(X).T
+    assert np.mean((low <= y) & (y <= high)) >= 0.85
+
+
 def test_a_sparse_matrix_gives_the_dense_ones_blend():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(500, 8)) * (rng.random((500, 8)) < 0.3)
