@@ -22,7 +22,7 @@ from benchmarks.tables import R_TABLES, UNSEEN_TABLES, UNTUNED_TABLES, is_text, 
 from benchmarks.timing import best_time, print_header, print_row
 
 DESIGNED_ON = [*LOCAL, *(name for name in R_TABLES if name not in ("kyphosis", "penguins"))]
-UNSEEN = [*UNTUNED_TABLES, *UNSEEN_TABLES]
+UNSEEN = [name for name in UNTUNED_TABLES | UNSEEN_TABLES if name != "leaves"]  # There CatBoost takes minutes a fit.
 MOST_ROWS = 300_000
 _MOST_ROWS_IN_TURN = 2000
 _LEAST_PROBABILITY = 1e-15
@@ -70,7 +70,7 @@ def _tuned_lightgbm(task: str, X: pd.DataFrame, y: np.ndarray, threads: int) -> 
     common = {"learning_rate": 0.05, "colsample_bytree": 0.7, "reg_lambda": 1.0, "n_jobs": threads, "verbose": -1}
     is_held = np.arange(len(y)) % 5 == 0
     if task == "Classifier":
-        is_held &= np.isin(y, y[~is_held])
+        is_held &= pd.Series(y).isin(y[~is_held]).to_numpy()
     trials = []
     for n_leaves in (7, 31, 127):
         model = kind(n_estimators=2000, num_leaves=n_leaves, **common)
