@@ -63,6 +63,11 @@ def sharded_fit():
 
 
 def test_dask_gives_the_bits_of_threads_and_each_worker_gets_the_ranks_once(client):
+    def count_shared(dask_scheduler):
+        prefix = dask_scheduler.task_prefixes.get("identity")
+        return 0 if prefix is None else prefix.state_counts["memory"]
+
+    n_before = client.run_on_scheduler(count_shared)  # Other tests use the cluster too.
     client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
     expected = plain_fit()
     with joblib.parallel_config(backend="dask"):
@@ -70,10 +75,7 @@ def test_dask_gives_the_bits_of_threads_and_each_worker_gets_the_ranks_once(clie
     transfers = client.run(
         lambda dask_worker: [key for entry in dask_worker.transfer_incoming_log for key in entry["keys"]]
     )
-    computed = client.run_on_scheduler(
-        lambda dask_scheduler: dict(dask_scheduler.task_prefixes["identity"].state_counts)
-    )
-    assert computed["memory"] == 1
+    assert client.run_on_scheduler(count_shared) == n_before + 1
     assert sum(map(len, transfers.values())) <= 1
 
 
