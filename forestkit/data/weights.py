@@ -60,6 +60,11 @@ def _class_factors(given: Mapping[Any, float], classes: list[Any]) -> np.ndarray
     return np.array([given.get(label, 1.0) for label in classes], np.float64)
 
 
+def effective_count(weights: np.ndarray) -> float:
+    """The number of equal weights that these are worth: Kish's effective sample size."""
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
 def normalize(weights: np.ndarray, to_mean_one: bool) -> tuple[np.ndarray | None, float]:
     """Positive weights scaled to be near 1, or None if they are all equal, and the factor that restores them.
 

@@ -1,11 +1,9 @@
 """Fitting a forest: a function from parameters and a training set to a `FittedForest`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from forestkit.data.ranks.arrays import checksum_of
 from forestkit.data.training import TrainingSet
@@ -22,6 +20,7 @@ from forestkit.model.losses import make_loss_targets
 from forestkit.model.predictor import Model
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed
+from forestkit.progress import progress
 from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import make_plan
 from forestkit.warning import warn
@@ -78,14 +77,14 @@ def fit_forest(
     if isinstance(params.n_estimators, str):
         tracker = LossTracker(make_loss_targets(data.y, data.weights, data.outputs))
         n_wanted = max(MIN_AUTO_TREES, len(trees))
-        with _progress(params.verbose, total=None) as report:
+        with progress(params.verbose, None, "tree") as report:
             while (n_tracked := len(tracker.curve)) < n_wanted:
                 grow_to(n_wanted, report)
                 added = make_predictor(model_from(n_tracked), shrinkage, "soft", params.n_jobs)
                 tracker.add(OutOfBag(bags[n_tracked:], data.matrix, params.n_jobs), added.trees)
                 n_wanted = min(tracker.trees_needed(), 2 * len(trees))  # The estimate gets better as trees are added.
     else:
-        with _progress(params.verbose, total=params.n_estimators - len(trees)) as report:
+        with progress(params.verbose, params.n_estimators - len(trees), "tree") as report:
             grow_to(params.n_estimators, report)
 
     if params.shrinkage == "oob":
@@ -128,13 +127,3 @@ def _check_warm_start(params: ForestParams, earlier: FittedForest, new_bag: Bag)
         )
     if params.n_estimators == n_kept and not params.out_of_bag_option:
         warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
-
-
-@contextmanager
-def _progress(verbose: int, total: int | None) -> Iterator[Callable[[int], object]]:
-    """Gives the function to call with each number of trees that are done."""
-    if not verbose:  # Even a hidden bar starts a thread.
-        yield lambda n_trees: None
-        return
-    with tqdm(total=total, unit="tree") as bar:
-        yield bar.update

@@ -12,16 +12,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
+from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
 from forestkit.ensemble.blending.ridge import fit_linear_terms
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.model.linear import LinearTerm
+from forestkit.model.nodes import LEAF
 from forestkit.model.predict import mean_values
 from forestkit.model.statistics import feature_gains
 from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.tree_set import TreeSet, add_leaf_values, leaf_statistics_of, nodes_of
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.growing.plan import Plan
@@ -36,6 +39,7 @@ _DEPTH = 10
 _ROWS_AT_DEPTH = 16_384  # Trees get a level deeper for each doubling of the rows beyond this.
 _ROWS_PER_THREAD = 500  # With fewer rows, chains only wait for the GIL.
 _NUDGE = 0.1  # The share of the way to another row.
+_ROWS_FOR_NOISE = 2000  # In each fold.
 _ROWS_FOR_IMPORTANCE = 2000
 
 
@@ -57,37 +61,67 @@ def _max_rounds(task: BlendTask) -> int:
     return math.ceil(task.params.effort * (_MAX_ROUNDS if task.data.outputs.n_values == 1 else _MAX_WIDE_ROUNDS))
 
 
+def _rate(task: BlendTask) -> float:
+    return min(_RATE * (_MAX_ROUNDS / _max_rounds(task)) ** 0.5, 1.0)
+
+
 class _Chain:
     def __init__(self, task: BlendTask, recipe: BoostingRecipe, plan: Plan, fold: int, start: LinearTerm) -> None:
         self.task = task
         self.start = start
-        self.rate = min(_RATE * (_MAX_ROUNDS / _max_rounds(task)) ** 0.5, 1.0)
         self.held_out = np.flatnonzero(task.folds == fold)
+        self.held_out_matrix = task.data.matrix[self.held_out]
         self.trees: list[Tree] = []
         self.losses: list[float] = []  # On the fold, after each tree.
         self._shrinkage = recipe.shrinkage
         self._weights = task.data.row_weights * (task.folds != fold)
         self._seed = task.seed_for(f"{recipe.name} {fold}") << 32
-        self._scores = start.predict(task.data.matrix)
+        self._scores = start.predict(task.data.matrix)  # Only those of the training rows are kept up to date.
+        self._held_out_scores = self._scores[self.held_out]
         self._residuals = np.empty(task.targets.shape[::-1])  # The grower reads these as its targets.
-        self._update_residuals()
         self._n_threads = max(1, thread_count(task.params.n_jobs) // N_FOLDS)
         self._grower = Grower(replace(plan, targets=plan.targets._replace(values=self._residuals)), self._n_threads)
 
-    def _update_residuals(self) -> None:
-        self._residuals[:] = self.task.errors(self._scores).T
-
     def add_trees(self) -> None:
-        for _ in range(min(_ROUNDS_PER_CHECK, _max_rounds(self.task) - len(self.trees))):
+        task = self.task
+        rate = _rate(task)
+        weights = task.weights[self.held_out, None]
+        for _ in range(min(_ROUNDS_PER_CHECK, _max_rounds(task) - len(self.trees))):
+            self._residuals[:] = task.errors(self._scores).T
             tree = shrink(self._grower.grow(self._weights, self._seed + len(self.trees)), self._shrinkage)
             self.trees.append(tree)
-            self._scores += self.rate * mean_values(TreeSet([tree]), self.task.data.matrix, self._n_threads)
-            self._update_residuals()
-            squares = np.square(self._residuals[:, self.held_out])
-            self.losses.append(float((squares * self.task.weights[self.held_out]).sum()))
+            tree_set = TreeSet([tree])
+            step = np.empty(tree.meta.n_values)
+            _add_leaves(tree_set.handles, *self._grower.rows_by_leaf(), rate, step, len(step), self._scores)
+            self._held_out_scores += rate * mean_values(tree_set, self.held_out_matrix, self._n_threads)
+            self.losses.append(float((np.square(task.errors(self._held_out_scores, self.held_out)) * weights).sum()))
 
-    def predict(self, matrix: Matrix, n_rounds: int) -> np.ndarray:
-        return self.start.predict(matrix) + self.rate * n_rounds * mean_values(TreeSet(self.trees[:n_rounds]), matrix)
+    def steps(self, matrix: Matrix, rounds: slice) -> np.ndarray | float:
+        """What the trees of these rounds add to the scores."""
+        trees = self.trees[rounds]
+        return _rate(self.task) * len(trees) * mean_values(TreeSet(trees), matrix) if trees else 0.0
+
+    def held_out_scores(self, n_rounds: int) -> np.ndarray:
+        return self._held_out_scores - self.steps(self.held_out_matrix, slice(n_rounds, None))
+
+
+@kernel
+def _add_leaves(
+    handles: Records, ids: Ints, leaf_starts: Ints, rate: float, step: Floats, n_values: int, scores: Floats
+) -> None:
+    """Add a new tree to the scores of its own rows. They need no walk: the grower has just sorted them by leaf."""
+    handles, ids, leaf_starts, step, scores = as_buffers((handles, ids, leaf_starts, step, scores))
+    _, leaf_sizes = leaf_statistics_of(handles[0])
+    leaf = 0
+    for node in range(handles[0].n_nodes):
+        if nodes_of(handles[0])[node].test == LEAF:
+            for value in range(n_values):
+                step[value] = 0.0
+            add_leaf_values(step, n_values, handles[0], node)
+            for value in range(n_values):
+                for row in range(leaf_starts[leaf], leaf_starts[leaf] + leaf_sizes[leaf]):
+                    scores[ids[row] * n_values + value] += rate * step[value]
+            leaf += 1
 
 
 def fit_boosted_member(task: BlendTask, recipe: BoostingRecipe) -> Member:
@@ -114,7 +148,7 @@ def fit_boosted_member(task: BlendTask, recipe: BoostingRecipe) -> Member:
         values=np.mean([start.values for start in starts], axis=0),
     )
     trees = [tree for chain in chains for tree in chain.trees[:n_rounds]]
-    scale = chains[0].rate * n_rounds
+    scale = _rate(task) * n_rounds
     name = "boosted trees" if recipe.starts_linear and terms is None else recipe.name
     return Member(name, trees, scale, linear, _importances(task, trees, scale, linear), held_out, noisier, True)
 
@@ -123,17 +157,20 @@ def _predict_held_out(task: BlendTask, chains: list[_Chain], n_rounds: int, n_th
     """A `Member`'s `held_out` and `noisier`.
 
     The difference between two chains stands for a chain's noise. It is taken near each row and not at it, where the
-    chains that learned the row agree.
+    chains that learned the row agree. Only its size matters, so a large fold repeats that of a sample.
     """
     both = np.empty((2, *task.targets.shape))
 
     def predict_fold(fold: int) -> None:
-        rows = chains[fold].held_out
-        matrix = task.data.matrix[rows]
-        own = chains[fold].predict(matrix, n_rounds)
-        nearby = _nudged(matrix, task.data.schema.n_codes > 0, task.seed_for("nudge"))
-        first, second = (chains[fold - other].predict(nearby, n_rounds) for other in (1, 2))
-        both[:, rows] = own, own + (first - second) / 2**0.5
+        chain = chains[fold]
+        own = chain.held_out_scores(n_rounds)
+        sample = chain.held_out_matrix[:: len(own) // _ROWS_FOR_NOISE + 1]
+        nearby = _nudged(sample, task.data.schema.n_codes > 0, task.seed_for("nudge"))
+        first, second = (
+            other.start.predict(nearby) + other.steps(nearby, slice(n_rounds))
+            for other in (chains[fold - 1], chains[fold - 2])
+        )
+        both[:, chain.held_out] = own, own + np.resize(first - second, own.shape) / 2**0.5
 
     map_on_threads(predict_fold, range(N_FOLDS), n_threads)
     return both

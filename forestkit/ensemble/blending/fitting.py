@@ -5,13 +5,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.blending.boosting import BOOSTING_RECIPES, fit_boosted_member
-from forestkit.ensemble.blending.forests import ALL_FEATURES, fit_forest_member, forest_recipes
+from forestkit.ensemble.blending.forests import (
+    ALL_FEATURES,
+    N_TREES,
+    N_TREES_ALONE,
+    N_TREES_TO_PROBE,
+    fit_forest_member,
+    forest_recipes,
+)
 from forestkit.ensemble.blending.spread import Spread, fit_spread
-from forestkit.ensemble.blending.task import IN_BAG_SHARE, BlendParams, BlendTask, Member, make_task
+from forestkit.ensemble.blending.task import BlendParams, BlendTask, Member, make_task
 from forestkit.ensemble.blending.weighing import FAR_BEHIND, choose_sharpening, choose_stretch, choose_weights
 from forestkit.inspection.blend_summary import BlendSummary
 from forestkit.model.blend import Sharpening
@@ -21,13 +27,15 @@ from forestkit.model.predictor import Model
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed
+from forestkit.progress import progress
 
 _MIN_ROWS_TO_BOOST = 40  # Effective rows. With fewer, a fold cannot say when to stop.
 _MIN_ROWS_TO_WEIGH = 12  # With fewer, the members get equal weights and nothing is calibrated.
 _ALMOST_NO_NOISE = 0.05  # A forest's loss over a constant's.
 _FORESTS_BEHIND = 1.2  # If a forest has this many times the loss of boosted trees, other forests add nothing.
+_FORESTS_AHEAD = 0.95  # If it has at most this much of their loss, the target suits deep trees.
+_LARGE_TABLE = 20_000  # From this many rows, forests take much of the time, and are grown in full only if ahead.
 _TREES_PER_WEIGHT = 200  # A forest keeps its weight times this many trees, since its noise counts only by its weight.
-_MAX_EXCESS = 0.25  # The fraction of the loss that may be put down to the few trees that a row has out of bag.
 
 
 class FittedBlend(NamedTuple):
@@ -41,7 +49,11 @@ class FittedBlend(NamedTuple):
 
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     task = make_task(params, data, draw_seed(params.random_state))
-    members = list(tqdm(_fit_members(task), unit="member") if params.verbose else _fit_members(task))
+    members = []
+    with progress(params.verbose, None, "member") as report:
+        for member in _fit_members(task):
+            members.append(member)
+            report(1)
     can_weigh = task.n_effective >= _MIN_ROWS_TO_WEIGH
     weights = choose_weights(task, members) if can_weigh else np.full(len(members), 1 / len(members))
     scores = np.average([member.held_out for member in members], axis=0, weights=weights)
@@ -75,19 +87,29 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
 def _fit_members(task: BlendTask) -> Iterator[Member]:
     """One forest and one boosted member, and then the others of each kind unless its first was far behind."""
     boosts = task.has_few_values and task.n_effective >= _MIN_ROWS_TO_BOOST
+    is_large = boosts and len(task.folds) >= _LARGE_TABLE
     first_forest, *other_forests = forest_recipes(task, stand_alone=not boosts)
-    yield (forest := fit_forest_member(task, first_forest, stands_alone=not boosts))
+    n_trees = N_TREES if boosts else N_TREES_ALONE
+    yield (forest := fit_forest_member(task, first_forest, N_TREES_TO_PROBE if is_large else n_trees))
     forest_loss = task.loss(forest.held_out)
-    if task.data.outputs.classes is None and forest_loss < _ALMOST_NO_NOISE * task.loss(task.mean):
-        yield fit_forest_member(task, ALL_FEATURES, stands_alone=True)
+    forests_lead = False
+    wants_others = True
     if boosts:
         yield (boosted := fit_boosted_member(task, BOOSTING_RECIPES[0]))
         boosted_loss = task.loss(boosted.held_out)
         if boosted_loss <= FAR_BEHIND * forest_loss:
             yield from (fit_boosted_member(task, recipe) for recipe in BOOSTING_RECIPES[1:])
-        if forest_loss > _FORESTS_BEHIND * boosted_loss:
-            return
-    yield from (fit_forest_member(task, recipe, stands_alone=not boosts) for recipe in other_forests)
+        endless_forest_loss = 2 * forest_loss - task.loss(forest.noisier)
+        all_chains_loss = boosted_loss * task.kept_with_all_trees(boosted.held_out, boosted.noisier)
+        forests_lead = endless_forest_loss <= _FORESTS_AHEAD * all_chains_loss
+        wants_others = forests_lead if is_large else forest_loss <= _FORESTS_BEHIND * boosted_loss
+    has_almost_no_noise = forest_loss < _ALMOST_NO_NOISE * task.loss(task.mean)
+    if task.data.outputs.classes is None and (has_almost_no_noise or forests_lead):
+        yield fit_forest_member(task, ALL_FEATURES, N_TREES_ALONE)
+    if is_large and forests_lead:
+        other_forests.append(first_forest._replace(name="second forest, many features"))
+    if wants_others:
+        yield from (fit_forest_member(task, recipe, n_trees) for recipe in other_forests)
 
 
 def _trees_kept(member: Member, weight: float, effort: float) -> list[Tree]:
@@ -132,14 +154,12 @@ def _summarize(
     """`scores` are the blend's for the judged rows. `held_out` and `noisier` are calibrated, and as in `Member`."""
     own = np.array([task.users_loss(member.held_out) for member in members])
     calibrated = task.users_loss(held_out)
-    # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
-    excess = min(max(task.loss(noisier) / (task.loss(held_out) or 1) - 1, 0), _MAX_EXCESS)
     steps = {
         "constant": task.users_loss(task.mean),
         "best member": float(own.min()),
         "blended": task.users_loss(scores),
         "calibrated": calibrated,
-        "with all trees": calibrated * (1 - IN_BAG_SHARE * excess),
+        "with all trees": calibrated * task.kept_with_all_trees(held_out, noisier),
     }
     n_trees = np.array([len(trees) for trees in kept])
     return BlendSummary([member.name for member in members], weights, n_trees, own, steps, loss_name(task.data.outputs))

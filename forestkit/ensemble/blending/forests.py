@@ -15,8 +15,10 @@ from forestkit.model.linear import LinearTerm
 from forestkit.model.statistics import impurity_importances
 from forestkit.model.tree import Tree
 
-_N_TREES = 40  # Beside the boosted members, at an effort of 1.
-_N_TREES_ALONE = 70  # Without them.
+N_TREES = 40  # Beside the boosted members, at an effort of 1.
+N_TREES_ALONE = 70  # Without them.
+N_TREES_TO_PROBE = 14  # Enough to see whether forests suit a large table.
+_FEW_ROWS = 0.01  # A share of the weight.
 _MIN_TREES = 10  # With fewer, too many rows are never out of bag.
 
 
@@ -28,7 +30,7 @@ class ForestRecipe(NamedTuple):
     min_rows: int = 1
 
 
-# A target with almost no noise needs trees that never miss the right feature.
+# A target with almost no noise, or with much fine detail, needs trees that never miss the right feature.
 ALL_FEATURES = ForestRecipe("forest, all features", "best", 1.0)
 
 
@@ -74,10 +76,12 @@ def grow_forest(task: BlendTask, recipe: ForestRecipe, data: TrainingSet, n_tree
     return trees, OutOfBag(forest.bags, data.matrix, n_jobs, task.judged)
 
 
-def fit_forest_member(task: BlendTask, recipe: ForestRecipe, stands_alone: bool) -> Member:
-    n_trees = max(math.ceil(task.params.effort * (_N_TREES_ALONE if stands_alone else _N_TREES)), _MIN_TREES)
+def fit_forest_member(task: BlendTask, recipe: ForestRecipe, n_trees: int) -> Member:
+    n_trees = max(math.ceil(task.params.effort * n_trees), _MIN_TREES)
     trees, out_of_bag = grow_forest(task, recipe, task.data, n_trees)
-    held_out = filled(out_of_bag.mean_values(trees), task.mean)
+    held_out = out_of_bag.mean_values(trees)
+    # A few rows that were never out of bag count as right. As a constant's errors, they could outweigh all the others.
+    held_out = filled(held_out, task.targets if task.weights @ np.isnan(held_out[:, 0]) < _FEW_ROWS else task.mean)
     halved = filled(out_of_bag.mean_values(trees[: n_trees // 2]), held_out)
     no_term = LinearTerm.constant(np.zeros(task.data.outputs.n_values))
     return Member(recipe.name, trees, 1.0, no_term, impurity_importances(trees), held_out, halved, is_boosted=False)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.data.training import TrainingSet
+from forestkit.data.weights import effective_count
+from forestkit.ensemble.out_of_bag.intervals import MAX_EXCESS
 from forestkit.model.linear import LinearTerm
 from forestkit.model.losses import unit_of
 from forestkit.model.tree import Tree
@@ -13,7 +15,7 @@ from forestkit.tree.params import TreeParams
 
 N_FOLDS = 4  # More give each boosted chain more rows, and the blend more trees to walk.
 IN_BAG_SHARE = 0.7  # About the share of the rows that a tree of any member sees.
-MAX_DENSE_VALUES = 8  # With more classes or outputs, leaves and curves that hold them all cost more than they gain.
+_FEW_VALUES = 8  # With more classes or outputs, leaves and curves that hold them all cost more than they gain.
 _MAX_JUDGED_VALUES = 1 << 19  # Rows times classes. Beyond this, a sample of the rows weighs the members.
 _MIN_JUDGED_ROWS = 1000
 _MOST_FEATURES = 100  # A node of a wide table tries this many features, or three times the root of their number.
@@ -62,15 +64,19 @@ class BlendTask:
 
     @property
     def has_few_values(self) -> bool:
-        return self.data.outputs.n_values <= MAX_DENSE_VALUES
+        return self.data.outputs.n_values <= _FEW_VALUES
 
-    def errors(self, scores: np.ndarray) -> np.ndarray:
+    def errors(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The targets minus the scores of the judged rows. A score beyond certainty of a class counts as certainty."""
-        return self.targets - (scores if self.data.outputs.classes is None else scores.clip(0, 1))
+        return self.targets[rows] - (scores if self.data.outputs.classes is None else scores.clip(0, 1))
 
     def loss(self, scores: np.ndarray) -> float:
         """The squared error, in units of `unit`, or the Brier score."""
         return float(self._losses(scores).sum())
+
+    def kept_with_all_trees(self, held_out: np.ndarray, noisier: np.ndarray) -> float:
+        """The fraction of a held-out row's loss that is left for a new row. The excess goes as one over the trees."""
+        return 1 - IN_BAG_SHARE * min(max(self.loss(noisier) / (self.loss(held_out) or 1) - 1, 0), MAX_EXCESS)
 
     def users_loss(self, scores: np.ndarray) -> float:
         """`loss` in the units of y."""
@@ -131,12 +137,12 @@ def make_task(params: BlendParams, data: TrainingSet, seed: int) -> BlendTask:
         unit = np.array([_spread_unit(output) for output in (data.y - centre).T])
         data = replace(data, y=(data.y - centre) / unit)
     n_judged = max(_MAX_JUDGED_VALUES // outputs.n_values, _MIN_JUDGED_ROWS)
-    is_sampled = outputs.n_values > MAX_DENSE_VALUES and n_rows > n_judged
+    is_sampled = outputs.n_values > _FEW_VALUES and n_rows > n_judged
     judged = np.sort(rng.choice(n_rows, n_judged, replace=False)) if is_sampled else slice(None)
     targets = data.y[judged] if outputs.classes is None else outputs.one_hot(data.y[judged]).toarray()
     weights = data.row_weights[judged]
     units = next(ids for ids in (data.groups, data.duplicate_ids, np.arange(n_rows)) if ids is not None)
     by_unit = np.bincount(units, data.row_weights)
-    n_effective = float(by_unit.sum() ** 2 / np.square(by_unit).sum())  # Kish's.
+    n_effective = effective_count(by_unit)
     folds = (rng.permutation(len(by_unit)) % N_FOLDS)[units]
     return BlendTask(params, seed, data, centre, unit, judged, targets, weights / weights.sum(), folds, n_effective)

@@ -16,6 +16,7 @@ from forestkit.data.cells import Kind
 from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import describe_column
 from forestkit.data.training import TrainingSet
+from forestkit.data.weights import effective_count
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import unit_of
 from forestkit.model.nodes import LEAF
@@ -30,7 +31,7 @@ from forestkit.warning import warn
 _FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
 _MIN_TREES_TO_HALVE = 16  # Out-of-bag trees for the average row, from which half of them still give a usable error.
 _MIN_ROWS_PER_PERIOD = 10  # Groups that follow the dates and have this many rows are taken for periods, such as months.
-_MAX_EXCESS = 0.25  # The fraction of the multiple that may be put down to the few trees that a row has out of bag.
+MAX_EXCESS = 0.25  # The fraction of an error that may be put down to the few trees that a row has out of bag.
 
 
 class Calibration(NamedTuple):
@@ -110,7 +111,7 @@ def make_calibration(whole: np.ndarray, halved: np.ndarray, in_bag_share: float,
     known = ~np.isnan(halved[0])
     groups = data.duplicate_ids if data.groups is None else data.groups
     units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
-    n_effective = float(units.sum() ** 2 / np.square(units).sum()) if known.any() else 0.0
+    n_effective = effective_count(units) if known.any() else 0.0
     errors, spreads = whole[0, known], whole[1, known]
     return Calibration(errors, spreads, weights[known], halved[:, known], in_bag_share, n_effective, _last_dates(data))
 
@@ -184,5 +185,5 @@ def choose_width(calibration: Calibration, coverage: float) -> tuple[float, floa
         )
     _, floor, multiple = min(options)
     # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
-    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple * _MAX_EXCESS)
+    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple * MAX_EXCESS)
     return floor, multiple - in_bag_share * excess

@@ -67,6 +67,11 @@ class Grower:
             tree = tree._replace(category_orders=orders[0], category_positions=orders[1])
         return prune_at(tree, self.plan.ccp_alpha)
 
+    def rows_by_leaf(self) -> tuple[np.ndarray, np.ndarray]:
+        """Row ids, and where each leaf's begin among them, for the last tree if it was not pruned."""
+        state = self._workers[0].state
+        return state.rows.ids, state.builder.leaf_starts
+
     def _allocate(self, n_rows: int) -> None:
         leader = Worker(self.plan, n_rows)
         n_workers = min(self._n_threads, n_rows // MIN_PIECE_ROWS)

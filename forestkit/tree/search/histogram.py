@@ -118,12 +118,12 @@ def _search_coarse_bins(
     for start in range(LANES, bins.n_columns, LANES):
         bounds = gain_bounds(criterion, node, from_column(sums, start - 1), from_column(sums, start))
         store(workspace.bounds, start, with_rounding(node, bounds))
-    last_start = 0
+    any_is_promising = False
     for start in range(0, bins.n_columns, LANES):
         if bits_of(load(workspace.bounds, start) >= best):
             best_cuts = _consider_bins(criterion, best_cuts, node_feature, bins, sums, start)
-            last_start = start
-    if last_start == 0:
+            any_is_promising |= start > 0
+    if not any_is_promising:
         return best_cuts
     return _look_inside_bins(criterion, best_cuts, node_feature, bins, sums)
 

@@ -11,13 +11,14 @@ import pytest
 from joblib import parallel_config
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial import KDTree
 from sklearn.datasets import make_friedman1
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss, log_loss
 
 import forestkit
 from forestkit import BlendedForestClassifier, BlendedForestRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.ensemble.blending import ridge, task
+from forestkit.ensemble.blending import boosting, fitting, ridge, task
 from forestkit.io.files import read_file, write_file
 from forestkit.model.linear import LinearTerm
 from forestkit.model.predictor import Predictor
@@ -250,6 +251,35 @@ def test_steps_without_noise_are_learned_as_well_as_by_the_default_forest():
         models = blend_for(0), RandomForestRegressor(random_state=0)
         losses += [np.mean((model.fit(X[:800], y[:800]).predict(X[800:]) - y[800:]) ** 2) for model in models]
     assert losses[0] < 1.1 * losses[1]
+
+
+@pytest.mark.parametrize("large_table", [0, 20_000])
+def test_fine_detail_is_learned_as_well_as_by_the_default_forest(large_table, monkeypatch):
+    monkeypatch.setattr(fitting, "_LARGE_TABLE", large_table)
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(12_000, 8))
+    y = rng.normal(size=500)[KDTree(rng.uniform(size=(500, 3))).query(X[:, :3])[1]]
+    models = blend_for(0), RandomForestRegressor(random_state=0)
+    ours, theirs = (np.mean((model.fit(X[:6000], y[:6000]).predict(X[6000:]) - y[6000:]) ** 2) for model in models)
+    assert ours < 1.02 * theirs
+
+
+@pytest.mark.parametrize(("n_classes", "n_outputs"), [(0, 1), (0, 2), (3, 1)])
+def test_a_chains_running_scores_are_what_its_trees_predict(n_classes, n_outputs, monkeypatch):
+    add_trees = boosting._Chain.add_trees
+    n_checked = []
+
+    def add_and_check(chain):
+        add_trees(chain)
+        matrix = chain.task.data.matrix
+        walked = chain.start.predict(matrix) + chain.steps(matrix, slice(None))
+        assert_allclose(np.delete(chain._scores, chain.held_out, 0), np.delete(walked, chain.held_out, 0), atol=1e-12)
+        assert_allclose(chain.held_out_scores(len(chain.trees)), walked[chain.held_out], atol=1e-12)
+        n_checked.append(1)
+
+    monkeypatch.setattr(boosting._Chain, "add_trees", add_and_check)
+    blend_for(n_classes, effort=0.1).fit(*raw_problem(n_classes, n_outputs))
+    assert n_checked
 
 
 def test_one_row_with_nearly_all_the_weight_decides_no_calibration():
