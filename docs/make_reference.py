@@ -7,13 +7,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 import forestkit
-from forestkit import BlendSummary, Comparison, Difference, Explanation, Importance, Node, OOBCurve, PruningTable, Rule
 from forestkit.ensemble import fit_sharded
 
 PAGE = Path(__file__).with_name("reference.md")
 ESTIMATORS = [getattr(forestkit, name) for name in forestkit.__all__ if name.endswith(("Classifier", "Regressor"))]
-RESULTS = [Comparison, Difference, PruningTable, Node, Rule, OOBCurve, Importance, Explanation, BlendSummary]
+RESULTS = [
+    kind
+    for kind in map(vars(forestkit).get, forestkit.__all__)
+    if isinstance(kind, type) and not issubclass(kind, BaseEstimator)
+]
 GROUPS = {
     "all": "",
     "trees": "Decision",

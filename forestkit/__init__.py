@@ -13,9 +13,12 @@ from forestkit.ensemble import (
 )
 from forestkit.inspection.blend_summary import BlendSummary
 from forestkit.inspection.curve import OOBCurve
+from forestkit.inspection.dependence import PartialDependence
 from forestkit.inspection.explanation import Explanation
 from forestkit.inspection.importance import Importance
+from forestkit.inspection.interactions import Interactions
 from forestkit.inspection.pruning_table import PruningTable
+from forestkit.inspection.report.result import Report
 from forestkit.inspection.text import Rule
 from forestkit.inspection.view import Node
 from forestkit.loading import load
@@ -34,12 +37,15 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "Importance",
+    "Interactions",
     "Node",
     "OOBCurve",
     "OOBSearch",
+    "PartialDependence",
     "PruningTable",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "Report",
     "Rule",
     "compare",
     "load",

@@ -99,6 +99,11 @@ PARAMETERS = {
         "1, -1 or 0 for each feature, or by column label: predictions may only rise with it, only fall, or do either. "
         "For one output, and for classifiers the probability of the second of two classes.",
     ),
+    "costs": Parameter(
+        instance("a dict of dicts or a square array", Mapping, list, tuple, np.ndarray) | NONE,
+        "costs[true][predicted], by label or in the order of classes_. Errors that a dict leaves out cost 1. predict "
+        "then gives the class of least expected cost, and a single tree also grows and prunes by the costs.",
+    ),
     "categorical_features": Parameter(
         one_of("from_dtype") | sequence("a list of labels or indices or a mask") | NONE,
         "Columns of codes to split by subsets, in addition to text and category columns. Text in them is never read "

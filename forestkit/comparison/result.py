@@ -1,15 +1,15 @@
 """The result of a comparison."""
 
-import html
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from forestkit.comparison.metrics import LOSSES, METRIC_TITLES
-from forestkit.inspection.formats import format_number, format_signed, format_table, one_line
+from forestkit.inspection.formats import format_number, format_signed, one_line
+from forestkit.inspection.metrics import LOSSES, METRIC_TITLES
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
+from forestkit.inspection.tables import Tabular, TextTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +49,7 @@ def _mean(scores: np.ndarray) -> float:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Comparison:
+class Comparison(Tabular):
     """What `compare` found for a `task`, with the models ranked by `metric`.
 
     `scores[model][metric]`, `fit_time[model]` and `predict_time[model]` in seconds, and `leaves[model]` are arrays over
@@ -111,8 +111,7 @@ class Comparison:
         means, lows, highs = map(list, zip(*self.differences.values(), strict=True))
         return columns | {"difference": means, "difference_low": lows, "difference_high": highs}
 
-    def _table(self) -> tuple[str, list[str], list[list[str]]]:
-        """The caption, header and rows that the text and the HTML show."""
+    def tables(self) -> list[TextTable]:
         columns = self.to_dict()
         metrics = list(self.scores[self.best])
         rows = []
@@ -135,21 +134,7 @@ class Comparison:
             f"{METRIC_TITLES.get(self.metric, self.metric)} - best [95%]",
         ]
         caption = f"Task: {self.task}. {self.n_rows:,} rows, {len(self.fit_time[self.best])} folds, mean ± sd."
-        return caption, header, rows
-
-    def __repr__(self) -> str:
-        caption, header, rows = self._table()
-        return f"{caption}\n{format_table(header, rows, n_left=1)}\n{self.verdict}"
-
-    def _repr_html_(self) -> str:
-        def line(cells: list[str], tag: str) -> str:
-            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-        caption, header, rows = self._table()
-        body = "".join(line(row, "td") for row in rows)
-        table = f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
-        no_formulas = "tex2jax_ignore mathjax_ignore"  # Notebooks would read dollar signs as formulas.
-        return f'<div class="{no_formulas}"><p>{caption}</p>{table}<p>{html.escape(self.verdict)}</p></div>'
+        return [TextTable(header, rows, 1, caption, self.verdict)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each model's folds and mean. A bar that crosses the line is not clearly behind the best."""

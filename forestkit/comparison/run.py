@@ -17,17 +17,11 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import has_fit_parameter
 from tqdm.auto import tqdm
 
-from forestkit.comparison.metrics import (
-    DEFAULT_METRIC,
-    METRIC_TITLES,
-    METRICS_BY_TASK,
-    classification_scores,
-    regression_scores,
-)
 from forestkit.comparison.result import Comparison
+from forestkit.comparison.scoring import DEFAULT_METRIC, METRICS_BY_TASK, classifier_scores, hand_costs
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
 from forestkit.data.folds import Fold, make_folds
-from forestkit.data.outputs import read_groups, read_labels, read_numbers, warn_of_misaligned_rows
+from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory, open_table, take_rows
 from forestkit.data.tables.text_formats import TextFormat
 from forestkit.data.training import ReadOptions, read_training_set
@@ -35,11 +29,13 @@ from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
 from forestkit.ensemble.blended import BlendedForest
 from forestkit.ensemble.estimators import Forest, forest_params
+from forestkit.inspection.metrics import METRIC_TITLES, regression_scores
 from forestkit.parameters import NONE, PARAMETERS, draw_seed, is_integer, one_of
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.base import ModelEstimator, fitted_model
+from forestkit.tree.base import fitted_model
 from forestkit.tree.estimators import DecisionTree
+from forestkit.tree.supervised import ModelEstimator
 
 _CELLS_PER_FOLD = 4000  # The cells for each fold that runs at once. With fewer, threads only wait for the GIL.
 _MAX_CELLS_AT_ONCE = 1 << 20  # On a larger table one fit can use all the threads, and several would take much memory.
@@ -68,6 +64,7 @@ def compare(
     task: str | None = None,
     cv: Any = 5,
     scoring: Any = None,
+    costs: Any = None,
     groups: Any = None,
     sample_weight: Any = None,
     n_jobs: int | None = None,
@@ -89,7 +86,10 @@ def compare(
         A number of folds is shuffled, and stratified for classes.
     scoring : default=None
         What ranks the models: 'accuracy', 'auc', 'brier', 'rmse', 'mae', 'r2', or a scikit-learn scorer or its name.
-        None is the Brier score or RMSE.
+        None is the Brier score or RMSE or, with costs, 'cost'.
+    costs : a dict of dicts or a square array, default=None
+        costs[true][predicted], as classifiers take it. It is given to each forestkit model that has none, the constant
+        is the cheapest one, and every model gets a mean cost.
     groups : a label for each row, default=None
         A group stays within one fold, also where the pruned tree chooses its size.
     sample_weight : a weight for each row, default=None
@@ -102,31 +102,37 @@ def compare(
     verbose : int, default=0
         Show a progress bar.
     """
-    for name, value in {"cv": cv, "n_jobs": n_jobs, "random_state": random_state, "verbose": verbose}.items():
+    shared = {"cv": cv, "costs": costs, "n_jobs": n_jobs, "random_state": random_state, "verbose": verbose}
+    for name, value in shared.items():
         PARAMETERS[name].allowed.check(name, value)
     X = in_memory(X)
     warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
     n_rows, n_columns = open_table(X).shape
     seed = draw_seed(random_state) % 2**32
-    task = _choose_task(task, models, y, n_rows)
-    metric, scorer = _choose_metric(scoring, task)
+    task = _choose_task(task or (None if costs is None or models else CLASSIFICATION), models, y, n_rows)
+    if costs is not None and task != CLASSIFICATION:
+        raise ValueError("costs are for classes, but the task is regression. Leave them out.")
+    is_ranked_by_cost = costs is not None and (scoring is None or scoring == "cost")
+    metric, scorer = ("cost", None) if is_ranked_by_cost else _choose_metric(scoring, task)
     data = _read(X, y, sample_weight, groups, task, n_rows)
-    classes = np.unique(data.y) if task == CLASSIFICATION else None
+    classifies = task == CLASSIFICATION
+    outputs = Outputs(1, [np.unique(data.y)] if classifies else None).with_costs(costs)
     # A fault in X is better told by its row in the whole table than in a fold. Given models may accept what we do not.
     with contextlib.suppress(*(() if models is None else (TypeError, ValueError))):
-        data = _with_duplicates_and_formats(data, classes is not None)
-    folds = _folds_of(cv, data, classes is not None, seed)
+        data = _with_duplicates_and_formats(data, classifies)
+    folds = _folds_of(cv, data, classifies, seed)
     wave_size = _folds_at_once(n_rows * n_columns, n_jobs) if models is None else 1  # Others may not be thread-safe.
     if models is None:
         has_rows_out_of_bag = data.groups is None or all(np.ptp(data.groups[train]) > 0 for train, _ in folds)
-        models = _default_models(classes is not None, has_rows_out_of_bag, seed)
+        models = _default_models(classifies, has_rows_out_of_bag, seed)
 
     def evaluate_fold(n_threads: int | None, fold: Fold) -> dict[str, dict[str, float]]:
         training, testing = map(data.take, fold)
         by_model = {}
         for name, model in models.items():
             prepared = _prepare(model, n_threads, training, seed)
-            by_model[name] = _evaluate(name, prepared, training, testing, classes, scorer, metric)
+            hand_costs(prepared, outputs, training.y)
+            by_model[name] = _evaluate(name, prepared, training, testing, outputs, scorer, metric)
             bar.update()
         return by_model
 
@@ -249,7 +255,7 @@ def _prepare(model: Any, n_jobs: int | None, training: _Data, seed: int) -> Any:
 
 
 def _evaluate(
-    name: str, model: Any, training: _Data, testing: _Data, classes: np.ndarray | None, scorer: Any, metric: str
+    name: str, model: Any, training: _Data, testing: _Data, outputs: Outputs, scorer: Any, metric: str
 ) -> dict[str, float]:
     """Fit the model on one fold, and return its scores, its times and its number of leaves."""
     last, prefix = (model[-1], f"{model.steps[-1][0]}__") if isinstance(model, Pipeline) else (model, "")
@@ -272,10 +278,10 @@ def _evaluate(
     fitted = time.perf_counter()
     predicted = np.ravel(model.predict(testing.X))
     result = {"fit": fitted - start, "predict": time.perf_counter() - fitted, "leaves": _count_leaves(last)}
-    if classes is None:
+    if outputs.classes is None:
         result |= regression_scores(testing.y, predicted, testing.weights)
     else:
-        result |= classification_scores(model, testing.X, testing.y, predicted, classes, testing.weights)
+        result |= classifier_scores(model, testing.X, testing.y, predicted, outputs, testing.weights)
     if scorer is not None:
         with _noting(f"That was in scoring the model {name!r}. 'auc' and 'brier' work with any classes in any fold."):
             result[metric] = scorer(

@@ -1,6 +1,6 @@
 """Reading y, and turning the values that trees store back into predictions in y's terms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.cells import Kind
+from forestkit.data.costs import cheapest, read_costs, threshold_of
 from forestkit.data.tables.arrays import code_objects, is_missing, read_distinct
 from forestkit.data.tables.opening import as_array
 from forestkit.data.tables.series import code_series, read_column
@@ -31,6 +32,33 @@ class Outputs:
 
     n_outputs: int
     classes: list[np.ndarray] | None = None  # Each output's sorted labels. None for regression.
+    costs: np.ndarray | None = None  # `[true, predicted]`, for a classifier of one output.
+    rarer_class: int = 1  # Of two classes, the index of the one with fewer training rows. Plots show it.
+
+    def with_costs(self, costs: Any) -> "Outputs":
+        """These outputs with the `costs` that a user gave, checked."""
+        if costs is None:
+            return self
+        if self.n_outputs > 1:
+            raise ValueError(f"costs needs one target, but y has {self.n_outputs}. Fit a model for each.")
+        return replace(self, costs=read_costs(costs, self.classes_by_output[0]))
+
+    @cached_property
+    def threshold(self) -> float:
+        """With two classes, the probability of the second above which it is predicted."""
+        return 0.5 if self.costs is None else threshold_of(self.costs)
+
+    @property
+    def names(self) -> list[Any]:
+        """A label for each column of `expand`: a class, an output's index, or a pair of an output and a class."""
+        if self.classes is None:
+            return list(range(self.n_outputs))
+        pairs = [(output, label) for output, classes in enumerate(self.classes) for label in classes.tolist()]
+        return pairs if self.n_outputs > 1 else [label for _, label in pairs]
+
+    def expand(self, values: np.ndarray) -> np.ndarray:
+        """A column for each number that is predicted, or for each class's probability."""
+        return np.hstack(self.probabilities(values)) if self.is_binary else values
 
     @property
     def classes_by_output(self) -> list[np.ndarray]:
@@ -77,12 +105,14 @@ class Outputs:
         return padded
 
     def decide(self, values: np.ndarray | sparse.csr_array) -> np.ndarray:
-        """`(n_rows, n_outputs)` indices of the predicted classes: the most probable, and the first in a tie.
+        """`(n_rows, n_outputs)` indices of the classes: the most probable or cheapest, and the first in a tie.
 
         This is the one decision rule: `predict`, hard voting, printed trees and plots all ask it.
         """
         if self.is_binary:
-            return ((values if isinstance(values, np.ndarray) else values.toarray()) > 0.5).view(np.int8)
+            return ((values if isinstance(values, np.ndarray) else values.toarray()) > self.threshold).view(np.int8)
+        if self.costs is not None:
+            return cheapest(values, self.costs)[:, None]
         if self.n_outputs == 1:
             return _argmax_by_row(values)[:, None]
         return np.column_stack([_argmax_by_row(values[:, first:stop]) for first, stop in pairwise(self.class_starts)])
@@ -241,7 +271,21 @@ def read_labels(y: Any, n_rows: int) -> tuple[np.ndarray, Outputs]:
     classes, codes = zip(*map(_code_labels, split_columns(y, "y", n_rows)), strict=True)
     if isinstance(y, list | tuple) and all(isinstance(output[0], str) for output in classes):
         classes = tuple(output.astype(str) for output in classes)
-    return np.column_stack(codes), Outputs(len(classes), list(classes))
+    rarer_class = int(len(classes[0]) != 2 or 2 * np.count_nonzero(codes[0]) <= n_rows)
+    return np.column_stack(codes), Outputs(len(classes), list(classes), rarer_class=rarer_class)
+
+
+def read_known_targets(y: Any, n_rows: int, outputs: Outputs) -> np.ndarray:
+    """y as a fitted model holds it: `(n_rows, n_outputs)` numbers, or indices into the model's classes."""
+    targets, found = read_labels(y, n_rows) if outputs.classes else (read_numbers(y, "y", n_rows), outputs)
+    if targets.shape[1] != outputs.n_outputs:
+        raise ValueError(f"y has {targets.shape[1]} columns, but the model was fitted on {outputs.n_outputs}.")
+    for column, labels, classes in zip(targets.T, found.classes_by_output, outputs.classes_by_output, strict=False):
+        indices = {label: index for index, label in enumerate(classes.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in indices]:
+            raise ValueError(f"y holds {unknown[0]!r}, but the model's classes are {list(indices)[:20]}.")
+        column[:] = np.array([indices[label] for label in labels.tolist()])[column]
+    return targets
 
 
 def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -54,6 +54,21 @@ class Schema:
         label = index if self.labels is None else self.labels[index]
         return f"x{label}" if isinstance(label, Integral) else str(label)
 
+    def find_column(self, label: Any, argument: str) -> int:
+        """The index of the column that an argument gives by label or by index."""
+        if isinstance(label, bool | np.bool_):
+            raise ValueError(f"{argument} has {label!r}, which is neither a label nor an index of X's columns.")
+        return resolve_columns([label], self.labels, len(self.columns), argument).pop()
+
+    def of_columns(self, indices: list[int]) -> "Schema":
+        """The schema of a matrix with only these columns."""
+        return Schema(
+            labels=[*indices] if self.labels is None else [self.labels[index] for index in indices],
+            columns=[self.columns[index] for index in indices],
+            with_missing=frozenset(new for new, old in enumerate(indices) if old in self.with_missing),
+            takes_percent=frozenset(new for new, old in enumerate(indices) if old in self.takes_percent),
+        )
+
     @property
     def feature_names(self) -> np.ndarray | None:
         """scikit-learn's `feature_names_in_`: the labels if all are strings, or else None."""

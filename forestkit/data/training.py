@@ -43,6 +43,7 @@ class ReadOptions:
     class_weight: Any
     categorical_features: Any
     n_jobs: int | None = 1
+    costs: Any = None
     in_forest: bool = False  # False for a single tree. It decides how weights are scaled and which noise ratios apply.
     holds_out_rows: bool = True  # The model draws samples or folds, which must keep duplicate rows together.
     # The ranks keep every column's distinct values, for growers that draw random thresholds or cannot see the matrix.
@@ -77,6 +78,10 @@ class TrainingSet:
     def row_weights(self) -> np.ndarray:
         """`weights`, or ones if the rows have equal weight."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def checksum(self) -> int:
+        return checksum_of(self.ranks, self.y)
 
     @property
     def table_rows(self) -> np.ndarray:
@@ -158,7 +163,7 @@ def _read_targets(y: Any, n_rows: int, read_options: ReadOptions) -> tuple[np.nd
     targets, outputs = read_labels(y, n_rows)
     warn_of_measurements(outputs, n_rows)
     if read_options.outputs is None:
-        return targets, outputs
+        return targets, outputs.with_costs(read_options.costs)
     # A shard may lack some classes, so its indices are renumbered into the whole table's classes.
     triples = zip(read_options.outputs.classes_by_output, outputs.classes_by_output, targets.T, strict=True)
     renumbered = [np.searchsorted(all_classes, shard_classes)[codes] for all_classes, shard_classes, codes in triples]
@@ -250,4 +255,18 @@ def reread_training_set(
         return matrix, targets, -1
     matrix = matrix[kept]
     targets = targets[kept]
-    return matrix, targets, checksum_of(_rank(schema, matrix, rows, n_jobs, keeps_distinct_values=False), targets)
+    return matrix, targets, checksum_for(schema, matrix, targets, rows, n_jobs)
+
+
+def checksum_for(schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, n_jobs: int | None) -> int:
+    """The checksum that these rows would have as a training set."""
+    return checksum_of(_rank(schema, matrix, rows, n_jobs, keeps_distinct_values=False), y)
+
+
+def training_set_of(
+    schema: Schema, matrix: Matrix, y: np.ndarray, outputs: Outputs, n_jobs: int | None, in_forest: bool
+) -> TrainingSet:
+    """An unweighted training set of rows that are already encoded. No levels are pooled, so the schema stays valid."""
+    ranks = _rank(schema, matrix, None, n_jobs, keeps_distinct_values=True)
+    noise_ratios = LevelEffects(matrix, y, outputs.classes is not None, None).noise_ratios(schema, in_forest)
+    return TrainingSet(schema, outputs, matrix, ranks, y, None, 1.0, None, None, len(y), None, None, noise_ratios)

@@ -13,12 +13,14 @@ from forestkit.ensemble.blending.task import BlendParams
 from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED
 from forestkit.ensemble.out_of_bag.intervals import choose_width, warn_of_forecasts
 from forestkit.inspection.blend_summary import BlendSummary
+from forestkit.inspection.report.evidence import Assessment, Rows
 from forestkit.io.state import Reader, Writer
 from forestkit.model.blend import BlendPredictor
 from forestkit.model.predict import mean_values
 from forestkit.model.predictor import Predictor
 from forestkit.parameters import PARAMETERS, PROBABILITY, with_parameters
-from forestkit.tree.base import ModelClassifier, ModelEstimator, ModelRegressor, set_fitted
+from forestkit.tree.base import set_fitted
+from forestkit.tree.supervised import ModelClassifier, ModelEstimator, ModelRegressor
 
 
 @with_parameters(verbose=PARAMETERS["verbose"]._replace(meaning="Show a progress bar while the members grow."))
@@ -54,6 +56,7 @@ class BlendedForest(ModelEstimator):
             class_weight=None,
             categorical_features=self.categorical_features,
             n_jobs=self.n_jobs,
+            costs=getattr(self, "costs", None),
             in_forest=True,
             keeps_distinct_values=True,
         )
@@ -79,6 +82,9 @@ class BlendedForest(ModelEstimator):
         fitted = self._fitted
         return self._derive("predictor", BlendPredictor, fitted.model, fitted.linear, fitted.sharpening)
 
+    def _assess(self, rows: Rows) -> Assessment:
+        return super()._assess(rows)._replace(expected_loss=self.oob_loss_)
+
     def summary(self) -> BlendSummary:
         """What was blended, with which weights, and what each step gained."""
         return self._fitted.summary
@@ -92,6 +98,8 @@ class BlendedForest(ModelEstimator):
 @with_parameters()
 class BlendedForestClassifier(ModelClassifier, BlendedForest):
     """Unlike forests and a linear term, weighed and calibrated out of bag, that predict classes."""
+
+    costs: Any = None
 
 
 @with_parameters()

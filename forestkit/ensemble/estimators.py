@@ -16,7 +16,7 @@ from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag
 from forestkit.ensemble.out_of_bag.intervals import choose_width, predict_intervals, square_trees, warn_of_forecasts
 from forestkit.ensemble.out_of_bag.permutation import permutation_rises
 from forestkit.ensemble.out_of_bag.rows import NEEDS_OUT_OF_BAG, OutOfBag, check_out_of_bag
-from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, try_scorer
+from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_values, try_scorer
 from forestkit.ensemble.out_of_bag.sizing import LossTracker
 from forestkit.ensemble.params import ForestParams
 from forestkit.ensemble.prediction.predictor import make_predictor
@@ -25,6 +25,7 @@ from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.ensemble.storage import out_of_bag_attributes, read_fitted_forest, write_fitted_forest
 from forestkit.inspection.curve import OOBCurve
 from forestkit.inspection.importance import Importance, group_features
+from forestkit.inspection.report.evidence import Assessment, Basis, Rows
 from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets
 from forestkit.model.predict import find_leaves, paths_to
@@ -39,6 +40,7 @@ from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, Deci
 from forestkit.tree.fitting import FittedTree
 from forestkit.tree.params import SHARED_PARAMETERS
 from forestkit.tree.planning import is_constrained
+from forestkit.tree.reporting import with_checksum
 
 # With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
 GROUPS_NOT_ROUTED = {"groups": False}
@@ -148,12 +150,33 @@ class Forest(TreeEstimator):
 
         `feature_groups` is a list of lists of columns, or a dict of them by name. A group is permuted as one.
         """
+        return self._importance(*self._out_of_bag("oob_importance", X, y), feature_groups)
+
+    def _importance(self, out_of_bag: OutOfBag, targets: LossTargets, feature_groups: Any) -> Importance:
         names, groups = group_features(feature_groups, self._model.schema)
-        out_of_bag, targets = self._out_of_bag("oob_importance", X, y)
         row_groups = self._fitted.bags[0].sampler.groups
         increases = permutation_rises(out_of_bag, self._predictor, targets, groups, row_groups, self._fitted.seed)
         means, errors = map(targets.in_users_units, increases)
         return Importance(names, means, errors, loss_name(self._model.outputs))
+
+    def _training_checksums(self) -> set[int]:
+        return {bag.checksum for bag in self._fitted.bags}
+
+    def _assess(self, rows: Rows) -> Assessment:
+        bags = self._fitted.bags
+        if bags and (kept := bags[-1].rows) is not None and len(kept) < len(rows.y) > kept[-1]:
+            weighted = with_checksum(self._model, rows.take(kept), self.n_jobs)  # Some rows had no weight at fit.
+            rows = weighted if weighted.checksum == bags[-1].checksum else rows
+        try:
+            check_out_of_bag("report", self._require_bags("report"), rows.checksum, len(rows.y))
+        except ValueError:
+            return super()._assess(rows)
+        out_of_bag = OutOfBag(bags, rows.matrix, self.n_jobs)
+        values = out_of_bag_values(out_of_bag, self._predictor)
+        if not len(scored := np.flatnonzero(~np.isnan(values[:, 0]))):
+            return super()._assess(rows)
+        importance = self._importance(out_of_bag, make_loss_targets(rows.y, rows.weights, self._model.outputs), None)
+        return Assessment(Basis.OUT_OF_BAG, rows.take(scored), values[scored], importance)
 
     def apply(self, X: Any) -> np.ndarray:
         """Rows by trees: the index of the row's leaf."""
@@ -218,6 +241,7 @@ def forest_params(forest: Forest) -> ForestParams:
         classifies=is_classifier(forest),
         tree=forest._tree_params(forest._splitter),
         class_weight=forest.class_weight,
+        costs=getattr(forest, "costs", None),
         n_estimators=forest.n_estimators,
         bootstrap=bool(forest.bootstrap),
         max_samples=forest.max_samples,

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.ranks.arrays import checksum_of
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.bagging.parallel import TreeTask, grow_trees
 from forestkit.ensemble.bagging.sampling import Bag, have_same_groups, make_sampler, tree_seeds
@@ -59,7 +58,7 @@ def fit_forest(
     has_counts = sampler.fits_int32 and not params.balances_each_sample
     plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets, has_counts=has_counts)
     task = TreeTask(plan, sampler, labels_to_balance=data.y if params.balances_each_sample else None)
-    unseeded_bag = Bag(sampler, 0, data.rows, checksum_of(data.ranks, data.y))
+    unseeded_bag = Bag(sampler, 0, data.rows, data.checksum)
     if caller := out_of_bag_caller or params.out_of_bag_option:
         check_out_of_bag(caller, [*bags, unseeded_bag], unseeded_bag.checksum, len(data.y))
     if earlier is not None:

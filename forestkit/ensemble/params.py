@@ -16,6 +16,7 @@ class ForestParams:
     classifies: bool
     tree: TreeParams
     class_weight: Any
+    costs: Any
     n_estimators: int | str
     bootstrap: bool
     max_samples: int | float | None
@@ -51,6 +52,7 @@ class ForestParams:
             class_weight=None if self.balances_each_sample else self.class_weight,
             categorical_features=self.tree.categorical_features,
             n_jobs=self.n_jobs,
+            costs=self.costs,
             in_forest=True,
             holds_out_rows=self.bootstrap or self.max_samples is not None,
             keeps_distinct_values=self.tree.splitter == "random" or not shares_memory(),

@@ -28,7 +28,8 @@ from forestkit.model.losses import make_loss_targets
 from forestkit.parameters import draw_seed, is_integer
 from forestkit.tree.base import set_fitted
 
-_READING_PARAMETERS = "class_weight", "categorical_features"  # A grid over one of these reads the table for each value.
+# A grid over one of these reads the table for each value.
+_READING_PARAMETERS = "class_weight", "costs", "categorical_features"
 _LEAF_SIZES = [1, 5]
 _WIDEST_FOR_CLASSES = 3  # Times the default. More features rarely help a classifier, and cost time in proportion.
 

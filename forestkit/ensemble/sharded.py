@@ -79,6 +79,11 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         raise ValueError(
             f"shard_rows={shard_rows:,} makes {n_shards} shards, and each needs a tree. Raise it or n_estimators."
         )
+    counts_of_first = [
+        class_counts[0, label] for classes in outputs.classes_by_output[:1] for label in classes.tolist()
+    ]
+    rarer_class = int(len(counts_of_first) != 2 or counts_of_first[1] <= counts_of_first[0])
+    outputs = replace(outputs, rarer_class=rarer_class).with_costs(params.costs)
     schema = Schema(labels, [_column_of(stats, describe_column(labels, i)) for i, stats in enumerate(column_stats)])
 
     if read_options.class_weight == "balanced":  # Over the table, and not over each shard.

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from forestkit.inspection.formats import format_number, format_table
+from forestkit.inspection.formats import format_number
 from forestkit.inspection.plots.colours import BLUE, GREY, INK
+from forestkit.inspection.tables import Tabular, TextTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class BlendSummary:
+class BlendSummary(Tabular):
     """The members of a blend, and its steps. Each loss is that of the rows that a member did not see.
 
     `members`, `weights`, `n_trees` and `member_losses` have an item for each member that was tried. One without weight
@@ -31,7 +32,7 @@ class BlendSummary:
         """The members' columns, for building a frame."""
         return {"member": self.members, "weight": self.weights, "n_trees": self.n_trees, "loss": self.member_losses}
 
-    def __repr__(self) -> str:
+    def tables(self) -> list[TextTable]:
         members = [
             [name, f"{weight:.2f}", f"{n_trees:,}", format_number(loss, 4)]
             for name, weight, n_trees, loss in zip(*self.to_dict().values(), strict=True)
@@ -42,7 +43,7 @@ class BlendSummary:
             for (step, loss), before in zip(self.steps.items(), [0, *losses], strict=False)
         ]
         tables = (["member", "weight", "trees", self.loss_name], members), (["step", self.loss_name, "change"], steps)
-        return "\n\n".join(format_table(header, rows, n_left=1) for header, rows in tables)
+        return [TextTable(header, rows, n_left=1) for header, rows in tables]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each member's loss as a bar, grey if it was dropped, and the calibrated blend's as a line."""

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from forestkit.inspection.formats import format_number, format_table
+from forestkit.inspection.formats import format_number
 from forestkit.inspection.plots.colours import BLUE
+from forestkit.inspection.tables import Tabular, TextTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ _FIRST_IN_VIEW = 10  # The y limits fit the curve from this many trees on, since
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class OOBCurve:
+class OOBCurve(Tabular):
     """`loss[i]` is that of the first `n_trees[i]` trees, over the rows that any of them left out."""
 
     n_trees: np.ndarray
@@ -26,12 +27,11 @@ class OOBCurve:
         """The columns, for building a frame."""
         return {"n_trees": self.n_trees, "loss": self.loss}
 
-    def __repr__(self) -> str:
+    def tables(self) -> list[TextTable]:
         round_numbers = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
         shown = [*(n for n in round_numbers if n < len(self.loss)), len(self.loss)]
-        return format_table(
-            ["trees", f"out-of-bag {self.loss_name}"], [[f"{n:,}", format_number(self.loss[n - 1])] for n in shown]
-        )
+        rows = [[f"{n:,}", format_number(self.loss[n - 1])] for n in shown]
+        return [TextTable(["trees", f"out-of-bag {self.loss_name}"], rows)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """The loss against the number of trees."""

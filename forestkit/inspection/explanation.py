@@ -1,15 +1,17 @@
 """Shapley values with the rows that they explain."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.cells import Cells, Kind
+from forestkit.data.cells import DAY, Cells, Kind
 from forestkit.data.columns import Column
 from forestkit.data.schema import Schema
-from forestkit.inspection.formats import format_level, format_number, format_table, one_line
+from forestkit.inspection.formats import format_number, format_value, one_line
+from forestkit.inspection.shown import find_output, output_title
+from forestkit.inspection.tables import Tabular, TextTable, more_rows
 from forestkit.model.blend import BlendPredictor
 from forestkit.model.predictor import Predictor
 
@@ -17,10 +19,27 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_PRINTED = 20  # Features in the printed table.
+# By kind: the origin and the unit of a plain axis, which is all that shap draws.
+_SHAP_UNITS = {
+    Kind.DATETIME: (1970, 365.2425 * DAY),
+    Kind.ZONED: (1970, 365.2425 * DAY),
+    Kind.DURATION: (0, DAY),
+    Kind.TIME: (0, DAY / 24),
+}
+
+
+@dataclass(frozen=True)
+class _Label:
+    """A cell that prints as its text. shap would take a str for a category, and give each date a tick."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Explanation:
+class Explanation(Tabular):
     """`base_values + values.sum(axis=1)` is `predict` or, for a classifier, `predict_proba`.
 
     `values` is rows by features, and by classes or outputs if there are several. `base_values` has no feature axis.
@@ -37,6 +56,47 @@ class Explanation:
     schema: Schema = field(repr=False)
     cells: dict[int, Cells] = field(repr=False)  # By feature: the columns with levels, as they were given.
     is_uncalibrated: bool = False
+    rarer_class: int = 1  # The one of two classes that is shown by default.
+    has_all_features: bool = True  # If not, `base_values` include those that indexing has left out.
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, key: Any) -> "Explanation":
+        """`[rows]` or `[rows, features]`, where features are positions or names. The result keeps all its axes."""
+        rows, features, *others = (
+            (*key, slice(None))[: max(len(key), 2)] if isinstance(key, tuple) else (key, slice(None))
+        )
+        if others or isinstance(rows, str):
+            raise IndexError("Index an Explanation by [rows] or [rows, features], and pass a class as output=.")
+        rows = np.atleast_1d(np.arange(len(self))[rows])
+        columns = self._find_features(features)
+        values = self.values[rows]
+        left_out = np.delete(values, columns, axis=1)
+        return replace(
+            self,
+            values=values[:, columns],
+            base_values=self.base_values[rows] + left_out.sum(axis=1),
+            feature_names=[self.feature_names[column] for column in columns],
+            data=self.data[rows][:, columns],
+            schema=self.schema.of_columns(columns),
+            cells={new: self.cells[old].take(rows) for new, old in enumerate(columns) if old in self.cells},
+            has_all_features=self.has_all_features and not left_out.shape[1],
+        )
+
+    def _find_features(self, features: Any) -> list[int]:
+        positions = np.arange(len(self.feature_names))
+        if not isinstance(features, slice):
+            by_name = {name: position for position, name in enumerate(self.feature_names)}
+            marks = [features] if np.isscalar(features) else list(features)
+            if unknown := [mark for mark in marks if isinstance(mark, str) and mark not in by_name]:
+                raise KeyError(f"{unknown[0]!r} is not among the features {self.feature_names[:20]}.")
+            features = [by_name[mark] if isinstance(mark, str) else mark for mark in marks]
+        return list(dict.fromkeys(positions[features].tolist()))
+
+    def to_dict(self, output: Any = None) -> dict[str, list[float]]:
+        """Each feature's values by row, for a frame or for JSON. `output` is as in `plot`."""
+        return dict(zip(self.feature_names, self._for_output(output)[0].T.tolist(), strict=True))
 
     def describe_cell(self, row: int, feature: int) -> str:
         column = self.schema.columns[feature]
@@ -47,11 +107,7 @@ class Explanation:
             value = cells.values[row]
         if cells is not None and cells.kind != column.kind:  # Such as numbers for levels that were text.
             column = Column(cells.kind, zone=cells.zone)
-        if value != value:
-            return "missing"
-        if column.kind == Kind.NUMBER and column.levels is None:
-            return format_number(value, 6)
-        return format_level(value if isinstance(value, str) else float(value), column)
+        return format_value(value, column)
 
     def _for_output(self, output: Any, row: int | None = None) -> tuple[np.ndarray, np.ndarray, str]:
         """The values and base values of one class or output, and what they add up to.
@@ -60,36 +116,34 @@ class Explanation:
         """
         if self.values.ndim == 2:
             return self.values, self.base_values, "prediction"
-        if output is not None and output not in self.output_names:
-            raise ValueError(f"output must be one of {self.output_names[:20]}, but it is {output!r}.")
         if output is not None:
-            index = self.output_names.index(output)
+            index = find_output(output, self.output_names)
         elif not self.is_probability:
             index = 0
         elif len(self.output_names) == 2:
-            index = 1
+            index = self.rarer_class
         else:
             rows = slice(None) if row is None else [row]
             index = int((self.base_values[rows] + self.values[rows].sum(axis=1)).sum(axis=0).argmax())
-        title = "probability of" if self.is_probability else "prediction of output"
-        title = "uncalibrated score of" if self.is_uncalibrated else title
-        return self.values[:, :, index], self.base_values[:, index], f"{title} {one_line(self.output_names[index])}"
+        title = output_title(self.output_names, index, self.is_probability)
+        title = title.replace("probability", "uncalibrated score", 1) if self.is_uncalibrated else title
+        return self.values[:, :, index], self.base_values[:, index], title
 
-    def __repr__(self) -> str:
+    def tables(self) -> list[TextTable]:
         values, _, title = self._for_output(None)
         sizes = np.abs(values).sum(axis=0) / max(len(values), 1)
         rows = [
             [one_line(self.feature_names[i]), format_number(sizes[i], 3)] for i in np.argsort(-sizes)[:_MAX_PRINTED]
         ]
         caption = f"Shapley values of the {title}, for {len(values):,} {'row' if len(values) == 1 else 'rows'}"
-        return f"{caption}\n{format_table(['feature', 'mean absolute value'], rows, n_left=1)}"
+        return [TextTable(["feature", "mean absolute value"], rows, 1, caption, more_rows(len(sizes) - len(rows)))]
 
     def plot(
         self, row: int | None = None, ax: "Axes | None" = None, output: Any = None, max_features: int = 12
     ) -> "Axes":
         """A waterfall for the row at this position, or a summary of all rows.
 
-        `output` is a class or an output's index. The default is the second of two classes, or else the most probable.
+        `output` is a class or an output's index. The default is the rarer of two classes, or else the most probable.
         """
         from forestkit.inspection.plots.shapley import ExplainedRows, plot_summary, plot_waterfall
 
@@ -100,25 +154,40 @@ class Explanation:
         values, base_values, title = self._for_output(output, row)
         is_categorical = self.schema.n_codes > 0
         explained = ExplainedRows(
-            values, base_values, title, self.feature_names, self.data, is_categorical, self.describe_cell
+            values,
+            base_values,
+            title,
+            self.feature_names,
+            self.data,
+            is_categorical,
+            self.describe_cell,
+            "average" if self.has_all_features else "with the other features",
         )
         if row is None and len(self.values) > 1:
             return plot_summary(explained, ax, max_features)
         return plot_waterfall(explained, row or 0, ax, max_features)
 
     def to_shap(self) -> Any:
-        """The same as a `shap.Explanation`, for the plots of the shap package."""
+        """The same as a `shap.Explanation`, for the plots of the shap package.
+
+        Its `data` has dates as years with a fraction, durations in days and times of day in hours.
+        """
         try:
             import shap
         except ImportError as error:
             raise ImportError("to_shap needs the shap package. Install it with 'pip install shap'.") from error
-        shown = self.data.astype(object)
+        data = self.data.astype(np.float64)
+        shown = data.astype(object)
         for feature, column in enumerate(self.schema.columns):
-            if column.kind != Kind.NUMBER or column.levels is not None:
+            if column.kind in _SHAP_UNITS and column.levels is None:
+                origin, unit = _SHAP_UNITS[column.kind]
+                data[:, feature] = origin + data[:, feature] / unit
+                shown[:, feature] = [_Label(self.describe_cell(row, feature)) for row in range(len(shown))]
+            elif column.kind != Kind.NUMBER or column.levels is not None:
                 shown[:, feature] = [self.describe_cell(row, feature) for row in range(len(shown))]
         names = [str(name) for name in self.output_names] if self.values.ndim == 3 else None
         return shap.Explanation(
-            self.values, self.base_values, self.data, shown, feature_names=self.feature_names, output_names=names
+            self.values, self.base_values, data, shown, feature_names=self.feature_names, output_names=names
         )
 
 
@@ -131,11 +200,8 @@ def make_explanation(
     """
     schema, outputs, _ = predictor.model
     is_uncalibrated = isinstance(predictor, BlendPredictor) and predictor.sharpening is not None
-    names: list[Any] = list(range(outputs.n_outputs))
     if outputs.classes is not None:
-        pairs = [(output, label) for output, classes in enumerate(outputs.classes) for label in classes.tolist()]
-        names = pairs if outputs.n_outputs > 1 else [label for _, label in pairs]
-        base = np.hstack(outputs.probabilities(base[None]))[0]
+        base = outputs.expand(base[None])[0]
         if outputs.is_binary:
             values = np.concatenate([values[:, :, [i]] * [-1, 1][:n] for i, n in enumerate(outputs.n_classes)], axis=2)
     elif outputs.n_outputs == 1:
@@ -145,5 +211,14 @@ def make_explanation(
     bases = np.repeat(base[None], len(values), axis=0)
     features = [schema.name_of(i) for i in range(data.shape[1])]
     return Explanation(
-        values, bases, features, names, outputs.classes is not None, data, schema, cells, is_uncalibrated
+        values,
+        bases,
+        features,
+        outputs.names,
+        outputs.classes is not None,
+        data,
+        schema,
+        cells,
+        is_uncalibrated,
+        outputs.rarer_class,
     )

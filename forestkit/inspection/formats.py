@@ -1,10 +1,9 @@
-"""Values and tables as text."""
+"""Values as text."""
 
 import datetime as dt
 import functools
 import math
 import zoneinfo
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -106,13 +105,10 @@ def _nanoseconds(microseconds: float, text: str) -> str:
     return f"{padding}{int(microseconds % 1 * 1000):03d}"
 
 
-def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], n_left: int = 0) -> str:
-    """A plain-text table, with the first `n_left` columns aligned left and the others right."""
-    lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-
-    def align(line: Sequence[str]) -> str:
-        cells = [cell.ljust(widths[i]) if i < n_left else cell.rjust(widths[i]) for i, cell in enumerate(line)]
-        return "  ".join(cells).rstrip()
-
-    return "\n".join(map(align, lines))
+def format_value(value: Any, column: Column, digits: int = 6) -> str:
+    """A cell as text, from a level or a float in the matrix's units."""
+    if value is None or value != value:
+        return "missing"
+    if column.kind == Kind.NUMBER and column.levels is None:
+        return format_number(value, digits)
+    return format_level(value if isinstance(value, str) else float(value), column)

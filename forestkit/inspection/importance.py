@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from forestkit.data.schema import Schema, resolve_columns
-from forestkit.inspection.formats import format_number, format_table, one_line, shorten
+from forestkit.inspection.formats import format_number, one_line, shorten
 from forestkit.inspection.plots.colours import BLUE, GREY, INK
+from forestkit.inspection.tables import Tabular, TextTable, more_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,8 +18,8 @@ _MAX_PRINTED = 60  # Features in the printed table.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Importance:
-    """The rise in a tree's out-of-bag loss when a feature is permuted.
+class Importance(Tabular):
+    """The rise in loss when a feature is permuted. From `oob_importance`, that is a tree's loss out of bag.
 
     `names`, `mean` and `standard_error` are in the order of the columns.
     """
@@ -36,14 +37,13 @@ class Importance:
         """The indices of the most important features, in descending order of importance."""
         return np.argsort(-self.mean, kind="stable")[:max_features]
 
-    def __repr__(self) -> str:
+    def tables(self) -> list[TextTable]:
         rows = [
             [one_line(self.names[i]), format_number(self.mean[i], 3), format_number(self.standard_error[i], 2)]
             for i in self._order(_MAX_PRINTED)
         ]
-        table = format_table(["feature", f"rise in {self.loss_name}", "std. error"], rows, n_left=1)
-        n_hidden = len(self.names) - len(rows)
-        return f"{table}\n... and {n_hidden:,} more" if n_hidden else table
+        header = ["feature", f"rise in {self.loss_name}", "std. error"]
+        return [TextTable(header, rows, n_left=1, footer=more_rows(len(self.names) - len(rows)))]
 
     def plot(self, ax: "Axes | None" = None, max_features: int = 20) -> "Axes":
         """Bars, with two standard errors each way. Those that are within that of zero are grey."""
@@ -57,7 +57,8 @@ class Importance:
             range(len(order)), means, xerr=margins, color=np.where(means > margins, BLUE, GREY), ecolor=INK, height=0.7
         )
         ax.set_yticks(range(len(order)), [shorten(self.names[i]) for i in order], **literal_text())
-        ax.set(xlabel=f"rise in {self.loss_name} when permuted, ± 2 standard errors", ylim=(len(order) - 0.4, -0.6))
+        ax.set(xlabel=f"rise in {self.loss_name} when permuted, ± 2 s.e.", ylim=(len(order) - 0.4, -0.6))
+        ax.locator_params("x", nbins=6)
         return ax
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from forestkit.inspection.formats import format_number, format_table
+from forestkit.inspection.formats import format_number
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
+from forestkit.inspection.tables import Tabular, TextTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ _MAX_PRINTED = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PruningTable:
+class PruningTable(Tabular):
     """One row for each subtree on the pruning path, from the whole tree to its root.
 
     The columns are `alpha`, `n_leaves`, `train_loss`, `cv_loss` and `standard_error`. `best` is the row with the lowest
@@ -38,17 +39,17 @@ class PruningTable:
         """The columns, for building a frame."""
         return {name: getattr(self, name) for name in ("alpha", "n_leaves", "train_loss", "cv_loss", "standard_error")}
 
-    def __repr__(self) -> str:
-        """A long path shows its small trees closely and its large ones sparsely."""
+    def tables(self) -> list[TextTable]:
+        # A long path shows its small trees closely and its large ones sparsely.
         spaced = len(self) - np.geomspace(1, len(self), _MAX_PRINTED).round().astype(int)
         shown = range(len(self)) if len(self) <= _MAX_PRINTED else sorted({*spaced, self.best, self.chosen})
         marks = {self.best: "lowest", self.chosen: "chosen"}
         rows = [
             [*(format_number(column[row]) for column in self.to_dict().values()), marks.get(row, "")] for row in shown
         ]
-        table = format_table(["alpha", "leaves", "training loss", "CV loss", "std. error", ""], rows)
+        header = ["alpha", "leaves", "training loss", "CV loss", "std. error", ""]
         omission = f" {len(shown)} of {len(self):,} rows are shown." if len(shown) < len(self) else ""
-        return f"{table}\nThe loss is the {self.loss_name}.{omission}"
+        return [TextTable(header, rows, footer=f"The loss is the {self.loss_name}.{omission}")]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Both losses against the number of leaves."""

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from forestkit.inspection.tables import NO_FORMULAS, TextTable, more_rows
 from forestkit.inspection.view import Node
 
+_MAX_RULES_SHOWN = 200  # In a notebook.
 _MAX_INDENT = 40  # Deeper lines give their depth as a number, so that the text's size is linear in the nodes.
 
 
@@ -43,6 +45,11 @@ class Rule:
 class Rules(list[Rule]):
     def __repr__(self) -> str:
         return "\n".join(map(str, self))
+
+    def _repr_html_(self) -> str:
+        rows = [[rule.condition, rule.node.outcome] for rule in self[:_MAX_RULES_SHOWN]]
+        table = TextTable(["rule", "outcome"], rows, n_left=2, footer=more_rows(len(self) - len(rows)))
+        return f'<div class="{NO_FORMULAS}">{table.to_html()}</div>'
 
 
 def list_rules(root: Node) -> Rules:

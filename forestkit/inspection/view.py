@@ -13,6 +13,7 @@ from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.inspection.conditions import Condition, LevelNames, condition_of
 from forestkit.inspection.formats import format_number, format_percentage, one_line
+from forestkit.inspection.shown import find_output
 from forestkit.model import statistics
 from forestkit.model.tree import Tree
 
@@ -82,11 +83,16 @@ class TreeView:
                     heapq.heappush(closed, (-gains[child], child))
         return dict(sorted(is_open.items()))
 
-    def describe_value(self, index: int) -> str:
-        """A node's prediction as text: its numbers, or each output's class with its probability."""
+    def describe_value(self, index: int, shown: int | None = None) -> str:
+        """A node's numbers, or each output's class with its probability. With a `shown_column`, only that one."""
         values = self.values[index : index + 1]
+        if self.outputs.classes is not None and shown is not None:
+            rate = f"{self.describe_probability(self.outputs.expand(values)[0, shown])} {self.class_names[shown]}"
+            # With costs, the rate no longer tells the reader the decision.
+            return rate if self.outputs.costs is None else f"{rate} → {self.class_names[self._decision(index)[0]]}"
         if self.outputs.classes is None:
-            numbers = (format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True))
+            numbers = [format_number(value, digits) for value, digits in zip(values[0], self._digits, strict=True)]
+            numbers = numbers if shown is None else [numbers[shown]]
             return ", ".join(numbers) + (" (weighted)" if self.is_weighted else "")
         by_output = zip(self.outputs.classes, self.outputs.probabilities(values), self._decision(index), strict=True)
         return ", ".join(
@@ -108,24 +114,30 @@ class TreeView:
         offset = np.abs(self.values).max(axis=0) / np.where(spread > 0, spread, np.inf)
         return (4 + np.log10(np.maximum(offset, 1)).astype(int)).tolist()
 
-    def describe_size(self, index: int, shown_class: int | None = None) -> str:
+    def shown_column(self, output: Any) -> int | None:
+        """The column of `Outputs.expand` that a picture shows. None shows each node's whole prediction."""
+        if output is not None:
+            return find_output(output, self.outputs.names)
+        return self.outputs.rarer_class if self.outputs.n_classes == [2] else None
+
+    def describe_size(self, index: int, shown: int | None = None) -> str:
         """A node's number of rows as text.
 
-        A weighted classifier adds the unweighted proportion of `shown_class`, or else of each output's predicted class.
+        A weighted classifier adds the unweighted proportion of the `shown_column`, or of each predicted class.
         """
         size = f"{self.sizes[index]:,} {'row' if self.sizes[index] == 1 else 'rows'}"
         if self._class_counts is None:
             return size
         first_leaf = self._first_leaves[index]
-        first_class = 0
-        proportions = []
         counts = self._class_counts[first_leaf : first_leaf + self.n_leaves[index]].sum(axis=0)
-        for classes, predicted in zip(self.outputs.classes_by_output, self._decision(index), strict=True):
-            shown = int(predicted) if shown_class is None else shown_class
-            proportion = counts[first_class + shown] / self.sizes[index]
-            proportions.append(f"{format_percentage(proportion)} {one_line(classes[shown])}")
-            first_class += len(classes)
+        columns = self._decision(index) + self.outputs.class_starts[:-1] if shown is None else [shown]
+        proportions = (f"{format_percentage(counts[i] / self.sizes[index])} {self.class_names[i]}" for i in columns)
         return f"{size} ({', '.join(proportions)})"
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """For each column of `Outputs.expand`."""
+        return [one_line(label) for classes in self.outputs.classes_by_output for label in classes]
 
     @cached_property
     def _first_leaves(self) -> np.ndarray:

@@ -11,10 +11,15 @@ def migrate_header(header: dict[str, Any]) -> dict[str, Any]:
         header["format"] in range(1, FORMAT + 1),
         f"it has format {header['format']!r}, and this release reads up to {FORMAT}. Upgrade forestkit.",
     )
-    return _from_format_1(copy.deepcopy(header)) if header["format"] == 1 and "model" in header else header
+    if "model" not in header or header["format"] == FORMAT:
+        return header
+    header = copy.deepcopy(header)
+    for step in (_from_format_1, _from_format_2)[header["format"] - 1 :]:
+        step(header)
+    return header
 
 
-def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(header: dict[str, Any]) -> None:
     """Format 1 read no text as numbers or dates, matched levels exactly, and did not list the pooled levels."""
     header["model"]["takes_percent"] = []
     for column in filter(None, header["model"]["columns"]):
@@ -25,4 +30,9 @@ def _from_format_1(header: dict[str, Any]) -> dict[str, Any]:
         header["fitted"]["class_counts"] = None
     elif calibration := header["fitted"]["stand"]["calibration"]:
         calibration["last_dates"] = {"dict": []}
-    return header
+
+
+def _from_format_2(header: dict[str, Any]) -> None:
+    """Format 2 had no costs, showed the second of two classes, and knew only a forest's training set again."""
+    header["model"] |= {"costs": None, "rarer_class": 1}
+    header["fitted"]["checksum"] = None

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ def write_model(writer: Writer, model: Model) -> dict[str, Any]:
         "takes_percent": sorted(schema.takes_percent),
         "n_outputs": outputs.n_outputs,
         "classes": writer.value(outputs.classes),
+        "costs": writer.value(outputs.costs),
+        "rarer_class": outputs.rarer_class,
         "n_trees": len(trees),
     }
 
@@ -96,6 +99,8 @@ def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targe
             all(isinstance(own, np.ndarray) and own.ndim == 1 and own.size for own in classes),
             "an output has no classes",
         )
+        outputs = replace(outputs, rarer_class=check_integer(stored["rarer_class"], "rarer_class", 0, 1))
+        outputs = outputs.with_costs(reader.value(stored["costs"]))
     schema = Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]))
     n_trees = check_integer(stored["n_trees"], "n_trees", 1, 2**31)
     trees = read_trees(reader, n_trees, schema.n_codes, outputs.n_values, n_targets)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 2  # The version of the stored state. `migration.py` reads the older ones.
+FORMAT = 3  # The version of the stored state. `migration.py` reads the older ones.
 
 _ARRAY_KINDS = "biufUSmM"  # The dtype kinds that may be stored: booleans, numbers, strings and times.
 
@@ -168,6 +168,10 @@ def check_array(
     require(array.shape == (shape or (array.size,)), f"{name} has the shape {array.shape}")
     require(low is None or array.size == 0 or (low <= array.min() and array.max() <= high), f"{name} is out of range")
     return np.asarray(array)
+
+
+def read_checksum(stored: dict[str, Any]) -> int | None:
+    return None if stored["checksum"] is None else check_integer(stored["checksum"], "checksum", 0, 2**32)
 
 
 def check_integer(value: Any, name: str, low: int, high: int) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
+from forestkit.model.grid import Grid
 from forestkit.model.linear import LinearTerm
 from forestkit.model.predictor import Model, Predictor
 from forestkit.threads import thread_count
@@ -48,3 +49,14 @@ class BlendPredictor(Predictor):
         scores += self.linear.intercept
         self.linear.add_curves(matrix, scores, thread_count(n_jobs) if len(scores) > 1 else 1)
         return scores if self.sharpening is None else self.sharpening.apply(scores, self.model.outputs)
+
+    def values_on_grid(self, matrix: Matrix, grid: Grid, n_threads: int) -> np.ndarray:
+        points = np.zeros((len(grid.points), matrix.shape[1]))
+        points[:, grid.columns] = grid.points
+        is_set = np.isin(np.arange(matrix.shape[1]), grid.columns)
+        scores = super().values_on_grid(matrix, grid, n_threads)
+        scores += self.linear.only(~is_set).predict(matrix, n_threads)[:, None]
+        scores += self.linear.only(is_set).predict(points) + self.linear.intercept
+        if self.sharpening is None:
+            return scores
+        return self.sharpening.apply(scores.reshape(-1, scores.shape[2]), self.model.outputs).reshape(scores.shape)

@@ -1,7 +1,7 @@
 """A fitted model, and the predictions that its trees make together."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
+from forestkit.model.grid import Grid, sum_on_grid
 from forestkit.model.predict import find_leaves, mean_values
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
@@ -44,6 +45,13 @@ class Predictor:
         """The mean over the trees, of shape (n_rows, n_values)."""
         return mean_values(self.model.tree_set, matrix, n_jobs)
 
+    def values_on_grid(self, matrix: Matrix, grid: Grid, n_threads: int) -> np.ndarray:
+        """`mean_values` with the grid's columns set to each of its points, of shape (n_rows, n_points, n_values)."""
+        trees = self.trees
+        if not self.has_dense_leaves:
+            return sum_on_grid(self.model.tree_set, matrix, grid, n_threads) / len(trees)
+        return reduce(np.add, (sum_on_grid(TreeSet([tree]), matrix, grid, n_threads) for tree in trees)) / len(trees)
+
     def predictions(self, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
         """What `predict` returns. With many classes, it never builds a table of all rows by all classes."""
         outputs = self.model.outputs
@@ -62,10 +70,15 @@ class Predictor:
     @cached_property
     def _sparse_leaves(self) -> "_SparseLeaves | None":
         """None unless a row's leaves hold so few of the classes that sparse sums are faster."""
-        if self.has_dense_leaves or self.model.outputs.n_values <= _VALUES_PER_ENTRY * len(self.trees):
+        outputs = self.model.outputs
+        if (
+            self.has_dense_leaves
+            or outputs.costs is not None
+            or outputs.n_values <= _VALUES_PER_ENTRY * len(self.trees)
+        ):
             return None
         leaves = _SparseLeaves(self.model.tree_set)
-        return leaves if self.model.outputs.n_values > _VALUES_PER_ENTRY * leaves.mean_entries else None
+        return leaves if outputs.n_values > _VALUES_PER_ENTRY * leaves.mean_entries else None
 
 
 class _SparseLeaves:

@@ -3,44 +3,34 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import r2_score
 
 from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.outputs import accuracy, read_labels, read_numbers, warn_of_misaligned_rows
-from forestkit.data.tables.opening import in_memory, open_table
-from forestkit.data.weights import read_weights
-from forestkit.inspection.explanation import Explanation, make_explanation
-from forestkit.inspection.shapley import Explainer, shapley_values
+from forestkit.data.tables.opening import open_table
 from forestkit.io.files import write_file
 from forestkit.io.migration import migrate_header
 from forestkit.io.models import write_model, write_parameters
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
 from forestkit.model.predictor import Model, Predictor
 from forestkit.parameters import Parameter, check_parameters
-from forestkit.threads import thread_count
-from forestkit.warning import warn
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 Result = TypeVar("Result")
-Estimator = TypeVar("Estimator", bound="ModelEstimator")
+Estimator = TypeVar("Estimator", bound="StoredEstimator")
 
 
 class Fitted(Protocol):
-    """The result of a fit: a `FittedTree`, a `FittedForest` or a `FittedBlend`."""
+    """The result of a fit, such as a `FittedTree` or a `FittedForest`."""
 
     @property
     def model(self) -> Model: ...
 
 
-class ModelEstimator(BaseEstimator):
-    """The base of every estimator whose fit gives a `Model`."""
+class StoredEstimator(BaseEstimator):
+    """The base of every estimator whose fit gives a `Model`, which it keeps, stores and applies to tables."""
 
     n_jobs: int | None
 
@@ -49,14 +39,11 @@ class ModelEstimator(BaseEstimator):
     _attributes: ClassVar = {
         "n_features_in_": "The number of columns in X.",
         "feature_names_in_": "Their labels, if all are text.",
-        "n_outputs_": "The number of columns in y.",
     }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        if tags.classifier_tags:
-            tags.classifier_tags.multi_label = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -89,16 +76,8 @@ class ModelEstimator(BaseEstimator):
 
     def _fitted_attributes(self, fitted: Any) -> dict[str, Any]:
         """The public attributes that show a fit's result, as scikit-learn names them. None stands for absent."""
-        schema, outputs, _ = fitted.model
-        attributes = {
-            "n_features_in_": len(schema.columns),
-            "n_outputs_": outputs.n_outputs,
-            "feature_names_in_": schema.feature_names,
-        }
-        if outputs.classes is not None:
-            attributes["classes_"] = outputs.one_or_all(outputs.classes)
-            attributes["n_classes_"] = outputs.one_or_all(outputs.n_classes)
-        return attributes
+        schema = fitted.model.schema
+        return {"n_features_in_": len(schema.columns), "feature_names_in_": schema.feature_names}
 
     def _unfitted_attributes(self) -> dict[str, Any]:
         """The parameters, and whatever a user or a subclass has set."""
@@ -154,12 +133,6 @@ class ModelEstimator(BaseEstimator):
             ) from None
         write_file(Path(path), header, writer.arrays)
 
-    def to_onnx(self) -> "ModelProto":
-        """The model as ONNX, with the same leaves and predictions for every row. A blend's agree to rounding."""
-        from forestkit.io.onnx.export import to_onnx
-
-        return to_onnx(self._predictor)
-
     def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
         schema = self._model.schema
@@ -172,23 +145,6 @@ class ModelEstimator(BaseEstimator):
         except InfiniteValue:
             with schema.locating_infinity(matrix):
                 raise
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable class, or the predicted number, for each row."""
-        return self._on_table(X, self._predictor.predictions)
-
-    def explain(self, X: Any) -> Explanation:
-        """Exact path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
-        schema = self._model.schema
-        X = in_memory(X)
-        explainer = self._derive(("explainer", self._predictor), Explainer, self._predictor)
-
-        def explain_matrix(matrix: Matrix, n_jobs: int | None) -> Explanation:
-            values, base = shapley_values(explainer, matrix, thread_count(n_jobs))
-            levels = schema.read_levels(open_table(X, schema.labels))
-            return make_explanation(values, base, matrix, levels, self._predictor)
-
-        return self._on_table(X, explain_matrix)
 
     @property
     def is_categorical_(self) -> np.ndarray | None:
@@ -204,7 +160,7 @@ def set_fitted(estimator: Estimator, fitted: Fitted) -> Estimator:
     return estimator
 
 
-def fitted_model(estimator: ModelEstimator) -> Model:
+def fitted_model(estimator: StoredEstimator) -> Model:
     return estimator._model
 
 
@@ -216,46 +172,3 @@ def read_estimator(kind: type[Estimator], reader: Reader, header: dict[str, Any]
     estimator._read(reader, header)
     estimator._check()
     return estimator
-
-
-class ModelClassifier(ClassifierMixin, ModelEstimator):
-    _attributes: ClassVar = {
-        "classes_": "The sorted labels, or a list of them for each output.",
-        "n_classes_": "Their number.",
-    }
-
-    def predict_proba(self, X: Any) -> Any:
-        """Rows by `classes_`, or a list of such arrays for several outputs."""
-        outputs = self._model.outputs
-        return outputs.one_or_all(outputs.probabilities(self._on_table(X, self._predictor.mean_values)))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy: the share of the rows whose labels are all right."""
-        predicted = self.predict(X)
-        codes, given = read_labels(y, len(predicted))
-        if given.n_outputs != self.n_outputs_ or given.holds_text != self._model.outputs.holds_text:
-            raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
-        for labels, classes in zip(given.classes_by_output, self._model.outputs.classes_by_output, strict=True):
-            if set(labels.tolist()).isdisjoint(classes.tolist()):
-                warn(
-                    f"No label in y is one of the model's classes, so the score is 0. y has {labels.tolist()[:5]}, and "
-                    f"the classes are {classes.tolist()[:5]}."
-                )
-        warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight)
-        return accuracy(given.to_user_form(codes), predicted, read_weights(sample_weight, len(predicted)))
-
-    def predict_log_proba(self, X: Any) -> Any:
-        """The logarithm of `predict_proba`."""
-        outputs = self._model.outputs
-        values = self._on_table(X, self._predictor.mean_values)
-        with np.errstate(divide="ignore"):
-            return outputs.one_or_all([np.log(probabilities) for probabilities in outputs.probabilities(values)])
-
-
-class ModelRegressor(RegressorMixin, ModelEstimator):
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R²: the share of the variance of y that the predictions explain, averaged over the outputs."""
-        predicted = self.predict(X)
-        warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight)
-        weights = read_weights(sample_weight, len(predicted))
-        return r2_score(read_numbers(y, "y", len(predicted)), predicted, sample_weight=weights)

@@ -6,9 +6,9 @@ import numpy as np
 
 from forestkit.model.statistics import impurity_importances
 from forestkit.parameters import CLASS_WEIGHTS, Parameter, one_of, with_parameters
-from forestkit.tree.base import ModelClassifier, ModelEstimator, ModelRegressor
 from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION_CRITERIA
 from forestkit.tree.params import SHARED_PARAMETERS, TreeParams
+from forestkit.tree.supervised import ModelClassifier, ModelEstimator, ModelRegressor
 
 
 @with_parameters()
@@ -49,6 +49,7 @@ CLASS_WEIGHT_MEANING = "A factor for the weight of each class, by label. 'balanc
 class Classifier(ModelClassifier, TreeEstimator):
     criterion: str = "gini"
     class_weight: Any = None
+    costs: Any = None
 
 
 @with_parameters(criterion=Parameter(one_of(*REGRESSION_CRITERIA), "The loss that splits reduce."))

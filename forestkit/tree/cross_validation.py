@@ -98,7 +98,7 @@ def cross_validate_path(
         train_loss=targets.in_users_units(np.maximum(train_losses, 0)),
         cv_loss=targets.in_users_units(losses),
         standard_error=targets.in_users_units(errors),
-        loss_name=loss_name(data.outputs),
+        loss_name=("" if data.outputs.costs is None else "cost-weighted ") + loss_name(data.outputs),
         best=best,
         chosen=best if rule == "cv" else smallest_tree_within(losses[best] + errors[best]),
     )

@@ -12,7 +12,9 @@ from sklearn.utils.metadata_routing import UNUSED
 from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.inspection.arrays import TreeArrays
+from forestkit.inspection.notebook import tree_html
 from forestkit.inspection.plots.dot import to_dot
+from forestkit.inspection.report.evidence import Assessment, Rows
 from forestkit.inspection.text import Rules, list_rules, to_text
 from forestkit.inspection.view import Node, TreeView
 from forestkit.io.state import Reader, Writer
@@ -73,6 +75,7 @@ class DecisionTree(TreeEstimator):
             class_weight=self.class_weight,
             categorical_features=params.categorical_features,
             n_jobs=self.n_jobs,
+            costs=getattr(self, "costs", None),
             holds_out_rows=params.prunes_by_cv,
             keeps_distinct_values=params.splitter == "random",
         )
@@ -121,7 +124,7 @@ class DecisionTree(TreeEstimator):
         return self._derive("view", TreeView, self._tree, schema, outputs, self._fitted.class_counts)
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
-        """The most probable class, or the predicted number, for each row."""
+        """For each row, the predicted number, the most probable class or, with `costs`, the cheapest."""
         return super().predict(X)
 
     def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
@@ -158,15 +161,30 @@ class DecisionTree(TreeEstimator):
         """One `Rule` for each leaf, from left to right."""
         return list_rules(self.root)
 
-    def to_dot(self, max_leaves: int | None = 200) -> str:
-        """The tree in Graphviz's language. A larger tree is cut off where that hides the least gain."""
-        return to_dot(self._view, max_leaves)
+    def to_dot(self, max_leaves: int | None = 200, output: Any = None) -> str:
+        """The tree in Graphviz's language, with the arguments of `plot`."""
+        return to_dot(self._view, max_leaves, self._view.shown_column(output))
 
-    def plot(self, ax: "Axes | None" = None, max_leaves: int = 30) -> "Axes":
-        """Draw the tree with matplotlib. A larger tree is cut off where that hides the least gain."""
+    def plot(self, ax: "Axes | None" = None, max_leaves: int = 30, output: Any = None) -> "Axes":
+        """Draw the tree with matplotlib. A larger tree is cut off where that hides the least gain.
+
+        `output` is the class, or the output's index, that the nodes show. Of two classes the default is the rarer.
+        """
         from forestkit.inspection.plots.tree import plot_tree
 
-        return plot_tree(self._view, ax, max_leaves)
+        return plot_tree(self._view, ax, max_leaves, self._view.shown_column(output))
+
+    @property
+    def _repr_html_(self) -> Any:
+        return partial(tree_html, self._view, repr(self)) if self.__sklearn_is_fitted__() else super()._repr_html_
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+    def _assess(self, rows: Rows) -> Assessment:
+        return super()._assess(rows)._replace(tree=self._view)
 
 
 def tree_params(tree: DecisionTree) -> TreeParams:

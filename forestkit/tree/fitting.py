@@ -22,6 +22,7 @@ from forestkit.threads import thread_count
 from forestkit.tree.cross_validation import cross_validate_path, grow_with_folds
 from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import make_plan
+from forestkit.tree.priors import alter_priors, class_factors, restore_priors
 
 
 class FittedTree(NamedTuple):
@@ -31,6 +32,7 @@ class FittedTree(NamedTuple):
     pruning_table: PruningTable | None = None
     # For a classifier with weights: the unweighted number of rows of each class in each leaf, for printing.
     class_counts: sparse.csr_array | None = None
+    checksum: int | None = None  # Of the training set, if it is known.
 
     @property
     def tree(self) -> Tree:
@@ -40,30 +42,35 @@ class FittedTree(NamedTuple):
         tree = prune_at(self.tree, alpha)
         counts = None if self.class_counts is None else merge_leaves(self.class_counts, self.tree, tree)
         model = self.model._replace(tree_set=TreeSet([tree]))
-        return FittedTree(model, self.max_features, max(float(alpha), self.ccp_alpha), class_counts=counts)
+        return FittedTree(model, self.max_features, max(float(alpha), self.ccp_alpha), None, counts, self.checksum)
 
 
 def fit_tree(
     params: TreeParams, data: TrainingSet, folds_for_seed: Callable[[int], list[Fold]], n_jobs: int | None
 ) -> FittedTree:
     """`folds_for_seed` takes a seed, and is called only if `ccp_alpha` names a rule."""
-    plan = make_plan(params, data, in_forest=False)
+    factors = None if data.outputs.costs is None else class_factors(data, data.outputs.costs)
+    grown_on = data if factors is None else alter_priors(data, factors)
+    plan = make_plan(params, grown_on, in_forest=False)
     is_seeded = params.random_state is not None
     seed = draw_seed(params.random_state) if is_seeded or plan.draws_features else 0
     folds = folds_for_seed(seed if is_seeded else 0) if params.prunes_by_cv else []
     n_threads = thread_count(n_jobs)
-    trees = grow_with_folds(plan, data.row_weights, folds, seed, n_threads)
+    trees = grow_with_folds(plan, grown_on.row_weights, folds, seed, n_threads)
     tree = next(trees)
     alpha = plan.ccp_alpha
     table = None
     if params.prunes_by_cv:
-        table = cross_validate_path(str(params.ccp_alpha), tree, trees, folds, data, n_threads)
+        table = cross_validate_path(str(params.ccp_alpha), tree, trees, folds, grown_on, n_threads)
         alpha = float(table.alpha[table.chosen])
         tree = prune_at(tree, alpha)
 
-    tree_set = TreeSet([tree])
     class_counts = None
-    if data.weights is not None and data.outputs.classes is not None:
-        leaves = find_leaves(tree_set, data.matrix, n_jobs)[:, 0]
-        class_counts = count_classes(tree, leaves, data.y, data.outputs.n_classes)
-    return FittedTree(Model(data.schema, data.outputs, tree_set), plan.max_features, alpha, table, class_counts)
+    if grown_on.weights is not None and data.outputs.classes is not None:
+        leaves = find_leaves(TreeSet([tree]), data.matrix, n_jobs)[:, 0]
+        if factors is not None:
+            tree = restore_priors(tree, factors, data, leaves)
+        if data.weights is not None:
+            class_counts = count_classes(tree, leaves, data.y, data.outputs.n_classes)
+    model = Model(data.schema, data.outputs, TreeSet([tree]))
+    return FittedTree(model, plan.max_features, alpha, table, class_counts, data.checksum)

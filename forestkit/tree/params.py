@@ -8,19 +8,19 @@ from typing import Any
 class TreeParams:
     """An estimator's checked parameters of the same names. `forestkit/parameters.py` describes each."""
 
-    splitter: str
     criterion: str
-    max_depth: int | None
-    min_samples_split: int | float
-    min_samples_leaf: int | float
-    min_weight_fraction_leaf: float
-    max_features: int | float | str | None
-    max_leaf_nodes: int | None
-    min_impurity_decrease: float
-    ccp_alpha: float | str
-    monotonic_cst: Any
-    categorical_features: Any
-    random_state: Any
+    splitter: str = "best"
+    max_depth: int | None = None
+    min_samples_split: int | float = 2
+    min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: int | float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float | str = 0.0
+    monotonic_cst: Any = None
+    categorical_features: Any = None
+    random_state: Any = None
 
     @property
     def prunes_by_cv(self) -> bool:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.io.models import read_model
-from forestkit.io.state import Reader, Writer, check_array, check_integer, require
+from forestkit.io.state import Reader, Writer, check_array, check_integer, read_checksum, require
 from forestkit.model.predictor import Model
 from forestkit.tree.fitting import FittedTree
 
@@ -19,7 +19,7 @@ def write_fitted_tree(writer: Writer, fitted: FittedTree) -> dict[str, Any]:
         entries = fitted.class_counts.tocoo()
         counts = writer.fields({"leaves": entries.row, "classes": entries.col, "rows": entries.data})
     fields = writer.fields({"n_tried": fitted.max_features, "alpha": fitted.ccp_alpha})
-    return fields | {"pruning_table": table, "class_counts": counts}
+    return fields | {"pruning_table": table, "class_counts": counts, "checksum": fitted.checksum}
 
 
 def read_fitted_tree(reader: Reader, header: dict[str, Any], classifies: bool) -> FittedTree:
@@ -34,6 +34,7 @@ def read_fitted_tree(reader: Reader, header: dict[str, Any], classifies: bool) -
         ccp_alpha=float(reader.value(stored["alpha"])),
         pruning_table=None if table is None else _read_pruning_table(reader, table),
         class_counts=None if counts is None else _read_class_counts(reader, counts, model),
+        checksum=read_checksum(stored),
     )
 
 

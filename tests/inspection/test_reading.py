@@ -167,8 +167,8 @@ def test_a_weighted_tree_shows_observed_shares_beside_its_rows(tmp_path):
     for model in (tree, load(tmp_path / "tree.fk"), tree.prune(n_leaves=3)):
         assert str(model.rules()[0]) == "x0 <= 0.5 -> bad (weighted 55%), 100 rows (11% bad)"
     assert tree.prune(n_leaves=2).root.right.outcome == "good (weighted 90.8%), 100 rows (99.0% good)"
-    assert {"weighted 45% good", "100 rows (89% good)"} <= {text.get_text() for text in tree.plot().texts}
-    assert r"weighted 45% good\n100 rows (89% good)" in tree.to_dot()
+    assert {"weighted 55% bad", "100 rows (11% bad)"} <= {text.get_text() for text in tree.plot().texts}
+    assert r"weighted 55% bad\n100 rows (11% bad)" in tree.to_dot()
 
 
 def test_every_weighted_figure_says_so():

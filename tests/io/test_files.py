@@ -149,7 +149,7 @@ def declares_a_terabyte():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda header, arrays: header.update(format=3), "Upgrade"),
+        (lambda header, arrays: header.update(format=4), "Upgrade"),
         (lambda header, arrays: header.update({"class": "os.system"}), "unknown"),
         (lambda header, arrays: header["model"].update(n_trees=2**30), "shape"),
         (lambda header, arrays: arrays["node_tests"].__setitem__(0, 120), "out of range"),

@@ -45,6 +45,7 @@ class FittedBlend(NamedTuple):
     importances: np.ndarray
     summary: BlendSummary
     spread: Spread | None  # Only for one numeric output.
+    checksum: int | None  # Of the training set, if it is known.
 
 
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
@@ -81,6 +82,7 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
         importances=importances / (importances.sum() or 1),
         summary=_summarize(task, members, weights, kept, scores=scores, held_out=held_out, noisier=noisier),
         spread=fit_spread(task, held_out, noisier) if is_one_number else None,
+        checksum=data.checksum,
     )
 
 

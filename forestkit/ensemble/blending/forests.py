@@ -61,6 +61,7 @@ def grow_forest(task: BlendTask, recipe: ForestRecipe, data: TrainingSet, n_tree
         classifies=classifies,
         tree=task.tree_params(recipe.name, recipe.splitter, recipe.share, classifies, recipe.min_rows),
         class_weight=None,
+        costs=None,
         n_estimators=n_trees,
         bootstrap=True,
         max_samples=recipe.max_samples,

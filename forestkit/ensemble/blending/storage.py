@@ -10,7 +10,7 @@ from forestkit.ensemble.blending.weighing import MAX_POWER, MAX_SOFTNESS, MIN_PO
 from forestkit.ensemble.storage import read_calibration
 from forestkit.inspection.blend_summary import BlendSummary
 from forestkit.io.models import read_model
-from forestkit.io.state import Reader, Writer, check_array, check_integer, require
+from forestkit.io.state import Reader, Writer, check_array, check_integer, read_checksum, require
 from forestkit.io.trees import read_trees, write_trees
 from forestkit.model.blend import Sharpening
 from forestkit.model.linear import LinearTerm
@@ -32,6 +32,7 @@ def write_fitted_blend(writer: Writer, blend: FittedBlend) -> dict[str, Any]:
         "importances": writer.value(blend.importances),
         "summary": writer.fields(vars(blend.summary)),
         "spread": spread,
+        "checksum": blend.checksum,
     }
 
 
@@ -51,6 +52,7 @@ def read_fitted_blend(reader: Reader, header: dict[str, Any], classifies: bool) 
         importances=check_array(reader.value(stored["importances"]), "importances", np.float64, (n_columns,), 0),
         summary=_read_summary(reader.fields(stored["summary"])),
         spread=None if stored["spread"] is None else _read_spread(reader, stored["spread"], model),
+        checksum=read_checksum(stored),
     )
 
 

@@ -107,15 +107,8 @@ class BlendTask:
             splitter=splitter,
             criterion="gini" if classifies else "squared_error",
             max_depth=depth,
-            min_samples_split=2,
             min_samples_leaf=min_rows,
-            min_weight_fraction_leaf=0.0,
             max_features=n_tried,
-            max_leaf_nodes=None,
-            min_impurity_decrease=0.0,
-            ccp_alpha=0.0,
-            monotonic_cst=None,
-            categorical_features=None,
             random_state=self.seed_for(name),
         )
 

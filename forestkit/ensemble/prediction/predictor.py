@@ -1,6 +1,7 @@
 """A forest's predictor. The trees are stored as they were grown, and shrinkage and hard voting are applied here."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -32,8 +33,9 @@ def make_predictor(model: Model, shrinkage: float, voting: str, n_jobs: int | No
         shrunk = shrink(tree, shrinkage)
         if voting == "soft":
             return shrunk
-        # A hard vote is a leaf that gives all its probability to the class that it would predict.
-        return shrunk.with_leaf_values(outputs.one_hot(outputs.decide(shrunk.leaf_values())))
+        # A hard vote is a leaf that gives all its probability to its likeliest class. Costs apply once, to the shares
+        # of the votes: in each tree they would change no pure leaf, and in both places they would count twice.
+        return shrunk.with_leaf_values(outputs.one_hot(replace(outputs, costs=None).decide(shrunk.leaf_values())))
 
     grown = model.tree_set.trees
     trees = map_on_threads(

@@ -3,12 +3,12 @@
 from typing import Any
 
 try:
-    from matplotlib import font_manager, pyplot, rcParams
+    from matplotlib import dates, font_manager, pyplot, rcParams
     from matplotlib.axes import Axes
 except ImportError as error:
     raise ImportError("Plots need matplotlib. Install forestkit with its 'plot' extra.") from error
 
-__all__ = ["Axes", "chart_axes", "literal_text", "pyplot"]
+__all__ = ["Axes", "chart_axes", "dates", "literal_text", "pyplot"]
 
 _CJK_FONTS = "Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Zen Hei"
 

@@ -1,4 +1,4 @@
-"""The colours of nodes, which follow the first output. They are light enough for dark text."""
+"""The colours of nodes, which follow the shown output or else the first. They are light enough for dark text."""
 
 import numpy as np
 
@@ -21,16 +21,22 @@ def class_colours(n_classes: int) -> list[str]:
     return [_CLASS_COLOURS[index % len(_CLASS_COLOURS)] for index in range(n_classes)]
 
 
-def node_colours(view: TreeView, nodes: list[int]) -> list[str]:
+def node_colours(view: TreeView, nodes: list[int], shown: int | None) -> list[str]:
     """A fill colour for each of the nodes.
 
-    Blue is below the root's value or rate and orange is above, so that a rare class shows. With over two classes, a
-    node has its predicted class's colour, and is paler the less probable that class is.
+    Blue is below the root's value or rate and orange is above, so that a rare class shows. With costs, they part at
+    the rate at which the decision changes. With over two classes and none `shown`, a node has its predicted class's
+    colour, and is paler the less probable that class is.
     """
+    outputs = view.outputs
     values = view.values[nodes]
-    root = view.values[0]
-    if view.outputs.n_values == view.outputs.n_outputs:
-        excess = values[:, 0] - root[0]
+    if shown is not None or outputs.n_values == outputs.n_outputs:
+        middle = np.array([[outputs.threshold]]) if outputs.costs is not None and outputs.is_binary else view.values[:1]
+        excess = (
+            values[:, 0] - middle[0, 0]
+            if shown is None
+            else (outputs.expand(values) - outputs.expand(middle))[:, shown]
+        )
         strength = np.abs(excess) / np.maximum(np.where(excess > 0, excess.max(), -excess.min()), np.finfo(float).tiny)
         hues = np.where(excess[:, None] > 0, _rgb(ORANGE), _rgb(BLUE))
     else:

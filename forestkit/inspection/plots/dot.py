@@ -12,7 +12,7 @@ def _quote(text: str) -> str:
     return f'"{text.translate(_ESCAPES)}"'
 
 
-def to_dot(view: TreeView, max_leaves: int | None) -> str:
+def to_dot(view: TreeView, max_leaves: int | None, shown: int | None) -> str:
     is_open = view.top_nodes(max_leaves)
     lines = [
         "digraph tree {",
@@ -20,9 +20,9 @@ def to_dot(view: TreeView, max_leaves: int | None) -> str:
         f'  node [shape=box, style="filled,rounded", color="{GREY}", fontname="Helvetica", fontsize=11];',
         f'  edge [color="{GREY}", arrowsize=0.6, fontname="Helvetica", fontsize=10];',
     ]
-    for index, colour in zip(is_open, node_colours(view, list(is_open)), strict=True):
+    for index, colour in zip(is_open, node_colours(view, list(is_open), shown), strict=True):
         is_cut_off = not (is_open[index] or view.is_leaf[index])
-        label = _quote(f"{outcome_label(view, index)}\n{size_label(view, index, is_cut_off)}")
+        label = _quote(f"{outcome_label(view, index, shown)}\n{size_label(view, index, shown, is_cut_off)}")
         style = ', style="filled,rounded,dashed"' if is_cut_off else ""
         lines.append(f'  {index} [label={label}, fillcolor="{colour}"{style}];')
         if index:

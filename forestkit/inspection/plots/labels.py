@@ -2,7 +2,6 @@
 
 import textwrap
 
-from forestkit.inspection.formats import one_line
 from forestkit.inspection.view import TreeView
 
 _LINE_LENGTH = 34  # In characters.
@@ -23,15 +22,13 @@ def branch_label(view: TreeView, index: int) -> str:
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def outcome_label(view: TreeView, index: int) -> str:
-    """A node's prediction. With two classes it is always the second class's rate, so that nodes can be compared."""
-    outputs = view.outputs
-    if outputs.classes is not None and outputs.n_classes == [2]:
-        return f"{view.describe_probability(view.values[index, 0])} {one_line(outputs.classes[0][1])}"
-    return textwrap.shorten(view.describe_value(index), 2 * _LINE_LENGTH, placeholder=" …")
+def outcome_label(view: TreeView, index: int, shown: int | None) -> str:
+    """A node's prediction. `shown` is the view's `shown_column`, the same in every node for comparing them."""
+    text = view.describe_value(index, shown)
+    return textwrap.shorten(text, 2 * _LINE_LENGTH, placeholder=" …") if shown is None else text
 
 
-def size_label(view: TreeView, index: int, is_cut_off: bool) -> str:
+def size_label(view: TreeView, index: int, shown: int | None, is_cut_off: bool) -> str:
     """A node's number of rows and, if its subtree is not drawn, of leaves."""
-    size = view.describe_size(index, shown_class=1 if view.outputs.n_classes == [2] else None)
+    size = view.describe_size(index, shown)
     return f"{size} … {view.n_leaves[index]:,} leaves" if is_cut_off else size

@@ -25,6 +25,7 @@ class ExplainedRows(NamedTuple):
     data: np.ndarray  # (n_rows, n_features): the rows of X, with codes for categories.
     is_categorical: np.ndarray  # By feature.
     describe_cell: Callable[[int, int], str]  # From a row and a feature to the cell's value as the user wrote it.
+    base_name: str
 
 
 def plot_waterfall(explanation: ExplainedRows, row: int, ax: Axes | None, max_features: int) -> Axes:
@@ -51,7 +52,7 @@ def plot_waterfall(explanation: ExplainedRows, row: int, ax: Axes | None, max_fe
         anchor = max(stop, stop - step), position
         ax.annotate(format_signed(step, 3), anchor, (4, 0), textcoords="offset points", va="center", fontsize=9)
     ax.vlines([base, stops[-1]], [-0.6, positions[-1]], [0, positions[-1] + 0.6], color=INK, linewidth=0.9)
-    ax.annotate(f"average {format_number(base, 3)}", (base, -0.65), ha="center", va="bottom")
+    ax.annotate(f"{explanation.base_name} {format_number(base, 3)}", (base, -0.65), ha="center", va="bottom")
     ax.annotate(
         f"this row {format_number(stops[-1], 3)}",
         (stops[-1], positions[-1] + 0.7),

@@ -26,7 +26,8 @@ _MAX_SCALE = 1.5  # How much a small tree may be enlarged to fill the caller's a
 
 
 class _Drawing:
-    def __init__(self, view: TreeView, ax: Axes, max_leaves: int) -> None:
+    def __init__(self, view: TreeView, ax: Axes, max_leaves: int, shown: int | None) -> None:
+        self.shown = shown
         self.view = view
         self.ax = ax
         self.is_open = view.top_nodes(max_leaves)
@@ -45,7 +46,11 @@ class _Drawing:
 
     def draw(self) -> None:
         view = self.view
-        root_label = f"{size_label(view, 0, False)}\n{outcome_label(view, 0)}" if self.is_open[0] else "all rows"
+        root_label = (
+            f"{size_label(view, 0, self.shown, False)}\n{outcome_label(view, 0, self.shown)}"
+            if self.is_open[0]
+            else "all rows"
+        )
         labels = {index: branch_label(view, index) if index else root_label for index in self.is_open}
         heights = self._stack(labels)
         starts = {0: 0.0}
@@ -85,16 +90,18 @@ class _Drawing:
 
     def _draw_ends(self, left: float, heights: dict[int, float]) -> None:
         view = self.view
-        outcomes = [self.write(outcome_label(view, index), ha="center") for index in self.ends]
+        outcomes = [self.write(outcome_label(view, index, self.shown), ha="center") for index in self.ends]
         box_width = max(width for _, width in outcomes) + 2 * _PADDING
         has_bars = view.outputs.n_outputs == 1 and 2 < view.outputs.n_values <= _MAX_BAR_CLASSES
         right = left + box_width + _PADDING + (_BAR_WIDTH + _PADDING if has_bars else 0.0)
-        for index, (outcome, _), colour in zip(self.ends, outcomes, node_colours(view, self.ends), strict=True):
+        for index, (outcome, _), colour in zip(
+            self.ends, outcomes, node_colours(view, self.ends, self.shown), strict=True
+        ):
             is_cut_off = not view.is_leaf[index]
             linestyle = "--" if is_cut_off else "-"
             self._box(left, heights[index], box_width, _BOX_HEIGHT, colour, edgecolor=GREY, linestyle=linestyle)
             outcome.set_position((left + box_width / 2, heights[index]))
-            size, width = self.write(size_label(view, index, is_cut_off), "#5c646c")
+            size, width = self.write(size_label(view, index, self.shown, is_cut_off), "#5c646c")
             size.set_position((right, heights[index]))
             self.width = max(self.width, right + width)
             if has_bars:
@@ -133,17 +140,16 @@ class _Drawing:
         self.ax.add_patch(box)
 
 
-def plot_tree(view: TreeView, ax: Axes | None, max_leaves: int) -> Axes:
-    """Draw a tree. A new figure is made as large as the tree; in the caller's axes, the text is scaled to fit."""
-    figure = None
+def plot_tree(view: TreeView, ax: Axes | None, max_leaves: int, shown: int | None, fits_figure: bool = False) -> Axes:
+    """Draw a tree. A new figure, or any with `fits_figure`, is made as large as the tree. Else the text is scaled."""
+    fits_figure |= ax is None
     if ax is None:
-        figure = pyplot.figure()
-        ax = figure.add_axes((0, 0, 1, 1))
-    drawing = _Drawing(view, ax, max_leaves)
+        ax = pyplot.figure().add_axes((0, 0, 1, 1))
+    drawing = _Drawing(view, ax, max_leaves, shown)
     drawing.draw()
     width, height = drawing.width + 2 * _MARGIN, drawing.height + 2 * _MARGIN
-    if figure is not None:
-        figure.set_size_inches(width / _POINTS_PER_INCH, height / _POINTS_PER_INCH)
+    if fits_figure:
+        ax.figure.canvas.figure.set_size_inches(width / _POINTS_PER_INCH, height / _POINTS_PER_INCH)
     else:
         extent = ax.get_window_extent()
         scale = min(extent.width / width, extent.height / height) * _POINTS_PER_INCH / ax.figure.dpi

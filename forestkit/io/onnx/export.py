@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from forestkit.data.costs import TIE, regrets_of
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.io.onnx.blend import add_blend
@@ -192,13 +193,20 @@ def _add_classes(graph: Graph, values: str, outputs: Outputs) -> None:
             probabilities = graph.apply("Gather", values, np.arange(starts[output], starts[output + 1]), axis=1)
         labels = _label_tensor(classes)
         suffix = f"_{output}" if outputs.n_outputs > 1 else ""
-        # ArgMax takes the first of equals, as `Outputs.decide` does.
-        graph.output(
-            f"label{suffix}",
-            graph.apply("Gather", labels, graph.apply("ArgMax", probabilities, axis=1, keepdims=0)),
-            labels.dtype,
-        )
+        chosen = _add_decision(graph, values, probabilities, outputs)
+        graph.output(f"label{suffix}", graph.apply("Gather", labels, chosen), labels.dtype)
         graph.output(f"probabilities{suffix}", probabilities, np.float64, len(classes))
+
+
+def _add_decision(graph: Graph, values: str, probabilities: str, outputs: Outputs) -> str:
+    """Each row's class, as `Outputs.decide` chooses it. ArgMax takes the first of equals."""
+    if outputs.costs is None:
+        return graph.apply("ArgMax", probabilities, axis=1, keepdims=0)
+    if outputs.is_binary:
+        return graph.cast(graph.apply("Greater", graph.apply("Gather", values, 0, axis=1), outputs.threshold), np.int64)
+    expected = graph.apply("MatMul", probabilities, regrets_of(outputs.costs))
+    is_least = graph.apply("LessOrEqual", expected, graph.apply("Mul", graph.apply("ReduceMin", expected, [1]), TIE))
+    return graph.apply("ArgMax", graph.cast(is_least, np.float64), axis=1, keepdims=0)
 
 
 def _label_tensor(classes: np.ndarray) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""A model's report: what it is made from, its charts, and its page."""

@@ -1,0 +1,64 @@
+"""What a report is made from."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.data.blocks import Matrix
+from forestkit.inspection.dependence import PartialDependence
+from forestkit.inspection.importance import Importance
+from forestkit.inspection.view import TreeView
+from forestkit.model.predictor import Model
+
+
+class Basis(StrEnum):
+    """How the rows that are scored relate to those of the fit."""
+
+    OUT_OF_BAG = "out of bag"
+    TRAINING = "training rows"
+    OTHER = "other rows"
+    UNKNOWN = "unknown"  # The model does not know its training set again.
+
+
+class Rows(NamedTuple):
+    """A table with its target. Rows of zero weight are left out."""
+
+    matrix: Matrix
+    y: np.ndarray  # (n_rows, 1): numbers, or indices of classes.
+    weights: np.ndarray | None
+    checksum: int  # As `TrainingSet.checksum`.
+    other_columns: list[str]  # The table's columns that the model was not fitted on.
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        weights = None if self.weights is None else self.weights[rows]
+        return self._replace(matrix=self.matrix[rows], y=self.y[rows], weights=weights)
+
+
+class Assessment(NamedTuple):
+    """The predictions that a report scores."""
+
+    basis: Basis
+    rows: Rows
+    values: np.ndarray  # (n_rows, n_values)
+    importance: Importance
+    tree: TreeView | None = None  # The model itself, if it is one tree.
+    expected_loss: float | None = None  # On new rows, if the fit estimated it.
+
+
+class Mimic(NamedTuple):
+    """A small tree that was fitted to a model's predictions, and how near it comes to them."""
+
+    tree: TreeView
+    r2: float | None  # Of the predicted numbers or probabilities. None if it was fitted to the classes.
+    agreement: float | None  # The share of the rows with the same class.
+
+
+class Evidence(NamedTuple):
+    title: str
+    description: str  # The estimator with its parameters.
+    model: Model
+    assessment: Assessment
+    is_used: np.ndarray  # By column: whether any prediction can depend on it.
+    effects: list[PartialDependence]
+    mimic: Mimic | None
