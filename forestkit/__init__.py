@@ -22,6 +22,7 @@ from forestkit.inspection.report.result import Report
 from forestkit.inspection.text import Rule
 from forestkit.inspection.view import Node
 from forestkit.loading import load
+from forestkit.model.split import Split
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0"
@@ -47,6 +48,7 @@ __all__ = [
     "RandomForestRegressor",
     "Report",
     "Rule",
+    "Split",
     "compare",
     "load",
 ]

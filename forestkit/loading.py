@@ -1,7 +1,8 @@
 """Opening a saved model."""
 
+import io
 import os
-from typing import Any
+from typing import Any, BinaryIO
 
 from forestkit.ensemble import (
     BlendedForestClassifier,
@@ -11,7 +12,7 @@ from forestkit.ensemble import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from forestkit.io.files import read_file
+from forestkit.io.files import is_path, read_file
 from forestkit.io.migration import migrate_header
 from forestkit.io.state import Reader
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -32,9 +33,12 @@ _CLASSES = {
 }
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The tree or forest that `save` wrote. This runs no code from the file, and checks all of it first."""
-    with open(path, "rb") as file:
+def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
+    """The model that `save` wrote, from a path or an open binary file. This runs no code from it, and checks it all."""
+    source: Any = path
+    is_named = is_path(path, "read")
+    name = os.fspath(source) if is_named else getattr(path, "name", "The file")
+    with open(source, "rb") if is_named else io.BytesIO(source.read()) as file:  # A stream may be unable to seek.
         try:
             header, arrays = read_file(file)
             header = migrate_header(header)
@@ -43,4 +47,4 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise
         except Exception as error:  # A damaged file can make any step of parsing fail, each in its own way.
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-            raise ValueError(f"{os.fspath(path)} is not a model that forestkit can load: {cause}") from error
+            raise ValueError(f"{name} is not a model that forestkit can load: {cause}") from error

@@ -13,7 +13,7 @@ import numpy as np
 from forestkit.data.cells import Cells, Kind
 from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.tables.text_formats import TextFormat, Unreadable, apply_format, read_value
-from forestkit.data.tables.text_values import NULL_SPELLINGS
+from forestkit.data.tables.text_values import NULL_SPELLINGS, read_plain_date
 
 NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 NEW_LEVEL = -1  # Stands in for the code of a level that was not seen at fit.
@@ -117,18 +117,34 @@ class Column:
             return code
         return self._code_by_spelling.get(fold_spelling(level), NEW_LEVEL) if self._code_by_spelling else NEW_LEVEL
 
+    @cached_property
+    def _plain_types(self) -> tuple[type, ...]:
+        """The types of the cells that enter the matrix as they are."""
+        return (float, int, bool) if self.kind in NUMERIC and self.levels is None else ()
+
     def encode_plain(self, cell: Any) -> float | None:
-        """The matrix entry for a null, a plain number or a known text. None if the cell needs the full `encode`."""
+        """The matrix entry for a null, a plain number or date, or a known level. None if it needs the full `encode`."""
         cell_type = type(cell)
+        if cell_type in self._plain_types and -_MAX_PLAIN_NUMBER < cell < _MAX_PLAIN_NUMBER:
+            return cell
+        if cell_type is str and (known := self._exact_codes.get(cell)) is not None:
+            return known
         if cell is None or (cell_type is float and cell != cell):
             return self.null_code
-        if self.levels is None:
-            is_number = self.kind in NUMERIC and cell_type in (float, int, bool)
-            return cell if is_number and abs(cell) < _MAX_PLAIN_NUMBER else None
-        if cell_type is not str or self.kind != Kind.TEXT:
+        if cell_type is str and self.kind is Kind.TEXT:
+            code = self.code_of(cell)
+            return code if code != NEW_LEVEL else self.new_code if self.expects_new else None
+        if cell_type in (float, int, bool):
+            is_level = self.kind in NUMERIC and abs(cell) < _MAX_PLAIN_NUMBER
+            return self._exact_codes.get(float(cell)) if is_level else None
+        if self.levels is not None:
             return None
-        code = self.code_of(cell)
-        return code if code != NEW_LEVEL else self.new_code if self.expects_new else None
+        if (date := read_plain_date(cell)) is not None:
+            return date[1] if date[0] is self.kind else None
+        if cell_type is str and self.text_format is not None:
+            with contextlib.suppress(Unreadable):
+                return read_value(cell, self.kind, self.text_format)[0]
+        return None
 
     def encode(self, cells: Cells, name: str, encoded: np.ndarray, takes_percent: bool = False) -> str | None:
         """Write the cells into `encoded`, a column of the matrix. Returns the text of a warning, or None.

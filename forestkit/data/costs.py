@@ -70,7 +70,7 @@ def threshold_of(costs: np.ndarray) -> float:
     return float(regrets[0, -1] / regrets.sum()) if len(costs) == 2 else 0.5
 
 
-def cheapest(probabilities: np.ndarray, costs: np.ndarray) -> np.ndarray:
+def cheapest(probabilities: Any, costs: np.ndarray) -> np.ndarray:
     """For each row, the class of least expected cost, and the first in a tie."""
     expected = probabilities @ regrets_of(costs)
     return (expected <= expected.min(axis=1, keepdims=True) * TIE).argmax(axis=1)

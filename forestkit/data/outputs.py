@@ -152,6 +152,13 @@ class Outputs:
         return [classes.tolist() for classes in self.classes] == [classes.tolist() for classes in other.classes]
 
 
+def find_output(output: Any, names: list[Any]) -> int:
+    """The index of a user's `output` among `Outputs.names`."""
+    if output not in names:
+        raise ValueError(f"output must be one of {names[:20]}, but it is {output!r}.")
+    return names.index(output)
+
+
 def _argmax_by_row(probabilities: np.ndarray | sparse.csr_array) -> np.ndarray:
     if isinstance(probabilities, np.ndarray):
         return probabilities.argmax(axis=1)

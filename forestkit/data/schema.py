@@ -84,6 +84,15 @@ class Schema:
             self._warn_of_empty_columns(matrix, table, positions, model_name)
         return matrix
 
+    def encode_record(self, X: Any) -> np.ndarray | None:
+        """`encode` for a list of one dict, as a web handler has it, without opening a table. None for any other X."""
+        if type(X) is not list or len(X) != 1 or type(record := X[0]) is not dict or self.labels is None:
+            return None
+        try:
+            return self._encode_plain_cells([map(record.__getitem__, self.labels)], None)
+        except KeyError:
+            return None
+
     def _encode(self, table: Table, positions: list[int] | None, n_jobs: int | None) -> Matrix:
         if table.numbers is not None and self.holds_only_numbers:
             return table.numbers if positions is None else table.numbers[:, positions]
@@ -189,6 +198,8 @@ class Schema:
         """Each column's position in the table, by label if both have labels. None if the columns match by position."""
         if self.labels is not None and table.labels is not None:
             return self._find_labels(table.labels, model_name)
+        if not table.has_column_order:
+            raise ValueError(f"X holds dicts, but {model_name} was fitted without column names. Pass rows as lists.")
         if table.shape[1] != len(self.columns):
             raise ValueError(
                 f"X has {table.shape[1]} features, but {model_name} is expecting {len(self.columns)} features as input."
@@ -203,14 +214,14 @@ class Schema:
 
     def _encode_plain_cells(self, rows: Any, positions: list[int] | None) -> np.ndarray | None:
         """A fast path for serving: the matrix of a few rows of Python objects, or None if a cell needs more care."""
-        codes = []
-        for row in rows:
-            cells = row if positions is None else map(row.__getitem__, positions)
-            for column, cell in zip(self.columns, cells, strict=True):
-                if (code := column.encode_plain(cell)) is None:
-                    return None
-                codes.append(code)
-        return np.array(codes, np.float64).reshape(-1, len(self.columns))
+        if positions is not None:
+            rows = [[row[position] for position in positions] for row in rows]
+        codes = [encode(cell) for row in rows for encode, cell in zip(self._plain_encoders, row, strict=True)]
+        return None if None in codes else np.array(codes, np.float64).reshape(-1, len(self.columns))
+
+    @cached_property
+    def _plain_encoders(self) -> list[Callable[[Any], float | None]]:
+        return [column.encode_plain for column in self.columns]
 
     def _encode_columns(self, read_column: Callable[[int], Cells], n_rows: int, n_jobs: int | None) -> np.ndarray:
         matrix = np.empty((n_rows, len(self.columns)), order="F")

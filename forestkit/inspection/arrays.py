@@ -7,10 +7,10 @@ import numpy as np
 
 from forestkit.compiled.buffers import read_only
 from forestkit.data.tables.opening import open_table
-from forestkit.inspection.conditions import condition_of
 from forestkit.inspection.view import TreeView
 from forestkit.model.nodes import sends_missing_left, tested_feature
 from forestkit.model.predict import find_leaves, paths_to
+from forestkit.model.split import split_of
 from forestkit.model.statistics import feature_gains, impurity_importances
 from forestkit.model.tree_set import TreeSet
 
@@ -59,7 +59,7 @@ class TreeArrays:
         tree = self._view.tree
         missing_left = sends_missing_left(tree.nodes["test"]).astype(np.uint8)
         for split in np.flatnonzero(self._is_subset):
-            missing_left[split] = condition_of(tree, self._view.schema, int(split), True, {}).allows_missing
+            missing_left[split] = split_of(tree, self._view.schema, int(split)).missing_left
         return read_only(missing_left)
 
     @property

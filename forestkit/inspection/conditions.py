@@ -11,7 +11,7 @@ from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.columns import Column
 from forestkit.data.schema import Schema
 from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten
-from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
+from forestkit.model.split import split_of
 from forestkit.model.tree import Tree
 
 
@@ -105,25 +105,17 @@ def _describe_levels(name: str, levels: list[str], max_levels: int | None) -> st
     return f"{name} in {{{', '.join(levels)}}}"
 
 
-def condition_of(tree: Tree, schema: Schema, split: int, is_left: bool, earlier: dict[int, Condition]) -> Condition:
-    """The condition for reaching one child of a split, merged with `earlier`: the conditions above it, by feature."""
-    threshold, test, _ = tree.nodes[split].tolist()
-    feature = tested_feature(test)
-    takes_missing = sends_missing_left(test) == is_left
-    if feature < tree.meta.n_features:
-        bound = Bound(threshold, int(tree.precisions[split]) if math.isfinite(threshold) else 0)
-        outer = earlier.get(feature, Condition(feature, True))
-        above, up_to = (outer.above, min(outer.up_to, bound)) if is_left else (max(outer.above, bound), outer.up_to)
-        return Condition(feature, outer.allows_missing and takes_missing, above, up_to)
-    feature, levels = tree.category_order(feature - tree.meta.n_features)
-    n_codes = schema.columns[feature].n_codes
+def condition_of(tree: Tree, schema: Schema, node: int, is_left: bool, earlier: dict[int, Condition]) -> Condition:
+    """The condition for reaching one child of a node, merged with `earlier`: the conditions above it, by feature."""
+    split = split_of(tree, schema, node)
+    feature = split.feature
     outer = earlier.get(feature, Condition(feature, True))
-    codes = np.arange(n_codes, dtype=np.int32) if outer.codes is None else outer.codes
-    # In an order that has every code, a code is its own index. A search would copy the order's codes.
-    indices = codes if len(levels) == n_codes else np.searchsorted(levels["code"], codes).clip(max=len(levels) - 1)
-    found = levels.take(indices)
-    positions = np.where(found["code"] == codes, found["position"], np.nan)
-    has_position = ~np.isnan(positions)
-    reaches = goes_left(test, threshold, positions) == is_left
+    if split.positions is None:
+        bound = Bound(split.cut, int(tree.precisions[node]) if math.isfinite(split.cut) else 0)
+        above, up_to = (outer.above, min(outer.up_to, bound)) if is_left else (max(outer.above, bound), outer.up_to)
+        return Condition(feature, outer.allows_missing and split.missing_left == is_left, above, up_to)
+    codes = np.arange(split.learned.n_codes, dtype=np.int32) if outer.codes is None else outer.codes
+    goes_left, has_position = split.route(codes)
+    reaches = goes_left == is_left
     is_listed = has_position if outer.is_listed is None else has_position & outer.is_listed
     return Condition(feature, MISSING in codes[reaches][:1], codes=codes[reaches], is_listed=is_listed[reaches])

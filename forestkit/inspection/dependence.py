@@ -7,9 +7,9 @@ import numpy as np
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.decoding import decode
+from forestkit.data.outputs import find_output
 from forestkit.inspection.axis import Axis, make_axis
-from forestkit.inspection.formats import format_number, one_line
-from forestkit.inspection.shown import find_output, output_title
+from forestkit.inspection.formats import format_number, one_line, output_title
 from forestkit.inspection.tables import Tabular, TextTable
 from forestkit.model.grid import Grid
 from forestkit.model.predictor import Predictor

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from forestkit.data.cells import DAY, Cells, Kind
 from forestkit.data.columns import Column
+from forestkit.data.outputs import find_output
 from forestkit.data.schema import Schema
-from forestkit.inspection.formats import format_number, format_value, one_line
-from forestkit.inspection.shown import find_output, output_title
+from forestkit.inspection.formats import format_number, format_value, one_line, output_title
 from forestkit.inspection.tables import Tabular, TextTable, more_rows
 from forestkit.model.blend import BlendPredictor
 from forestkit.model.predictor import Predictor

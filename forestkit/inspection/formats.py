@@ -105,6 +105,13 @@ def _nanoseconds(microseconds: float, text: str) -> str:
     return f"{padding}{int(microseconds % 1 * 1000):03d}"
 
 
+def output_title(names: list[Any], index: int, is_probability: bool) -> str:
+    """What a plot's values are, as in "probability of yes"."""
+    if is_probability:
+        return f"probability of {one_line(names[index])}"
+    return "prediction" if len(names) == 1 else f"prediction of output {index}"
+
+
 def format_value(value: Any, column: Column, digits: int = 6) -> str:
     """A cell as text, from a level or a float in the matrix's units."""
     if value is None or value != value:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.outputs import Outputs
+from forestkit.data.outputs import Outputs, find_output
 from forestkit.data.schema import Schema
 from forestkit.inspection.conditions import Condition, LevelNames, condition_of
 from forestkit.inspection.formats import format_number, format_percentage, one_line
-from forestkit.inspection.shown import find_output
 from forestkit.model import statistics
+from forestkit.model.split import Split, split_of
 from forestkit.model.tree import Tree
 
 
@@ -166,6 +166,11 @@ class Node:
     def right(self) -> "Node | None":
         """The child for the other rows."""
         return None if self.is_leaf else Node(self.view, int(self.view.rights[self.index]))
+
+    @property
+    def split(self) -> Split | None:
+        """The `Split` that sends rows to `left` or `right`. None for a leaf."""
+        return None if self.is_leaf else split_of(self.view.tree, self.view.schema, self.index)
 
     @property
     def parent(self) -> "Node | None":

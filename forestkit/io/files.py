@@ -7,7 +7,7 @@ import shutil
 import uuid
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib import format as npy
@@ -27,11 +27,7 @@ def write_file(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]
         with temporary.open("xb") as file:
             if path.is_file():
                 shutil.copymode(path, temporary)
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                        npy.write_array(entry, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
+            write_archive(file, header, arrays)
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -39,12 +35,29 @@ def write_file(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]
         temporary.unlink(missing_ok=True)
 
 
-def read_file(file: io.BufferedReader) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def write_archive(file: BinaryIO, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                npy.write_array(entry, np.asarray(array, order="C"), version=(1, 0), allow_pickle=False)
+
+
+def is_path(path: Any, method: str) -> bool:
+    """Whether the argument is a path. If not, it must be a binary file that has this method."""
+    if isinstance(path, str | bytes | os.PathLike):
+        return True
+    if isinstance(path, io.TextIOBase) or not hasattr(path, method):
+        raise TypeError(f"path must be a path or a file that is open in binary mode, but it is {path!r}.")
+    return False
+
+
+def read_file(file: BinaryIO) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header and the arrays. Nothing is allocated for a size that the file declares but does not hold."""
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
         require(all(entry.compress_type == zipfile.ZIP_STORED for entry in entries), "it is compressed")
-        require(sum(entry.compress_size for entry in entries) <= os.fstat(file.fileno()).st_size, "it is cut short")
+        require(sum(entry.compress_size for entry in entries) <= file.seek(0, os.SEEK_END), "it is cut short")
         arrays = {
             name.removesuffix(".npy"): _read_array(archive.read(name)) for name in archive.namelist() if name != _HEADER
         }

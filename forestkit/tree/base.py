@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, BinaryIO, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from forestkit.data.blocks import InfiniteValue, Matrix
 from forestkit.data.tables.opening import open_table
-from forestkit.io.files import write_file
+from forestkit.io.files import is_path, write_archive, write_file
 from forestkit.io.migration import migrate_header
 from forestkit.io.models import write_model, write_parameters
 from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
@@ -117,8 +117,8 @@ class StoredEstimator(BaseEstimator):
         self._read(Reader(state["arrays"], state["objects"]), migrate_header(state["header"]))
         self.__dict__.update(state["attributes"])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `forestkit.load` opens without running any code from it.
+    def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
+        """Write the model to a path or an open binary file. `forestkit.load` opens it without running any code.
 
         A parameter that is code, such as a splitter for `cv`, is left out and loads as its default.
         """
@@ -131,14 +131,18 @@ class StoredEstimator(BaseEstimator):
             raise TypeError(
                 f"A class or column label of type {kind} cannot be saved. Use text or numbers, or pickle the model."
             ) from None
-        write_file(Path(path), header, writer.arrays)
+        if is_path(path, "write"):
+            write_file(Path(cast(str, path)), header, writer.arrays)
+        else:
+            write_archive(cast(BinaryIO, path), header, writer.arrays)
 
     def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
         schema = self._model.schema
+        matrix: Any
         if type(X) is np.ndarray and X.shape == schema.plain_row_shape and X.dtype.char in "fd" and X.dtype.isnative:
             matrix = X  # For one row of floats, encoding would take longer than predicting, and change nothing.
-        else:
+        elif (matrix := schema.encode_record(X)) is None:
             matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, self.n_jobs)
         try:
             return compute(matrix, self.n_jobs)

@@ -109,6 +109,21 @@ class ModelEstimator(StoredEstimator):
 
         return to_onnx(self._predictor)
 
+    def to_sql(self, dialect: str, output: Any = None) -> str:
+        """One SQL expression over the table's columns that gives `predict`, in a dialect such as 'postgres'.
+
+        With a class as `output`, it gives that class's probability. With several outputs, `output` chooses one.
+        """
+        from forestkit.io.sql.export import to_sql
+
+        return to_sql(self._predictor, dialect, output)
+
+    def to_treelite(self) -> Any:
+        """The model as a `treelite.Model`, which predicts the same numbers or probabilities from an array of floats."""
+        from forestkit.io.treelite import to_treelite
+
+        return to_treelite(self._predictor)
+
 
 class ModelClassifier(ClassifierMixin, ModelEstimator):
     costs: Any

@@ -65,6 +65,21 @@ def answers(model, X, y):
     return said
 
 
+def test_open_binary_files_serve_as_paths_even_if_they_cannot_seek(tmp_path):
+    class Stream(io.BytesIO):
+        def seek(self, *arguments):
+            raise io.UnsupportedOperation
+
+    model = DecisionTreeRegressor().fit(X4, Y4)
+    for file in (io.BytesIO(), Stream()):
+        model.save(file)
+        assert load(type(file)(file.getvalue())).predict(X4).tolist() == Y4.tolist()
+    with pytest.raises(ValueError, match="The file is not a model"):
+        load(io.BytesIO(b"nonsense"))
+    with (tmp_path / "model").open("w") as text, pytest.raises(TypeError, match="binary mode"):
+        model.save(text)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_stored_model_gives_the_same_bits_from_every_method(name, tmp_path):
     model, y = fitted(name)

@@ -1,5 +1,6 @@
 """Reading one column from a NumPy array, or from Python objects."""
 
+import contextlib
 import datetime as dt
 import numbers
 from collections.abc import Sequence
@@ -40,7 +41,19 @@ def read_array(array: np.ndarray, name: str) -> Cells:
         return _read_times(array, name)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} is complex. Use its real and imaginary parts as columns.")
-    return read_distinct(*code_objects(array.tolist(), name), name)
+    return read_objects(array.tolist(), name)
+
+
+def read_objects(objects: Sequence[Any], name: str) -> Cells:
+    """The cells of a list of Python objects."""
+    if (
+        {float, int} >= (types := set(map(type, objects)) - {type(None)}) > set()
+    ):  # Plain numbers need no loop in Python.
+        with contextlib.suppress(OverflowError):
+            floats = np.array(objects, np.float64)
+            if not (np.isnan(floats).all() or (int in types and reaches_inexact_integers(floats))):
+                return Cells(Kind.NUMBER, floats)
+    return read_distinct(*code_objects(objects, name), name)
 
 
 def reaches_inexact_integers(floats: np.ndarray) -> bool:

@@ -1,6 +1,6 @@
 """Whatever was passed as X, behind one interface."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -9,7 +9,8 @@ from scipy import sparse
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Cells, Kind
-from forestkit.data.tables.arrays import reaches_inexact_integers, read_array
+from forestkit.data.tables.arrays import reaches_inexact_integers, read_array, read_objects
+from forestkit.data.tables.records import record_labels, record_rows
 from forestkit.data.tables.series import read_pandas_series, read_series
 from forestkit.data.tables.text_formats import TextFormat
 
@@ -27,6 +28,7 @@ class Table(NamedTuple):
     # Formats by column index that were learned elsewhere, as on a table that this one is part of. A format of None
     # keeps its column as text.
     text_formats: dict[int, TextFormat | None] | None = None
+    has_column_order: bool = True  # False for records, whose keys may come in any order.
 
 
 def describe_column(labels: list[Hashable] | None, index: int) -> str:
@@ -67,10 +69,13 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
 def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
     """X as a Table, or an error that says why it cannot be one.
 
-    `wanted_labels` are a fitted model's column labels. They stay columns even if an Arrow table calls them its index.
+    `wanted_labels` are a fitted model's column labels. They are the keys that are read from records, and they stay
+    columns even if an Arrow table calls them its index.
     """
     if isinstance(X, Table):
         return X
+    if isinstance(X, list | tuple) and (isinstance(X[0], Mapping) if X else wanted_labels):
+        return _open_records(X, wanted_labels or record_labels(X))
     if sparse.issparse(X):
         return _open_sparse(X)
     if not isinstance(X, np.ndarray | list | tuple):
@@ -90,9 +95,20 @@ def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
                 "X is a series, which could be a row or a column. Reshape your data into a table, "
                 "as in frame.iloc[[row]] or frame[[label]]."
             )
-    if isinstance(X[0] if isinstance(X, list | tuple) and X else X, Mapping):
-        raise TypeError("X holds dicts. Make a table of them, as in pandas.DataFrame([row]) for one row.")
+    if isinstance(X, Mapping):
+        raise TypeError("X is a dict. Pass one record as [record], or make a table of a dict of columns.")
     return _open_array(as_array(X, "X"))
+
+
+def _open_records(records: Sequence[Any], labels: list[Hashable]) -> Table:
+    rows = record_rows(records, labels)
+
+    def read_column(index: int) -> Cells:
+        name = describe_column(labels, index)
+        return read_objects([row[index] for row in rows], name)
+
+    is_small = len(rows) * len(labels) <= _MAX_CELLS_AS_OBJECTS
+    return Table((len(rows), len(labels)), labels, read_column, None, (lambda: rows) if is_small else None, None, False)
 
 
 def _without_stored_index(frame: nw.DataFrame[Any], wanted_labels: list[Hashable]) -> nw.DataFrame[Any]:

@@ -22,6 +22,8 @@ _ENOUGH_IF_NOT_WHOLE = 0.5  # The lower fraction that suffices unless the readab
 _MAX_EXACT_DIGITS = 15  # A float64 may round longer whole numbers, which are taken for identifiers.
 _POINT_CURRENCIES = "$", "£", "¥", "₹"  # Amounts in these currencies have commas between thousands.
 _DECIMAL_COMMA = re.compile(r",(?:[0-9]{1,2}|[0-9]{4,})(?![0-9,])")  # A comma that cannot separate thousands.
+# A text's kind, and a column's that takes it too. Python writes a duration under a day as a time of day.
+_READ_ALIKE = {(Kind.NUMBER, Kind.BOOLEAN), (Kind.TIME, Kind.DURATION)}
 _DIGIT = re.compile(r"\d")
 _CODE = re.compile(r"[A-Za-z]{0,2}[0-9]+[A-Za-z]{0,2}")  # Such as "A12" or "7b".
 _LEADING_ZERO = re.compile(r"0[0-9]")
@@ -291,7 +293,7 @@ def read_value(
         return np.nan, ""
     reading = _reader_of(kind)(text)
     names = conventions_of(kind)
-    if reading is not None and reading.kind == (Kind.NUMBER if kind == Kind.BOOLEAN else kind):
+    if reading is not None and (reading.kind == kind or (reading.kind, kind) in _READ_ALIKE):
         _check_century(text, reading)
         allowed = learned.conventions if learned else names
         found = {name: value for name, value in zip(names, reading.values, strict=True) if name in allowed}

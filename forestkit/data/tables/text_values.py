@@ -55,6 +55,11 @@ _CLOCK = re.compile(
     r" ?([ap]m)? ?(z|utc|gmt|[-+][0-9]{2}(?::?[0-9]{2})?)?$"
 )
 _MAX_TIME_CHARACTERS = 80  # No time is longer, so longer texts are spared the patterns.
+_ISO_DATE = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:\d\d)?)?", re.ASCII
+)
+_UTC_EPOCH = EPOCH.replace(tzinfo=dt.UTC)
+_MICROSECOND = dt.timedelta(microseconds=1)
 _NO_OFFSET = dt.timedelta()
 _N_DAYS = re.compile(r"(-?[0-9]{1,8}) days?")
 _MONTHS = "january february march april may june july august september october november december"
@@ -133,6 +138,21 @@ def read_boolean(text: str) -> Reading | None:
     """The reading of "true", "false" or a number, or None for any other text."""
     value = {"false": 0.0, "true": 1.0}.get(text.strip().lower())
     return read_number(text) if value is None else Reading(Kind.NUMBER, (value, value))
+
+
+def read_plain_date(cell: object) -> tuple[Kind, float] | None:
+    """A quick way to the kind and the value of Python's own date, or of one in ISO 8601. None for any other cell."""
+    if type(cell) is str and _ISO_DATE.fullmatch(cell):
+        try:
+            cell = dt.datetime.fromisoformat(cell)
+        except ValueError:
+            return None
+    if type(cell) is dt.date:
+        return Kind.DATETIME, float((cell - EPOCH.date()).days * DAY)
+    if type(cell) is not dt.datetime:
+        return None
+    kind, epoch = (Kind.DATETIME, EPOCH) if cell.tzinfo is None else (Kind.ZONED, _UTC_EPOCH)
+    return kind, float((cell - epoch) // _MICROSECOND)
 
 
 def read_time(text: str) -> Reading | None:

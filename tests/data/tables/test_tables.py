@@ -335,8 +335,7 @@ def test_any_labels_that_fit_can_be_scored(classifier, y):
 @pytest.mark.parametrize(
     ("X", "advice"),
     [
-        ({"state": 1}, "DataFrame"),
-        ([{"state": 1}], "DataFrame"),
+        ({"state": 1}, "one record as"),
         (pd.Series({"state": 1}), "iloc"),
         (pd.DataFrame({"State": [1]}), "Is 'State' one of them"),
     ],
