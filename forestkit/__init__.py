@@ -7,9 +7,12 @@ from forestkit.ensemble import (
     BlendedForestRegressor,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
+    ForestImputer,
+    IsolationForest,
     OOBSearch,
     RandomForestClassifier,
     RandomForestRegressor,
+    RandomSurvivalForest,
 )
 from forestkit.inspection.blend_summary import BlendSummary
 from forestkit.inspection.curve import OOBCurve
@@ -19,13 +22,14 @@ from forestkit.inspection.importance import Importance
 from forestkit.inspection.interactions import Interactions
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.inspection.report.result import Report
+from forestkit.inspection.step_function import StepFunction
 from forestkit.inspection.text import Rule
 from forestkit.inspection.view import Node
 from forestkit.loading import load
 from forestkit.model.split import Split
 from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BlendSummary",
     "BlendedForestClassifier",
@@ -37,8 +41,10 @@ __all__ = [
     "Explanation",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "ForestImputer",
     "Importance",
     "Interactions",
+    "IsolationForest",
     "Node",
     "OOBCurve",
     "OOBSearch",
@@ -46,9 +52,11 @@ __all__ = [
     "PruningTable",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "RandomSurvivalForest",
     "Report",
     "Rule",
     "Split",
+    "StepFunction",
     "compare",
     "load",
 ]

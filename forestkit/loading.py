@@ -4,32 +4,17 @@ import io
 import os
 from typing import Any, BinaryIO
 
-from forestkit.ensemble import (
-    BlendedForestClassifier,
-    BlendedForestRegressor,
-    ExtraTreesClassifier,
-    ExtraTreesRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
+from forestkit import ensemble, tree
 from forestkit.io.files import is_path, read_file
 from forestkit.io.migration import migrate_header
 from forestkit.io.state import Reader
-from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.base import read_estimator
+from forestkit.tree.base import StoredEstimator, read_estimator
 
 _CLASSES = {
-    kind.__name__: kind
-    for kind in (
-        BlendedForestClassifier,
-        BlendedForestRegressor,
-        DecisionTreeClassifier,
-        DecisionTreeRegressor,
-        ExtraTreesClassifier,
-        ExtraTreesRegressor,
-        RandomForestClassifier,
-        RandomForestRegressor,
-    )
+    name: kind
+    for package in (ensemble, tree)
+    for name in package.__all__
+    if isinstance(kind := getattr(package, name), type) and issubclass(kind, StoredEstimator)
 }
 
 

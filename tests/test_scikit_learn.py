@@ -28,7 +28,7 @@ X, Y = smooth_problem(0)
 
 
 def expected_failures(estimator):
-    if "Forest" not in type(estimator).__name__:
+    if "Forest" not in type(estimator).__name__ or isinstance(estimator, forestkit.ForestImputer):
         return {}
     reason = "A bootstrap sample of repeated rows is not one of weighted rows."
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
@@ -40,7 +40,8 @@ STRICT = {"xfail_strict": True} if "xfail_strict" in inspect.signature(parametri
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [getattr(forestkit, name)(**({} if "Decision" in name else {"n_estimators": 5})) for name in NAMES]
-    + [forestkit.BlendedForestClassifier(effort=0.1), forestkit.BlendedForestRegressor(effort=0.1)],
+    + [forestkit.BlendedForestClassifier(effort=0.1), forestkit.BlendedForestRegressor(effort=0.1)]
+    + [forestkit.IsolationForest(n_estimators=10), forestkit.ForestImputer(n_estimators=5)],
     expected_failed_checks=expected_failures,
     **STRICT,
 )

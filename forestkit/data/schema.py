@@ -137,7 +137,7 @@ class Schema:
 
     def with_learned_formats(self, table: Table) -> Table:
         """The table, set to read its text columns by the formats that this schema has learned."""
-        positions = self._find_labels(table.labels, "the model") or range(len(self.columns))
+        positions = self.positions_in(table)
         formats = {
             position: column.text_format
             for position, column in zip(positions, self.columns, strict=True)
@@ -170,6 +170,10 @@ class Schema:
         positions = self._find_labels(table.labels, "the model")
         wanted = [index for index, column in enumerate(self.columns) if column.levels is not None]
         return {index: self._cells_of(table, positions, index) for index in wanted}
+
+    def positions_in(self, table: Table) -> list[int]:
+        """Each column's position in a table that `encode` has accepted."""
+        return self._find_labels(table.labels, "the model") or list(range(len(self.columns)))
 
     def _cells_of(self, table: Table, positions: list[int] | None, index: int) -> Cells:
         """The table's cells for the schema's column `index`. Text is parsed if the column held values at fit."""

@@ -1,6 +1,7 @@
 """From the arguments of `fit` to checked arrays."""
 
 import warnings
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -73,6 +74,7 @@ class TrainingSet:
     groups: np.ndarray | None  # Each row's group, numbered consecutively from 0.
     duplicate_ids: np.ndarray | None  # Each row's number among the distinct rows, or None if no duplicates were found.
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
+    stored_ranks: np.ndarray | None = None  # By row: what its leaves keep with `store_targets`, if not the rank of y.
 
     @property
     def row_weights(self) -> np.ndarray:
@@ -100,7 +102,7 @@ class _Weighting(NamedTuple):
 
 def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOptions, groups: Any = None) -> TrainingSet:
     """Check the arguments of `fit`, encode and rank X, find duplicate rows, and pool the levels without signal."""
-    table = _open_training_table(X, read_options)
+    table = open_training_table(X, None if read_options.schema is None else read_options.schema.labels)
     n_rows = table.shape[0]
     if y is None:
         raise ValueError(f"{read_options.model_name} requires y to be passed, but the target y is None.")
@@ -115,7 +117,7 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
 
     if read_options.schema is None:
         schema, matrix = learn_schema(table, read_options.categorical_features, rows, read_options.n_jobs)
-        _warn_if_all_are_identifiers(schema)
+        warn_if_all_are_identifiers(schema)
     else:
         schema = _reuse_schema(read_options.schema, table, rows, read_options)
         matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
@@ -144,9 +146,9 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
     )
 
 
-def _open_training_table(X: Any, read_options: ReadOptions) -> Table:
+def open_training_table(X: Any, labels: list[Hashable] | None = None) -> Table:
     """X as a Table, checked to be neither empty nor too tall."""
-    table = open_table(X, None if read_options.schema is None else read_options.schema.labels)
+    table = open_table(X, labels)
     for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
         if count == 0:
             raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
@@ -208,7 +210,7 @@ def _rank_and_find_duplicates(
     return ranks, find_duplicates(matrix, ranks.columns, y) if duplicates_matter else None
 
 
-def _warn_if_all_are_identifiers(schema: Schema) -> None:
+def warn_if_all_are_identifiers(schema: Schema) -> None:
     if all(column.expects_new and not column.levels for column in schema.columns):
         warn(
             f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of column, "
@@ -220,11 +222,15 @@ def _with_missing_and_percent_columns(schema: Schema, matrix: Matrix, ranks: Ran
     """The schema, with the columns that had missing values and those whose numbers were not fractions."""
     coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
     with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
+    return with_percent_columns(replace(schema, with_missing=with_missing), matrix)
+
+
+def with_percent_columns(schema: Schema, matrix: Matrix) -> Schema:
     if schema.labels is None:
-        return replace(schema, with_missing=with_missing)
+        return schema
     is_large = (np.abs(matrix[:: len(matrix) // _N_SAMPLED + 1]) > _LARGEST_FRACTION).any(axis=0)
     large = [index for index in np.flatnonzero(is_large).tolist() if schema.columns[index].kind == Kind.NUMBER]
-    return replace(schema, with_missing=with_missing, takes_percent=schema.takes_percent.union(large))
+    return replace(schema, takes_percent=schema.takes_percent.union(large))
 
 
 def _rank(
@@ -268,5 +274,6 @@ def training_set_of(
 ) -> TrainingSet:
     """An unweighted training set of rows that are already encoded. No levels are pooled, so the schema stays valid."""
     ranks = _rank(schema, matrix, None, n_jobs, keeps_distinct_values=True)
-    noise_ratios = LevelEffects(matrix, y, outputs.classes is not None, None).noise_ratios(schema, in_forest)
-    return TrainingSet(schema, outputs, matrix, ranks, y, None, 1.0, None, None, len(y), None, None, noise_ratios)
+    duplicate_ids = find_duplicates(matrix, ranks.columns, y) if in_forest else None
+    ratios = LevelEffects(matrix, y, outputs.classes is not None, duplicate_ids).noise_ratios(schema, in_forest)
+    return TrainingSet(schema, outputs, matrix, ranks, y, None, 1.0, None, None, len(y), None, duplicate_ids, ratios)

@@ -7,10 +7,10 @@ from sklearn.base import is_classifier
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.training import ReadOptions, read_training_set
+from forestkit.ensemble.base import GROUPS_NOT_ROUTED
 from forestkit.ensemble.blending.fitting import FittedBlend, fit_blend
 from forestkit.ensemble.blending.storage import read_fitted_blend, write_fitted_blend
 from forestkit.ensemble.blending.task import BlendParams
-from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED
 from forestkit.ensemble.out_of_bag.intervals import choose_width, warn_of_forecasts
 from forestkit.inspection.blend_summary import BlendSummary
 from forestkit.inspection.report.evidence import Assessment, Rows

@@ -1,53 +1,45 @@
 """Random forests and extremely randomised trees."""
 
-from collections.abc import Iterator
 from dataclasses import field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_classifier
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.training import read_training_set, reread_training_set
-from forestkit.ensemble.bagging.sampling import Bag, tree_seeds
+from forestkit.ensemble.bagging.sampling import Bag
+from forestkit.ensemble.base import GROUPS_NOT_ROUTED, TreeEnsemble, as_estimators
 from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.intervals import choose_width, predict_intervals, square_trees, warn_of_forecasts
-from forestkit.ensemble.out_of_bag.permutation import permutation_rises
+from forestkit.ensemble.out_of_bag.permutation import permutation_importance
 from forestkit.ensemble.out_of_bag.rows import NEEDS_OUT_OF_BAG, OutOfBag, check_out_of_bag
 from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_values, try_scorer
 from forestkit.ensemble.out_of_bag.sizing import LossTracker
 from forestkit.ensemble.params import ForestParams
 from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.ensemble.prediction.quantiles import check_quantiles, cumulate_large_leaves, predict_quantiles
-from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.ensemble.storage import out_of_bag_attributes, read_fitted_forest, write_fitted_forest
 from forestkit.inspection.curve import OOBCurve
-from forestkit.inspection.importance import Importance, group_features
+from forestkit.inspection.importance import Importance
 from forestkit.inspection.report.evidence import Assessment, Basis, Rows
 from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets
-from forestkit.model.predict import find_leaves, paths_to
 from forestkit.model.predictor import Predictor
-from forestkit.model.tree import NO_SAMPLES, NO_STARTS
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.threads import thread_count
 from forestkit.tree.base import set_fitted
 from forestkit.tree.cart import CLASS_WEIGHT_MEANING, Classifier, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor, tree_params
-from forestkit.tree.fitting import FittedTree
 from forestkit.tree.params import SHARED_PARAMETERS
 from forestkit.tree.planning import is_constrained
 from forestkit.tree.reporting import with_checksum
 
-# With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
-GROUPS_NOT_ROUTED = {"groups": False}
-
 
 @with_parameters()
-class Forest(TreeEstimator):
+class Forest(TreeEnsemble, TreeEstimator):
     n_estimators: int | str = field(default=100, kw_only=False)
     bootstrap: bool = True
     max_samples: int | float | None = None
@@ -153,11 +145,8 @@ class Forest(TreeEstimator):
         return self._importance(*self._out_of_bag("oob_importance", X, y), feature_groups)
 
     def _importance(self, out_of_bag: OutOfBag, targets: LossTargets, feature_groups: Any) -> Importance:
-        names, groups = group_features(feature_groups, self._model.schema)
-        row_groups = self._fitted.bags[0].sampler.groups
-        increases = permutation_rises(out_of_bag, self._predictor, targets, groups, row_groups, self._fitted.seed)
-        means, errors = map(targets.in_users_units, increases)
-        return Importance(names, means, errors, loss_name(self._model.outputs))
+        clusters = self._fitted.bags[0].sampler.groups
+        return permutation_importance(out_of_bag, self._predictor, targets, feature_groups, clusters, self._fitted.seed)
 
     def _training_checksums(self) -> set[int]:
         return {bag.checksum for bag in self._fitted.bags}
@@ -178,16 +167,6 @@ class Forest(TreeEstimator):
         importance = self._importance(out_of_bag, make_loss_targets(rows.y, rows.weights, self._model.outputs), None)
         return Assessment(Basis.OUT_OF_BAG, rows.take(scored), values[scored], importance)
 
-    def apply(self, X: Any) -> np.ndarray:
-        """Rows by trees: the index of the row's leaf."""
-        return self._on_table(X, partial(find_leaves, self._model.tree_set))
-
-    def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
-        """Rows by the nodes of all trees, with 1 for those that a row passes through, and where each tree's begin."""
-        trees = self._model.tree_set.trees
-        paths = [paths_to(tree, leaves) for tree, leaves in zip(trees, self.apply(X).T, strict=True)]
-        return sparse.hstack(paths, format="csr"), np.cumsum([0, *(len(tree.nodes) for tree in trees)])
-
     @property
     def estimator(self) -> DecisionTree:
         """An unfitted tree with the forest's parameters."""
@@ -198,39 +177,14 @@ class Forest(TreeEstimator):
         """The names of the parameters that the forest hands to its trees."""
         return SHARED_PARAMETERS
 
-    @property
-    def estimators_(self) -> list[DecisionTree]:
-        """The trees. They share the forest's memory, and changing the list does not change the forest."""
-        return list(self._derive("estimators", self._make_estimators, self._fitted))
-
-    def _make_estimators(self, forest: FittedForest) -> list[DecisionTree]:
-        estimators = []
-        for tree, seeds in zip(forest.model.tree_set.trees, tree_seeds(forest.seed, 0, len(self)), strict=True):
-            # As in scikit-learn, each tree shows a seed of its own. Refitting with it does not give the tree back.
-            params = replace(forest.tree_params, random_state=seeds.sample % 2**32)
-            without_samples = tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
-            shrunk = shrink(without_samples, forest.shrinkage, keeps_node_values=True)
-            model = forest.model._replace(tree_set=TreeSet([shrunk]))
-            fitted = FittedTree(model, forest.max_features, float(params.ccp_alpha))
-            estimators.append(set_fitted(self._tree_class(**vars(params)), fitted))
-        return estimators
+    def _make_estimators(self) -> list[DecisionTree]:
+        fit = self._fitted
+        return as_estimators(self._tree_class, fit.model, fit.tree_params, fit.seed, fit.max_features, fit.shrinkage)
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """For each tree, the indices of its rows, each as often as it was drawn."""
         return [bag.drawn_rows() for bag in self._require_bags("estimators_samples_")]
-
-    def __len__(self) -> int:
-        return len(self._model.tree_set.trees)
-
-    def __bool__(self) -> bool:
-        return True  # Without this, `if forest:` would call `__len__`, which fails before a fit.
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.estimators_[index]
-
-    def __iter__(self) -> Iterator[DecisionTree]:
-        return iter(self.estimators_)
 
 
 def forest_params(forest: Forest) -> ForestParams:

@@ -89,7 +89,7 @@ def fit_forest(
     if params.shrinkage == "oob":
         loss_targets = make_loss_targets(data.y, data.weights, data.outputs)
         shrinkage = best_shrinkage(OutOfBag(bags, data.matrix, params.n_jobs), trees, loss_targets)
-    targets = np.unique(data.y) if params.store_targets else None
+    targets = np.unique(data.y) if params.store_targets and data.stored_ranks is None else None
     return FittedForest(model_from(0), params.tree, bags, seed, plan.max_features, shrinkage, targets)
 
 

@@ -10,22 +10,22 @@ from forestkit.tree.params import TreeParams
 
 @dataclass(frozen=True)
 class ForestParams:
-    """A forest's checked parameters. `forestkit/parameters.py` describes those from `class_weight` on."""
+    """A forest's checked parameters. `forestkit/parameters.py` describes those from `n_estimators` on."""
 
     model_name: str  # For errors.
     classifies: bool
     tree: TreeParams
-    class_weight: Any
-    costs: Any
     n_estimators: int | str
-    bootstrap: bool
-    max_samples: int | float | None
-    oob_score: Any
-    shrinkage: float | str
-    voting: str
-    store_targets: bool
     n_jobs: int | None
-    verbose: int
+    class_weight: Any = None
+    costs: Any = None
+    bootstrap: bool = True
+    max_samples: int | float | None = None
+    oob_score: Any = False
+    shrinkage: float | str = 0.0
+    voting: str = "soft"
+    store_targets: bool = False
+    verbose: int = 0
 
     @property
     def tunes_itself(self) -> bool:

@@ -17,7 +17,8 @@ from tqdm.auto import tqdm
 
 from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import TrainingSet, read_training_set
-from forestkit.ensemble.estimators import GROUPS_NOT_ROUTED, Forest, forest_params
+from forestkit.ensemble.base import GROUPS_NOT_ROUTED
+from forestkit.ensemble.estimators import Forest, forest_params
 from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_values, score_values, try_scorer

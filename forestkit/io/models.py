@@ -25,16 +25,21 @@ def write_model(writer: Writer, model: Model) -> dict[str, Any]:
     schema, outputs, tree_set = model
     trees = tree_set.trees
     writer.arrays |= write_trees(trees)
-    return {
-        "labels": writer.value(schema.labels),
-        "columns": [{} if column == NUMBERS else _write_column(writer, column) for column in schema.columns],
-        "with_missing": sorted(schema.with_missing),
-        "takes_percent": sorted(schema.takes_percent),
+    return write_schema(writer, schema) | {
         "n_outputs": outputs.n_outputs,
         "classes": writer.value(outputs.classes),
         "costs": writer.value(outputs.costs),
         "rarer_class": outputs.rarer_class,
         "n_trees": len(trees),
+    }
+
+
+def write_schema(writer: Writer, schema: Schema) -> dict[str, Any]:
+    return {
+        "labels": writer.value(schema.labels),
+        "columns": [{} if column == NUMBERS else _write_column(writer, column) for column in schema.columns],
+        "with_missing": sorted(schema.with_missing),
+        "takes_percent": sorted(schema.takes_percent),
     }
 
 
@@ -80,17 +85,22 @@ def _read_column(reader: Reader, stored: dict[str, Any]) -> Column:
     )
 
 
-def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int) -> Model:
-    """The checked model. `n_targets` is the number of distinct targets if the leaves keep their samples, or else 0."""
+def read_schema(reader: Reader, stored: dict[str, Any]) -> Schema:
     columns = [NUMBERS if column == {} else _read_column(reader, column) for column in stored["columns"]]
     labels = reader.value(stored["labels"])
-    classes = reader.value(stored["classes"])
     require(columns, "there are no columns")
     if labels is not None:
         require(
             isinstance(labels, list) and all(isinstance(label, Hashable) for label in labels), "the labels are no list"
         )
         require(len(set(labels)) == len(labels) == len(columns), "the labels do not match the columns")
+    return Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]))
+
+
+def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int) -> Model:
+    """The checked model. `n_targets` is the number of distinct targets if the leaves keep their samples, or else 0."""
+    schema = read_schema(reader, stored)
+    classes = reader.value(stored["classes"])
     outputs = Outputs(check_integer(stored["n_outputs"], "n_outputs", 1, _MAX_OUTPUTS), classes)
     require((classes is not None) == classifies, "the classes do not match the kind of model")
     if classes is not None:
@@ -101,7 +111,6 @@ def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targe
         )
         outputs = replace(outputs, rarer_class=check_integer(stored["rarer_class"], "rarer_class", 0, 1))
         outputs = outputs.with_costs(reader.value(stored["costs"]))
-    schema = Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]))
     n_trees = check_integer(stored["n_trees"], "n_trees", 1, 2**31)
     trees = read_trees(reader, n_trees, schema.n_codes, outputs.n_values, n_targets)
     # An output with one class must never predict a second.

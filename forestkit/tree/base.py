@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from forestkit.data.blocks import InfiniteValue, Matrix
+from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import open_table
 from forestkit.io.files import is_path, write_archive, write_file
 from forestkit.io.migration import migrate_header
@@ -62,6 +63,10 @@ class StoredEstimator(BaseEstimator):
         return self._fitted.model
 
     @property
+    def _schema(self) -> Schema:
+        return self._fitted.model.schema
+
+    @property
     def _predictor(self) -> Predictor:
         return self._derive("predictor", Predictor, self._model)
 
@@ -76,19 +81,21 @@ class StoredEstimator(BaseEstimator):
 
     def _fitted_attributes(self, fitted: Any) -> dict[str, Any]:
         """The public attributes that show a fit's result, as scikit-learn names them. None stands for absent."""
-        schema = fitted.model.schema
-        return {"n_features_in_": len(schema.columns), "feature_names_in_": schema.feature_names}
+        return schema_attributes(fitted.model.schema)
 
     def _unfitted_attributes(self) -> dict[str, Any]:
         """The parameters, and whatever a user or a subclass has set."""
         fitted_names = {"_state", "_derived", *self._attributes}
         return {name: value for name, value in vars(self).items() if name not in fitted_names}
 
+    def _write_model(self, writer: Writer) -> dict[str, Any]:
+        return write_model(writer, self._model)
+
     def _write_fitted(self, writer: Writer) -> dict[str, Any]:
         """The stored form of the fit's result, without its model."""
         raise NotImplementedError
 
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> Fitted:
+    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def _write(self, writer: Writer) -> dict[str, Any]:
@@ -97,7 +104,7 @@ class StoredEstimator(BaseEstimator):
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("forestkit."))
         header = {"format": FORMAT, "class": name, "parameters": write_parameters(writer, self.get_params(deep=False))}
         if self.__sklearn_is_fitted__():
-            header |= {"model": write_model(writer, self._model), "fitted": self._write_fitted(writer)}
+            header |= {"model": self._write_model(writer), "fitted": self._write_fitted(writer)}
         return header
 
     def _read(self, reader: Reader, header: dict[str, Any]) -> None:
@@ -138,7 +145,7 @@ class StoredEstimator(BaseEstimator):
 
     def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
-        schema = self._model.schema
+        schema = self._schema
         matrix: Any
         if type(X) is np.ndarray and X.shape == schema.plain_row_shape and X.dtype.char in "fd" and X.dtype.isnative:
             matrix = X  # For one row of floats, encoding would take longer than predicting, and change nothing.
@@ -153,11 +160,15 @@ class StoredEstimator(BaseEstimator):
     @property
     def is_categorical_(self) -> np.ndarray | None:
         """A mask of the columns that are split by subsets of their levels, or None if there are none."""
-        mask = self._model.schema.n_codes > 0
+        mask = self._schema.n_codes > 0
         return mask if mask.any() else None
 
 
-def set_fitted(estimator: Estimator, fitted: Fitted) -> Estimator:
+def schema_attributes(schema: Schema) -> dict[str, Any]:
+    return {"n_features_in_": len(schema.columns), "feature_names_in_": schema.feature_names}
+
+
+def set_fitted(estimator: Estimator, fitted: Any) -> Estimator:
     """Give the estimator the result of a fit. It takes one step, so an interrupt leaves the earlier result whole."""
     shown = {name: value for name, value in estimator._fitted_attributes(fitted).items() if value is not None}
     estimator.__dict__ = estimator._unfitted_attributes() | shown | {"_state": fitted, "_derived": {}}

@@ -44,9 +44,11 @@ def make_plan(
         targets = two_class_targets(data.y)
     else:
         targets = numeric_targets(data.y)
-    if store_targets and outputs.n_outputs > 1:
+    if data.stored_ranks is not None:
+        targets = targets._replace(ranks=data.stored_ranks[:, None])
+    elif store_targets and outputs.n_outputs > 1:
         raise ValueError(f"store_targets needs one target, but y has {outputs.n_outputs}. Fit a forest for each.")
-    if store_targets or criterion_spec.needs_ranks:
+    elif store_targets or criterion_spec.needs_ranks:
         ranks = [np.unique(output, return_inverse=True)[1] for output in data.y.T]
         targets = targets._replace(ranks=np.stack(ranks, axis=1, dtype=np.int32))
     # From the criterion's loss, on rescaled targets and summed over the outputs, to the impurity that users see.

@@ -309,6 +309,19 @@ def read_value(
     raise Unreadable(text, f"but it held {learned or kind} at fit", "Convert it to match, or make it missing")
 
 
+def spell_number(value: float, learned: TextFormat | None) -> str:
+    """A number as a column of this format would have it, to six digits and without separators of thousands."""
+    text = np.format_float_positional(value, max(6, len(f"{abs(value):.0f}")), fractional=False, trim="-")
+    text += "0" if text[-4:-3] == "." else ""  # Three decimals could be taken for thousands.
+    if learned is None:
+        return text
+    text = text.replace(".", ",") if learned.conventions == (spellings.COMMA,) else text
+    first, _, rest = learned.unit.partition(" ")
+    if first in _POINT_CURRENCIES or rest:
+        return f"{first}{text} {rest}".strip()
+    return text + ("" if first in ("", "%") else " ") + first
+
+
 def _check_new_unit(text: str, units: set[str], takes_percent: bool) -> None:
     """Raise Unreadable unless the plain numbers at fit can be taken to have been in the unit that the text names."""
     if len(units) > 1:

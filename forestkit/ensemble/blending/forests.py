@@ -60,17 +60,10 @@ def grow_forest(task: BlendTask, recipe: ForestRecipe, data: TrainingSet, n_tree
         model_name=recipe.name,
         classifies=classifies,
         tree=task.tree_params(recipe.name, recipe.splitter, recipe.share, classifies, recipe.min_rows),
-        class_weight=None,
-        costs=None,
         n_estimators=n_trees,
-        bootstrap=True,
         max_samples=recipe.max_samples,
-        oob_score=False,
         shrinkage="oob" if _can_shrink(data) and task.has_few_values else 0.0,
-        voting="soft",
-        store_targets=False,
         n_jobs=n_jobs,
-        verbose=0,
     )
     forest = fit_forest(params, data, out_of_bag_caller="A blended forest")
     trees = list(make_predictor(forest.model, forest.shrinkage, "soft", n_jobs).trees)

@@ -4,7 +4,7 @@ A row is walked once. Only where the other row's value would first take the othe
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from forestkit.compiled.random import random_below
 from forestkit.compiled.vectors import select
 from forestkit.data.blocks import Window, copy_window, source_of
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.model.losses import LossTargets, leaf_loss, mean_and_error
+from forestkit.inspection.importance import Importance, group_features
+from forestkit.model.losses import LossTargets, leaf_loss, loss_name, mean_and_error
 from forestkit.model.nodes import goes_left, tested_feature
 from forestkit.model.predict import OutOfBagMask, is_out_of_bag
 from forestkit.model.predictor import Predictor
@@ -94,7 +95,22 @@ class _Detour(NamedTuple):
         return next_node(node, node_id, value)
 
 
-def permutation_rises(
+def permutation_importance(
+    out_of_bag: OutOfBag,
+    predictor: Predictor,
+    loss_targets: LossTargets,
+    feature_groups: Any,
+    clusters: np.ndarray | None,
+    seed: int,
+) -> Importance:
+    """`feature_groups` is as the user gave it."""
+    names, groups = group_features(feature_groups, predictor.model.schema)
+    rises = _rises(out_of_bag, predictor, loss_targets, groups, clusters, seed)
+    means, errors = map(loss_targets.in_users_units, rises)
+    return Importance(names, means, errors, loss_name(predictor.model.outputs))
+
+
+def _rises(
     out_of_bag: OutOfBag,
     predictor: Predictor,
     loss_targets: LossTargets,

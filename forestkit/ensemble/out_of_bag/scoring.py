@@ -124,15 +124,21 @@ def out_of_bag_values(out_of_bag: OutOfBag, predictor: Predictor) -> np.ndarray:
     return out_of_bag.mean_values(predictor.trees)
 
 
-def score_out_of_bag(oob_score: Any, values: np.ndarray, data: TrainingSet) -> OutOfBagScore:
+def by_table_row(values: np.ndarray, data: TrainingSet) -> np.ndarray:
+    """Out-of-bag values for the rows of the user's table, with a warning if some row has none."""
     if n_unscored := np.count_nonzero(np.isnan(values[:, 0])):
         warn(
             f"{n_unscored} of {len(values)} rows were never out of bag. Their out-of-bag predictions are NaN and the "
             "score leaves them out. Use more trees."
         )
-    outputs = data.outputs
     by_given_row = np.full((data.n_table_rows, values.shape[1]), np.nan)
     by_given_row[data.table_rows] = values
+    return by_given_row
+
+
+def score_out_of_bag(oob_score: Any, values: np.ndarray, data: TrainingSet) -> OutOfBagScore:
+    outputs = data.outputs
+    by_given_row = by_table_row(values, data)
     score = score_values(_as_scorer(oob_score), values, data)
     if outputs.classes is None:
         return OutOfBagScore(score, outputs.predictions(by_given_row))

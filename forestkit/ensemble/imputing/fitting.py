@@ -1,0 +1,179 @@
+"""The rounds of missForest, and filling new rows with the forests of the last."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.data.cells import Kind
+from forestkit.data.codes import RARE
+from forestkit.data.matrices import sample_rows
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.data.training import training_set_of
+from forestkit.data.unlabelled import missing_cells
+from forestkit.ensemble.bagging.sampling import Bag
+from forestkit.ensemble.fitting import fit_forest
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.params import ForestParams
+from forestkit.model.losses import unit_of
+from forestkit.model.predictor import Model, Predictor
+from forestkit.progress import progress
+from forestkit.tree.params import TreeParams
+
+N_SWEEPS = 3  # Over the columns, in filling rows. Each sweep starts from better guesses for a row's other gaps.
+_MIN_GAIN = 0.02  # Another round follows only if this one cut the out-of-bag error by this share.
+_FEATURE_SHARE = 0.7
+_MOST_FEATURES = 40  # A node of a wide table tries no more.
+_DRAWS_PER_ROW = 1.4  # Random thresholds need less bagging than a bootstrap gives.
+_ROWS_TO_SCORE = 1000
+
+
+@dataclass(frozen=True)
+class ImputerParams:
+    n_estimators: int
+    max_iter: int
+    max_samples: int
+    seed: int
+    n_jobs: int | None
+    verbose: int
+
+
+class FittedImputer(NamedTuple):
+    schema: Schema
+    models: dict[int, Model]  # By column, in the order of filling. A model's classes are the column's codes.
+    starts: np.ndarray  # By column: its median or commonest level, or what stands for missing if it has no model.
+    errors: np.ndarray  # By column.
+    n_rounds: int
+
+    def fill(self, matrix: np.ndarray, is_missing: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """A copy of the matrix, with its gaps filled."""
+        fillers = {
+            column: partial(Predictor(model).predictions, n_jobs=n_jobs) for column, model in self.models.items()
+        }
+        return _sweep(np.where(is_missing, self.starts, matrix), is_missing, fillers)
+
+
+def _sweep(filled: np.ndarray, is_missing: np.ndarray, fillers: Mapping[int, Callable[..., np.ndarray]]) -> np.ndarray:
+    """Fill the gaps again and again, in place. A filler takes rows, and gives their cells in its column."""
+    gaps = {column: rows for column in fillers if len(rows := np.flatnonzero(is_missing[:, column]))}
+    for _ in range(N_SWEEPS if len(gaps) > 1 else 1):
+        for column, rows in gaps.items():
+            filled[rows, column] = fillers[column](filled[rows])
+    return filled
+
+
+class _ColumnForest(NamedTuple):
+    model: Model
+    bags: list[Bag]
+    rows: np.ndarray  # Those that it learned from.
+
+
+class _Rounds:
+    def __init__(self, params: ImputerParams, schema: Schema, matrix: np.ndarray) -> None:
+        self.params = params
+        self.schema = schema
+        self.is_missing = missing_cells(schema, matrix)
+        self.is_known = ~self.is_missing & ~((matrix == RARE) & (schema.n_codes > 0))  # A pool is no value to fill in.
+        self.has_levels = [column.levels is not None or column.kind == Kind.BOOLEAN for column in schema.columns]
+        order = np.argsort(self.is_missing.sum(axis=0), kind="stable").tolist()
+        self.columns = [column for column in order if self.is_known[:, column].any()]
+        self.starts = np.array([column.null_code for column in schema.columns], np.float64)
+        for column in self.columns:
+            self.starts[column] = self._start(column, matrix[self.is_known[:, column], column])
+        self.filled = np.where(self.is_missing, self.starts, matrix)
+
+    def _start(self, column: int, known: np.ndarray) -> float:
+        if self.has_levels[column]:
+            return float(np.bincount(known.astype(np.intp)).argmax())
+        return float(np.quantile(known, 0.5, method="lower"))
+
+    def fit(self, column: int) -> _ColumnForest:
+        params = self.params
+        rows = np.flatnonzero(self.is_known[:, column])
+        matrix = self.filled[rows]
+        y = matrix[:, [column]]
+        outputs = Outputs(1)
+        if classifies := self.has_levels[column]:
+            classes, indices = np.unique(y[:, 0], return_inverse=True)
+            y, outputs = indices[:, None], Outputs(1, [classes])
+        matrix[:, column] = 0  # No split can use a constant, and the forest still takes whole rows.
+        n_features = min(max(2, round(_FEATURE_SHARE * matrix.shape[1])), _MOST_FEATURES)
+        seed = int(np.random.SeedSequence([params.seed, column]).generate_state(1)[0])
+        tree = TreeParams(
+            "gini" if classifies else "squared_error", "random", max_features=n_features, random_state=seed
+        )
+        n_draws = min(round(_DRAWS_PER_ROW * len(rows)), params.max_samples)
+        forest_params = ForestParams("ForestImputer", classifies, tree, params.n_estimators, params.n_jobs)
+        data = training_set_of(self.schema, matrix, y, outputs, params.n_jobs, in_forest=True)
+        forest = fit_forest(replace(forest_params, max_samples=n_draws), data)
+        return _ColumnForest(forest.model, forest.bags, rows)
+
+    def refill(self, column: int, forest: _ColumnForest) -> None:
+        rows = self.is_missing[:, column]
+        self.filled[rows, column] = Predictor(forest.model).predictions(self.filled[rows], self.params.n_jobs)
+
+    def error(self, column: int, forest: _ColumnForest, others: dict[int, _ColumnForest] | None = None) -> float:
+        """The out-of-bag error on a sample of the known cells: the share that are wrong, or 1 - R².
+
+        A row's other gaps were filled with the help of the cell that is scored, which flatters it. With the `others`,
+        they are filled again without it.
+        """
+        n_jobs = self.params.n_jobs
+        sample = sample_rows(len(forest.rows), _ROWS_TO_SCORE)
+        out_of_bag = OutOfBag(forest.bags, self.filled[forest.rows], n_jobs, sample)
+        truth = out_of_bag.matrix[:, column].copy()
+        _, outputs, tree_set = forest.model
+        is_scored = np.unpackbits(np.bitwise_or.reduce(out_of_bag.bits), count=len(truth), bitorder="little") > 0
+
+        def predict_unseen(rows: np.ndarray) -> np.ndarray:
+            out_of_bag.matrix = rows
+            return outputs.predictions(np.nan_to_num(out_of_bag.mean_values(tree_set.trees)))
+
+        if others is None:
+            predicted = predict_unseen(out_of_bag.matrix)
+        else:
+            is_missing = self.is_missing[forest.rows[sample]]
+            is_missing[:, column] = True
+            fillers: dict[int, Callable[..., np.ndarray]] = {
+                other: partial(Predictor(own.model).predictions, n_jobs=n_jobs) for other, own in others.items()
+            }
+            fillers[column] = predict_unseen
+            predicted = _sweep(np.where(is_missing, self.starts, out_of_bag.matrix), is_missing, fillers)[:, column]
+        if not is_scored.any():
+            return np.nan
+        truth, predicted = truth[is_scored], predicted[is_scored]
+        if self.has_levels[column]:
+            return float(np.mean(truth != predicted))
+        unit = unit_of(truth)
+        return float(np.mean(np.square(predicted / unit - truth / unit)) / (np.var(truth / unit) or np.inf))
+
+
+def fit_imputer(params: ImputerParams, schema: Schema, matrix: np.ndarray) -> FittedImputer:
+    rounds = _Rounds(params, schema, matrix)
+    incomplete = [column for column in rounds.columns if rounds.is_missing[:, column].any()]
+    best: dict[int, _ColumnForest] = {}
+    best_error = np.inf
+    n_rounds = 0
+    with progress(params.verbose, None, "forest") as report:
+        while n_rounds < (params.max_iter if len(incomplete) > 1 else 1):
+            n_rounds += 1
+            forests = {}
+            error = 0.0
+            for column in incomplete:
+                forests[column] = rounds.fit(column)
+                error += np.nan_to_num(rounds.error(column, forests[column]))
+                rounds.refill(column, forests[column])
+                report(1)
+            best = forests if error < best_error else best
+            if error >= (1 - _MIN_GAIN) * best_error:
+                break
+            best_error = error
+        # New rows may have gaps anywhere, so the complete columns get a forest too.
+        forests = {column: best.get(column) or rounds.fit(column) for column in rounds.columns}
+    errors = np.full(len(schema.columns), np.nan)
+    errors[rounds.columns] = [rounds.error(column, forest, forests) for column, forest in forests.items()]
+    models = {column: forest.model for column, forest in forests.items()}
+    return FittedImputer(schema, models, rounds.starts, errors, n_rounds)

@@ -1,0 +1,60 @@
+"""What an imputer stores besides its schema: a forest for each column."""
+
+from typing import Any
+
+import numpy as np
+
+from forestkit.data.codes import FIRST_LEVEL
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.ensemble.imputing.fitting import FittedImputer
+from forestkit.io.models import read_schema
+from forestkit.io.state import Reader, Writer, check_array, check_integer, require
+from forestkit.io.trees import read_trees, write_trees
+from forestkit.model.predictor import Model
+from forestkit.model.tree_set import TreeSet
+
+
+def write_fitted_imputer(writer: Writer, fitted: FittedImputer) -> dict[str, Any]:
+    forests = [
+        {
+            "column": column,
+            "classes": writer.value(outputs.classes and outputs.classes[0]),
+            "n_trees": len(tree_set.trees),
+            "trees": writer.fields(write_trees(tree_set.trees)),
+        }
+        for column, (_, outputs, tree_set) in fitted.models.items()
+    ]
+    return writer.fields({"starts": fitted.starts, "errors": fitted.errors, "n_rounds": fitted.n_rounds}) | {
+        "forests": forests
+    }
+
+
+def read_fitted_imputer(reader: Reader, header: dict[str, Any]) -> FittedImputer:
+    schema = read_schema(reader, header["model"])
+    stored = header["fitted"]
+    n_columns = len(schema.columns)
+    starts, errors = (
+        check_array(reader.value(stored[name]), name, np.float64, (n_columns,)) for name in ("starts", "errors")
+    )
+    coded = schema.n_codes > 0
+    require(((starts[coded] >= 0) & (starts[coded] < schema.n_codes[coded])).all(), "starts is out of range")
+    models = {
+        check_integer(forest["column"], "column", 0, n_columns - 1): _read_forest(reader, forest, schema)
+        for forest in stored["forests"]
+    }
+    return FittedImputer(schema, models, starts, errors, check_integer(stored["n_rounds"], "n_rounds", 1, 2**31))
+
+
+def _read_forest(reader: Reader, stored: dict[str, Any], schema: Schema) -> Model:
+    """Its predictions become cells of the matrix, so they must be codes that its column has."""
+    column = schema.columns[stored["column"]]
+    outputs = Outputs(1)
+    if column.levels is not None or stored["classes"] is not None:
+        first = FIRST_LEVEL if column.n_codes else 0
+        last = 1 if column.levels is None else first + len(column.levels) - 1
+        outputs = Outputs(1, [check_array(reader.value(stored["classes"]), "classes", np.float64, None, first, last)])
+        require(outputs.n_classes[0], "a column has no classes")
+    n_trees = check_integer(stored["n_trees"], "n_trees", 1, 2**31)
+    trees = read_trees(Reader(reader.fields(stored["trees"])), n_trees, schema.n_codes, outputs.n_values, 0)
+    return Model(schema, outputs, TreeSet(trees))

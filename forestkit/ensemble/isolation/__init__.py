@@ -1,0 +1,1 @@
+"""Isolation forests (Liu, Ting and Zhou, 2008)."""

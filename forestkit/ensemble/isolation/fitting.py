@@ -1,0 +1,222 @@
+"""Growing isolation trees: the one grower, with a random feature and a random threshold at each node."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
+from forestkit.compiled.jit import kernel
+from forestkit.data.blocks import Matrix
+from forestkit.data.columns import NUMBERS
+from forestkit.data.outputs import Outputs
+from forestkit.data.schema import Schema
+from forestkit.data.tables.opening import MAX_ROWS
+from forestkit.data.training import training_set_of
+from forestkit.ensemble.bagging.sampling import tree_seeds
+from forestkit.ensemble.isolation.rarity import (
+    count_levels,
+    positions_of,
+    renumber_features,
+    shorten_paths,
+    with_category_orders,
+)
+from forestkit.io.models import read_model
+from forestkit.io.state import Reader, check_array, check_integer, require
+from forestkit.model.nodes import LEAF
+from forestkit.model.predict import mean_values
+from forestkit.model.predictor import Model
+from forestkit.model.tree import Tree
+from forestkit.model.tree_set import TreeSet, leaf_statistics_of, nodes_of
+from forestkit.progress import progress
+from forestkit.threads import map_on_threads, thread_count, threads_worth
+from forestkit.tree.growing.grower import grow_on_threads
+from forestkit.tree.params import TreeParams
+from forestkit.tree.planning import make_plan
+
+_NEUTRAL_SCORE = -0.5  # Of a row with a path of average length.
+_CELLS_PER_GROUP = 1 << 15  # Trees whose samples have about so many cells are ranked together, in the cache.
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class IsolationParams:
+    n_estimators: int
+    n_sampled: int
+    n_features: int  # For each tree.
+    bootstrap: bool
+    contamination: float | None
+    seed: int
+    n_jobs: int | None
+    verbose: int
+
+
+class FittedIsolation(NamedTuple):
+    model: Model  # Its leaves hold path lengths.
+    counts: list[np.ndarray]  # As `count_levels` gives them.
+    samples: np.ndarray  # (n_trees, n_sampled): the rows of the user's table.
+    features: np.ndarray  # (n_trees, n_features), or empty if every tree has all.
+    seed: int
+    offset: float
+
+    @property
+    def tree_params(self) -> TreeParams:
+        return _tree_params(self.samples.shape[1])
+
+    def scores(self, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+        """From -1 for the most abnormal row to 0."""
+        n_sampled = self.samples.shape[1]
+        lengths = mean_values(self.model.tree_set, matrix, n_jobs)[:, 0]
+        if self.counts:
+            lengths = shorten_paths(lengths, self.model.schema, self.counts, n_sampled, matrix)
+        average = average_path_lengths(np.array(n_sampled))
+        # Without rounding, the last bit of a mean could make an outlier of every row of a constant table.
+        return -np.exp2(-np.round(lengths / average, 12)) if average else np.full(len(lengths), _NEUTRAL_SCORE)
+
+
+def _tree_params(n_sampled: int) -> TreeParams:
+    return TreeParams("squared_error", "random", max_depth=math.ceil(math.log2(max(n_sampled, 2))), max_features=1)
+
+
+def average_path_lengths(n_rows: np.ndarray) -> np.ndarray:
+    """The mean depth of a row in a full random tree on so many rows."""
+    n = np.maximum(n_rows, 2)
+    return np.where(n_rows > 2, 2 * (np.log(n - 1.0) + np.euler_gamma) - 2 * (n - 1) / n, np.maximum(n_rows - 1.0, 0))
+
+
+def fit_isolation(
+    params: IsolationParams,
+    schema: Schema,
+    matrix: Matrix,
+    weights: np.ndarray | None,
+    table_rows: np.ndarray | None,
+    earlier: FittedIsolation | None,
+) -> FittedIsolation:
+    """The matrix has the rows with weight, which are the `table_rows` of the user's table unless that is None."""
+    counts = earlier.counts if earlier else count_levels(schema, matrix)
+    n_kept = len(earlier.samples) if earlier else 0
+    samples, features = (drawn[n_kept:] for drawn in _draw(params, matrix.shape, weights))
+    trees = _grow(params, schema, matrix, counts, samples, features, n_kept)
+    samples = samples if table_rows is None else table_rows[samples]
+    if earlier:
+        trees = earlier.model.tree_set.trees + trees
+        samples, features = np.vstack([earlier.samples, samples]), np.vstack([earlier.features, features])
+    model = Model(schema, Outputs(1), TreeSet(trees))
+    fitted = FittedIsolation(model, counts, samples.astype(np.int32), features, params.seed, _NEUTRAL_SCORE)
+    if params.contamination is None:
+        return fitted
+    options: dict[str, Any] = {} if weights is None else {"weights": weights, "method": "inverted_cdf"}
+    return fitted._replace(
+        offset=float(np.quantile(fitted.scores(matrix, params.n_jobs), params.contamination, **options))
+    )
+
+
+def _draw(params: IsolationParams, shape: tuple[int, int], weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each tree's rows and features. A forest's sampler would take time for every row of the table, in every tree."""
+    rng = np.random.default_rng(params.seed)
+    chances = None if weights is None else weights / weights.sum()
+    samples = np.empty((params.n_estimators, params.n_sampled), np.int32)
+    features = np.empty((params.n_estimators, params.n_features * (params.n_features < shape[1])), np.int32)
+    for rows, columns in zip(samples, features, strict=True):
+        rows[:] = rng.choice(shape[0], len(rows), params.bootstrap, chances, shuffle=False)
+        if len(columns):
+            columns[:] = np.sort(rng.choice(shape[1], len(columns), replace=False))
+    return samples, features
+
+
+def _grow(
+    params: IsolationParams,
+    schema: Schema,
+    matrix: Matrix,
+    counts: list[np.ndarray],
+    samples: np.ndarray,
+    features: np.ndarray,
+    first_tree: int,
+) -> list[Tree]:
+    """Only the rows that are drawn get ranked, so the time hardly depends on the size of the table."""
+    seeds = tree_seeds(params.seed, first_tree, params.n_estimators)
+    positions = dict(zip(np.flatnonzero(schema.n_codes).tolist(), map(positions_of, counts), strict=True))
+    n_rows, n_columns = matrix.shape
+    group_size = max(_CELLS_PER_GROUP // (params.n_sampled * n_columns), 1)
+    if features.size:
+        group_size = 1
+    elif n_rows < samples.size:  # The samples overlap so much that ranking the whole table once is less work.
+        group_size = len(samples)
+    firsts = range(0, len(samples), group_size)
+    n_threads = thread_count(params.n_jobs)
+
+    def grow_group(first: int) -> list[Tree]:
+        own = samples[first : first + group_size]
+        rows, indices = (np.arange(n_rows), own) if own.size > n_rows else np.unique(own, return_inverse=True)
+        cells = matrix[rows].astype(np.float64, copy=False)
+        for column, by_code in positions.items():
+            cells[:, column] = by_code[cells[:, column].astype(np.intp)]
+        if features.size:
+            cells = cells[:, features[first]]
+            cells = cells.sorted_indices() if sparse.issparse(cells) else cells
+        # Distinct targets keep every node impure. They also choose, at random, where missing values go.
+        targets = (rows * _GOLDEN_RATIO % 1)[:, None]
+        inner_threads = -(-n_threads // len(firsts))
+        data = training_set_of(
+            Schema(None, [NUMBERS] * cells.shape[1]), cells, targets, Outputs(1), inner_threads, False
+        )
+        plan = make_plan(_tree_params(params.n_sampled), data, in_forest=True)
+        indices = indices.reshape(own.shape)
+
+        def sample_of(index: int) -> tuple[np.ndarray, int]:
+            return np.bincount(indices[index], minlength=len(rows)), seeds[first + index].growth
+
+        trees = grow_on_threads(plan, len(own), sample_of, threads_worth(inner_threads, params.n_sampled), report)
+        if features.size:
+            renumber_features(trees[0], np.append(features[first], -1))
+        return [tree._replace(meta=tree.meta._replace(n_features=n_columns)) for tree in trees]
+
+    with progress(params.verbose, len(samples), "tree") as report:
+        groups = map_on_threads(grow_group, firsts, threads_worth(n_threads, params.n_sampled * n_columns))
+    trees = [tree for group in groups for tree in group]
+    if not trees:
+        return trees
+    tree_set = TreeSet(trees)
+    depths = np.empty(tree_set.handles["n_nodes"].max(), np.int32)
+    _write_path_lengths(tree_set.handles, len(trees), average_path_lengths(np.arange(params.n_sampled + 1)), depths)
+    return with_category_orders(trees, schema, counts) if counts else trees
+
+
+@kernel
+def _write_path_lengths(handles: Records, n_trees: int, by_size: Floats, depths: Ints) -> None:
+    """Give each leaf its depth, plus the steps that its rows would still take to be told apart."""
+    handles, by_size, depths = as_buffers((handles, by_size, depths))
+    for tree in range(n_trees):
+        nodes = nodes_of(handles[tree])
+        _, leaf_sizes = leaf_statistics_of(handles[tree])
+        depths[0] = 0
+        leaf = 0
+        for node in range(handles[tree].n_nodes):
+            if nodes[node].test == LEAF:
+                nodes[node].threshold = depths[node] + by_size[leaf_sizes[leaf]]
+                leaf += 1
+            else:
+                depths[node + 1] = depths[nodes[node].right] = depths[node] + 1
+
+
+def read_fitted_isolation(reader: Reader, header: dict[str, Any]) -> FittedIsolation:
+    model = read_model(reader, header["model"], classifies=False, n_targets=0)
+    fields = reader.fields(header["fitted"])
+    n_trees = len(model.tree_set.trees)
+    sizes = model.schema.n_codes[model.schema.n_codes > 0].tolist()
+    require(model.outputs == Outputs(1) and len(fields["counts"]) == len(sizes), "it is no isolation forest")
+    counts = [
+        check_array(own, "counts", np.int64, (n,), 0, MAX_ROWS) for own, n in zip(fields["counts"], sizes, strict=True)
+    ]
+    samples, features = (
+        check_array(fields[name], name, np.int32, (n_trees, fields[name].shape[-1]), 0)
+        for name in ("samples", "features")
+    )
+    require(
+        samples.size and all(own.any() for own in counts) and -1 <= fields["offset"] <= 0, "its state is out of range"
+    )
+    return FittedIsolation(
+        model, counts, samples, features, check_integer(fields["seed"], "seed", 0, 2**64 - 1), fields["offset"]
+    )

@@ -1,0 +1,95 @@
+"""Fitting and storing a survival forest."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from forestkit.data.outputs import Outputs, warn_of_misaligned_rows
+from forestkit.data.tables.opening import in_memory
+from forestkit.data.training import TrainingSet, open_training_table, read_training_set
+from forestkit.data.weights import read_weights
+from forestkit.ensemble.fitting import FittedForest, fit_forest
+from forestkit.ensemble.out_of_bag.rows import OutOfBag
+from forestkit.ensemble.out_of_bag.scoring import OutOfBagScore, by_table_row
+from forestkit.ensemble.params import ForestParams
+from forestkit.ensemble.storage import read_fitted_forest
+from forestkit.ensemble.survival.concordance import concordance
+from forestkit.ensemble.survival.events import N_HORIZONS, Events, Timeline, make_timeline, read_events
+from forestkit.ensemble.survival.leaves import as_risk_tree
+from forestkit.io.state import Reader, check_array, require
+from forestkit.model.predictor import Model
+from forestkit.model.tree import NO_SAMPLES, NO_STARTS, Tree
+from forestkit.model.tree_set import TreeSet
+from forestkit.threads import map_on_threads, thread_count, threads_worth
+from forestkit.tree.params import TreeParams
+
+
+class FittedSurvival(NamedTuple):
+    forest: FittedForest  # Its leaves hold risks. Its `targets` has each rank's time, or is None without curves.
+    timeline: Timeline
+
+    @property
+    def model(self) -> Model:
+        return self.forest.model
+
+
+def fit_survival(
+    params: ForestParams,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any,
+    earlier: FittedSurvival | None,
+    has_curves: bool,
+) -> FittedSurvival:
+    X = in_memory(X)
+    options = replace(params.read_options(), schema=earlier.model.schema if earlier else None)
+    n_rows = open_training_table(X, earlier.model.schema.labels if earlier else None).shape[0]
+    warn_of_misaligned_rows(X, y=y)
+    events = read_events(y, n_rows)
+    weights = read_weights(sample_weight, n_rows)
+    rows = slice(None) if weights is None else np.flatnonzero(weights)
+    events = events.take(rows)
+    timeline, ranks = make_timeline(events, None if weights is None else weights[rows] / (weights.max() or 1))
+    scores = np.zeros((n_rows, N_HORIZONS))
+    scores[rows] = timeline.scores[ranks]
+    data = replace(read_training_set(X, scores, sample_weight, options, groups), stored_ranks=ranks)
+    if earlier and not np.array_equal(earlier.timeline.times, timeline.times):
+        raise ValueError("With warm_start, a survival forest needs the same X and y in every fit.")
+
+    forest = fit_forest(params, data, earlier.forest if earlier else None)
+    trees = forest.model.tree_set.trees
+    n_later = np.cumsum(timeline.is_event_time[::-1])[::-1].astype(np.float64)
+
+    def convert(index: int) -> None:
+        """In place, so that the forest is never held twice."""
+        tree: Tree = as_risk_tree(trees[index], n_later)
+        trees[index] = tree if has_curves else tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
+
+    new = range(len(earlier.forest.bags) if earlier else 0, len(trees))
+    map_on_threads(convert, new, threads_worth(thread_count(params.n_jobs), len(ranks)))
+    model = Model(data.schema, Outputs(1), TreeSet(trees))
+    forest = forest._replace(model=model, targets=np.repeat(timeline.times, 2) if has_curves else None)
+    if params.oob_score:
+        forest = forest._replace(oob_score=_score_out_of_bag(forest, data, events, params.n_jobs))
+    return FittedSurvival(forest, timeline)
+
+
+def _score_out_of_bag(forest: FittedForest, data: TrainingSet, events: Events, n_jobs: int | None) -> OutOfBagScore:
+    risks = OutOfBag(forest.bags, data.matrix, n_jobs).mean_values(forest.model.tree_set.trees)
+    rows = np.flatnonzero(~np.isnan(risks[:, 0]))
+    score = concordance(events.take(rows), risks[rows, 0], data.row_weights[rows]) if len(rows) else np.nan
+    return OutOfBagScore(score, by_table_row(risks, data)[:, 0])
+
+
+def read_fitted_survival(reader: Reader, header: dict[str, Any], tree_params: TreeParams) -> FittedSurvival:
+    forest = read_fitted_forest(reader, header, False, tree_params)
+    fields = reader.fields(header["fitted"]["timeline"])
+    times = check_array(fields["times"], "times", np.float64, low=0, high=np.finfo(float).max)
+    is_event_time = check_array(fields["is_event_time"], "is_event_time", np.bool_, times.shape)
+    scores = check_array(fields["scores"], "scores", np.float64, (2 * len(times), N_HORIZONS))
+    require(len(times) and (np.diff(times) > 0).all(), "the times do not ascend")
+    require(forest.targets is None or len(forest.targets) == len(scores), "the leaves do not match the times")
+    require(forest.model.outputs == Outputs(1) and forest.bags, "it is no survival forest")
+    return FittedSurvival(forest, Timeline(times, is_event_time, scores))

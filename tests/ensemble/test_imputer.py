@@ -1,0 +1,165 @@
+"""The imputer fills gaps well, says how well, and hands back the user's own kind of table."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import arrow_table
+from scipy import sparse
+
+import forestkit
+from forestkit import ForestImputer
+
+TABLE = arrow_table().drop_columns("nothing")
+
+
+def small(**options):
+    return ForestImputer(n_estimators=4, max_iter=2, random_state=0, **options)
+
+
+def related(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    hidden = rng.normal(size=n_rows)
+    whole = pd.DataFrame({name: hidden + rng.normal(size=n_rows) / 2 for name in "abc"})
+    whole = whole.assign(noise=rng.normal(size=n_rows), side=np.where(hidden > 0, "up", "down"))
+    return whole, whole.mask(rng.random(whole.shape) < 0.2)
+
+
+def test_it_fills_old_and_new_rows_and_knows_its_error():
+    (whole, gappy), (new, new_gappy) = related(1500, 0), related(5000, 1)
+    imputer = ForestImputer(random_state=0).fit(gappy)
+    for truth, given in ((whole, gappy), (new, new_gappy)):
+        filled = imputer.transform(given)
+        errors = [
+            ((filled[name] - truth[name])[given[name].isna()] ** 2).mean() / truth[name].var()
+            for name in whole.columns[:4]
+        ]
+        errors.append((filled.side != truth.side)[given.side.isna()].mean())
+        assert np.less(errors, [0.45, 0.45, 0.45, 1.35, 0.17]).all()
+    assert_allclose(imputer.oob_error_, errors, rtol=0.15, atol=0.02)
+    assert 1 < imputer.n_iter_ < 6
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda table: table,
+        pl.from_arrow,
+        lambda table: table.to_pandas().set_axis(np.arange(len(table)) // 2),
+        lambda table: table.to_pandas().convert_dtypes(),
+        lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+        lambda table: table.to_pylist(),
+    ],
+    ids=["arrow", "polars", "pandas", "nullable", "pandas on arrow", "records"],
+)
+def test_the_table_keeps_its_kind_its_types_and_its_present_cells(convert):
+    def columns_of(table):
+        if isinstance(table, list):
+            return {name: [row[name] for row in table] for name in table[0]}
+        return {
+            name: (table[name].to_pylist if isinstance(table, pa.Table) else table[name].to_list)()
+            for name in TABLE.column_names
+        }
+
+    given = convert(TABLE)
+    imputer = small().fit(given)
+    for part in (given, given[:1], given[7:9]):
+        before = columns_of(part)
+        filled = imputer.transform(part)
+        assert type(filled) is type(part)
+        assert str(getattr(filled, "schema", getattr(filled, "dtypes", ""))) == str(
+            getattr(part, "schema", getattr(part, "dtypes", ""))
+        )
+        assert str(columns_of(part)) == str(before)
+        for name, cells in columns_of(filled).items():
+            assert not any(pd.isna(cell) for cell in cells), name
+            assert [new for new, old in zip(cells, before[name], strict=True) if not pd.isna(old)] == [
+                old for old in before[name] if not pd.isna(old)
+            ]
+            if part is given:
+                assert len(set(map(type, cells))) == 1, name
+
+
+def test_new_rows_may_have_gaps_anywhere_other_columns_and_new_levels():
+    frame = pd.DataFrame(
+        {
+            "x": np.arange(60.0),
+            "text": ["low"] * 30 + ["high"] * 30,
+            "band": pd.cut(np.arange(60), 2),
+            "grade": pd.Categorical(["a"] * 30 + ["b"] * 30, ordered=True),
+            "count": np.arange(60),
+        }
+    )
+    imputer = small().fit(frame)
+    assert imputer.transform(frame).equals(frame)
+    new = frame.iloc[[2, 55]].assign(text=np.nan, band=frame.band.iloc[[2]], extra=None)[
+        ["extra", *frame.columns[::-1]]
+    ]
+    filled = imputer.transform(new)
+    assert filled.text.tolist() == ["low", "high"]
+    assert filled.band.equals(frame.band.iloc[[2, 55]])
+    assert filled.extra.isna().all()
+    with pytest.warns(UserWarning, match="not seen at fit"):
+        filled = imputer.transform(frame[:2].assign(text=["mid", None], grade=["z", None]))
+    assert (filled.text.tolist(), filled.grade.tolist()) == (["mid", "low"], ["z", "a"])
+    record = imputer.transform([{"x": 58.5, "text": None, "band": None, "grade": "b", "count": 58}])
+    assert record[0]["text"] == "high"
+
+
+def test_text_that_spells_values_stays_text_that_reads_back():
+    clean = pd.DataFrame(
+        {"price": np.arange(40) * 111.25, "day": pd.date_range("2024-01-01", periods=40), "x": range(40)}
+    )
+    spelled = clean.assign(price=clean.price.map("${:,.2f}".format), day=clean.day.dt.strftime("%d/%m/%Y"))
+    clean.loc[[5, 30], ["price", "day"]] = None
+    spelled.loc[[5, 30], ["price", "day"]] = "n/a"
+    filled, expected = small().fit_transform(spelled), small().fit_transform(clean)
+    assert filled.dtypes.equals(spelled.dtypes)
+    assert filled.drop([5, 30]).equals(spelled.drop([5, 30]))
+    read = forestkit.DecisionTreeRegressor().fit(filled, clean.x).explain(filled).data
+    assert_allclose(read[:, 0], expected.price, rtol=1e-5)
+    assert_array_equal(read[:, 1], expected.day.to_numpy("M8[us]").astype(float))
+
+
+def test_a_level_that_looks_like_a_null_is_kept_and_real_gaps_are_filled():
+    frame = pd.DataFrame({"region": ["NA"] * 30 + ["EU"] * 29 + [None], "x": np.arange(60)})
+    assert small().fit_transform(frame).region.tolist() == ["NA"] * 30 + ["EU"] * 30
+
+
+def test_a_column_that_cannot_be_filled_is_named_and_left():
+    frame = pd.DataFrame({"id": [None, *map("r{}".format, range(59))], "x": np.arange(60.0), "empty": np.nan})
+    with pytest.warns(UserWarning, match="'id'|'empty'") as caught:
+        assert small().fit_transform(frame).equals(frame)
+    assert len(caught) == 2
+    assert np.isnan(small().fit(frame).oob_error_).tolist() == [True, False, True]
+
+
+def test_arrays_keep_their_type():
+    X = related(100, 0)[1].to_numpy()
+    for given in (X, X[:, :4].astype(np.float32), np.ma.masked_less(np.arange(40).reshape(20, 2), 1)):
+        filled = small().fit_transform(given)
+        assert filled.dtype == given.dtype
+        assert not pd.isna(filled).any()
+        assert not np.ma.is_masked(filled)
+
+
+def test_the_same_bits_on_any_threads_and_from_a_file(tmp_path):
+    frame = related(6000, 0)[1]
+    imputer = small().fit(frame)
+    imputer.save(tmp_path / "model")
+    for other in (small(n_jobs=3).fit(frame), forestkit.load(tmp_path / "model"), pickle.loads(pickle.dumps(imputer))):
+        assert other.transform(frame).equals(imputer.transform(frame))
+        assert_array_equal(other.oob_error_, imputer.oob_error_)
+
+
+def test_bad_input_is_named():
+    with pytest.raises(TypeError, match="sparse"):
+        small().fit(sparse.eye_array(3))
+    with pytest.raises(ValueError, match="the limit is 2,000"):
+        small().fit(np.zeros((2, 2001)))
+    with pytest.raises(ValueError, match="Column 0 of X holds infinity in row 1"):
+        small().fit([[1, 2], [3, 4]]).transform([[1, 2], [np.inf, 2]])
