@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +139,7 @@ def isolation(folder: Path | None, threads: int) -> None:
         for library in (forestkit, ensemble):
             forests = [library.IsolationForest(n_jobs=threads, random_state=seed).fit(X) for seed in range(10)]
             area = np.mean([roc_auc_score(is_outlier, -forest.score_samples(X)) for forest in forests])
-            actions = (lambda step=step: step(X) for step in (forests[0].fit, forests[0].score_samples))
+            actions = (partial(step, X) for step in (forests[0].fit, forests[0].score_samples))
             results.append([area, *(best_time(action, seconds=0.5) for action in actions)])
         ours, theirs = results
         print_row(name, f"{len(X):,}", ours[0], theirs[0], theirs[1] / ours[1], theirs[2] / ours[2])

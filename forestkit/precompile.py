@@ -45,6 +45,8 @@ def _use_tools(n_classes: int) -> None:
     forest = kind("auto", oob_score=True, random_state=0).fit(X, y)
     forest.oob_importance(X, y)
     forest.explain(X[:2])
+    forest.partial_dependence(X, 0)
+    forest.similar_rows(X[:2], X)
     if not n_classes:
         forest.predict_quantiles(X, [0.5])
         forest.predict_interval(X)
@@ -54,11 +56,21 @@ def _use_tools(n_classes: int) -> None:
     pickle.loads(pickle.dumps(forest)).predict(X)
 
 
+def _use_family(has_text: bool) -> None:
+    X, y = _problem(0, has_text)
+    events = {"time": np.abs(y), "event": y < 1}
+    survival = forestkit.RandomSurvivalForest(30, oob_score=True, random_state=0).fit(X, events)
+    survival.predict_survival_function(X[:2])
+    forestkit.IsolationForest(random_state=0).fit_predict(X)
+
+
 def _steps() -> Iterator[Callable[[], object]]:
     for family, n_classes, has_text in product(("RandomForest", "ExtraTrees"), (0, 2, 3), (False, True)):
         yield partial(_use, family, n_classes, has_text)
     for n_classes in (0, 2, 3):
         yield partial(_use_tools, n_classes)
+    for has_text in (False, True):
+        yield partial(_use_family, has_text)
     yield lambda: forestkit.RandomForestRegressor(1, max_depth=1).fit(*_problem(0, False, n_rows=_N_TALL_ROWS))
 
 

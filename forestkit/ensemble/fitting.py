@@ -17,6 +17,7 @@ from forestkit.ensemble.params import ForestParams
 from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.model.losses import make_loss_targets
 from forestkit.model.predictor import Model
+from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import draw_seed
 from forestkit.progress import progress
@@ -38,12 +39,17 @@ class FittedForest(NamedTuple):
 
 
 def fit_forest(
-    params: ForestParams, data: TrainingSet, earlier: FittedForest | None = None, out_of_bag_caller: str | None = None
+    params: ForestParams,
+    data: TrainingSet,
+    earlier: FittedForest | None = None,
+    out_of_bag_caller: str | None = None,
+    finish: Callable[[Tree], Tree] | None = None,
 ) -> FittedForest:
     """Grow as many trees as are asked for or needed, and choose their shrinkage.
 
     `earlier` is the forest that a warm start adds to. `out_of_bag_caller` names a caller that will need out-of-bag
-    rows, so that it is refused before any tree grows if there will be none.
+    rows, so that it is refused before any tree grows if there will be none. `finish` turns each tree, as soon as it
+    is grown, into the one that is kept.
     """
     if earlier is None:
         seed = draw_seed(params.tree.random_state)
@@ -57,7 +63,7 @@ def fit_forest(
     sampler = make_sampler(data, params.bootstrap, params.max_samples)
     has_counts = sampler.fits_int32 and not params.balances_each_sample
     plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets, has_counts=has_counts)
-    task = TreeTask(plan, sampler, labels_to_balance=data.y if params.balances_each_sample else None)
+    task = TreeTask(plan, sampler, data.y if params.balances_each_sample else None, finish)
     unseeded_bag = Bag(sampler, 0, data.rows, data.checksum)
     if caller := out_of_bag_caller or params.out_of_bag_option:
         check_out_of_bag(caller, [*bags, unseeded_bag], unseeded_bag.checksum, len(data.y))

@@ -26,6 +26,7 @@ class TreeTask:
     plan: Plan
     sampler: Sampler
     labels_to_balance: np.ndarray | None  # y, for class_weight="balanced_subsample".
+    finish: Callable[[Tree], Tree] | None = None
 
     def sample(self, seeds: TreeSeeds) -> tuple[np.ndarray, int]:
         """The row weights and the seed that a grower takes."""
@@ -103,4 +104,6 @@ def _grow_batch(task: TreeTask, seeds: list[TreeSeeds]) -> list[Tree]:
 def _grow_on_threads(
     task: TreeTask, seeds: list[TreeSeeds], n_threads: int, report: Callable[[int], object]
 ) -> list[Tree]:
-    return grow_on_threads(task.plan, len(seeds), lambda index: task.sample(seeds[index]), n_threads, report)
+    return grow_on_threads(
+        task.plan, len(seeds), lambda index: task.sample(seeds[index]), n_threads, report, task.finish
+    )

@@ -1,6 +1,7 @@
 """Fitting and storing a survival forest."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,6 @@ from forestkit.ensemble.survival.events import N_HORIZONS, Events, Timeline, mak
 from forestkit.ensemble.survival.leaves import as_risk_tree
 from forestkit.io.state import Reader, check_array, require
 from forestkit.model.predictor import Model
-from forestkit.model.tree import NO_SAMPLES, NO_STARTS, Tree
-from forestkit.model.tree_set import TreeSet
-from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree.params import TreeParams
 
 
@@ -58,18 +56,10 @@ def fit_survival(
     if earlier and not np.array_equal(earlier.timeline.times, timeline.times):
         raise ValueError("With warm_start, a survival forest needs the same X and y in every fit.")
 
-    forest = fit_forest(params, data, earlier.forest if earlier else None)
-    trees = forest.model.tree_set.trees
     n_later = np.cumsum(timeline.is_event_time[::-1])[::-1].astype(np.float64)
-
-    def convert(index: int) -> None:
-        """In place, so that the forest is never held twice."""
-        tree: Tree = as_risk_tree(trees[index], n_later)
-        trees[index] = tree if has_curves else tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
-
-    new = range(len(earlier.forest.bags) if earlier else 0, len(trees))
-    map_on_threads(convert, new, threads_worth(thread_count(params.n_jobs), len(ranks)))
-    model = Model(data.schema, Outputs(1), TreeSet(trees))
+    finish = partial(as_risk_tree, n_later=n_later, keeps_samples=has_curves)
+    forest = fit_forest(params, data, earlier.forest if earlier else None, finish=finish)
+    model = forest.model._replace(outputs=Outputs(1))
     forest = forest._replace(model=model, targets=np.repeat(timeline.times, 2) if has_curves else None)
     if params.oob_score:
         forest = forest._replace(oob_score=_score_out_of_bag(forest, data, events, params.n_jobs))

@@ -15,7 +15,7 @@ from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, so
 from forestkit.data.blocks import Matrix
 from forestkit.model.nodes import LEAF
 from forestkit.model.predict import find_leaves
-from forestkit.model.tree import NO_ENTRIES, Tree, copy_records
+from forestkit.model.tree import NO_ENTRIES, NO_SAMPLES, NO_STARTS, Tree, copy_records
 from forestkit.model.tree_set import TreeSet, nodes_of, samples_of
 from forestkit.threads import run_on_threads, thread_count
 
@@ -24,7 +24,7 @@ _VALUES_PER_TASK = 1 << 17  # Of curves, which should stay in the cache.
 _MAX_ROWS_PER_TASK = 8192
 
 
-def as_risk_tree(tree: Tree, n_later: np.ndarray) -> Tree:
+def as_risk_tree(tree: Tree, n_later: np.ndarray, keeps_samples: bool) -> Tree:
     """A grown tree with its samples sorted, and in each leaf its risk: the sum of its hazard over the event times.
 
     `n_later` has, for each time, the number of event times from it on.
@@ -37,7 +37,7 @@ def as_risk_tree(tree: Tree, n_later: np.ndarray) -> Tree:
     )
     max_size = int(tree.leaf_sizes.max())
     _sort_and_score(TreeSet([tree, risk_tree]).handles, n_later, sorting_workspace(max_size), np.empty(max_size))
-    return risk_tree
+    return risk_tree if keeps_samples else risk_tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS)
 
 
 @kernel

@@ -85,8 +85,10 @@ def grow_on_threads(
     sample_of: Callable[[int], tuple[np.ndarray, int]],
     n_threads: int,
     report: Callable[[int], object] = lambda n_trees: None,
+    finish: Callable[[Tree], Tree] | None = None,
 ) -> list[Tree]:
     """`sample_of(i)` gives tree i's row weights and seed, and `report` is called with 1 after each tree.
+    `finish` turns each tree into the one that is kept.
 
     Each thread grows whole trees. If there are fewer trees than threads, each tree gets several. The calling thread is
     one of them, which lets it see Ctrl-C between two calls of the kernel.
@@ -97,7 +99,8 @@ def grow_on_threads(
     def work(queue: TaskQueue[int]) -> None:
         grower = Grower(plan, -(-n_threads // max(n_trees, 1)))
         for index in queue:
-            trees[index] = grower.grow(*sample_of(index), lambda: queue.cancelled)
+            tree = grower.grow(*sample_of(index), lambda: queue.cancelled)
+            trees[index] = finish(tree) if finish else tree
             report(1)
 
     run_on_threads(work, range(n_trees), n_threads)
