@@ -1,5 +1,6 @@
 """Time each feature and interface beside its yardstick, in one process. A ratio above 1 is in forestkit's favour."""
 
+import json
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator
@@ -284,6 +285,45 @@ def files(folder: Path | None, threads: int) -> Iterator[Case]:
             )
 
 
+def effects(folder: Path | None, threads: int) -> Iterator[Case]:
+    for name, columns in {
+        "adult": ["age", "education"],
+        "diamonds": ["carat", "cut"],
+        "credit": ["Income"],
+        "ames": ["Neighborhood"],
+    }.items():
+        frame, y = load_frame(name, folder)
+        kind = forestkit.RandomForestClassifier if is_text(y) else forestkit.RandomForestRegressor
+        forest = kind(n_jobs=threads, random_state=0).fit(frame, y)
+        rows = frame.sample(min(len(frame), 4000), random_state=0)
+        for column in columns:
+            ours = partial(forest.partial_dependence, rows, column)
+            grid = ours().grid
+            work = f"partial dependence, {name}, {len(grid)} values of {column}"
+            yield Case(work, ours, "predict for each", partial(_predict_on_grid, forest, rows, column, grid))
+        yield Case(
+            f"report, {name}", partial(forest.report, frame, y), "one plain fit", partial(clone(forest).fit, frame, y)
+        )
+
+
+def _predict_on_grid(forest: Any, rows: Any, column: str, grid: np.ndarray) -> None:
+    for value in grid:
+        forest.predict(rows.assign(**{column: value}))
+
+
+def records(folder: Path | None, threads: int) -> Iterator[Case]:
+    """A thousand calls, so the milliseconds are a call's microseconds."""
+    for name in ("adult", "credit", "hotel"):
+        frame, y = load_frame(name, folder)
+        frame = frame.assign(day=np.datetime64("2020-01-01") + np.arange(len(frame)) % 900)
+        kind = forestkit.RandomForestClassifier if is_text(y) else forestkit.RandomForestRegressor
+        on_frame, on_array = (kind(n_jobs=threads, random_state=0).fit(X, y) for X in (frame, as_numbers(frame)))
+        dicts = [[record] for record in json.loads(frame[:1000].to_json(orient="records", date_format="iso"))]
+        ours = each_of(on_frame.predict, dicts)
+        theirs = each_of(on_array.predict, list(as_numbers(frame)[:1000, None]))
+        yield Case(f"one record of {frame.shape[1]} keys, {name}", ours, "one array row", theirs)
+
+
 def unpickle(path: Path) -> object:
     with path.open("rb") as file:
         return pickle.load(file)
@@ -293,7 +333,7 @@ GROUPS = {
     group.__name__: group
     for group in (
         *(single_trees, pruning, options, shapes, scaling, tuning),
-        *(frames, serving, batches, explaining, quantiles, files),
+        *(frames, serving, records, batches, explaining, effects, quantiles, files),
     )
 }
 

@@ -14,6 +14,7 @@ from forestkit.ensemble import fit_sharded
 
 PAGE = Path(__file__).with_name("reference.md")
 ESTIMATORS = [getattr(forestkit, name) for name in forestkit.__all__ if name.endswith(("Classifier", "Regressor"))]
+OTHER_ESTIMATORS = [forestkit.RandomSurvivalForest, forestkit.IsolationForest, forestkit.ForestImputer]
 RESULTS = [
     kind
     for kind in map(vars(forestkit).get, forestkit.__all__)
@@ -100,13 +101,17 @@ def as_markdown(docstring: str) -> str:
 
 def sections() -> Iterator[str]:
     yield "# Reference\n\nMade from the docstrings by `python docs/make_reference.py`. `help()` shows the same."
-    yield "## Estimators"
+    yield "## Classifiers and regressors"
     yield table("Class, Is", ([f"`{kind.__name__}`", (kind.__doc__ or "").splitlines()[0]] for kind in ESTIMATORS))
     yield "Each also has scikit-learn's `get_params` and `set_params`."
     yield "### Parameters\n\n" + shared_table("Parameter, Of, Default, Values, Meaning", parameters)
     yield "### Methods and properties\n\n" + shared_table("Member, Of, Meaning", members)
     yield "### Fitted attributes"
     yield shared_table("Attribute, Of, Meaning", lambda kind: ((f"`{a}`", b) for a, b in kind._attributes.items()))
+    for kind in OTHER_ESTIMATORS:
+        yield f"## {kind.__name__}\n\n{(kind.__doc__ or '').splitlines()[0]}"
+        yield table("Parameter, Default, Values, Meaning", parameters(kind))
+        yield table("Member, Meaning", [*members(kind), *((f"`{a}`", b) for a, b in kind._attributes.items())])
     for item in (forestkit.OOBSearch, forestkit.compare, forestkit.load, fit_sharded):
         name = f"ensemble.{item.__name__}" if item is fit_sharded else item.__name__
         yield f"## {name}\n\n{call_of(name, item)}\n\n{as_markdown(item.__doc__ or '')}"

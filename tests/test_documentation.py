@@ -1,9 +1,11 @@
 """Every example, and every snippet in the manual, runs."""
 
+import asyncio
 import re
 import runpy
 from pathlib import Path
 
+import httpx
 import make_reference
 import pandas as pd
 import pytest
@@ -26,6 +28,23 @@ def test_example(example, tmp_path, monkeypatch, capsys):
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(SNIPPET.findall(page.read_text("utf-8"))), page.name, "exec"), {})
+
+
+def test_the_web_handler_answers_and_names_bad_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(SNIPPET.findall((ROOT / "docs/deploying.md").read_text("utf-8"))[:2]), names)
+
+    async def post(record):
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(names["app"]), base_url="http://localhost"
+        ) as client:
+            return await client.post("/predict", json=[record])
+
+    assert asyncio.run(post({"amount": 200, "job": "employed", "issued": "2024-01-03"})).json() == ["good"]
+    refusal = asyncio.run(post({"amount": 200, "issued": None}))
+    assert refusal.status_code == 422
+    assert "lacks the key 'job'" in refusal.text
 
 
 def test_the_reference_is_current():

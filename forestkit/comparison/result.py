@@ -111,7 +111,7 @@ class Comparison(Tabular):
         means, lows, highs = map(list, zip(*self.differences.values(), strict=True))
         return columns | {"difference": means, "difference_low": lows, "difference_high": highs}
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         columns = self.to_dict()
         metrics = list(self.scores[self.best])
         rows = []

@@ -32,7 +32,7 @@ class BlendSummary(Tabular):
         """The members' columns, for building a frame."""
         return {"member": self.members, "weight": self.weights, "n_trees": self.n_trees, "loss": self.member_losses}
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         members = [
             [name, f"{weight:.2f}", f"{n_trees:,}", format_number(loss, 4)]
             for name, weight, n_trees, loss in zip(*self.to_dict().values(), strict=True)

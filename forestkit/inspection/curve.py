@@ -27,7 +27,7 @@ class OOBCurve(Tabular):
         """The columns, for building a frame."""
         return {"n_trees": self.n_trees, "loss": self.loss}
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         round_numbers = [digit * 10**power for power in range(7) for digit in (1, 2, 5)]
         shown = [*(n for n in round_numbers if n < len(self.loss)), len(self.loss)]
         rows = [[f"{n:,}", format_number(self.loss[n - 1])] for n in shown]

@@ -56,7 +56,7 @@ class PartialDependence(Tabular):
         columns = {name: grid.ravel() for name, grid in zip(self.features, grids, strict=True)}
         return columns | {f"average {title}": average.ravel()}
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         average, _, title = self._for_output(None)
         shown = [
             np.unique(np.linspace(0, n - 1, min(n, _MAX_PRINTED)).round().astype(int)).tolist() for n in average.shape

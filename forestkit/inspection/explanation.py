@@ -129,7 +129,7 @@ class Explanation(Tabular):
         title = title.replace("probability", "uncalibrated score", 1) if self.is_uncalibrated else title
         return self.values[:, :, index], self.base_values[:, index], title
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         values, _, title = self._for_output(None)
         sizes = np.abs(values).sum(axis=0) / max(len(values), 1)
         rows = [

@@ -37,7 +37,7 @@ class Importance(Tabular):
         """The indices of the most important features, in descending order of importance."""
         return np.argsort(-self.mean, kind="stable")[:max_features]
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         rows = [
             [one_line(self.names[i]), format_number(self.mean[i], 3), format_number(self.standard_error[i], 2)]
             for i in self._order(_MAX_PRINTED)

@@ -41,7 +41,7 @@ class Interactions(Tabular):
         first, second = ([pair[side] for pair in self.pairs] for side in (0, 1))
         return {"first": first, "second": second, "strength": self.strength}
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         shown = zip(self.pairs[:_MAX_PRINTED], self.strength, strict=False)
         rows = [[*map(one_line, pair), format_number(strength, 3)] for pair, strength in shown]
         return [TextTable(["first", "second", "strength"], rows, 2, footer=more_rows(len(self.pairs) - len(rows)))]

@@ -39,7 +39,7 @@ class PruningTable(Tabular):
         """The columns, for building a frame."""
         return {name: getattr(self, name) for name in ("alpha", "n_leaves", "train_loss", "cv_loss", "standard_error")}
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         # A long path shows its small trees closely and its large ones sparsely.
         spaced = len(self) - np.geomspace(1, len(self), _MAX_PRINTED).round().astype(int)
         shown = range(len(self)) if len(self) <= _MAX_PRINTED else sorted({*spaced, self.best, self.chosen})

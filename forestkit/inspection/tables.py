@@ -36,16 +36,16 @@ class TextTable(NamedTuple):
 
 
 class Tabular:
-    """A result that shows itself as its `tables`."""
+    """A result that shows itself as its `_tables`."""
 
-    def tables(self) -> list[TextTable]:
+    def _tables(self) -> list[TextTable]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(table.to_text() for table in self.tables())
+        return "\n\n".join(table.to_text() for table in self._tables())
 
     def _repr_html_(self) -> str:
-        return f'<div class="{NO_FORMULAS}">{"".join(table.to_html() for table in self.tables())}</div>'
+        return f'<div class="{NO_FORMULAS}">{"".join(table.to_html() for table in self._tables())}</div>'
 
 
 def more_rows(n_hidden: int) -> str:
