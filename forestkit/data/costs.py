@@ -65,9 +65,9 @@ def regrets_of(costs: np.ndarray) -> np.ndarray:
 
 
 def threshold_of(costs: np.ndarray) -> float:
-    """For up to two classes: the probability of the second class above which it is the cheaper prediction."""
+    """For up to two classes: the probability of the second class above which it is cheaper, beyond rounding."""
     regrets = regrets_of(costs)
-    return float(regrets[0, -1] / regrets.sum()) if len(costs) == 2 else 0.5
+    return float(regrets[0, -1] / regrets.sum() * TIE) if len(costs) == 2 else 0.5
 
 
 def cheapest(probabilities: Any, costs: np.ndarray) -> np.ndarray:

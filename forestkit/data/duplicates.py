@@ -125,6 +125,11 @@ def _sample_repeats(matrix: Matrix, parts: np.ndarray, y: np.ndarray) -> bool:
     return n_sampled - len(_number_distinct(hashes)[1]) >= _MIN_PAIRS_IN_SAMPLE
 
 
+def hash_rows(matrix: Matrix, y: np.ndarray) -> np.ndarray:
+    """A hash of each row with its targets, wherever it stands in its table."""
+    return _hash_rows(matrix, np.zeros(matrix.shape[1], np.int32))[0] + _hash_targets(y)
+
+
 def _hash_targets(y: np.ndarray) -> np.ndarray:
     # The factor keeps a target from cancelling a feature that equals it.
     return _hash_rows(y.astype(np.float64), np.zeros(y.shape[1], np.int32))[0] * np.uint64(0x9E3779B97F4A7C15)

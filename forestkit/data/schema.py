@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
@@ -34,6 +34,8 @@ class Schema:
     with_missing: frozenset[int] = frozenset()  # The indices of the columns that had missing values at fit.
     # The columns whose numbers were too large to be fractions, so that "5%" can only mean 5 there.
     takes_percent: frozenset[int] = frozenset()
+    # `hash_rows` of a few training rows, by which a report knows them in another table.
+    row_hashes: tuple[int, ...] = field(default=(), compare=False)
 
     @cached_property
     def holds_only_numbers(self) -> bool:
@@ -55,7 +57,11 @@ class Schema:
         return f"x{label}" if isinstance(label, Integral) else str(label)
 
     def find_column(self, label: Any, argument: str) -> int:
-        """The index of the column that an argument gives by label or by index."""
+        """The index of the column that an argument gives by label, by index, or by its `name_of`."""
+        if isinstance(label, Hashable) and not isinstance(label, bool | np.bool_):
+            for names in (self.labels or (), [*map(self.name_of, range(len(self.columns)))]):
+                if label in names:
+                    return list(names).index(label)
         if isinstance(label, bool | np.bool_):
             raise ValueError(f"{argument} has {label!r}, which is neither a label nor an index of X's columns.")
         return resolve_columns([label], self.labels, len(self.columns), argument).pop()

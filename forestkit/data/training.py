@@ -12,7 +12,7 @@ from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Kind
 from forestkit.data.codes import MAX_LEVELS_UNPOOLED, MISSING
 from forestkit.data.column_stats import learn_schema
-from forestkit.data.duplicates import find_duplicates
+from forestkit.data.duplicates import find_duplicates, hash_rows
 from forestkit.data.outputs import (
     Outputs,
     read_groups,
@@ -32,6 +32,7 @@ from forestkit.threads import thread_count
 from forestkit.warning import warn
 
 _N_SAMPLED = 256  # The rows that are checked for numbers too large to be fractions. See `Schema.takes_percent`.
+_N_HASHED = 64
 _LARGEST_FRACTION = 2.0  # A column with a larger number does not hold fractions. Above 1, since a ratio may pass 100%.
 
 
@@ -129,6 +130,8 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         schema = pool_levels(schema, matrix, pooled, effects, keeps_schema=read_options.is_shard)
         ranks, duplicate_ids = _rank_and_find_duplicates(schema, matrix, targets, rows, read_options)
         effects = LevelEffects(matrix, targets, read_options.classifies, duplicate_ids)
+    probed = slice(None, None, len(targets) // _N_HASHED + 1)
+    schema = replace(schema, row_hashes=tuple(hash_rows(matrix[probed], targets[probed]).tolist()))
     return TrainingSet(
         schema=_with_missing_and_percent_columns(schema, matrix, ranks),
         outputs=outputs,

@@ -14,7 +14,6 @@ from forestkit.data.schema import Schema
 from forestkit.data.tables.arrays import read_array
 from forestkit.data.tables.opening import as_array
 from forestkit.inspection.formats import format_value
-from forestkit.warning import warn
 
 _TAIL = 0.01  # The share of the rows beyond each end of a grid of quantiles, so that outliers do not stretch it.
 
@@ -50,7 +49,7 @@ def make_axis(schema: Schema, matrix: Matrix, index: int, given: Any, resolution
     points = np.empty(len(values))
     description = f"The grid of {name!r}"
     if message := column.encode(read_array(values, description), description, points, index in schema.takes_percent):
-        warn(message)
+        raise ValueError(message)
     if np.isinf(points).any():
         raise ValueError(f"{description} holds infinity. Use a finite value.")
     return Axis(name, column, points, cells)

@@ -83,9 +83,7 @@ def partial_dependence(
 ) -> PartialDependence:
     schema = predictor.model.schema
     (integer(2) | NONE).check("grid_resolution", resolution)
-    is_one = not isinstance(features, list | tuple | np.ndarray) or (
-        isinstance(features, tuple) and features in (schema.labels or ())
-    )
+    is_one = np.ndim(features) == 0 or (isinstance(features, tuple) and features in (schema.labels or ()))
     columns = [schema.find_column(feature, "features") for feature in ([features] if is_one else features)]
     if len(columns) not in _RESOLUTIONS or len(set(columns)) < len(columns):
         raise ValueError(f"features must be one column or a pair of different columns, but it is {features!r}.")

@@ -67,7 +67,7 @@ class Explanation(Tabular):
         rows, features, *others = (
             (*key, slice(None))[: max(len(key), 2)] if isinstance(key, tuple) else (key, slice(None))
         )
-        if others or isinstance(rows, str):
+        if others or isinstance(rows, str) or rows is Ellipsis:
             raise IndexError("Index an Explanation by [rows] or [rows, features], and pass a class as output=.")
         rows = np.atleast_1d(np.arange(len(self))[rows])
         columns = self._find_features(features)

@@ -45,10 +45,12 @@ def write_archive(file: BinaryIO, header: dict[str, Any], arrays: dict[str, np.n
 
 def is_path(path: Any, method: str) -> bool:
     """Whether the argument is a path. If not, it must be a binary file that has this method."""
-    if isinstance(path, str | bytes | os.PathLike):
+    if isinstance(path, str | os.PathLike):
         return True
     if isinstance(path, io.TextIOBase) or not hasattr(path, method):
-        raise TypeError(f"path must be a path or a file that is open in binary mode, but it is {path!r}.")
+        raise TypeError(
+            f"path must be a path or a file that is open in binary mode, but it is a {type(path).__name__}."
+        )
     return False
 
 

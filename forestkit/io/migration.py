@@ -34,5 +34,5 @@ def _from_format_1(header: dict[str, Any]) -> None:
 
 def _from_format_2(header: dict[str, Any]) -> None:
     """Format 2 had no costs, showed the second of two classes, and knew only a forest's training set again."""
-    header["model"] |= {"costs": None, "rarer_class": 1}
+    header["model"] |= {"costs": None, "rarer_class": 1, "row_hashes": []}
     header["fitted"]["checksum"] = None

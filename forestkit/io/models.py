@@ -40,6 +40,7 @@ def write_schema(writer: Writer, schema: Schema) -> dict[str, Any]:
         "columns": [{} if column == NUMBERS else _write_column(writer, column) for column in schema.columns],
         "with_missing": sorted(schema.with_missing),
         "takes_percent": sorted(schema.takes_percent),
+        "row_hashes": list(schema.row_hashes),
     }
 
 
@@ -94,7 +95,8 @@ def read_schema(reader: Reader, stored: dict[str, Any]) -> Schema:
             isinstance(labels, list) and all(isinstance(label, Hashable) for label in labels), "the labels are no list"
         )
         require(len(set(labels)) == len(labels) == len(columns), "the labels do not match the columns")
-    return Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]))
+    row_hashes = tuple(check_integer(own, "a row's hash", 0, 2**64 - 1) for own in stored["row_hashes"])
+    return Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]), row_hashes)
 
 
 def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int) -> Model:

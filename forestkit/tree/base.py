@@ -1,5 +1,6 @@
 """What all the estimators have in common: they check parameters, call, and keep the result."""
 
+import io
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -141,7 +142,8 @@ class StoredEstimator(BaseEstimator):
         if is_path(path, "write"):
             write_file(Path(cast(str, path)), header, writer.arrays)
         else:
-            write_archive(cast(BinaryIO, path), header, writer.arrays)
+            write_archive(buffer := io.BytesIO(), header, writer.arrays)  # An archive seeks back, as few streams can.
+            cast(BinaryIO, path).write(buffer.getbuffer())
 
     def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""

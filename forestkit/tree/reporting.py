@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.metrics import r2_score
 
 from forestkit.data.blocks import Matrix
+from forestkit.data.duplicates import hash_rows
 from forestkit.data.matrices import dense_column, sample_rows
 from forestkit.data.outputs import Outputs, read_known_targets, warn_of_misaligned_rows
 from forestkit.data.tables.opening import open_table
@@ -26,6 +27,8 @@ from forestkit.tree.fitting import fit_tree
 from forestkit.tree.params import TreeParams
 
 _N_PERMUTED = 30  # The columns with the highest impurity importance.
+_MOSTLY_DISTINCT = 0.9
+_MIN_MATCHES = 4  # Among the rows that a model knows again. Fewer may be chance.
 _N_EFFECTS = 6
 _RESOLUTION = 40
 _MIMIC_LEAVES = 12
@@ -65,11 +68,23 @@ def _sample(rows: Rows, max_rows: int, values_per_row: int) -> Rows:
 def assess_by_predicting(
     predictor: Predictor, rows: Rows, training_checksums: set[int], importances: np.ndarray, n_jobs: int | None
 ) -> Assessment:
-    basis = Basis.TRAINING if rows.checksum in training_checksums else Basis.OTHER
     sample = _sample(rows, _ROWS_TO_PERMUTE, predictor.model.outputs.n_values)
     importance = _permute(predictor, sample, np.argsort(-importances, kind="stable")[:_N_PERMUTED], n_jobs)
     values = predictor.mean_values(rows.matrix, n_jobs)
-    return Assessment(basis if training_checksums else Basis.UNKNOWN, rows, values, importance)
+    return Assessment(_basis(predictor.model, rows, training_checksums), rows, values, importance)
+
+
+def _basis(model: Model, rows: Rows, training_checksums: set[int]) -> Basis:
+    if rows.checksum in training_checksums:
+        return Basis.TRAINING
+    hashes = np.unique(hash_rows(rows.matrix, rows.y))
+    known = np.array(model.schema.row_hashes, np.uint64)
+    # In a table whose rows repeat by nature, new rows equal training rows too.
+    if not len(known) or len(hashes) < _MOSTLY_DISTINCT * len(rows.y):
+        return Basis.UNKNOWN
+    return (
+        Basis.OVERLAPPING if np.count_nonzero(np.isin(known, hashes)) >= min(_MIN_MATCHES, len(known)) else Basis.OTHER
+    )
 
 
 def _permute(predictor: Predictor, rows: Rows, columns: np.ndarray, n_jobs: int | None) -> Importance:

@@ -26,7 +26,21 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 
-class ModelEstimator(StoredEstimator):
+class WithEffects(StoredEstimator):
+    """An estimator whose predictions come from its `Predictor`, so that a whole grid of them takes one walk."""
+
+    def partial_dependence(
+        self, X: Any, features: Any, *, grid: Any = None, grid_resolution: int | None = None
+    ) -> PartialDependence:
+        """The predictions for the rows of X when one column, or a pair, is set to each value of a grid.
+
+        By default the grid has a column's levels, or its values at evenly spaced quantiles: up to `grid_resolution`,
+        which is 64 for one column and 16 for each of a pair. `grid` gives the values, or a pair of lists of them.
+        """
+        return self._on_table(X, partial(partial_dependence, self._predictor, features, grid, grid_resolution))
+
+
+class ModelEstimator(WithEffects):
     """The base of the classifiers and the regressors."""
 
     _attributes: ClassVar = {"n_outputs_": "The number of columns in y."}
@@ -66,16 +80,6 @@ class ModelEstimator(StoredEstimator):
             return make_explanation(values, base, matrix, levels, self._predictor)
 
         return self._on_table(X, explain_matrix)
-
-    def partial_dependence(
-        self, X: Any, features: Any, *, grid: Any = None, grid_resolution: int | None = None
-    ) -> PartialDependence:
-        """The predictions for the rows of X when one column, or a pair, is set to each value of a grid.
-
-        By default the grid has a column's levels, or its values at evenly spaced quantiles: up to `grid_resolution`,
-        which is 64 for one column and 16 for each of a pair. `grid` gives the values, or a pair of lists of them.
-        """
-        return self._on_table(X, partial(partial_dependence, self._predictor, features, grid, grid_resolution))
 
     def interactions(self, X: Any, features: Any = None, *, max_rows: int = 256) -> Interactions:
         """Pairs of columns, ranked by how far their joint effect is from the sum of their own effects.

@@ -77,6 +77,7 @@ def test_a_forests_curves_are_the_means_of_its_leaves_at_any_times(max_depth):
         assert_allclose(forest.predict_survival_function(X, times=times)[row], survival, atol=1e-14)
         assert_allclose(forest.predict_cumulative_hazard_function(X, times=times)[row], hazard)
         assert_allclose(forest.predict_survival_function(X)[row](times), survival, atol=1e-14)
+    assert forest.partial_dependence(X, 0, grid=[X[0, 0]]).individual[0] == forest.predict(X[:1])
     hazards = forest.predict_cumulative_hazard_function(X, return_array=True)
     assert_allclose(forest.predict(X), hazards[:, forest.is_event_time_].sum(axis=1))
 

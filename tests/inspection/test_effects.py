@@ -134,6 +134,7 @@ def test_interactions_are_friedmans_statistic_without_its_denominator():
     result = forest.interactions(X)
     assert dict(zip(result.pairs, result.strength, strict=True)) == pytest.approx(expected)
     assert (np.diff(result.strength) <= 0).all()
+    assert forest.partial_dependence(X, pd.Index(result.pairs[0])).features == list(result.pairs[0])
 
 
 def test_the_true_interaction_comes_first_and_weak_columns_do_not():
@@ -158,6 +159,7 @@ def test_the_true_interaction_comes_first_and_weak_columns_do_not():
         (lambda model: model.partial_dependence(TABLE, "number", grid=["many"]), "grid of 'number'"),
         (lambda model: model.partial_dependence(TABLE, ["day", "number"], grid=[range(9000)] * 2), "day"),
         (lambda model: model.partial_dependence(TABLE, ["count", "number"], grid=[range(9000)] * 2), "the limit"),
+        (lambda model: model.partial_dependence(TABLE, "text", grid=["b", "zz"]), "not seen at fit.*zz"),
         (lambda model: model.interactions(TABLE, ["day"]), "two columns"),
     ],
 )

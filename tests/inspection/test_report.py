@@ -83,6 +83,12 @@ def test_rows_without_weight_at_fit_do_not_hide_the_training_table():
     assert forest.report(X, Y).basis == "out of bag"
 
 
+def test_training_rows_are_known_in_another_order_and_among_others():
+    forest = RandomForestRegressor(3, random_state=0).fit(X[:300], Y[:300])
+    for rows in (RNG.permutation(300), np.arange(400), np.arange(100)):
+        assert forest.report(X.iloc[rows], Y.iloc[rows]).basis == "some training rows"
+
+
 def test_the_mimic_of_a_small_tree_is_exact():
     forest = RandomForestClassifier(1, max_depth=2, bootstrap=False, max_features=None).fit(X, Y > 0)
     text = Page(forest.report(X, Y > 0).html).text

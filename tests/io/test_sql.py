@@ -195,6 +195,16 @@ def test_an_absent_column_is_an_error(engine):
         engine.run(tree)
 
 
+@pytest.mark.parametrize("cells", [["1.5", "2.5", "10.5"], ["13/01/2021", "14/01/2021", "15/02/2021"]])
+def test_text_in_place_of_clean_values_is_an_error(engine, cells):
+    table = pa.table({"x": cells})
+    engine.load(table)
+    with pytest.raises(
+        (sqlite3.Error, duckdb.Error, psycopg.Error), match=r"(?i)must hold|varchar|text|date|timestamp"
+    ):
+        engine.run(DecisionTreeRegressor().fit(table, [0, 0, 1]))
+
+
 def test_one_of_several_outputs(engine):
     table = pa.table({"x0": Y})
     engine.load(table)

@@ -77,6 +77,17 @@ def test_a_tree_splits_by_altered_priors_and_its_leaves_hold_the_observed_shares
     assert ("weighted" in tree.to_text()) == (weights is not None)
 
 
+@pytest.mark.parametrize("others", [[], ["c"] * 2])
+@pytest.mark.parametrize("rare", ["a", "b"])
+def test_a_tie_goes_to_the_first_class_in_onnx_too(rare, others):
+    common = "b" if rare == "a" else "a"
+    X = np.array([0.0] * 11 + [1.0] * len(others))[:, None]
+    tree = DecisionTreeClassifier(costs={rare: {common: 10, **dict.fromkeys(others, 10)}})
+    tree.fit(X, [common] * 10 + [rare] + others)
+    session = onnxruntime.InferenceSession(tree.to_onnx().SerializeToString())
+    assert tree.predict(X[:1]) == session.run(["label"], {"X": X[:1]})[0] == "a"
+
+
 def test_pruning_before_and_after_the_fit_agree():
     whole = DecisionTreeClassifier(costs=COSTS[2]).fit(X, LABELS[2])
     chosen = DecisionTreeClassifier(costs=COSTS[2], ccp_alpha="cv").fit(X, LABELS[2])

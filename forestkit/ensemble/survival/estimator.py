@@ -30,6 +30,7 @@ from forestkit.parameters import BOOLEAN, PARAMETERS, Parameter, integer, with_p
 from forestkit.tree.base import set_fitted
 from forestkit.tree.estimators import DecisionTree, DecisionTreeRegressor, tree_params
 from forestkit.tree.params import SHARED_PARAMETERS, TreeParams
+from forestkit.tree.supervised import WithEffects
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +45,7 @@ _MAX_TIMES_DRAWN = 1000
     oob_score=PARAMETERS["oob_score"]._replace(allowed=BOOLEAN, meaning="Measure the concordance out of bag."),
     low_memory=Parameter(BOOLEAN, "Keep only the leaves' risks, which leaves no curves and no oob_importance."),
 )
-class RandomSurvivalForest(TreeEnsemble):
+class RandomSurvivalForest(TreeEnsemble, WithEffects):
     """A forest that predicts the time to an event, from times of which some are censored."""
 
     n_estimators: int = field(default=100, kw_only=False)

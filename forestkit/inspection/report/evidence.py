@@ -17,6 +17,7 @@ class Basis(StrEnum):
 
     OUT_OF_BAG = "out of bag"
     TRAINING = "training rows"
+    OVERLAPPING = "some training rows"
     OTHER = "other rows"
     UNKNOWN = "unknown"  # The model does not know its training set again.
 

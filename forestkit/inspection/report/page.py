@@ -37,7 +37,9 @@ _SUMMARIES = {
     Basis.OUT_OF_BAG: "Out of bag, on {:,} training rows: each is predicted only by the trees that did not draw it.",
     Basis.TRAINING: "These {:,} rows are the training rows, so the scores are too good. Pass held-out rows to see how "
     "the model will do.",
-    Basis.OTHER: "On {:,} rows that are not the training table. The scores are fair if the model saw none of them.",
+    Basis.OVERLAPPING: "Some or all of these {:,} rows are training rows, so the scores are too good. Pass held-out "
+    "rows, or give a forest its training table unchanged.",
+    Basis.OTHER: "On {:,} rows that seem to be new. The scores are fair if the model saw none of them.",
     Basis.UNKNOWN: "On {:,} rows. The scores are fair if the model saw none of them, which it cannot tell.",
 }
 
@@ -153,7 +155,7 @@ def render(evidence: Evidence) -> Report:
         n_trees=len(tree_set.trees),
         n_leaves=sum(len(tree.leaf_sizes) for tree in tree_set.trees),
         summary=summary,
-        is_training=assessment.basis == Basis.TRAINING,
+        is_training=assessment.basis in (Basis.TRAINING, Basis.OVERLAPPING),
         is_out_of_bag=assessment.basis == Basis.OUT_OF_BAG,
         is_weighted=rows.weights is not None,
         scores=score_table(scores, constant_scores),

@@ -24,7 +24,7 @@ class Report:
     """A model's report. A notebook shows it, and `html` is the whole page.
 
     `scores` and `constant_scores` are by metric, and `importance` is an `Importance`. `basis` says which predictions
-    they rest on: "out of bag", "training rows", "other rows" or, if the model cannot tell, "unknown".
+    they rest on: "out of bag", "training rows", "some training rows", "other rows" or "unknown".
     """
 
     basis: str

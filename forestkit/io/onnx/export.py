@@ -205,7 +205,9 @@ def _add_decision(graph: Graph, values: str, probabilities: str, outputs: Output
     if outputs.is_binary:
         return graph.cast(graph.apply("Greater", graph.apply("Gather", values, 0, axis=1), outputs.threshold), np.int64)
     expected = graph.apply("MatMul", probabilities, regrets_of(outputs.costs))
-    is_least = graph.apply("LessOrEqual", expected, graph.apply("Mul", graph.apply("ReduceMin", expected, [1]), TIE))
+    least = graph.apply("ReduceMin", expected, [1])
+    # onnxruntime would drop a multiplication by TIE itself, which is 1 as a float32.
+    is_least = graph.apply("LessOrEqual", expected, graph.apply("Add", least, graph.apply("Mul", least, TIE - 1)))
     return graph.apply("ArgMax", graph.cast(is_least, np.float64), axis=1, keepdims=0)
 
 

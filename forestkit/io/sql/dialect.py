@@ -38,7 +38,7 @@ def export_error(what: str) -> ValueError:
 class Dialect:
     def __init__(self, name: str, schema: Schema) -> None:
         try:
-            self._dialect = sqlglot.Dialect.get_or_raise({"postgresql": "postgres"}.get(name, name) or "none")
+            self._dialect = sqlglot.Dialect.get_or_raise({"postgresql": "postgres"}.get(name, name) or repr(name))
         except (ValueError, TypeError) as error:
             raise ValueError(f"dialect must be one of sqlglot's, such as 'postgres' or 'sqlite'. {error}") from None
         self.is_sqlite = isinstance(self._dialect, sqlglot.dialects.SQLite)
@@ -46,6 +46,7 @@ class Dialect:
         self.double = self._render(exp.DataType.build("DOUBLE"))
         self.names = [f"x{index}" for index in range(len(schema.columns))]
         self.names = self.names if schema.labels is None else [*map(str, schema.labels)]
+        self._used: dict[int, str] = {}  # By feature: the quoted name.
         self._operand = cache(self._make_operand)
         self._level = cache(self._cell)
 
@@ -70,6 +71,20 @@ class Dialect:
         if self.is_sqlite:
             return _sqlite_number(value)
         return text if "e" in text else f"{text.removesuffix('.0')}e0"
+
+    def guarded(self, expression: str) -> str:
+        """In SQLite any column may hold text, which it would compare without complaint. This makes that an error."""
+        guards = []
+        for feature, name in sorted(self._used.items()):
+            kind = self.schema.columns[feature].kind
+            is_text = f"TYPEOF({name}) = 'text'"
+            is_wrong = f"{name} IS NOT NULL AND (NOT {is_text} OR JULIANDAY({name}) IS NULL)"
+            if self.is_sqlite and kind != Kind.TEXT:
+                wanted = "ISO times" if kind in _TIME_TYPES else "numbers"
+                # SQLite has no way to raise an error in a query, but quotes a bad JSON path in its message.
+                error = f"JSON_EXTRACT('{{}}', {self.text(f'The column {self.names[feature]} must hold {wanted}')})"
+                guards.append(f"WHEN {is_wrong if kind in _TIME_TYPES else is_text} THEN {error}\n")
+        return f"CASE {''.join(guards)}ELSE {expression} END" if guards else expression
 
     def first_row(self, column: str, source: str, order: str) -> str:
         """A scalar subquery. `source` is what follows FROM."""
@@ -104,11 +119,10 @@ class Dialect:
         # SQLite takes a name in double quotes for a string if no column has it. In backticks that is an error.
         identifier = exp.to_identifier(_checked(self.names[feature]), quoted=True)
         name = identifier.sql("mysql") if self.is_sqlite else self._render(identifier)
+        self._used[feature] = name
         if column.kind not in _TIME_TYPES:
             return name, name
-        if self.is_sqlite:
-            return name, _sqlite_microseconds(name, column.kind)
-        return name, name if column.text_format is None else f"CAST({name} AS {self._time_type(column)})"
+        return name, _sqlite_microseconds(name, column.kind) if self.is_sqlite else name
 
     def _check_column(self, feature: int, column: Column) -> None:
         description = describe_column(self.schema.labels, feature).replace("Column", "column", 1)

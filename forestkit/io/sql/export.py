@@ -18,15 +18,19 @@ MAX_LEAVES = 100_000  # Of all trees, and counted once for each class if a fores
 MAX_TREES = 500  # SQLite and DuckDB nest a sum one level for each term, and allow 1,000 levels.
 MAX_CLASSES = 500  # SQLite's limit on the parts of a UNION.
 MAX_LEVELS = 2_000_000  # In all lists of levels.
-MAX_SQLITE_NESTING = 11  # Before version 3.46, its parser has a stack of 100 symbols, and a CASE in a CASE takes six.
+MAX_SQLITE_NESTING = 10  # Before version 3.46, its parser has a stack of 100 symbols, and a CASE in a CASE takes six.
 _SMALLER = (
     "Make it smaller with max_leaf_nodes, min_samples_leaf, ccp_alpha or fewer trees, or score it outside the database."
 )
 
 
 def to_sql(predictor: Predictor, dialect_name: str, output: Any) -> str:
-    schema, outputs, tree_set = predictor.model
-    dialect = Dialect(dialect_name, schema)
+    dialect = Dialect(dialect_name, predictor.model.schema)
+    return dialect.guarded(_model_sql(dialect, predictor, output))
+
+
+def _model_sql(dialect: Dialect, predictor: Predictor, output: Any) -> str:
+    _, outputs, tree_set = predictor.model
     if isinstance(predictor, BlendPredictor):
         raise export_error("a blend, which has a linear term and many trees. Use a forest, or to_onnx.")
     if output is None and outputs.n_outputs > 1:
