@@ -1,18 +1,33 @@
 """Writing values into the gaps of a user's table, in a copy of the same kind and with the same types."""
 
 import datetime as dt
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
-from forestkit.data.cells import DAY, Kind
+from forestkit.data.cells import DAY, Cells, Kind
 from forestkit.data.columns import NUMERIC, Column
 from forestkit.data.decoding import decode, levels_of
+from forestkit.data.tables.arrays import is_missing, read_distinct
 from forestkit.data.tables.opening import as_array
-from forestkit.data.tables.text_formats import read_value, spell_number
+from forestkit.data.tables.text_formats import Unreadable, read_value, spell_number
+
+MAX_DECIMALS = 8
+MANY_DECIMALS = -1
+
+# The class of the cells that each type of column is given. Any other type converts `decode`'s values itself.
+_CELL_TYPES = {nw.Boolean: bool, nw.String: str, nw.Binary: bytes, nw.Decimal: Decimal, nw.Date: dt.date}
+_ARRAY_TYPES = {"b": bool, "i": int, "u": int, "f": float, "U": str, "S": bytes}
+
+
+def count_decimals(values: np.ndarray) -> int:
+    """The fewest decimal places that spell all the values, or MANY_DECIMALS."""
+    with np.errstate(over="ignore"):
+        return next((n for n in range(MAX_DECIMALS + 1) if (values.round(n) == values).all()), MANY_DECIMALS)
 
 
 class Fill(NamedTuple):
@@ -20,37 +35,71 @@ class Fill(NamedTuple):
 
     label: Any  # As the table has it, or the column's position in an array.
     column: Column
-    given_kind: Kind  # What the table's own column holds.
+    decimals: int  # `count_decimals` of the column at fit. Text and Decimals get as many.
+    given: Cells  # The table's own column.
     rows: np.ndarray
     encoded: np.ndarray
 
-    def values(self, like: Any) -> np.ndarray:
-        """The values, in the form of the present cell `like`, if there is one."""
+    @property
+    def needs_another_type(self) -> bool:
+        """Whether the column has no value and a type of another kind, as a reader gives floats for an empty one."""
+        return self.given.kind not in (Kind.EMPTY, Kind.TEXT, self.column.kind) and self.given.is_empty()
+
+    def values(self, cell_type: type | None = None) -> np.ndarray:
+        """The values as cells of this class, or as `decode` gives them."""
         column = self.column
         encoded = self.encoded
         if column.tick and column.levels is None:
             encoded = np.rint(encoded / column.tick) * column.tick
-        if self.given_kind == Kind.TEXT and column.kind != Kind.TEXT:
-            return np.array([_spelled(value, column) for value in decode(column, encoded)], object)
         values = decode(column, encoded)
-        if column.kind == Kind.TEXT and self.given_kind in (Kind.NUMBER, Kind.BOOLEAN):  # Codes that were text at fit.
-            values = np.array([read_value(text, self.given_kind)[0] for text in levels_of(column, encoded)])
-        if isinstance(like, bool | np.bool_):
+        if cell_type is str:
+            return np.array([self._spelled(value) for value in values], object)
+        if cell_type is bytes:
+            return np.array([self._spelled(value).encode() for value in values], object)
+        if column.kind == Kind.TEXT and cell_type in (bool, int, float):  # Codes that were text at fit.
+            values = np.array([read_value(text, Kind.BOOLEAN)[0] for text in values])
+        if cell_type is bool:
             return values.astype(np.float64) > 0.5
-        if isinstance(like, int | np.integer):
-            return np.rint(values.astype(np.float64)).astype(np.int64)
-        if isinstance(like, Decimal):
-            return np.array([Decimal(value).quantize(like) for value in values.tolist()], object)
-        return values.astype("M8[D]") if type(like) is dt.date else values
+        if cell_type is int:
+            return np.array([round(value) for value in values.astype(np.float64).tolist()], object)
+        if cell_type is Decimal:
+            spell = repr if self.decimals == MANY_DECIMALS else f"{{:.{self.decimals}f}}".format
+            return np.array([Decimal(spell(value)) for value in values.astype(np.float64).tolist()], object)
+        return values.astype("M8[D]") if cell_type is dt.date else values
+
+    def values_among(self, levels: Sequence[Any]) -> list[Any]:
+        """The values as a category's own objects, such as intervals, or integers that no float holds."""
+        cells = read_distinct(levels, np.arange(len(levels)), "X", is_category=True)
+        by_value = dict(zip(cells.by_row().tolist(), levels, strict=True))
+        values = _objects(self.values(self.cell_type_among(levels)))
+        keys = levels_of(self.column, self.encoded).tolist() if self.column.levels else values
+        return [by_value.get(key, value) for key, value in zip(keys, values, strict=True)]
+
+    def cell_type_among(self, cells: Any) -> type | None:
+        """The class for new cells among these objects. It is int only if the numbers at fit were whole too."""
+        examples = {type(cell): cell for cell in cells if not is_missing(cell)}.values()
+        types = {type(cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell) for cell in examples}
+        if len(types) > 1:
+            return next((own for own in (str, Decimal, float) if own in types), None)
+        if self.column.kind == Kind.NUMBER and types <= {int}:
+            return float if self.decimals else int
+        return next(iter(types), None)
+
+    def _spelled(self, value: Any) -> str:
+        """A value as text that the column reads back."""
+        column = self.column
+        if column.kind == Kind.NUMBER and column.levels is None:
+            return spell_number(value, column.text_format, None if self.decimals == MANY_DECIMALS else self.decimals)
+        if column.kind == Kind.NUMBER:
+            return np.format_float_positional(value, trim="-")
+        if column.kind == Kind.DATETIME:
+            return str(np.datetime_as_string(value, "D" if column.tick == DAY else "auto"))
+        return str(value.item() if isinstance(value, np.generic) else value)
 
 
-def _spelled(value: Any, column: Column) -> str:
-    """A value as text that the column reads back."""
-    if column.kind == Kind.NUMBER:
-        return spell_number(value, column.text_format) if column.levels is None else f"{value:.17g}"
-    if column.kind == Kind.DATETIME:
-        return str(np.datetime_as_string(value, "D" if column.tick == DAY else "auto"))
-    return str(value.item() if isinstance(value, np.generic) else value)
+def _objects(values: np.ndarray) -> list[Any]:
+    """`tolist`, except that times in nanoseconds, which Python lacks, do not become integers."""
+    return list(values) if values.dtype in ("M8[ns]", "m8[ns]") else values.tolist()
 
 
 def fill_table(X: Any, fills: list[Fill]) -> Any:
@@ -59,89 +108,83 @@ def fill_table(X: Any, fills: list[Fill]) -> Any:
         return _fill_records(X, fills)
     frame = nw.from_native(X, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
-        array = as_array(X, "X").copy()
-        for fill in fills:
-            like = _present_cell(array[:, fill.label], fill) if array.dtype.kind != "f" else None
-            array[fill.rows, fill.label] = fill.values(like)
-        return array
-    texts = {label for label, dtype in frame.schema.items() if dtype == nw.String}
-    fills = [
-        fill._replace(given_kind=Kind.TEXT) if fill.label in texts and fill.given_kind == Kind.EMPTY else fill
-        for fill in fills
-    ]
+        return _fill_array(as_array(X, "X").copy(), fills)
+    library = nw.get_native_namespace(frame)
     if frame.implementation.is_pandas():
         X = X.copy()
         for fill in fills:
-            X[fill.label] = _fill_pandas(X[fill.label], fill, nw.get_native_namespace(frame))
+            X[fill.label] = _fill_pandas(X[fill.label], fill, library)
         return X
     fill_series = _fill_polars if frame.implementation.is_polars() else _fill_arrow
-    library = nw.get_native_namespace(frame)
-    filled = {fill.label: fill_series(X[fill.label], fill, library) for fill in fills}
-    return frame.with_columns(
-        nw.from_native(own, series_only=True).alias(label) for label, own in filled.items()
-    ).to_native()
+    filled = (
+        nw.from_native(fill_series(X[own.label], own, library), series_only=True).alias(own.label) for own in fills
+    )
+    return frame.with_columns(filled).to_native()
 
 
-def _present_cell(cells: Any, fill: Fill) -> Any:
-    """The first cell that is no gap, or None. The rows ascend."""
-    row = int(np.count_nonzero(fill.rows == np.arange(len(fill.rows))))
-    return cells[row] if row < len(cells) else None
+@contextmanager
+def _converting(fill: Fill, dtype: Any, library_error: type[Exception] = ValueError) -> Iterator[None]:
+    try:
+        yield
+    except (OverflowError, TypeError, Unreadable, ValueError, library_error) as error:
+        raise ValueError(
+            f"Column {fill.label!r} of X has the type {dtype}, which cannot hold the values for its gaps. Widen it."
+        ) from error
+
+
+def _fill_array(array: np.ndarray, fills: list[Fill]) -> np.ndarray:
+    for fill in fills:
+        if fill.needs_another_type and fill.column.kind not in NUMERIC:
+            array = array.astype(object)
+        kind = array.dtype.kind
+        with _converting(fill, array.dtype):
+            values = fill.values(fill.cell_type_among(array[:, fill.label]) if kind == "O" else _ARRAY_TYPES.get(kind))
+            if kind in "SU":  # NumPy would cut longer texts short.
+                array = array.astype(np.promote_types(array.dtype, values.astype(kind).dtype), copy=False)
+            array[fill.rows, fill.label] = _objects(values)
+    return array
 
 
 def _fill_records(records: Any, fills: list[Fill]) -> list[dict[Any, Any]]:
     filled = [dict(record) for record in records]
     for fill in fills:
         key = fill.label if fill.label in filled[0] else str(fill.label)
-        cells = [record[key] for record in records]
-        # In JSON, 3 may be a float, and a date is text.
-        like = next((cell for cell in cells if type(cell) is float and cell == cell), _present_cell(cells, fill))
-        if like is None and fill.column.kind not in (Kind.NUMBER, Kind.BOOLEAN):
-            fill = fill._replace(given_kind=Kind.TEXT)
-        for row, value in zip(fill.rows.tolist(), fill.values(like).tolist(), strict=True):
+        cell_type = fill.cell_type_among(record[key] for record in records)
+        if cell_type is None and fill.column.kind not in NUMERIC and fill.given.is_empty():  # In JSON, a date is text.
+            cell_type = str
+        for row, value in zip(fill.rows.tolist(), _objects(fill.values(cell_type)), strict=True):
             filled[row][key] = value
     return filled
 
 
-def _like(series: Any, fill: Fill, cell: Any) -> Any:
-    """A present cell of a typed column or, if there is none, one that is made up from its type."""
-    if cell is not None:
-        return cell
+def _typed_values(fill: Fill, series: Any) -> np.ndarray:
+    """The values for a series of any library that has a type."""
     dtype = nw.from_native(series, series_only=True).dtype
-    return 0 if dtype.is_integer() and _suits(series, fill) else dt.date.min if dtype == nw.Date else None
+    if dtype == nw.Decimal and not 0 <= fill.decimals <= dtype.scale:
+        fill = fill._replace(decimals=dtype.scale)
+    return fill.values(int if dtype.is_integer() else float if dtype.is_float() else _CELL_TYPES.get(type(dtype)))
 
 
 def _fill_pandas(series: Any, fill: Fill, pandas: Any) -> Any:
     if hasattr(series.dtype, "pyarrow_dtype"):
         filled = _fill_arrow(series.array.__arrow_array__(), fill, nw.dependencies.get_pyarrow())
         return pandas.Series(pandas.arrays.ArrowExtensionArray(filled), series.index)
-    values = fill.values(_like(series, fill, _present_cell(series.array, fill)))
+    if isinstance(series.dtype, pandas.SparseDtype):
+        return _fill_pandas(series.sparse.to_dense(), fill, pandas).astype(series.dtype)
+    if fill.needs_another_type:
+        return pandas.Series(fill.values(), series.index)
     cells = series.array.copy()
     if series.dtype.name == "category":
-        by_text = {str(level): level for level in cells.categories}  # Levels such as intervals are read as their text.
-        levels = [
-            by_text.get(value, value) if isinstance(value, str) else value for value in pandas.Series(values).tolist()
-        ]
-        cells = cells.add_categories([level for level in dict.fromkeys(levels) if level not in cells.categories])
-        cells[fill.rows] = levels
-    elif fill.given_kind == Kind.EMPTY and not _suits(series, fill):
-        cells = pandas.Series(values).array
+        values = fill.values_among(cells.categories.tolist())
+        if added := [value for value in dict.fromkeys(values) if value not in cells.categories]:
+            cells = cells.add_categories(added)
+        cells[fill.rows] = values
+    elif series.dtype == object:
+        cells[fill.rows] = _objects(fill.values(fill.cell_type_among(cells)))
     else:
-        own = values.tolist() if series.dtype == object or values.dtype == "M8[D]" else values
-        cells[fill.rows] = (
-            pandas.Series(own, dtype=object if series.dtype == object else None).astype(series.dtype).array
-        )
-    return pandas.Series(cells, series.index, dtype=cells.dtype if series.dtype != object else object)
-
-
-def _suits(series: Any, fill: Fill) -> bool:
-    """Whether a column without any value has a type that can hold the values."""
-    dtype = nw.from_native(series, series_only=True).dtype
-    kind = fill.column.kind
-    if dtype in (nw.String, nw.Categorical, nw.Enum):
-        return kind == Kind.TEXT or fill.given_kind == Kind.TEXT
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        return kind == (Kind.BOOLEAN if dtype == nw.Boolean else Kind.NUMBER) and dtype != nw.Decimal
-    return dtype == nw.Object or (dtype.is_temporal() and kind not in (Kind.TEXT, *NUMERIC))
+        with _converting(fill, series.dtype):
+            cells[fill.rows] = pandas.Series(_typed_values(fill, series)).astype(series.dtype).array
+    return pandas.Series(cells, series.index, series.dtype if series.dtype == object else None)
 
 
 def _order(n_rows: int, fill: Fill) -> np.ndarray:
@@ -152,30 +195,34 @@ def _order(n_rows: int, fill: Fill) -> np.ndarray:
 
 
 def _fill_polars(series: Any, fill: Fill, polars: Any) -> Any:
-    values = fill.values(_like(series, fill, _present_cell(series, fill)))
-    added = polars.Series(series.name, values.tolist() if values.dtype == object else values)
-    if len(added) == len(series) and not _suits(series, fill):
-        return added
-    return polars.concat([series, added.cast(series.dtype)]).gather(_order(len(series), fill))
+    def as_series(values: np.ndarray) -> Any:
+        return polars.Series(series.name, values.tolist() if values.dtype == object else values)
+
+    if fill.needs_another_type or series.dtype == polars.Null:
+        return as_series(fill.values())
+    with _converting(fill, series.dtype, polars.exceptions.PolarsError):
+        added = as_series(_typed_values(fill, series)).cast(series.dtype)
+    return polars.concat([series, added]).gather(_order(len(series), fill))
 
 
 def _fill_arrow(chunked: Any, fill: Fill, arrow: Any) -> Any:
-    cell = _present_cell(chunked, fill)
-    added = arrow.array(fill.values(_like(chunked, fill, None if cell is None else cell.as_py())))
-    if len(added) == len(chunked) and not _suits(chunked, fill):
-        return arrow.chunked_array([added])
     kind = chunked.type
+    if fill.needs_another_type or kind == arrow.null():
+        return arrow.chunked_array([arrow.array(fill.values())])
     is_coded = arrow.types.is_dictionary(kind)
     plain = kind.value_type if is_coded else arrow.large_string() if kind == arrow.string_view() else kind
-    whole = arrow.chunked_array([*chunked.cast(plain).chunks, added.cast(plain, safe=False)]).take(
-        _order(len(chunked), fill)
-    )
+    cells = chunked.cast(plain)
+    with _converting(fill, kind, arrow.ArrowException):
+        values = _typed_values(fill, cells)
+        if values.dtype == object and not arrow.types.is_temporal(plain):
+            added = arrow.array(values, plain)
+        else:  # Only times may be cut to a coarser unit.
+            added = arrow.array(values).cast(plain, safe=not arrow.types.is_temporal(plain))
+    whole = arrow.chunked_array([*cells.chunks, added]).take(_order(len(chunked), fill))
     if not is_coded:
         return whole.cast(kind)
     from pyarrow import compute
 
-    levels = (
-        arrow.concat_arrays([*(chunk.dictionary for chunk in chunked.chunks), added.cast(plain)]).unique().drop_null()
-    )
+    levels = arrow.concat_arrays([*(chunk.dictionary for chunk in chunked.chunks), added]).unique().drop_null()
     indices = compute.index_in(whole.combine_chunks(), levels).cast(kind.index_type)
     return arrow.chunked_array([arrow.DictionaryArray.from_arrays(indices, levels, ordered=kind.ordered)])

@@ -12,7 +12,7 @@ from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.model.predict import find_leaves, paths_to
 from forestkit.model.predictor import Model
-from forestkit.model.proximity import similar_rows
+from forestkit.model.proximity import index_rows, similar_rows
 from forestkit.model.tree import NO_SAMPLES, NO_STARTS
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import integer
@@ -43,7 +43,11 @@ class TreeEnsemble(StoredEstimator):
         """
         integer(1).check("k", k)
         tree_set = self._model.tree_set
-        return self._on_table(X, lambda rows, _: self._on_table(among, partial(similar_rows, tree_set, rows, k)))
+        try:
+            index = self._on_table(among, partial(index_rows, tree_set))
+        except (TypeError, ValueError) as error:
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(f"With among as X: {error}") from None
+        return self._on_table(X, partial(similar_rows, tree_set, index, int(k)))
 
     @property
     def estimators_(self) -> list[DecisionTree]:

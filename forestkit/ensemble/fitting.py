@@ -121,10 +121,12 @@ def with_out_of_bag_results(forest: FittedForest, params: ForestParams, data: Tr
 def _check_warm_start(params: ForestParams, earlier: FittedForest, new_bag: Bag) -> None:
     first_bag = earlier.bags[0]
     stores = params.store_targets
-    if stores != (earlier.targets is not None) or (stores and first_bag.checksum != new_bag.checksum):
-        raise ValueError("With warm_start, store_targets must stay as it was, and if set needs the same X and y.")
-    if stores and not have_same_groups([first_bag.sampler, new_bag.sampler]):
-        raise ValueError("With warm_start, store_targets needs the same groups in every fit.")
+    if stores != (earlier.targets is not None):
+        raise ValueError("With warm_start, store_targets must stay as it was.")
+    if stores and (
+        first_bag.checksum != new_bag.checksum or not have_same_groups([first_bag.sampler, new_bag.sampler])
+    ):
+        raise ValueError("With warm_start, a forest whose leaves keep their targets needs the same X, y and groups.")
     n_kept = len(earlier.bags)
     if not isinstance(params.n_estimators, str) and params.n_estimators < n_kept:
         raise ValueError(

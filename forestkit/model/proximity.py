@@ -1,6 +1,7 @@
 """Breiman's proximity of two rows: the share of the trees in which they reach the same leaf."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ _LEAVES_AT_ONCE = 1 << 22  # Bounds a table of rows by trees.
 _STEPS_PER_CALL = 1 << 24  # A kernel cannot see Ctrl-C.
 
 
-class _Index(NamedTuple):
+class RowIndex(NamedTuple):
     """The rows in each leaf. A node's rows are `rows[tree, starts[node] : starts[node + 1]]`."""
 
     rows: Ints  # (n_trees, n_rows)
@@ -34,34 +35,7 @@ class _Tally(NamedTuple):
     items: Longs  # For sorting.
 
 
-def similar_rows(
-    tree_set: TreeSet, queries: Matrix, k: int, among: Matrix, n_jobs: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each query, the indices of its k nearest rows and their proximities."""
-    n_rows = among.shape[0]
-    if k > n_rows:
-        raise ValueError(f"k is {k}, but among has only {n_rows:,} rows.")
-    n_threads = thread_count(n_jobs)
-    index = _index_of(tree_set, among, n_threads)
-    nearest = np.empty((queries.shape[0], k), np.int64)
-    shares = np.empty(nearest.shape)
-    steps_per_query = int(np.square(np.diff(index.starts).clip(0), dtype=float).sum() / n_rows) + k
-    n_per_call = min(max(_STEPS_PER_CALL // steps_per_query, 1), -(-len(nearest) // n_threads) or 1)
-
-    def work(starts: Iterable[int]) -> None:
-        by_row = np.zeros(n_rows, np.int32), np.empty(n_rows + 1, np.int32)
-        tally = _Tally(*by_row, np.empty(index.n_trees + 1, np.int32), sorting_workspace(n_rows))
-        for start in starts:
-            own = leaves[start : start + n_per_call]
-            _find(index, own, len(own), k, tally, nearest[first + start :], shares[first + start :])
-
-    for first in range(0, len(nearest), n_at_once := max(1, _LEAVES_AT_ONCE // index.n_trees)):
-        leaves = find_leaves(tree_set, queries[first : first + n_at_once], n_jobs)
-        run_on_threads(work, range(0, len(leaves), n_per_call), n_threads)
-    return nearest, shares
-
-
-def _index_of(tree_set: TreeSet, matrix: Matrix, n_threads: int) -> _Index:
+def index_rows(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> RowIndex:
     trees = tree_set.trees
     first_nodes = np.append(0, np.cumsum(tree_set.handles["n_nodes"] + 1))
     rows = np.empty((len(trees), matrix.shape[0]), np.int32)
@@ -73,12 +47,40 @@ def _index_of(tree_set: TreeSet, matrix: Matrix, n_threads: int) -> _Index:
         sizes = np.bincount(leaves, minlength=len(trees[tree].nodes))
         starts[first_nodes[tree] + 1 : first_nodes[tree + 1]] = sizes.cumsum()
 
-    map_on_threads(add, range(len(trees)), n_threads)
-    return _Index(rows, starts, first_nodes, *rows.shape)
+    map_on_threads(add, range(len(trees)), thread_count(n_jobs))
+    return RowIndex(rows, starts, first_nodes, *rows.shape)
+
+
+def similar_rows(
+    tree_set: TreeSet, index: RowIndex, k: int, queries: Matrix, n_jobs: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, its k nearest rows in the index and their proximities."""
+    n_rows = index.n_rows
+    if k > n_rows:
+        raise ValueError(f"k is {k}, but among has only {n_rows:,} rows.")
+    n_threads = thread_count(n_jobs)
+    nearest = np.empty((queries.shape[0], k), np.int64)
+    shares = np.empty(nearest.shape)
+    steps_per_query = int(np.square(np.diff(index.starts).clip(0), dtype=float).sum() / n_rows) + k
+    n_per_call = min(max(_STEPS_PER_CALL // steps_per_query, 1), -(-len(nearest) // n_threads) or 1)
+
+    def work(first: int, leaves: np.ndarray, starts: Iterable[int]) -> None:
+        by_row = np.zeros(n_rows, np.int32), np.empty(n_rows + 1, np.int32)
+        tally = _Tally(*by_row, np.empty(index.n_trees + 1, np.int32), sorting_workspace(n_rows))
+        for start in starts:
+            own = leaves[start : start + n_per_call]
+            _find(index, own, len(own), k, tally, nearest[first + start :], shares[first + start :])
+
+    for first in range(0, len(nearest), n_at_once := max(1, _LEAVES_AT_ONCE // index.n_trees)):
+        leaves = find_leaves(tree_set, queries[first : first + n_at_once], n_jobs)
+        run_on_threads(partial(work, first, leaves), range(0, len(leaves), n_per_call), n_threads)
+    return nearest, shares
 
 
 @kernel
-def _find(index: _Index, leaves: Longs, n_queries: int, k: int, tally: _Tally, nearest: Longs, shares: Floats) -> None:
+def _find(
+    index: RowIndex, leaves: Longs, n_queries: int, k: int, tally: _Tally, nearest: Longs, shares: Floats
+) -> None:
     index, leaves, tally, nearest, shares = as_buffers((index, leaves, tally, nearest, shares))
     for query in range(n_queries):
         n_met = _count(index, offset(leaves, query * index.n_trees), tally)
@@ -101,7 +103,7 @@ def _find(index: _Index, leaves: Longs, n_queries: int, k: int, tally: _Tally, n
 
 
 @helper
-def _count(index: _Index, leaves: Longs, tally: _Tally) -> int:
+def _count(index: RowIndex, leaves: Longs, tally: _Tally) -> int:
     """Count the trees that each row shares with one query, and return the number of rows that share any."""
     n_met = 0
     for tree in range(index.n_trees):

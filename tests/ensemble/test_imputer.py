@@ -1,6 +1,8 @@
 """The imputer fills gaps well, says how well, and hands back the user's own kind of table."""
 
+import datetime as dt
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -121,7 +123,7 @@ def test_text_that_spells_values_stays_text_that_reads_back():
     assert filled.dtypes.equals(spelled.dtypes)
     assert filled.drop([5, 30]).equals(spelled.drop([5, 30]))
     read = forestkit.DecisionTreeRegressor().fit(filled, clean.x).explain(filled).data
-    assert_allclose(read[:, 0], expected.price, rtol=1e-5)
+    assert_allclose(read[:, 0], expected.price, atol=0.005)
     assert_array_equal(read[:, 1], expected.day.to_numpy("M8[us]").astype(float))
 
 
@@ -138,6 +140,63 @@ def test_a_column_that_cannot_be_filled_is_named_and_left():
     assert np.isnan(small().fit(frame).oob_error_).tolist() == [True, False, True]
 
 
+def test_ids_with_a_few_repeats_are_left_and_pooled_levels_count_as_errors():
+    ids = ["r0", *map("r{}".format, range(199)), *[None] * 20]
+    with pytest.warns(UserWarning, match="'id' of X keeps its gaps"):
+        assert small().fit_transform(pd.DataFrame({"id": ids, "x": range(220)})).id.isna().sum() == 20
+    names = ["common"] * 150 + ids[150:200]
+    assert small().fit(pd.DataFrame({"name": names, "x": range(200)})).oob_error_[0] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist, list])
+def test_with_set_output_the_labels_stay_with_their_columns(convert, library):
+    imputer = small().set_output(transform=library).fit(pd.DataFrame({"a": np.arange(9.0), "b": 100.0}))
+    filled = imputer.transform(convert([{"extra": 1, "b": None, "a": 2.0}, {"extra": 2, "b": 7.0, "a": 3.0}]))
+    assert type(filled).__module__.startswith(library)
+    assert {name: filled[name].to_list() for name in filled.columns} == {"a": [2, 3], "b": [100, 7]}
+
+
+@pytest.mark.parametrize(
+    ("first", "usual", "dtype"),
+    [
+        (1, 0.25, object),
+        (Decimal(1), Decimal("0.25"), object),
+        (b"odd", b"usual", object),
+        ("$7.00", "$1282.25", str),
+        (dt.date(2020, 1, 1), dt.date(2024, 2, 13), "category"),
+        (2**60 + 4097, 2**60 + 1, "category"),
+        (Decimal(1), Decimal(10**11), pd.ArrowDtype(pa.decimal128(38, 18))),
+        (1.0, 0.25, pd.SparseDtype(float)),
+    ],
+    ids=repr,
+)
+def test_a_fill_is_like_the_whole_column_and_not_its_first_cell(first, usual, dtype):
+    column = pd.Series([first] * 20 + [usual] * 20 + [None], dtype=object).astype(dtype).mask(np.arange(41) == 40)
+    frame = pd.DataFrame({"x": np.arange(41) >= 20, "column": column})
+    filled = small().fit_transform(frame).column
+    assert filled.dtype == column.dtype
+    assert (filled[40], type(filled[40])) == (usual, type(column[20]))
+
+
+@pytest.mark.parametrize("usual", [3, 0.5, False, dt.time(14, 30)])
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist])
+def test_a_lone_gap_gets_the_kind_of_value_that_its_column_had(convert, usual):
+    imputer = small().fit([{"x": x, "column": usual} for x in range(9)])
+    cell = np.asarray(imputer.transform(convert([{"x": 1, "column": None}]))["column"]).tolist()[0]
+    assert (cell, isinstance(cell, bool)) == (usual, isinstance(usual, bool))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda table: table, pl.from_arrow, lambda table: table.to_pandas(types_mapper={pa.int8(): pd.Int8Dtype()}.get)],
+)
+def test_a_value_that_the_type_cannot_hold_is_refused(convert):
+    imputer = small().fit(pd.DataFrame({"x": range(9), "big": 350}))
+    with pytest.raises(ValueError, match=r"'big' of X has the type .nt8"):
+        imputer.transform(convert(pa.table({"x": [1, 2], "big": pa.array([100, None], pa.int8())})))
+
+
 def test_arrays_keep_their_type():
     X = related(100, 0)[1].to_numpy()
     for given in (X, X[:, :4].astype(np.float32), np.ma.masked_less(np.arange(40).reshape(20, 2), 1)):
@@ -145,6 +204,8 @@ def test_arrays_keep_their_type():
         assert filled.dtype == given.dtype
         assert not pd.isna(filled).any()
         assert not np.ma.is_masked(filled)
+    assert small().fit([[1, "long"], [2, "long"]]).transform(np.array([[1, np.nan]])).tolist() == [[1, "long"]]
+    assert small().fit([[1, 1000.5], [2, 1000.5]]).transform(np.array([["1", "?"]])).tolist() == [["1", "1000.5"]]
 
 
 def test_the_same_bits_on_any_threads_and_from_a_file(tmp_path):

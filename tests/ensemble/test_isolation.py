@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import arrow_table
@@ -65,6 +66,31 @@ def test_a_rare_or_new_level_a_far_date_and_nothing_else_stand_out(n_rows):
     with pytest.warns(UserWarning, match="not seen at fit"):
         assert (forest.predict(usual.assign(city="Atlantis")) == -1).all()
     assert np.median(scores[2:50] - forest.score_samples(usual.assign(day=np.datetime64("1990-01-01")))) > 0.05
+
+
+@pytest.mark.parametrize(
+    "column", [np.arange(5000) == 0, pd.Categorical.from_codes([1] + [0, 2] * 2499 + [0], [*"abc"], True)]
+)
+def test_a_rare_boolean_or_ordered_level_stands_out(column):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(5000, 2)), columns=["x", "y"]).assign(column=column)
+    frame.loc[0, ["x", "y"]] = 0
+    assert IsolationForest(random_state=0).fit(frame).score_samples(frame).argmin() == 0
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.3, 0.9])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_gap_among_numbers_is_no_outlier(share, convert):
+    X = np.random.default_rng(0).normal(size=(1000, 4))
+    X[: int(1000 * share), 0] = np.nan
+    forest = IsolationForest(random_state=0).fit(convert(X))
+    gap, centre, far = forest.score_samples([[np.nan, 0, 0, 0], [0, 0, 0, 0], [np.nan, 4, 4, 0]])
+    assert gap == pytest.approx(centre, abs=0.03)
+    assert far < -0.5 < gap
+
+
+def test_fit_predict_reads_a_stream_once():
+    table = pa.table({"x": [0.0] * 30 + [9.0]})
+    assert IsolationForest(random_state=0).fit_predict(table.to_reader()).tolist() == [1] * 30 + [-1]
 
 
 def test_the_same_bits_on_any_threads_after_a_warm_start_and_from_a_file(tmp_path):

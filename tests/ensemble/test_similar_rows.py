@@ -40,3 +40,8 @@ def test_raw_tables_records_and_bad_requests():
         forest.similar_rows(table, among=table[:3])
     with pytest.raises(ValueError, match="k must be"):
         forest.similar_rows(table, among=table, k=0)
+    far = [table.to_pylist()[5] | {"number": np.inf}]
+    with pytest.raises(ValueError, match=r"^Column 'number' of X holds infinity"):
+        forest.similar_rows(far, among=table, k=np.uint8(2))
+    with pytest.raises(ValueError, match=r"^With among as X: Column 'number' of X holds infinity"):
+        forest.similar_rows(table, among=far, k=1)

@@ -165,8 +165,8 @@ def test_it_works_in_scikit_learns_tools():
         ({"time": [1, -2, 3], "event": [1, 0, 1]}, "'time' of y is negative in row 1"),
         ({"time": [1, None, 3], "event": [1, 0, 1]}, "'time' of y contains NaN.*row 1"),
         ({"time": [1, 2, np.inf], "event": [1, 0, 1]}, "infinity"),
-        ({"time": [1, 2, 3], "event": ["dead", "alive", "dead"]}, "'event' of y must hold numbers"),
-        ({"time": [1, 2, 3], "event": [0, 0, 0]}, "is censored"),
+        ({"time": [1, 2, 3], "event": ["dead", "alive", "dead"]}, "'event' of y .1 for an event.* must hold numbers"),
+        ({"time": [1, 2, 3], "event": [0, 0, 0]}, "No row with weight has an event"),
         ({"time": [1, 2], "event": [1, 1]}, "inconsistent numbers"),
     ],
 )
@@ -179,6 +179,8 @@ def test_other_mistakes_are_named():
     forest = RandomSurvivalForest(2).fit(X, Y)
     with pytest.raises(ValueError, match="times must be"):
         forest.predict_survival_function(X, times=[np.nan])
+    with pytest.raises((TypeError, ValueError), match="return_array must be"):
+        forest.predict_survival_function(X, [1, 2])
     with pytest.raises(ValueError, match="No pair"):
         forest.score(X[:2], {"time": [1, 2], "event": [0, 1]})
     with pytest.raises(ValueError, match="X and y that every tree"):

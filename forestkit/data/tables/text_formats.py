@@ -309,9 +309,12 @@ def read_value(
     raise Unreadable(text, f"but it held {learned or kind} at fit", "Convert it to match, or make it missing")
 
 
-def spell_number(value: float, learned: TextFormat | None) -> str:
-    """A number as a column of this format would have it, to six digits and without separators of thousands."""
-    text = np.format_float_positional(value, max(6, len(f"{abs(value):.0f}")), fractional=False, trim="-")
+def spell_number(value: float, learned: TextFormat | None, decimals: int | None) -> str:
+    """A number in this format, without separators of thousands. Without `decimals`, it gets six digits."""
+    if decimals is None:
+        text = np.format_float_positional(value, max(6, len(f"{abs(value):.0f}")), fractional=False, trim="-")
+    else:
+        text = f"{value:z.{decimals}f}"
     text += "0" if text[-4:-3] == "." else ""  # Three decimals could be taken for thousands.
     if learned is None:
         return text

@@ -3,15 +3,17 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
 from forestkit.data.blocks import InfiniteValue
-from forestkit.data.cells import Kind
 from forestkit.data.filling import Fill, fill_table
 from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import describe_column, in_memory, open_table
+from forestkit.data.tables.records import record_rows
 from forestkit.data.training import open_training_table
 from forestkit.data.unlabelled import missing_cells, read_unlabelled
 from forestkit.ensemble.imputing.fitting import FittedImputer, ImputerParams, fit_imputer
@@ -98,6 +100,7 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
                 raise InfiniteValue
         is_missing = missing_cells(schema, matrix)
         positions = schema.positions_in(table)
+        labels = [position if table.labels is None else table.labels[position] for position in positions]
         given = {
             index: table.read_column(positions[index]) for index in np.flatnonzero(is_missing.any(axis=0)).tolist()
         }
@@ -108,13 +111,23 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
         fills = []
         for index, cells in given.items():
             rows = np.flatnonzero(is_missing[:, index])
-            label = positions[index] if table.labels is None else table.labels[positions[index]]
             if index not in fitted.models:
                 warn(f"{describe_column(schema.labels, index)} keeps its gaps: at fit it was empty or held IDs.")
             elif len(rows):
-                kind = Kind.EMPTY if cells.is_empty() else cells.kind
-                fills.append(Fill(label, schema.columns[index], kind, rows, filled[rows, index]))
-        return fill_table(X, fills)
+                column, decimals = schema.columns[index], int(fitted.decimals[index])
+                fills.append(Fill(labels[index], column, decimals, cells, rows, filled[rows, index]))
+        return self._as_configured(fill_table(X, fills), labels)
+
+    def _as_configured(self, X: Any, labels: list[Any]) -> Any:
+        """With `set_output`, scikit-learn relabels the columns by position, so they must be the fit's, in its order."""
+        library = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        if library == "default" or isinstance(X, np.ndarray):
+            return X
+        if isinstance(X, list):
+            return [dict(zip(labels, row, strict=True)) for row in record_rows(X, labels)]
+        frame = nw.from_native(X, eager_only=True)
+        frame = frame[:, list(map(frame.columns.index, labels))]
+        return frame.to_pandas() if library == "pandas" else frame.to_polars()
 
     def _fitted_attributes(self, fitted: FittedImputer) -> dict[str, Any]:
         return schema_attributes(fitted.schema) | {"oob_error_": fitted.errors.copy(), "n_iter_": fitted.n_rounds}

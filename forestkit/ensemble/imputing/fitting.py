@@ -9,6 +9,9 @@ import numpy as np
 
 from forestkit.data.cells import Kind
 from forestkit.data.codes import RARE
+from forestkit.data.columns import NUMERIC
+from forestkit.data.decoding import levels_of
+from forestkit.data.filling import count_decimals
 from forestkit.data.matrices import sample_rows
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
@@ -29,6 +32,7 @@ _FEATURE_SHARE = 0.7
 _MOST_FEATURES = 40  # A node of a wide table tries no more.
 _DRAWS_PER_ROW = 1.4  # Random thresholds need less bagging than a bootstrap gives.
 _ROWS_TO_SCORE = 1000
+_MIN_KNOWN_SHARE = 0.5  # A column in which more of the cells have a pooled level holds IDs.
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class FittedImputer(NamedTuple):
     models: dict[int, Model]  # By column, in the order of filling. A model's classes are the column's codes.
     starts: np.ndarray  # By column: its median or commonest level, or what stands for missing if it has no model.
     errors: np.ndarray  # By column.
+    decimals: np.ndarray  # By column, as `count_decimals` gives them.
     n_rounds: int
 
     def fill(self, matrix: np.ndarray, is_missing: np.ndarray, n_jobs: int | None) -> np.ndarray:
@@ -79,7 +84,8 @@ class _Rounds:
         self.is_known = ~self.is_missing & ~((matrix == RARE) & (schema.n_codes > 0))  # A pool is no value to fill in.
         self.has_levels = [column.levels is not None or column.kind == Kind.BOOLEAN for column in schema.columns]
         order = np.argsort(self.is_missing.sum(axis=0), kind="stable").tolist()
-        self.columns = [column for column in order if self.is_known[:, column].any()]
+        self.known_shares = self.is_known.sum(axis=0) / np.maximum((~self.is_missing).sum(axis=0), 1)
+        self.columns = [column for column in order if self.known_shares[column] >= _MIN_KNOWN_SHARE]
         self.starts = np.array([column.null_code for column in schema.columns], np.float64)
         for column in self.columns:
             self.starts[column] = self._start(column, matrix[self.is_known[:, column], column])
@@ -146,7 +152,7 @@ class _Rounds:
             return np.nan
         truth, predicted = truth[is_scored], predicted[is_scored]
         if self.has_levels[column]:
-            return float(np.mean(truth != predicted))
+            return float(1 - np.mean(truth == predicted) * self.known_shares[column])  # No pooled level is guessed.
         unit = unit_of(truth)
         return float(np.mean(np.square(predicted / unit - truth / unit)) / (np.var(truth / unit) or np.inf))
 
@@ -176,4 +182,8 @@ def fit_imputer(params: ImputerParams, schema: Schema, matrix: np.ndarray) -> Fi
     errors = np.full(len(schema.columns), np.nan)
     errors[rounds.columns] = [rounds.error(column, forest, forests) for column, forest in forests.items()]
     models = {column: forest.model for column, forest in forests.items()}
-    return FittedImputer(schema, models, rounds.starts, errors, n_rounds)
+    decimals = [
+        count_decimals(levels_of(column, matrix[rounds.is_known[:, index], index])) if column.kind in NUMERIC else 0
+        for index, column in enumerate(schema.columns)
+    ]
+    return FittedImputer(schema, models, rounds.starts, errors, np.array(decimals, np.int64), n_rounds)

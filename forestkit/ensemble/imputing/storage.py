@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from forestkit.data.codes import FIRST_LEVEL
+from forestkit.data.filling import MANY_DECIMALS, MAX_DECIMALS
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
 from forestkit.ensemble.imputing.fitting import FittedImputer
@@ -25,9 +26,8 @@ def write_fitted_imputer(writer: Writer, fitted: FittedImputer) -> dict[str, Any
         }
         for column, (_, outputs, tree_set) in fitted.models.items()
     ]
-    return writer.fields({"starts": fitted.starts, "errors": fitted.errors, "n_rounds": fitted.n_rounds}) | {
-        "forests": forests
-    }
+    fields = {name: value for name, value in fitted._asdict().items() if name not in ("schema", "models")}
+    return writer.fields(fields) | {"forests": forests}
 
 
 def read_fitted_imputer(reader: Reader, header: dict[str, Any]) -> FittedImputer:
@@ -37,13 +37,18 @@ def read_fitted_imputer(reader: Reader, header: dict[str, Any]) -> FittedImputer
     starts, errors = (
         check_array(reader.value(stored[name]), name, np.float64, (n_columns,)) for name in ("starts", "errors")
     )
+    decimals = check_array(
+        reader.value(stored["decimals"]), "decimals", np.int64, (n_columns,), MANY_DECIMALS, MAX_DECIMALS
+    )
     coded = schema.n_codes > 0
     require(((starts[coded] >= 0) & (starts[coded] < schema.n_codes[coded])).all(), "starts is out of range")
     models = {
         check_integer(forest["column"], "column", 0, n_columns - 1): _read_forest(reader, forest, schema)
         for forest in stored["forests"]
     }
-    return FittedImputer(schema, models, starts, errors, check_integer(stored["n_rounds"], "n_rounds", 1, 2**31))
+    return FittedImputer(
+        schema, models, starts, errors, decimals, check_integer(stored["n_rounds"], "n_rounds", 1, 2**31)
+    )
 
 
 def _read_forest(reader: Reader, stored: dict[str, Any], schema: Schema) -> Model:

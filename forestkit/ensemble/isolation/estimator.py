@@ -6,11 +6,13 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from forestkit.data.outputs import warn_of_misaligned_rows
+from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import open_training_table
 from forestkit.data.unlabelled import read_unlabelled
 from forestkit.data.weights import normalize, read_weights
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.isolation.fitting import FittedIsolation, IsolationParams, fit_isolation, read_fitted_isolation
+from forestkit.ensemble.isolation.rarity import with_plain_categories
 from forestkit.io.state import Reader, Writer
 from forestkit.parameters import Parameter, draw_seed, fraction, integer, is_integer, one_of, with_parameters
 from forestkit.tree.base import set_fitted
@@ -67,14 +69,22 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
                 raise ValueError("Every row has zero weight. sample_weight must leave a non-zero number of rows.")
             weights, _ = normalize(weights[rows], to_mean_one=True)
         if earlier:
-            schema = earlier.model.schema
+            schema, matrix = earlier.model.schema, None
+        else:
+            learned, read = read_unlabelled(table, self.categorical_features, rows, self.n_jobs)
+            schema = with_plain_categories(learned)
+            matrix = read if schema == learned else None
+        if matrix is None:
             matrix = schema.encode(table, type(self).__name__, self.n_jobs, is_training=True)
             matrix = matrix if rows is None else matrix[rows]
-        else:
-            schema, matrix = read_unlabelled(table, self.categorical_features, rows, self.n_jobs)
         params = self._params(matrix.shape[0], matrix.shape[1], earlier)
         with schema.locating_infinity(matrix, rows):
             return set_fitted(self, fit_isolation(params, schema, matrix, weights, rows, earlier))
+
+    def fit_predict(self, X: Any, y: Any = None, **options: Any) -> np.ndarray:
+        """`fit`, with any `sample_weight`, and then `predict`."""
+        X = in_memory(X)
+        return self.fit(X, **options).predict(X)
 
     def _params(self, n_rows: int, n_columns: int, earlier: FittedIsolation | None) -> IsolationParams:
         def count_of(value: Any, n: int) -> int:

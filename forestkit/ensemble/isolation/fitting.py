@@ -150,14 +150,13 @@ def _grow(
     def grow_group(first: int) -> list[Tree]:
         own = samples[first : first + group_size]
         rows, indices = (np.arange(n_rows), own) if own.size > n_rows else np.unique(own, return_inverse=True)
-        cells = matrix[rows].astype(np.float64, copy=False)
+        targets = (rows * _GOLDEN_RATIO % 1)[:, None]  # Distinct targets keep every node impure.
+        cells = _without_gaps(matrix[rows].astype(np.float64, copy=False), targets)
         for column, by_code in positions.items():
             cells[:, column] = by_code[cells[:, column].astype(np.intp)]
         if features.size:
             cells = cells[:, features[first]]
             cells = cells.sorted_indices() if sparse.issparse(cells) else cells
-        # Distinct targets keep every node impure. They also choose, at random, where missing values go.
-        targets = (rows * _GOLDEN_RATIO % 1)[:, None]
         inner_threads = -(-n_threads // len(firsts))
         data = training_set_of(
             Schema(None, [NUMBERS] * cells.shape[1]), cells, targets, Outputs(1), inner_threads, False
@@ -182,6 +181,19 @@ def _grow(
     depths = np.empty(tree_set.handles["n_nodes"].max(), np.int32)
     _write_path_lengths(tree_set.handles, len(trees), average_path_lengths(np.arange(params.n_sampled + 1)), depths)
     return with_category_orders(trees, schema, counts) if counts else trees
+
+
+def _without_gaps(cells: Matrix, quantiles: np.ndarray) -> Matrix:
+    """Each NaN replaced by its row's quantile of the column's values, or by 0 if they are sparse.
+
+    No split then sets gaps apart, and at predict they follow the heavier child.
+    """
+    if sparse.issparse(cells):
+        cells.data[np.isnan(cells.data)] = 0
+    elif (is_missing := np.isnan(cells)).any():
+        places = (quantiles * np.count_nonzero(~is_missing, axis=0)).astype(np.intp)
+        np.copyto(cells, np.take_along_axis(np.sort(cells, axis=0), places, axis=0), where=is_missing)
+    return cells
 
 
 @kernel
@@ -215,7 +227,8 @@ def read_fitted_isolation(reader: Reader, header: dict[str, Any]) -> FittedIsola
         for name in ("samples", "features")
     )
     require(
-        samples.size and all(own.any() for own in counts) and -1 <= fields["offset"] <= 0, "its state is out of range"
+        samples.size and all(own.any() for own in counts) and math.isfinite(fields["offset"]),
+        "its state is out of range",
     )
     return FittedIsolation(
         model, counts, samples, features, check_integer(fields["seed"], "seed", 0, 2**64 - 1), fields["offset"]

@@ -4,9 +4,12 @@ A level stands for the logarithm of its number of rows, so a rare one is an outl
 But most trees' small samples lack such a level. `shorten_paths` allows for those trees.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from forestkit.data.blocks import Matrix
+from forestkit.data.cells import Kind
 from forestkit.data.codes import RARE
 from forestkit.data.schema import Schema
 from forestkit.model.nodes import make_test, sends_missing_left, tested_feature
@@ -14,6 +17,17 @@ from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree
 
 _TIE_BREAK = 0.01  # In rows. It lets a split tell levels apart that are equally common.
 _UNSEEN = 0.5  # The number of rows that a level without any stands for.
+
+
+def with_plain_categories(schema: Schema) -> Schema:
+    """The schema with its booleans and ordered categories as categories without an order, whose levels can be rare."""
+    columns = [
+        replace(column, levels=column.levels or (0.0, 1.0), is_ordered=False, unused_levels=frozenset(), is_pooled=True)
+        if column.is_ordered or column.kind == Kind.BOOLEAN
+        else column
+        for column in schema.columns
+    ]
+    return replace(schema, columns=columns)
 
 
 def count_levels(schema: Schema, matrix: Matrix) -> list[np.ndarray]:

@@ -157,6 +157,7 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
         return self._curves("predict_cumulative_hazard_function", X, False, return_array, times)
 
     def _curves(self, caller: str, X: Any, of_survival: bool, return_array: bool, times: Any) -> np.ndarray:
+        BOOLEAN.check("return_array", return_array)  # Times in its place would be ignored.
         all_times = self._with_curves(caller).timeline.times
         wanted, columns = np.unique(all_times if times is None else check_times(times), return_inverse=True)
         curves = self._on_table(X, partial(mean_curves, self._model.tree_set, all_times, wanted, of_survival))

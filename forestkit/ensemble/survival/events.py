@@ -35,7 +35,8 @@ def read_events(y: Any, n_rows: int) -> Events:
             "y must be a table with the columns 'time' and 'event', or a structured array of a boolean for the event "
             f"and a time, but it is a {type(y).__name__}{f' with {names[:10]}' if names else ''}."
         )
-    times, events = (read_numbers(table[name], f"Column {name!r} of y", n_rows)[:, 0] for name in (time, event))
+    times = read_numbers(table[time], f"Column {time!r} of y", n_rows)[:, 0]
+    events = read_numbers(table[event], f"Column {event!r} of y (1 for an event, 0 if censored)", n_rows)[:, 0]
     if (is_odd := (events != 0) & (events != 1)).any():
         raise ValueError(
             f"Column {event!r} of y holds {events[is_odd][0]:g} in row {is_odd.argmax()}. "
@@ -63,7 +64,7 @@ def make_timeline(events: Events, weights: np.ndarray | None) -> tuple[Timeline,
     approximates the log-rank test. Stopping them at several horizons lets a split see curves that cross.
     """
     if not events.is_event.any():
-        raise ValueError("Every row of y that has weight is censored, so there is nothing to learn. Check the events.")
+        raise ValueError("No row with weight has an event, so there is nothing to learn. Check y and the weights.")
     times, indices = np.unique(events.times, return_inverse=True)
     ranks = (2 * indices + ~events.is_event).astype(np.int32)
     died, censored = np.bincount(ranks, weights, 2 * len(times)).reshape(-1, 2).T

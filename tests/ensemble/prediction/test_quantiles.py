@@ -106,7 +106,7 @@ def test_warm_start_keeps_quantiles_and_intervals():
         .fit(X, Y)
         .set_params(n_estimators=20)
     )
-    with pytest.raises(ValueError, match="same X and y"):
+    with pytest.raises(ValueError, match="same X, y and groups"):
         parts.fit(X, -Y)
     with pytest.raises(ValueError, match="must stay"):
         parts.set_params(store_targets=False).fit(X, Y)
