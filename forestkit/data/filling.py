@@ -14,7 +14,7 @@ from forestkit.data.columns import NUMERIC, Column
 from forestkit.data.decoding import decode, levels_of
 from forestkit.data.tables.arrays import is_missing, read_distinct
 from forestkit.data.tables.opening import as_array
-from forestkit.data.tables.text_formats import Unreadable, read_value, spell_number
+from forestkit.data.tables.text_formats import Unreadable, read_value, spell_date, spell_number
 
 MAX_DECIMALS = 8
 MANY_DECIMALS = -1
@@ -52,10 +52,10 @@ class Fill(NamedTuple):
         if column.tick and column.levels is None:
             encoded = np.rint(encoded / column.tick) * column.tick
         values = decode(column, encoded)
-        if cell_type is str:
-            return np.array([self._spelled(value) for value in values], object)
-        if cell_type is bytes:
-            return np.array([self._spelled(value).encode() for value in values], object)
+        if cell_type in (str, bytes):
+            example = max(self.given.values.tolist(), key=len, default="") if self.given.kind == Kind.TEXT else ""
+            texts = [self._spelled(value, example) for value in values]
+            return np.array(texts if cell_type is str else [text.encode() for text in texts], object)
         if column.kind == Kind.TEXT and cell_type in (bool, int, float):  # Codes that were text at fit.
             values = np.array([read_value(text, Kind.BOOLEAN)[0] for text in values])
         if cell_type is bool:
@@ -85,7 +85,7 @@ class Fill(NamedTuple):
             return float if self.decimals else int
         return next(iter(types), None)
 
-    def _spelled(self, value: Any) -> str:
+    def _spelled(self, value: Any, example: str) -> str:
         """A value as text that the column reads back."""
         column = self.column
         if column.kind == Kind.NUMBER and column.levels is None:
@@ -93,7 +93,8 @@ class Fill(NamedTuple):
         if column.kind == Kind.NUMBER:
             return np.format_float_positional(value, trim="-")
         if column.kind == Kind.DATETIME:
-            return str(np.datetime_as_string(value, "D" if column.tick == DAY else "auto"))
+            iso = str(np.datetime_as_string(value, "D" if column.tick == DAY else "auto"))
+            return spell_date(iso, column.text_format, example)
         return str(value.item() if isinstance(value, np.generic) else value)
 
 

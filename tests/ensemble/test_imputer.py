@@ -164,6 +164,8 @@ def test_with_set_output_the_labels_stay_with_their_columns(convert, library):
         (Decimal(1), Decimal("0.25"), object),
         (b"odd", b"usual", object),
         ("$7.00", "$1282.25", str),
+        ("13.01.2020", "02.03.2024", str),
+        ("01/13/2020 08:00", "03/02/2024 14:30", str),
         (dt.date(2020, 1, 1), dt.date(2024, 2, 13), "category"),
         (2**60 + 4097, 2**60 + 1, "category"),
         (Decimal(1), Decimal(10**11), pd.ArrowDtype(pa.decimal128(38, 18))),

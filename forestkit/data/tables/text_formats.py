@@ -325,6 +325,17 @@ def spell_number(value: float, learned: TextFormat | None, decimals: int | None)
     return text + ("" if first in ("", "%") else " ") + first
 
 
+def spell_date(iso: str, learned: TextFormat | None, example: str) -> str:
+    """An ISO date with the day or the month first, if the format has it so, and with the example's separator."""
+    year, month, day, clock = iso[:4], iso[5:7], iso[8:10], iso[10:]
+    orders = {(spellings.DAY_FIRST,): (day, month, year), (spellings.MONTH_FIRST,): (month, day, year)}
+    if learned is None or learned.conventions not in orders:
+        return iso
+    return next((mark for mark in example if mark in "/.-"), "/").join(orders[learned.conventions]) + clock.replace(
+        "T", " "
+    )
+
+
 def _check_new_unit(text: str, units: set[str], takes_percent: bool) -> None:
     """Raise Unreadable unless the plain numbers at fit can be taken to have been in the unit that the text names."""
     if len(units) > 1:
