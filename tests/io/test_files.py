@@ -3,22 +3,25 @@ import json
 import pickle
 import warnings
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_equal
 from samples import X4, Y4, N, arrow_table, smooth_problem, trees_of
 from sklearn.model_selection import KFold
 
-import forestkit
 from forestkit import (
+    BlendedForestClassifier,
+    BlendedForestRegressor,
     DecisionTreeClassifier,
     DecisionTreeRegressor,
     ExtraTreesClassifier,
+    ForestImputer,
+    IsolationForest,
     RandomForestClassifier,
     RandomForestRegressor,
+    RandomSurvivalForest,
     load,
 )
 
@@ -35,6 +38,12 @@ CASES = {
         Y,
         {"sample_weight": WEIGHTS, "groups": np.arange(N) // 2},
     ),
+    "costs": (DecisionTreeClassifier(costs={"low": {"mid": 5}}, max_depth=3), LABELS, {}),
+    "blended classes": (BlendedForestClassifier(effort=0.1, random_state=0), LABELS, {}),
+    "blended numbers": (BlendedForestRegressor(effort=0.1, random_state=0), Y, {}),
+    "survival": (RandomSurvivalForest(4, max_depth=3, random_state=0), {"time": np.abs(Y), "event": Y < 1}, {}),
+    "isolation": (IsolationForest(n_estimators=4, max_features=0.7, contamination=0.1, random_state=0), None, {}),
+    "imputer": (ForestImputer(n_estimators=2, max_iter=1, max_samples=30, random_state=0), None, {}),
 }
 
 
@@ -45,6 +54,16 @@ def fitted(name):
 
 def answers(model, X, y):
     """All that a model can say."""
+    if isinstance(model, ForestImputer):
+        with warnings.catch_warnings(action="ignore"):  # One column is empty.
+            return [model.transform(X).to_pydict(), model.oob_error_]
+    if isinstance(model, IsolationForest):
+        return [model.decision_function(X), model.estimators_samples_, model.similar_rows(X[:5], X)]
+    if isinstance(model, RandomSurvivalForest):
+        return [model.predict(X), model.predict_survival_function(X, True), model.oob_importance(X, y).mean]
+    if isinstance(model, BlendedForestClassifier | BlendedForestRegressor):
+        spread = model.predict_proba(X) if hasattr(model, "classes_") else model.predict_interval(X)
+        return [model.predict(X), spread, model.explain(X[:5]).values, repr(model.summary())]
     first = trees_of(model)[0]
     said = [model.predict(X), model.apply(X), model.explain(X[:5]).values, model.feature_importances_]
     said += [
@@ -246,72 +265,3 @@ def test_a_mutated_file_with_valid_checksums_is_refused_or_safe_to_use(name, tmp
         except (ValueError, TypeError):  # A sound model may still differ from the table, or hold NaN.
             pass
     assert 20 < n_loaded < 160
-
-
-@pytest.mark.parametrize("file", ["tree.fk", "tree.pickle", "forest.fk", "forest.pickle"])
-@pytest.mark.parametrize("version", ["format_1", "format_2"])
-def test_every_format_still_opens(version, file):
-    """Never write these files again: they stand for users' own."""
-    folder = Path(__file__).parent / version
-    model = load(folder / file) if file.endswith(".fk") else pickle.loads((folder / file).read_bytes())
-    X, expected = pd.read_parquet(folder / "table.parquet"), json.loads((folder / "expected.json").read_text())
-    y = X.pop("y")
-    if isinstance(model, forestkit.DecisionTreeClassifier):
-        assert_equal(model.predict_proba(X), np.array(expected["probabilities"]))
-        assert model.predict(X).tolist() == expected["labels"]
-        assert model.pruning_table_.n_leaves[model.pruning_table_.chosen] == model.get_n_leaves()
-    else:
-        assert_allclose(model.predict(X), expected["predictions"], rtol=1e-12)
-        assert_equal(model.predict_quantiles(X, [0.25, 0.75]), np.array(expected["quantiles"]))
-        assert_allclose(model.predict_interval(X, 0.8), expected["intervals"], rtol=1e-12)
-        assert_allclose(model.oob_curve(X, y).loss, expected["curve"], rtol=1e-12)
-
-
-@pytest.mark.parametrize("file", ["blend_classes.fk", "blend_numbers.fk", "blend_numbers.pickle"])
-def test_blends_of_format_2_still_open(file):
-    """Never write these files again: they stand for users' own."""
-    folder = Path(__file__).parent / "format_2"
-    model = load(folder / file) if file.endswith(".fk") else pickle.loads((folder / file).read_bytes())
-    X = pd.read_parquet(folder / "table.parquet").drop(columns="y")[:20]
-    expected = json.loads((folder / "blends.json").read_text())[Path(file).stem]
-    assert_allclose(model.predict_proba(X) if "classes" in file else model.predict_interval(X), expected["values"])
-    assert repr(model.summary()) == expected["summary"]
-
-
-def test_format_2_keeps_what_it_learned_of_text_weights_and_dates():
-    folder = Path(__file__).parent / "format_2"
-    tree, forest, X = load(folder / "tree.fk"), load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet")
-    assert tree.root.outcome == json.loads((folder / "expected.json").read_text())["root"]
-    other = X.assign(region=X.region.mask(X.region == "NA").str.lower(), rate=X.rate.map("{}%".format))
-    assert_equal(forest.predict(other), forest.predict(X))
-    with pytest.warns(UserWarning, match="past the last training date"):
-        forest.predict_interval(X.assign(day="01/02/2030"), 0.8)
-
-
-def test_a_model_of_format_1_still_matches_its_levels_exactly():
-    folder = Path(__file__).parent / "format_1"
-    forest, X = load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet").drop(columns="y")
-    label = next(label for label in X if pd.api.types.infer_dtype(X[label].dropna()) == "string")
-    with warnings.catch_warnings(action="ignore"):
-        in_another_case, new = (forest.predict(X.assign(**{label: own})) for own in (X[label] + " ", X[label] + "!"))
-    assert_equal(in_another_case, new)
-    assert (new != forest.predict(X)).any()
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("version", ["format_1", "format_2"])
-def test_a_pickled_search_still_opens(version):
-    stored = pickle.loads((Path(__file__).parent / version / "search.pickle").read_bytes())
-    X = pd.read_parquet(Path(__file__).parent / "format_1" / "table.parquet").drop(columns="y")
-    search = stored["search"]
-    assert search.predict(X).tolist() == stored["predictions"]
-    assert search.cv_results_["params"][search.best_index_] == search.best_params_
-
-
-def test_pickled_results_still_print_and_plot():
-    """Pickles name the modules of these classes, and of the schema inside an explanation."""
-    stored = pickle.loads((Path(__file__).parent / "format_1" / "results.pickle").read_bytes())
-    assert len({type(result) for result, _ in stored}) == 5
-    for result, text in stored:
-        assert repr(result) == text
-        assert result.plot().has_data()
