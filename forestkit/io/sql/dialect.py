@@ -42,6 +42,7 @@ class Dialect:
         except (ValueError, TypeError) as error:
             raise ValueError(f"dialect must be one of sqlglot's, such as 'postgres' or 'sqlite'. {error}") from None
         self.is_sqlite = isinstance(self._dialect, sqlglot.dialects.SQLite)
+        self.is_duckdb = isinstance(self._dialect, sqlglot.dialects.DuckDB)
         self.schema = schema
         self.double = self._render(exp.DataType.build("DOUBLE"))
         self.names = [f"x{index}" for index in range(len(schema.columns))]
@@ -120,6 +121,8 @@ class Dialect:
         identifier = exp.to_identifier(_checked(self.names[feature]), quoted=True)
         name = identifier.sql("mysql") if self.is_sqlite else self._render(identifier)
         self._used[feature] = name
+        if column.kind == Kind.DURATION and self.is_duckdb:  # Version 1.4 misorders an interval like -1 day + 23 hours.
+            return name, f"EPOCH_US({name})"
         if column.kind not in _TIME_TYPES:
             return name, name
         return name, _sqlite_microseconds(name, column.kind) if self.is_sqlite else name
@@ -148,7 +151,7 @@ class Dialect:
         if column.kind == Kind.NUMBER:
             return self.number(value)
         microseconds = math.floor(value)  # No time lies between this and a threshold.
-        if self.is_sqlite:
+        if self.is_sqlite or (column.kind == Kind.DURATION and self.is_duckdb):
             return str(microseconds)
         if column.kind == Kind.DURATION:
             return self._render(exp.Interval(this=exp.Literal.string(microseconds), unit=exp.var("MICROSECOND")))
