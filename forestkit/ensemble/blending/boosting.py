@@ -37,6 +37,9 @@ _ROUNDS_PER_CHECK = 4
 _PATIENCE = 6  # Rounds without a lower loss, after which the chains stop.
 _DEPTH = 10
 _ROWS_AT_DEPTH = 16_384  # Trees get a level deeper for each doubling of the rows beyond this.
+_ROWS_PER_TREE = (
+    200_000  # Beyond this, each tree draws about so many (Friedman, 2002). More would hardly lower the loss.
+)
 _ROWS_PER_THREAD = 500  # With fewer rows, chains only wait for the GIL.
 _NUDGE = 0.1  # The share of the way to another row.
 _ROWS_FOR_NOISE = 2000  # In each fold.
@@ -75,8 +78,9 @@ class _Chain:
         self.losses: list[float] = []  # On the fold, after each tree.
         self._shrinkage = recipe.shrinkage
         self._weights = task.data.row_weights * (task.folds != fold)
+        self._sampled_share = _ROWS_PER_TREE / (np.count_nonzero(self._weights) or 1)
         self._seed = task.seed_for(f"{recipe.name} {fold}") << 32
-        self._scores = start.predict(task.data.matrix)  # Only those of the training rows are kept up to date.
+        self._scores = start.predict(task.data.matrix)  # Those of the held-out rows may be out of date.
         self._held_out_scores = self._scores[self.held_out]
         self._residuals = np.empty(task.targets.shape[::-1])  # The grower reads these as its targets.
         self._n_threads = max(1, thread_count(task.params.n_jobs) // N_FOLDS)
@@ -88,13 +92,22 @@ class _Chain:
         weights = task.weights[self.held_out, None]
         for _ in range(min(_ROUNDS_PER_CHECK, _max_rounds(task) - len(self.trees))):
             self._residuals[:] = task.errors(self._scores).T
-            tree = shrink(self._grower.grow(self._weights, self._seed + len(self.trees)), self._shrinkage)
-            self.trees.append(tree)
-            tree_set = TreeSet([tree])
-            step = np.empty(tree.meta.n_values)
-            _add_leaves(tree_set.handles, *self._grower.rows_by_leaf(), rate, step, len(step), self._scores)
-            self._held_out_scores += rate * mean_values(tree_set, self.held_out_matrix, self._n_threads)
+            self._add_tree(self._seed + len(self.trees), rate)
             self.losses.append(float((np.square(task.errors(self._held_out_scores, self.held_out)) * weights).sum()))
+
+    def _add_tree(self, seed: int, rate: float) -> None:
+        weights = self._weights
+        if is_sampled := self._sampled_share < 1:
+            weights = weights * (np.random.default_rng(seed).random(len(weights), np.float32) < self._sampled_share)
+        self.trees.append(shrink(self._grower.grow(weights, seed), self._shrinkage))
+        tree_set = TreeSet(self.trees[-1:])
+        if is_sampled:
+            self._scores += rate * mean_values(tree_set, self.task.data.matrix, self._n_threads)
+            self._held_out_scores = self._scores[self.held_out]
+            return
+        step = np.empty(tree_set.meta.n_values)
+        _add_leaves(tree_set.handles, *self._grower.rows_by_leaf(), rate, step, len(step), self._scores)
+        self._held_out_scores += rate * mean_values(tree_set, self.held_out_matrix, self._n_threads)
 
     def steps(self, matrix: Matrix, rounds: slice) -> np.ndarray | float:
         """What the trees of these rounds add to the scores."""
