@@ -59,6 +59,9 @@ def fingerprints(case):
         with forced(search) as hold:
             forest = kind(3, max_features=4, n_jobs=2, random_state=0, **parameters).fit(hold(X), y, weights)
         yield f"{case}, {search}: {digest(forest, hold(X))}"
+    if n_outputs == 1:
+        curves = [forest.partial_dependence(hold(X), column).individual.tobytes() for column in (1, 6)]
+        yield f"{case}, partial dependence: {hashlib.sha256(b''.join(curves)).hexdigest()[:16]}"
     shrunk = forest.set_params(shrinkage=5, ccp_alpha=1e-3).fit(hold(X), y)
     yield f"{case}, shrunk: {digest(shrunk, hold(X))}"
     pruned = forest.estimator.set_params(ccp_alpha="cv").fit(hold(X), y, weights)
