@@ -123,9 +123,8 @@ def _check_warm_start(params: ForestParams, earlier: FittedForest, new_bag: Bag)
     stores = params.store_targets
     if stores != (earlier.targets is not None):
         raise ValueError("With warm_start, store_targets must stay as it was.")
-    if stores and (
-        first_bag.checksum != new_bag.checksum or not have_same_groups([first_bag.sampler, new_bag.sampler])
-    ):
+    samplers = [first_bag.sampler, new_bag.sampler]
+    if stores and (first_bag.checksum != new_bag.checksum or not have_same_groups(samplers)):
         raise ValueError("With warm_start, a forest whose leaves keep their targets needs the same X, y and groups.")
     n_kept = len(earlier.bags)
     if not isinstance(params.n_estimators, str) and params.n_estimators < n_kept:

@@ -331,9 +331,8 @@ def spell_date(iso: str, learned: TextFormat | None, example: str) -> str:
     orders = {(spellings.DAY_FIRST,): (day, month, year), (spellings.MONTH_FIRST,): (month, day, year)}
     if learned is None or learned.conventions not in orders:
         return iso
-    return next((mark for mark in example if mark in "/.-"), "/").join(orders[learned.conventions]) + clock.replace(
-        "T", " "
-    )
+    separator = next((mark for mark in example if mark in "/.-"), "/")
+    return separator.join(orders[learned.conventions]) + clock.replace("T", " ")
 
 
 def _check_new_unit(text: str, units: set[str], takes_percent: bool) -> None:

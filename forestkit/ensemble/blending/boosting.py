@@ -37,9 +37,7 @@ _ROUNDS_PER_CHECK = 4
 _PATIENCE = 6  # Rounds without a lower loss, after which the chains stop.
 _DEPTH = 10
 _ROWS_AT_DEPTH = 16_384  # Trees get a level deeper for each doubling of the rows beyond this.
-_ROWS_PER_TREE = (
-    200_000  # Beyond this, each tree draws about so many (Friedman, 2002). More would hardly lower the loss.
-)
+_ROWS_PER_TREE = 200_000  # Of more rows, each tree draws about so many (Friedman, 2002), at little cost in loss.
 _ROWS_PER_THREAD = 500  # With fewer rows, chains only wait for the GIL.
 _NUDGE = 0.1  # The share of the way to another row.
 _ROWS_FOR_NOISE = 2000  # In each fold.
