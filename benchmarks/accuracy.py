@@ -35,6 +35,21 @@ WITH_TEXT = (
     "wages",
 )
 WITH_NOISE = "adult", "churn", "computers", "concrete", "credit", "diamonds", "gapminder", "hpc", "wages"
+# The column whose levels are held out. The tables from cigarettes on played no part in the design of fallbacks.
+WITH_NAMES = {
+    "cars": "name",
+    "gapminder-9": "country",
+    "gapminder": "country",
+    "wagepan": "nr",
+    "airfare": "id",
+    "ames": "Neighborhood",
+    "aggression": "id",
+    "hpc": "protocol",
+    "cigarettes": "state",
+    "guns": "state",
+    "storms": "name",
+    "texas": "city",
+}
 LOCAL = "adult", "letter", "shuttle", "soybean", "spam"
 MOST_ROWS, N_SEEDS, N_FOLDS = 12_000, 5, 3
 
@@ -111,6 +126,26 @@ def noise(folder: Path | None, threads: int) -> None:
         honesty = out_of_bags[1:] / tests[1:]
         figures = *(tests[1:] / tests[0]), honesty.min(), honesty.max()
         print_row(name, *(f"{figure:.3f}" for figure in figures), f"{n_splits[0] / max(n_splits[1], 1):.1%}")
+
+
+def new_levels(folder: Path | None, threads: int) -> None:
+    """A fifth of a column's levels is held out, and a quarter of the other rows. Losses are over those without it."""
+    print_header("table", "column", "forest, known", "forest, new", "blend, known", "blend, new")
+    for name, frame, y, kind in each_sample(WITH_NAMES, folder, 8000):
+        column = WITH_NAMES[name]
+        levels = pd.factorize(frame[column], use_na_sentinel=False)[0]
+        losses = np.zeros((2, 2, 2))  # By model, with and without the column, and on known and new levels.
+        for fold, (i, own_kind), (j, X) in product(
+            range(5),
+            enumerate([kind, kind.replace("Random", "Blended")]),
+            enumerate([frame, frame.drop(columns=column)]),
+        ):
+            is_new = levels % 5 == fold
+            is_train = ~is_new & (np.random.default_rng(fold).random(len(y)) > 0.25)
+            is_known = ~is_train & np.isin(levels, levels[is_train])
+            model = getattr(forestkit, own_kind)(n_jobs=threads, random_state=fold).fit(X[is_train], y[is_train])
+            losses[i, j] += [held_out_loss(model, X[rows], y[rows]) for rows in (is_known, is_new)]
+        print_row(name, column, *(f"{ratio:.3f}" for ratio in (losses[:, 0] / losses[:, 1]).ravel()))
 
 
 def peer_predictions(
@@ -207,11 +242,11 @@ def false_alarms(folder: Path | None, threads: int) -> None:
         print_row(name, n_rows, f"{n_clear / 400:.1%}")
 
 
-GROUPS = {group.__name__: group for group in (categories, noise, tuning, intervals, false_alarms)}
+GROUPS = {group.__name__: group for group in (categories, noise, new_levels, tuning, intervals, false_alarms)}
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", ".*not seen at fit")
+    warnings.filterwarnings("ignore", ".*(not seen at fit|repeat an earlier row)")
     arguments = parser(f"{__doc__} The groups are {', '.join(GROUPS)}.").parse_args()
     for group in arguments.names or GROUPS:
         GROUPS[group](arguments.data, arguments.threads)

@@ -130,7 +130,7 @@ def compare(
         training, testing = map(data.take, fold)
         by_model = {}
         for name, model in models.items():
-            prepared = _prepare(model, n_threads, training, seed)
+            prepared = _prepare(model, n_threads, training)
             hand_costs(prepared, outputs, training.y)
             by_model[name] = _evaluate(name, prepared, training, testing, outputs, scorer, metric)
             bar.update()
@@ -141,7 +141,9 @@ def compare(
         warnings.catch_warnings(),
     ):
         # A fold's test rows often have new levels or a gap, and what concerns the whole table has been said.
-        warnings.filterwarnings("ignore", ".*(not seen at fit|missing in every row|use a regressor|is a constant)")
+        warnings.filterwarnings(
+            "ignore", ".*(not seen at fit|missing in every row|use a regressor|is a constant|repeat an earlier)"
+        )
         results = []
         for first in range(0, len(folds), wave_size):
             wave = folds[first : first + wave_size]
@@ -206,9 +208,9 @@ def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: in
 
 
 def _with_duplicates_and_formats(data: _Data, classifies: bool) -> _Data:
-    whole = read_training_set(data.X, data.y, data.weights, ReadOptions("compare", classifies, None, None))
+    whole = read_training_set(data.X, data.y, data.weights, ReadOptions("compare", classifies, None, None), data.groups)
     text_formats = {index: column.text_format for index, column in enumerate(whole.schema.columns)}
-    return data._replace(duplicate_ids=whole.duplicate_ids if data.groups is None else None, text_formats=text_formats)
+    return data._replace(duplicate_ids=whole.duplicate_ids, text_formats=text_formats)
 
 
 def _folds_of(cv: Any, data: _Data, stratifies: bool, seed: int) -> list[Fold]:
@@ -240,8 +242,8 @@ def _default_models(classifies: bool, tunes_forest: bool, seed: int) -> dict[str
     }
 
 
-def _prepare(model: Any, n_jobs: int | None, training: _Data, seed: int) -> Any:
-    """A copy to fit. A tree that prunes itself gets inner folds that suit these rows and keep groups together."""
+def _prepare(model: Any, n_jobs: int | None, training: _Data) -> Any:
+    """A copy to fit. A tree that prunes itself gets no more inner folds than these rows allow."""
     unset = [name for name, value in model.get_params().items() if name.split("__")[-1] == "n_jobs" and value is None]
     model = clone(model).set_params(**dict.fromkeys(unset, n_jobs))
     last = model[-1] if isinstance(model, Pipeline) else model
@@ -249,8 +251,6 @@ def _prepare(model: Any, n_jobs: int | None, training: _Data, seed: int) -> Any:
         last.cv = min(last.cv, len(training.y if training.groups is None else np.unique(training.groups)))
         if last.cv < 2:
             last.set_params(ccp_alpha=np.inf, cv=2)
-        elif training.groups is not None:
-            last.cv = _folds_of(last.cv, training, False, seed)
     return model
 
 
@@ -264,7 +264,9 @@ def _evaluate(
         raise ValueError(f"The model {name!r} takes no sample_weight. Leave out the model or the weights.")
     options = {f"{prefix}sample_weight": training.weights} if weighted else {}
     if training.groups is not None and (
-        isinstance(last, OOBSearch | BlendedForest) or (isinstance(last, Forest) and forest_params(last).tunes_itself)
+        isinstance(last, OOBSearch | BlendedForest)
+        or (isinstance(last, DecisionTree) and is_integer(last.cv))
+        or (isinstance(last, Forest) and forest_params(last).tunes_itself)
     ):
         options[f"{prefix}groups"] = training.groups
     X = training.X

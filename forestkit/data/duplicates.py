@@ -1,111 +1,116 @@
-"""Rows that are duplicates of each other, as a join or oversampling leaves them.
+"""Rows that are copies of each other, as a join or oversampling leaves them.
 
-A row whose copy is in the training rows is not unseen, so samples and folds keep duplicates together. In a table of a
-few discrete columns rows also repeat by nature, and new rows will repeat them too. Two signs tell such natural repeats
-from duplicates:
+A row whose copy is in the training rows is not unseen, so samples and folds keep copies together. But rows also repeat
+by nature, as orders of one product do, and then new rows repeat them too. Keeping those together would hide them from
+a third of the trees. So repeats count as copies only on evidence from many rows, of one of two kinds:
 
-- Where rows coincide by chance, many more are neighbours, which differ only a little.
-- Chance gives smooth counts: it does not repeat many rows three times, and few two or four times.
+- Independent draws, from any population, give counts that are a mixture of Poisson distributions. A join does not.
+- Most rows of one class repeat, and hardly any of a larger class.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
+from scipy.optimize import nnls
 
 from forestkit.compiled.buffers import Ints, Longs, as_buffers
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix, add_row_hashes, source_of
+from forestkit.data.codes import FIRST_LEVEL
 
 _MIN_REPEATED = 0.02  # If a smaller fraction of rows repeats an earlier row, no score gains more than its noise.
-_N_PARTS = 4  # The columns are dealt into this many parts, and neighbours agree in all parts but one.
-# Three more parts hold the columns that are treated specially.
-_MEASURED = _N_PARTS  # Fine measurements, in which neighbours must agree.
-_IDENTIFIERS = (
-    _N_PARTS + 1
-)  # Categories with about one level for each distinct row. Only duplicates must agree in them.
-_ROW_NUMBERS = _N_PARTS + 2  # Whole numbers that no two rows share. Even duplicates differ in them.
-# The distinct values that make a column or target fine, and the distinct rows needed to judge counts.
-_MANY_VALUES = 100
-_N_ROWS_CHECKED = 30  # The first rows, which show whether a column of distinct values holds whole numbers.
-_MIN_DISTINCT = 10  # With fewer distinct rows, duplicates cannot be told from natural repeats.
-_MAX_IN_A_GRID = 1000  # The most distinct rows in a table that is taken for a designed grid of every combination.
-# If the median step between a column's values is over this many times the smallest step, the values lie sparsely on
-# their grid, and two rows rarely share one by chance.
-_IRREGULAR_SPACING = 5
-# Repeats are natural if at least this many distinct rows have a neighbour for each distinct row that is repeated.
-_NEIGHBOURS_PER_REPEAT = 0.8
-# A count k is a spike if more distinct rows occur k times than this factor predicts from the counts k - 1 and k + 1.
-_SPIKE = 3.0
-_MIN_SPIKE_EXCESS = 30  # The distinct rows by which a spike must exceed that prediction, so that it is not noise.
-_NEARLY_ALL = 0.95  # A fraction of the distinct rows.
-_PAIRS_IN_SAMPLE = 12  # The pairs of duplicates expected in the sample, if just _MIN_REPEATED of the rows repeat.
-_MIN_PAIRS_IN_SAMPLE = (
-    3  # A sample with fewer pairs rules duplicates out. Far below the expectation, so few are missed.
-)
+_MIN_EVIDENCE = 10  # Distinct rows that are repeated.
+_MIN_OVERSAMPLED = 0.25  # The fraction of an oversampled class's distinct rows that are repeated.
+_DOZENS = 24  # A row that is there so often is a common case, unless its whole class is oversampled as much.
+_MAX_IN_A_GRID = 1000  # If the columns allow no more different rows, the table may be a design, which repeats evenly.
+_FALSE_ALARMS = 1e-4  # The share of the tables with natural repeats in which these are taken for copies.
+_SPARE_DEGREES = 1  # Of freedom, for the counts that no row has.
+_DEVIANCE_PER_ROW = 0.005  # Allowed for each repeated row, since no large table is exactly a random sample.
+_N_ROWS_CHECKED = 30  # The first rows, which show whether a column holds whole numbers.
+_PAIRS_IN_SAMPLE = 12  # The pairs of copies expected in the sample, if just _MIN_REPEATED of the rows repeat.
+_MIN_PAIRS_IN_SAMPLE = 3  # A sample with fewer rules copies out. Far below the expectation, so few are missed.
 _MAX_SAMPLED_FRACTION = 0.25  # A larger sample of the rows would save too little.
+_COMPARED, _IGNORED = range(2)  # The parts that `add_row_hashes` sums a row's columns into.
 
 
-def find_duplicates(matrix: Matrix, columns: np.ndarray, y: np.ndarray) -> np.ndarray | None:
-    """For each row, the number of its distinct row in the order of appearance. None if the table has no duplicates.
+class Repeats(NamedTuple):
+    ids: np.ndarray  # Each row's number, which it shares with the rows that are or might be its copies.
+    are_copies: bool  # False if they may as well repeat by nature.
 
-    `columns` are the COLUMN records of the matrix's ranks. Duplicates may differ in whole numbers that no two rows
-    share.
+    @property
+    def message(self) -> str:
+        said = f"{len(self.ids) - self.ids.max() - 1:,} rows repeat an earlier row"
+        if not self.are_copies:
+            return (
+                f"{said}, and scores assume that new rows will do so as often. If they are copies, as from a join, "
+                "drop them or pass groups that keep them together."
+            )
+        return (
+            f"{said}, as after a join or oversampling, so samples and folds keep these copies together. If new rows "
+            "will repeat them too, pass groups=range(len(y))."
+        )
+
+
+def find_repeats(matrix: Matrix, columns: np.ndarray, y: np.ndarray, classifies: bool) -> Repeats | None:
+    """None unless many rows repeat that are or might be copies. `columns` are the COLUMN records of the ranks.
+
+    Copies may differ in whole numbers that no two rows share.
     """
     n_rows = len(y)
     n_values = columns["n_ranks"]
-    is_categorical = columns["is_categorical"]
-    parts = np.cumsum(n_values > 1).astype(np.int32) % _N_PARTS
-    if len(unique := np.flatnonzero((n_values > (1 - _MIN_REPEATED) * n_rows + 1) & ~is_categorical)):
-        if n_values[unique].min() < n_rows or (_dense(matrix[:_N_ROWS_CHECKED][:, unique]) % 1 != 0).any():
-            return None
-        parts[unique] = _ROW_NUMBERS
+    is_number = ~columns["is_categorical"]
+
+    def has_fractions(is_wanted: np.ndarray) -> bool:
+        return bool((_dense(matrix[:_N_ROWS_CHECKED][:, np.flatnonzero(is_wanted)]) % 1 > 0).any())
+
+    is_unique = is_number & (n_values > (1 - _MIN_REPEATED) * n_rows + 1)
+    if is_unique.any() and (n_values[is_unique].min() < n_rows or has_fractions(is_unique)):
+        return None
+    parts = np.where(is_unique, _IGNORED, _COMPARED).astype(np.int32)
     if not _sample_repeats(matrix, parts, y):
         return None
-    by_part = _hash_rows(matrix, parts)
-    targets = _hash_targets(y)
-    numbers, firsts, counts = _number_distinct(by_part.sum(axis=0) + targets)
-    if not _MIN_DISTINCT <= len(firsts) <= (1 - _MIN_REPEATED) * n_rows:
+    numbers, firsts, counts = _number_distinct(_hash_rows(matrix, parts) + _hash_targets(y))
+    if len(firsts) > (1 - _MIN_REPEATED) * n_rows or np.count_nonzero(counts > 1) < _MIN_EVIDENCE:
         return None
-    # Neighbours must agree in a fine measurement, but not in a category that labels each row, such as a panel's key.
-    tells_apart = (2 * n_values > len(firsts)) & (parts != _ROW_NUMBERS)
-    parts[tells_apart & is_categorical] = _IDENTIFIERS
-    for index in np.flatnonzero(tells_apart & ~is_categorical & (n_values >= _MANY_VALUES))[:_N_PARTS]:
-        steps = np.diff(np.unique(_dense(matrix[:, [index]])))
-        parts[index] = _MEASURED if np.nanmedian(steps) > _IRREGULAR_SPACING * np.nanmin(steps) else parts[index]
-    by_part = _hash_rows(matrix[firsts], parts) if tells_apart.any() else by_part[:, firsts]
-    n_columns = int(np.count_nonzero((n_values > 1) & (parts < _IDENTIFIERS)))
-    return numbers if _are_duplicates(by_part, targets[firsts], counts, n_columns) else None
+
+    tells_apart = (2 * n_values > len(firsts)) & ~is_unique
+    is_measured = has_fractions(tells_apart & is_number & (n_values > _DOZENS))
+    is_name = tells_apart & ~is_number
+    n_levels = (n_values - FIRST_LEVEL * ~is_number).clip(1)[~is_name & ~is_unique]
+    if not is_measured and np.log(n_levels).sum() <= np.log(_MAX_IN_A_GRID + 0.5):
+        return None
+    is_copied = (counts > 1) & (counts < _DOZENS)
+    is_oversampled = _oversampled(counts, y[firsts, 0]) if classifies else np.zeros(len(counts), bool)
+    are_copies = bool(is_oversampled.any()) or _are_beyond_chance(counts)
+    if not are_copies and not (is_measured and 2 * counts[is_copied].sum() > counts[counts > 1].sum()):
+        return None
+    representatives = np.where((is_copied | is_oversampled)[numbers], firsts[numbers], np.arange(n_rows))
+    return Repeats(np.unique(representatives, return_inverse=True)[1], are_copies)
 
 
-def _are_duplicates(by_part: np.ndarray, targets: np.ndarray, counts: np.ndarray, n_columns: int) -> bool:
-    """Whether the repeats are duplicates and not natural, by the two signs in the module's docstring.
-
-    `by_part` and `targets` are the distinct rows' hashes, and `counts` says how often each distinct row occurs.
-    `n_columns` counts the columns that vary and in which neighbours are compared.
-    """
-    features = by_part[:_IDENTIFIERS].sum(axis=0)
-    n_targets = len(_number_distinct(targets)[1])
-    # A fine target that the features do not determine is one more measurement, in which neighbours must agree.
-    is_noisy = n_columns > 1 and _is_shared(by_part.sum(axis=0)).mean() > 1 - _NEARLY_ALL
-    compared = features + targets if is_noisy and n_targets >= _MANY_VALUES else features
-    has_neighbour = np.any([_is_shared(compared - part) for part in by_part[:_N_PARTS]], axis=0)
-    if np.count_nonzero(has_neighbour) < _NEIGHBOURS_PER_REPEAT * np.count_nonzero(counts > 1):
-        return True
-    is_full_grid = not is_noisy and has_neighbour.mean() > _NEARLY_ALL and 2 * n_targets < len(counts) <= _MAX_IN_A_GRID
-    if n_columns < 2 or is_full_grid or len(counts) < _MANY_VALUES:  # A design repeats its rows evenly too.
-        return False
-    # In a mixture of Poisson counts, each frequency is at most about the geometric mean of those beside it.
-    frequencies = np.append(np.bincount(counts), 0) + 1.0
-    observed = frequencies[2:-1]
-    beside = np.sqrt(frequencies[1:-2] * frequencies[3:])
-    return bool((observed > _SPIKE * beside + max(_MIN_SPIKE_EXCESS, _MIN_REPEATED * len(counts))).any())
+def _oversampled(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each distinct row, whether its class is mostly repeated, while the class with the most such rows is not."""
+    n_distinct = np.bincount(labels)
+    n_repeated = np.bincount(labels, counts > 1)
+    largest = n_distinct.argmax()
+    is_repeated = (n_repeated >= _MIN_EVIDENCE) & (_MIN_OVERSAMPLED * n_distinct < n_repeated)
+    return is_repeated[labels] & (n_repeated[largest] < _MIN_REPEATED * n_distinct[largest])
 
 
-def _is_shared(hashes: np.ndarray) -> np.ndarray:
-    """For each hash, whether it occurs more than once."""
-    numbers, _, counts = _number_distinct(hashes)
-    return counts[numbers] > 1
+def _are_beyond_chance(counts: np.ndarray) -> bool:
+    """Whether no mixture of Poisson distributions fits how many distinct rows are there once, twice and so on."""
+    times = np.arange(1, _DOZENS)
+    observed = np.bincount(counts.clip(max=_DOZENS), minlength=_DOZENS)[times]
+    rates = np.geomspace(0.001, 4 * _DOZENS, 100)
+    shapes = special.softmax(np.outer(times, np.log(rates)) - special.gammaln(times + 1)[:, None], axis=0)
+    expected = observed
+    for _ in range(4):  # Reweighted least squares comes near enough to the most likely mixture.
+        weights = 1 / np.sqrt((expected + observed) / 2 + 1)
+        expected = shapes @ nnls(shapes * weights[:, None], observed * weights, maxiter=10_000)[0]
+    deviance = 2 * special.kl_div(observed, expected + 0.1).sum()
+    by_chance = special.chdtri(np.count_nonzero(observed) + _SPARE_DEGREES, _FALSE_ALARMS)
+    return bool(deviance > by_chance + _DEVIANCE_PER_ROW * observed[1:].sum())
 
 
 def _dense(matrix: Matrix) -> np.ndarray:
@@ -113,7 +118,7 @@ def _dense(matrix: Matrix) -> np.ndarray:
 
 
 def _sample_repeats(matrix: Matrix, parts: np.ndarray, y: np.ndarray) -> bool:
-    """Whether a sample of the rows leaves duplicates possible.
+    """Whether a sample of the rows leaves copies possible.
 
     This spares most large tables the hashing of every row.
     """
@@ -121,25 +126,25 @@ def _sample_repeats(matrix: Matrix, parts: np.ndarray, y: np.ndarray) -> bool:
     if n_sampled > _MAX_SAMPLED_FRACTION * len(y):
         return True
     rows = np.sort(np.random.default_rng(0).choice(len(y), n_sampled, replace=False))
-    hashes = _hash_rows(matrix[rows], parts).sum(axis=0) + _hash_targets(y[rows])
+    hashes = _hash_rows(matrix[rows], parts) + _hash_targets(y[rows])
     return n_sampled - len(_number_distinct(hashes)[1]) >= _MIN_PAIRS_IN_SAMPLE
 
 
 def hash_rows(matrix: Matrix, y: np.ndarray) -> np.ndarray:
     """A hash of each row with its targets, wherever it stands in its table."""
-    return _hash_rows(matrix, np.zeros(matrix.shape[1], np.int32))[0] + _hash_targets(y)
+    return _hash_rows(matrix, np.zeros(matrix.shape[1], np.int32)) + _hash_targets(y)
 
 
 def _hash_targets(y: np.ndarray) -> np.ndarray:
     # The factor keeps a target from cancelling a feature that equals it.
-    return _hash_rows(y.astype(np.float64), np.zeros(y.shape[1], np.int32))[0] * np.uint64(0x9E3779B97F4A7C15)
+    return _hash_rows(y.astype(np.float64), np.zeros(y.shape[1], np.int32)) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def _hash_rows(matrix: Matrix, parts: np.ndarray) -> np.ndarray:
-    """`(n_parts, n_rows)`: a hash of each row's cells in the columns of each part. _ROW_NUMBERS is left out."""
-    hashes = np.zeros((max(_N_PARTS, parts.max() + 1), matrix.shape[0]), np.uint64)
+    """A hash of each row's cells in the columns that are _COMPARED."""
+    hashes = np.zeros((2, matrix.shape[0]), np.uint64)
     _add_hashes(source_of(matrix), matrix.shape[0], matrix.shape[1], parts, hashes)
-    return hashes[:_ROW_NUMBERS]
+    return hashes[_COMPARED]
 
 
 @kernel

@@ -4,11 +4,12 @@ The measure is the intraclass correlation r, which is the correlation between th
 level. A level's mean over n rows has the reliability n / (n + k), where k = (1 - r) / r is the noise ratio.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy.stats import rankdata
 
 from forestkit.data.codes import FIRST_LEVEL, MAX_LEVELS_UNPOOLED, RARE
 from forestkit.data.column_stats import is_mostly_new
@@ -20,7 +21,7 @@ _MIN_FRACTION_POOLED = 0.02  # Small levels that together hold a smaller fractio
 _PRECISE_LEVEL = 500  # If the average level has this many rows, the means are precise whatever the signal.
 _RELIABLE = 5.0  # A single tree trusts the means if the average level's rows are this many times the noise ratio.
 # The bounds keep a measured noise ratio finite and above 0, which stands for none.
-_MIN_NOISE_RATIO = 1e-4
+_MIN_NOISE_RATIO = 1e-9
 _MAX_NOISE_RATIO = 1e4
 _CLASS_BUCKETS = 8  # The most indicators for one output. More classes share them, which bounds the time.
 # These three bound the time that the search for a hidden signal takes, at the risk of missing a weak one.
@@ -50,13 +51,18 @@ class LevelEffects:
 
     @cached_property
     def _targets(self) -> list[np.ndarray]:
-        """Each output, or an indicator for each of its classes, standardised."""
+        """The ranks of each output, on which no single row has much effect, or an indicator for each class."""
         outputs = list(self._y[self._rows].T)
-        if self._classifies:
-            buckets = [(output % _CLASS_BUCKETS, min(int(output.max()) + 1, _CLASS_BUCKETS)) for output in outputs]
-            # Of two classes only the second needs an indicator.
-            outputs = [output == bucket for output, n in buckets for bucket in range(n == 2, n)]
-        return [_standardised(output) for output in outputs if output.min() < output.max()]
+        if not self._classifies:
+            return _varying(map(rankdata, outputs))
+        buckets = [(output % _CLASS_BUCKETS, min(int(output.max()) + 1, _CLASS_BUCKETS)) for output in outputs]
+        # Of two classes only the second needs an indicator.
+        return _varying(output == bucket for output, n in buckets for bucket in range(n == 2, n))
+
+    @cached_property
+    def _plain_targets(self) -> list[np.ndarray]:
+        """The outputs themselves, if they are numbers. Ranks would hide that a few levels have huge targets."""
+        return [] if self._classifies else _varying(self._y[self._rows].T)
 
     def codes(self, index: int) -> np.ndarray:
         """The codes in the categorical column `index`, for the distinct rows."""
@@ -79,7 +85,8 @@ class LevelEffects:
             return 0.0
         if not (self._targets and (pairs := _Pairs(self.codes(index))).weight):
             return 0.0
-        correlation = max(float(np.mean([*map(pairs.correlation, self._targets)])), 1 / _MAX_NOISE_RATIO)
+        readings = filter(None, (self._targets, self._plain_targets))
+        correlation = max(1 / _MAX_NOISE_RATIO, *(np.mean([*map(pairs.correlation, own)]) for own in readings))
         ratio = max(1 / correlation - 1, _MIN_NOISE_RATIO)
         return float(ratio) if in_forest or pairs.n_rows < _RELIABLE * ratio * n_levels else 0.0
 
@@ -88,7 +95,8 @@ class LevelEffects:
         codes = self.codes(index)
         if not (pairs := _Pairs(codes)).weight:
             return False
-        if any(pairs.correlation(target) > _MARGIN * pairs.standard_error for target in self._targets):
+        targets = self._targets + self._plain_targets
+        if any(pairs.correlation(target) > _MARGIN * pairs.standard_error for target in targets):
             return True
         step = len(codes) // _MAX_ROWS + 1
         rows = np.flatnonzero(codes % step == codes[len(codes) // 2] % step)  # A sample of whole levels.
@@ -129,6 +137,10 @@ def _bins(values: np.ndarray, n_codes: int) -> np.ndarray:
     return np.searchsorted(edges, values)
 
 
+def _varying(targets: Iterable[np.ndarray]) -> list[np.ndarray]:
+    return [_standardised(target) for target in targets if target.min() < target.max()]
+
+
 def _standardised(values: np.ndarray) -> np.ndarray:
     centred = values - np.mean(values, dtype=np.float64)
     centred /= np.abs(centred).max() or 1  # Squares of the target itself may overflow or vanish.
@@ -150,13 +162,15 @@ class _Pairs:
         self.n_rows = counts.sum()
         self.weight = weights.sum()  # 0 if no level has two rows.
         self._factors = weights / n_pairs / (self.weight or 1)  # By level: the weight of one ordered pair of its rows.
-        self._row_factors = self._factors[codes]
+        self._n_partners = counts - 1
         self.standard_error = np.sqrt(2 * (np.square(self._factors) * n_pairs).sum())  # If levels mean nothing.
 
     def correlation(self, standardised: np.ndarray) -> float:
-        """The intraclass correlation: the weighted mean, over the pairs, of the product of their two values."""
+        """The intraclass correlation: the mean product of a pair's two values, over their mean square."""
         sums = np.bincount(self.codes, standardised, FIRST_LEVEL)
-        return float((self._factors * sums * sums).sum() - (self._row_factors * standardised * standardised).sum())
+        squares = np.bincount(self.codes, standardised * standardised, FIRST_LEVEL)
+        products = (self._factors * (sums * sums - squares)).sum()
+        return float(products / ((self._factors * self._n_partners * squares).sum() or np.inf))
 
 
 def choose_pooled(effects: LevelEffects, schema: Schema) -> dict[int, np.ndarray]:

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Kind
-from forestkit.data.codes import MAX_LEVELS_UNPOOLED, MISSING
+from forestkit.data.codes import MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, MISSING
 from forestkit.data.column_stats import learn_schema
-from forestkit.data.duplicates import find_duplicates, hash_rows
+from forestkit.data.duplicates import Repeats, find_repeats, hash_rows
 from forestkit.data.outputs import (
     Outputs,
     read_groups,
@@ -73,7 +73,7 @@ class TrainingSet:
     rows: np.ndarray | None  # Each row's index in the user's table, or None if no row was left out.
     n_table_rows: int  # The number of rows in the user's table.
     groups: np.ndarray | None  # Each row's group, numbered consecutively from 0.
-    duplicate_ids: np.ndarray | None  # Each row's number among the distinct rows, or None if no duplicates were found.
+    duplicate_ids: np.ndarray | None  # A number that each row shares with its copies. None without any, or with groups.
     noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
     stored_ranks: np.ndarray | None = None  # By row: what its leaves keep with `store_targets`, if not the rank of y.
 
@@ -81,6 +81,11 @@ class TrainingSet:
     def row_weights(self) -> np.ndarray:
         """`weights`, or ones if the rows have equal weight."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """Each row's group, or else its set of copies. None if the rows are independent."""
+        return self.duplicate_ids if self.groups is None else self.groups
 
     @property
     def checksum(self) -> int:
@@ -124,16 +129,20 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
         matrix = matrix if rows is None else matrix[rows]
 
-    ranks, duplicate_ids = _rank_and_find_duplicates(schema, matrix, targets, rows, read_options)
-    effects = LevelEffects(matrix, targets, read_options.classifies, duplicate_ids)
+    ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_distinct_values)
+    repeats = None if groups is not None else _find_repeats(schema, matrix, ranks, targets, read_options)
+    effects = LevelEffects(matrix, targets, read_options.classifies, repeats.ids if repeats else None)
     if (read_options.schema is None or read_options.is_shard) and (pooled := choose_pooled(effects, schema)):
         schema = pool_levels(schema, matrix, pooled, effects, keeps_schema=read_options.is_shard)
-        ranks, duplicate_ids = _rank_and_find_duplicates(schema, matrix, targets, rows, read_options)
-        effects = LevelEffects(matrix, targets, read_options.classifies, duplicate_ids)
+        ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_distinct_values)
     probed = slice(None, None, len(targets) // _N_HASHED + 1)
     schema = replace(schema, row_hashes=tuple(hash_rows(matrix[probed], targets[probed]).tolist()))
+    noise_ratios = effects.noise_ratios(schema, read_options.in_forest)
+    schema = _with_missing_and_percent_columns(schema, matrix, ranks)
+    if read_options.in_forest and read_options.schema is None:
+        schema = with_new_levels_apart(schema)
     return TrainingSet(
-        schema=_with_missing_and_percent_columns(schema, matrix, ranks),
+        schema=schema,
         outputs=outputs,
         matrix=matrix,
         ranks=ranks,
@@ -144,8 +153,8 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOpti
         rows=rows,
         n_table_rows=n_rows,
         groups=groups,
-        duplicate_ids=duplicate_ids,
-        noise_ratios=effects.noise_ratios(schema, read_options.in_forest),
+        duplicate_ids=repeats.ids if repeats and repeats.are_copies else None,
+        noise_ratios=noise_ratios,
     )
 
 
@@ -204,13 +213,16 @@ def _reuse_schema(schema: Schema, table: Table, rows: np.ndarray | None, read_op
     return schema.continued_by(new_schema)
 
 
-def _rank_and_find_duplicates(
-    schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, read_options: ReadOptions
-) -> tuple[Ranks, np.ndarray | None]:
-    ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_distinct_values)
-    # Even if no rows are held out, duplicates would make a category's small levels seem to predict the target.
-    duplicates_matter = read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED
-    return ranks, find_duplicates(matrix, ranks.columns, y) if duplicates_matter else None
+def _find_repeats(
+    schema: Schema, matrix: Matrix, ranks: Ranks, y: np.ndarray, read_options: ReadOptions
+) -> Repeats | None:
+    # Even if no rows are held out, copies would make a category's small levels seem to predict the target.
+    if not (read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED):
+        return None
+    repeats = find_repeats(matrix, ranks.columns, y, read_options.classifies)
+    if repeats and read_options.holds_out_rows:
+        warn(repeats.message)
+    return repeats
 
 
 def warn_if_all_are_identifiers(schema: Schema) -> None:
@@ -226,6 +238,21 @@ def _with_missing_and_percent_columns(schema: Schema, matrix: Matrix, ranks: Ran
     coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
     with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
     return with_percent_columns(replace(schema, with_missing=with_missing), matrix)
+
+
+def with_new_levels_apart(schema: Schema) -> Schema:
+    """A new name must reach a tree's fallback, so it cannot count as missing where the trees have learned that."""
+    columns = (
+        [
+            replace(column, is_pooled=True)
+            if index in schema.with_missing and column.n_codes >= MIN_CODES_OF_NAMES
+            else column
+            for index, column in enumerate(schema.columns)
+        ]
+        if schema.n_codes.any()
+        else schema.columns
+    )
+    return replace(schema, columns=columns)
 
 
 def with_percent_columns(schema: Schema, matrix: Matrix) -> Schema:
@@ -277,6 +304,8 @@ def training_set_of(
 ) -> TrainingSet:
     """An unweighted training set of rows that are already encoded. No levels are pooled, so the schema stays valid."""
     ranks = _rank(schema, matrix, None, n_jobs, keeps_distinct_values=True)
-    duplicate_ids = find_duplicates(matrix, ranks.columns, y) if in_forest else None
-    ratios = LevelEffects(matrix, y, outputs.classes is not None, duplicate_ids).noise_ratios(schema, in_forest)
+    classifies = outputs.classes is not None
+    repeats = find_repeats(matrix, ranks.columns, y, classifies) if in_forest else None
+    duplicate_ids = repeats.ids if repeats and repeats.are_copies else None
+    ratios = LevelEffects(matrix, y, classifies, duplicate_ids).noise_ratios(schema, in_forest)
     return TrainingSet(schema, outputs, matrix, ranks, y, None, 1.0, None, None, len(y), None, duplicate_ids, ratios)

@@ -21,9 +21,6 @@ from forestkit.tree.estimators import DecisionTree
 from forestkit.tree.fitting import FittedTree
 from forestkit.tree.params import TreeParams
 
-# With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
-GROUPS_NOT_ROUTED = {"groups": False}
-
 
 class TreeEnsemble(StoredEstimator):
     def apply(self, X: Any) -> np.ndarray:

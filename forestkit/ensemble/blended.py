@@ -7,7 +7,6 @@ from sklearn.base import is_classifier
 
 from forestkit.data.blocks import Matrix
 from forestkit.data.training import ReadOptions, read_training_set
-from forestkit.ensemble.base import GROUPS_NOT_ROUTED
 from forestkit.ensemble.blending.fitting import FittedBlend, fit_blend
 from forestkit.ensemble.blending.storage import read_fitted_blend, write_fitted_blend
 from forestkit.ensemble.blending.task import BlendParams
@@ -19,7 +18,7 @@ from forestkit.model.blend import BlendPredictor
 from forestkit.model.predict import mean_values
 from forestkit.model.predictor import Predictor
 from forestkit.parameters import PARAMETERS, PROBABILITY, with_parameters
-from forestkit.tree.base import set_fitted
+from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.tree.supervised import ModelClassifier, ModelEstimator, ModelRegressor
 
 

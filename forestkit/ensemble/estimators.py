@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from forestkit.data.blocks import Matrix
 from forestkit.data.training import read_training_set, reread_training_set
 from forestkit.ensemble.bagging.sampling import Bag
-from forestkit.ensemble.base import GROUPS_NOT_ROUTED, TreeEnsemble, as_estimators
+from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.intervals import choose_width, predict_intervals, square_trees, warn_of_forecasts
 from forestkit.ensemble.out_of_bag.permutation import permutation_importance
@@ -30,7 +30,7 @@ from forestkit.model.predictor import Predictor
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import CLASS_WEIGHTS, PROBABILITY, Parameter, one_of, with_parameters
 from forestkit.threads import thread_count
-from forestkit.tree.base import set_fitted
+from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.tree.cart import CLASS_WEIGHT_MEANING, Classifier, Regressor, TreeEstimator
 from forestkit.tree.estimators import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor, tree_params
 from forestkit.tree.params import SHARED_PARAMETERS

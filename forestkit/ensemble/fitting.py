@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.data.training import TrainingSet
+from forestkit.ensemble.bagging.fallbacks import find_names
 from forestkit.ensemble.bagging.parallel import TreeTask, grow_trees
 from forestkit.ensemble.bagging.sampling import Bag, have_same_groups, make_sampler, tree_seeds
 from forestkit.ensemble.out_of_bag.intervals import Calibration, calibrate
@@ -63,7 +64,7 @@ def fit_forest(
     sampler = make_sampler(data, params.bootstrap, params.max_samples)
     has_counts = sampler.fits_int32 and not params.balances_each_sample
     plan = make_plan(params.tree, data, in_forest=True, store_targets=params.store_targets, has_counts=has_counts)
-    task = TreeTask(plan, sampler, data.y if params.balances_each_sample else None, finish)
+    task = TreeTask(plan, sampler, data.y if params.balances_each_sample else None, find_names(data), finish)
     unseeded_bag = Bag(sampler, 0, data.rows, data.checksum)
     if caller := out_of_bag_caller or params.out_of_bag_option:
         check_out_of_bag(caller, [*bags, unseeded_bag], unseeded_bag.checksum, len(data.y))
@@ -80,7 +81,7 @@ def fit_forest(
 
     shrinkage = 0.0 if params.shrinkage == "oob" else float(params.shrinkage)
     if isinstance(params.n_estimators, str):
-        tracker = LossTracker(make_loss_targets(data.y, data.weights, data.outputs))
+        tracker = LossTracker(make_loss_targets(data.y, data.weights, data.outputs).tamed())
         n_wanted = max(MIN_AUTO_TREES, len(trees))
         with progress(params.verbose, None, "tree") as report:
             while (n_tracked := len(tracker.curve)) < n_wanted:
@@ -93,7 +94,7 @@ def fit_forest(
             grow_to(params.n_estimators, report)
 
     if params.shrinkage == "oob":
-        loss_targets = make_loss_targets(data.y, data.weights, data.outputs)
+        loss_targets = make_loss_targets(data.y, data.weights, data.outputs).tamed()
         shrinkage = best_shrinkage(OutOfBag(bags, data.matrix, params.n_jobs), trees, loss_targets)
     targets = np.unique(data.y) if params.store_targets and data.stored_ranks is None else None
     return FittedForest(model_from(0), params.tree, bags, seed, plan.max_features, shrinkage, targets)

@@ -17,7 +17,6 @@ from tqdm.auto import tqdm
 
 from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import TrainingSet, read_training_set
-from forestkit.ensemble.base import GROUPS_NOT_ROUTED
 from forestkit.ensemble.estimators import Forest, forest_params
 from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
@@ -27,7 +26,7 @@ from forestkit.ensemble.params import ForestParams
 from forestkit.ensemble.prediction.predictor import make_predictor
 from forestkit.model.losses import make_loss_targets
 from forestkit.parameters import draw_seed, is_integer
-from forestkit.tree.base import set_fitted
+from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
 
 # A grid over one of these reads the table for each value.
 _READING_PARAMETERS = "class_weight", "costs", "categorical_features"
@@ -215,7 +214,7 @@ def _score(scorer: Any, values: np.ndarray, data: TrainingSet, weighs_classes: b
     if scorer is not None:
         return score_values(scorer, values, data)
     given = None if data.sample_weight is None else data.sample_weight / data.sample_weight.max()
-    loss_targets = make_loss_targets(data.y, data.weights if weighs_classes else given, data.outputs)
+    loss_targets = make_loss_targets(data.y, data.weights if weighs_classes else given, data.outputs).tamed()
     return -loss_targets.mean_loss(values) * loss_targets.unit * loss_targets.unit
 
 

@@ -14,7 +14,7 @@ from forestkit.data.outputs import Outputs, read_labels, read_numbers
 from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, learn_format
-from forestkit.data.training import ReadOptions, read_training_set
+from forestkit.data.training import ReadOptions, read_training_set, with_new_levels_apart
 from forestkit.ensemble.estimators import Forest, forest_params
 from forestkit.ensemble.fitting import FittedForest, fit_forest
 from forestkit.ensemble.params import ForestParams
@@ -110,7 +110,7 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         with_missing=frozenset[int]().union(*(shard.with_missing for shard in grown)),
         takes_percent=frozenset[int]().union(*(shard.takes_percent for shard in grown)),
     )
-    model = Model(schema, outputs, TreeSet([tree for shard in grown for tree in shard.trees]))
+    model = Model(with_new_levels_apart(schema), outputs, TreeSet([tree for shard in grown for tree in shard.trees]))
     fitted = FittedForest(
         model, params.tree, bags=[], seed=seed, max_features=grown[0].max_features, shrinkage=float(params.shrinkage)
     )

@@ -10,6 +10,10 @@ from forestkit.data.outputs import Outputs
 from forestkit.model.tree_set import add_leaf_values, nodes_of
 
 _MIN_EXPONENT = -1000  # The reciprocal of a smaller unit would overflow.
+# Up to _MAX_WILD targets are wild, if they are _WILD_FACTOR times as far from the median as all the others.
+_MAX_WILD = 3
+_WILD_FACTOR = 3
+_MIN_ROWS_TO_TAME = 30  # Fewer do not show what is usual.
 
 
 class LossTargets(NamedTuple):
@@ -24,6 +28,13 @@ class LossTargets(NamedTuple):
     n_outputs: int
     n_values: int  # Values in a prediction: one per output or, with over two classes, one per class.
     unit: float  # `unit_of(y)` for regression, and 1 for classification.
+    max_error: float = np.inf  # A larger error counts as this one.
+
+    def tamed(self) -> "LossTargets":
+        """For making a choice: the same loss, unless a wild target would decide it alone. See `usual_range`."""
+        low, high = usual_range(self.y)
+        has_wild = self.n_values == self.n_outputs and np.isfinite([low, high]).any()
+        return self._replace(max_error=float(np.ptp(self.y.clip(low, high), axis=0).max())) if has_wild else self
 
     def take(self, rows: np.ndarray | slice) -> "LossTargets":
         return self._replace(y=self.y[rows], weights=self.weights[rows])
@@ -48,6 +59,16 @@ def unit_of(y: np.ndarray) -> float:
     """A power of two near the largest |y|. Dividing by it is exact, and keeps y's squares in the range of a float."""
     exponent = int(np.frexp(np.abs(y).max())[1])
     return 2.0 ** (max(exponent, _MIN_EXPONENT) - 1)
+
+
+def usual_range(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each column of y, the bounds beyond which a target is wild, as a mistyped one is. Infinite if none is."""
+    median = np.quantile(y, 0.5, axis=0, method="lower")
+    distances = np.abs(y - median)
+    reach = _WILD_FACTOR * np.partition(distances, kth := max(len(y) - 1 - _MAX_WILD, 0), axis=0)[kth]
+    has_wild = (reach > 0) & (distances.max(axis=0) > reach) & (len(y) >= _MIN_ROWS_TO_TAME)
+    reach = np.where(has_wild, reach, np.inf)
+    return median - reach, median + reach
 
 
 def make_loss_targets(y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> LossTargets:
@@ -78,6 +99,11 @@ def _square(value: float) -> float:
 
 
 @helper
+def _squared_error(loss_targets: LossTargets, error: float) -> float:
+    return _square(loss_targets.max_error if abs(error) > loss_targets.max_error else error)
+
+
+@helper
 def row_loss(loss_targets: LossTargets, row: int, totals: Floats, n_summed: float) -> float:
     """The loss of the prediction `totals / n_summed` for a row, averaged over the outputs.
 
@@ -88,7 +114,7 @@ def row_loss(loss_targets: LossTargets, row: int, totals: Floats, n_summed: floa
     loss = 0.0
     if loss_targets.n_values == loss_targets.n_outputs:
         for output in range(loss_targets.n_outputs):
-            loss += _square(totals[output] * scale - y[output])
+            loss += _squared_error(loss_targets, totals[output] * scale - y[output])
     else:
         for column in range(loss_targets.n_values):
             loss += _square(totals[column] * scale)
@@ -101,7 +127,8 @@ def row_loss(loss_targets: LossTargets, row: int, totals: Floats, n_summed: floa
 def leaf_loss(loss_targets: LossTargets, row: int, handle: Records, leaf: int, zeros: Floats) -> float:
     """The loss of a leaf's values for a row. `zeros` is a buffer of `n_values` zeros, and is left as it was."""
     if loss_targets.n_values == 1:
-        return _square(nodes_of(handle)[leaf].threshold * (1 / loss_targets.unit) - loss_targets.y[row])
+        value = nodes_of(handle)[leaf].threshold * (1 / loss_targets.unit)
+        return _squared_error(loss_targets, value - loss_targets.y[row])
     add_leaf_values(zeros, loss_targets.n_values, handle, leaf)
     loss = row_loss(loss_targets, row, zeros, 1.0)
     for column in range(loss_targets.n_values):

@@ -23,6 +23,9 @@ from forestkit.parameters import Parameter, check_parameters
 Result = TypeVar("Result")
 Estimator = TypeVar("Estimator", bound="StoredEstimator")
 
+# With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
+GROUPS_NOT_ROUTED = {"groups": False}
+
 
 class Fitted(Protocol):
     """The result of a fit, such as a `FittedTree` or a `FittedForest`."""

@@ -11,6 +11,7 @@ from forestkit.compiled.buffers import Floats, Longs, as_buffers, offset
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
 from forestkit.data.folds import Fold, make_folds
+from forestkit.data.outputs import read_groups
 from forestkit.data.training import TrainingSet
 from forestkit.inspection.pruning_table import PruningTable
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets, mean_and_error, row_loss
@@ -27,12 +28,15 @@ _NODES_PER_THREAD = 2000  # In a smaller tree, scoring the path is mostly calls 
 _TIE = 1e-12  # Losses that differ by less than this fraction of the largest are equal but for rounding.
 
 
-def pruning_folds(cv: Any, X: Any, y: Any, data: TrainingSet, seed: int) -> list[Fold]:
+def pruning_folds(cv: Any, X: Any, y: Any, groups: Any, data: TrainingSet, seed: int) -> list[Fold]:
     """The folds that `cv` asks for, as indices into the training set."""
     has_weight = np.zeros(data.n_table_rows, bool)
     has_weight[data.table_rows] = True
     labels = data.y[:, 0] if data.outputs.n_outputs == 1 and data.outputs.classes is not None else None
-    return make_folds(cv, X, y, seed=seed, has_weight=has_weight, labels=labels, duplicate_ids=data.duplicate_ids)
+    groups = read_groups(groups, data.n_table_rows)
+    return make_folds(
+        cv, X, y, seed=seed, has_weight=has_weight, labels=labels, groups=groups, duplicate_ids=data.duplicate_ids
+    )
 
 
 def _wave_size(n_threads: int) -> int:
@@ -65,7 +69,7 @@ def cross_validate_path(
     """The loss of each subtree on the tree's pruning path, and the subtree that the rule 'cv' or 'cv_1se' chooses."""
     path = pruning_path(tree)
     weights = data.row_weights
-    targets = make_loss_targets(data.y, weights, data.outputs)
+    targets = make_loss_targets(data.y, weights, data.outputs).tamed()
     # A subtree is best over a range of alphas, for which its geometric middle stands (Breiman et al., 1984).
     middles = np.append(np.sqrt(path.alphas[:-1]) * np.sqrt(path.alphas[1:]), np.inf)
 
@@ -83,8 +87,8 @@ def cross_validate_path(
     train_losses = next(results)[0] / weights.sum()
     sums = sum(results, np.zeros((2, len(middles))))
     tested_weights = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(weights)) * weights
-    # The duplicates of a row count as one heavier row, since they add no certainty.
-    distinct_weights = tested_weights if data.duplicate_ids is None else np.bincount(data.duplicate_ids, tested_weights)
+    # A group, or the copies of a row, count as one heavier row, since they add little certainty.
+    distinct_weights = tested_weights if data.units is None else np.bincount(data.units, tested_weights)
     losses, errors = mean_and_error(sums, tested_weights.sum(), np.square(distinct_weights).sum())
     losses = np.maximum(losses, 0)
 

@@ -23,7 +23,7 @@ from forestkit.model.prune import pruning_path
 from forestkit.model.statistics import node_depths
 from forestkit.model.tree import Tree
 from forestkit.parameters import PARAMETERS, Parameter, integer, number, one_of, with_parameters
-from forestkit.tree.base import set_fitted
+from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.tree.cart import Classifier, Regressor, TreeEstimator
 from forestkit.tree.cross_validation import pruning_folds
 from forestkit.tree.fitting import FittedTree, fit_tree
@@ -59,14 +59,19 @@ class DecisionTree(TreeEstimator):
         def _fitted(self) -> FittedTree: ...
 
     # scikit-learn's trees take `check_input`, and its ensembles pass it. Input is checked all the same.
-    __metadata_request__fit = __metadata_request__predict = _NOT_METADATA
+    __metadata_request__fit = _NOT_METADATA | GROUPS_NOT_ROUTED
+    __metadata_request__predict = _NOT_METADATA
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True, groups: Any = None) -> Self:
+        """Grow the tree on an array, a sparse matrix, or a pandas, polars or Arrow table.
+
+        With `groups`, a label for each row, the folds of ccp_alpha='cv' keep each group together.
+        """
         params = tree_params(self)
         X = in_memory(X)
-        data = read_training_set(X, y, sample_weight, self._read_options(params))
-        return set_fitted(self, fit_tree(params, data, partial(pruning_folds, self.cv, X, y, data), self.n_jobs))
+        data = read_training_set(X, y, sample_weight, self._read_options(params), groups)
+        folds_for_seed = partial(pruning_folds, self.cv, X, y, groups, data)
+        return set_fitted(self, fit_tree(params, data, folds_for_seed, self.n_jobs))
 
     def _read_options(self, params: TreeParams) -> ReadOptions:
         return ReadOptions(

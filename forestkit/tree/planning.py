@@ -20,6 +20,7 @@ from forestkit.tree.params import TreeParams
 from forestkit.tree.search.splitter import SearchCrossovers
 from forestkit.tree.targets import label_targets, numeric_targets, two_class_targets
 
+_FEW_CLASSES = 8
 _MIN_WEIGHT_RATIO_IN_BULK = 1e-7  # The lightest row's weight over the heaviest's. See `_crossovers`.
 
 
@@ -61,6 +62,7 @@ def make_plan(
         meta=TreeMeta(n_features, outputs.n_values, data.weight_unit, loss_unit),
         limits=_limits(params, n_rows, loss_unit),
         max_features=_count_features(params.max_features, n_features),
+        widens_for_names=params.max_features == "sqrt" and max(outputs.n_classes or [0]) > _FEW_CLASSES,
         in_forest=in_forest,
         store_targets=store_targets,
         noise_ratios=data.noise_ratios,

@@ -1,4 +1,4 @@
-"""Copied rows flatter no estimate of the error on new rows."""
+"""Copied rows flatter no estimate of the error on new rows, and rows that repeat by nature are all learned."""
 
 import numpy as np
 import pandas as pd
@@ -7,11 +7,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
 from scipy import sparse
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 from sklearn.neighbors import KNeighborsRegressor
 
-from forestkit import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor, compare
+from forestkit import (
+    BlendedForestRegressor,
+    DecisionTreeRegressor,
+    ForestImputer,
+    OOBSearch,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    RandomSurvivalForest,
+    compare,
+)
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows repeat an earlier row")
 X, Y = smooth_problem(0, 1500)
 NEW_X, NEW_Y = smooth_problem(1, 3000)
 RNG = np.random.default_rng(0)
@@ -134,3 +144,107 @@ def test_a_large_crossed_table_is_not_taken_for_a_design_and_a_constant_one_has_
     table, rows = np.indices((50, 30)).reshape(2, -1).T, COPIES["three times"]
     assert draws_copies_together(table[rows], Y[rows] > 0, 0, 1500)
     assert not draws_copies_together(np.ones((50, 3)), np.ones(50), 0, 1)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        RandomForestRegressor(5).fit,
+        DecisionTreeRegressor(ccp_alpha="cv").fit,
+        BlendedForestRegressor(effort=0.1).fit,
+        OOBSearch(RandomForestRegressor(30)).fit,
+        compare,
+    ],
+    ids=["forest", "tree", "blend", "search", "compare"],
+)
+def test_one_warning_counts_the_copies_and_names_groups(fit):
+    rows = np.tile(np.arange(200), 3)
+    with pytest.warns(UserWarning, match="^400 rows repeat.*keep these copies together.*groups") as caught:
+        fit(X[rows], Y[rows])
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("times", [2, 9, 60])
+def test_an_oversampled_class_is_found_however_often_its_rows_were_drawn(times):
+    labels = np.arange(1500) < 50
+    rows = np.append(np.arange(1500), np.random.default_rng(0).choice(50, 50 * (times - 1)))
+    with pytest.warns(UserWarning, match=f"^{50 * (times - 1):,} rows repeat.*oversampling"):
+        forest = RandomForestClassifier(oob_score="roc_auc", random_state=0).fit(X[rows], labels[rows])
+    assert forest.oob_score_ < 0.65
+
+
+def test_repeats_that_could_be_either_are_drawn_one_by_one_with_a_warning():
+    rows = np.append([0, 0], np.random.default_rng(0).integers(0, 1000, 3000))
+    with pytest.warns(UserWarning, match="scores assume that new rows will do so as often.*groups"):
+        assert not draws_copies_together(X[rows], Y[rows], 0, 1)
+
+
+def with_idle_rows(n_idle, cell):
+    """Ordinary rows with targets near 100, and then rows that are all `cell`, with the target 0."""
+    return np.vstack([X + 3, np.full((n_idle, X.shape[1]), cell)]), np.append(100 + Y, np.zeros(n_idle))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("cell", [0, np.nan])
+@pytest.mark.parametrize("n_idle", [10, 40, 75, 300, 1500, 15_000])
+def test_one_common_row_is_no_copy_at_any_share(n_idle, cell):
+    table, y = with_idle_rows(n_idle, cell)
+    forest = RandomForestRegressor(30, oob_score=True, random_state=0).fit(table, y)
+    assert forest.predict(table[-1:]) == 0
+    assert_array_equal(forest.oob_prediction_[len(X) :], 0)
+    assert RandomForestClassifier(30, random_state=0).fit(table, y > 0).predict_proba(table[-1:])[0, 0] == 1
+    events = {"time": y + 1, "event": np.ones(len(y), bool)}
+    ours, plain = (RandomSurvivalForest(5, random_state=0).fit(table, events, groups=g) for g in (None, range(len(y))))
+    assert ours.predict(table[-1:]) == plain.predict(table[-1:])
+
+
+def test_a_common_row_among_copies_is_still_learned():
+    table, y = with_idle_rows(30, 0)
+    forest = RandomForestRegressor(30, random_state=0).fit(np.tile(table, (3, 1)), np.tile(y, 3))
+    assert forest.predict(table[-1:]) == 0
+
+
+def orders(n_products, n_orders, seed, skew=0.0):
+    """Orders of products, each with its specifications and its list price, which those only hint at."""
+    rng = np.random.default_rng(seed)
+    specifications = rng.normal(size=(n_products, 3))
+    prices = specifications[:, 0] + rng.normal(size=n_products)
+    popularity = np.exp(skew * rng.normal(size=n_products))
+    products = rng.choice(n_products, n_orders, p=popularity / popularity.sum())
+    return specifications[products], prices[products]
+
+
+@pytest.mark.parametrize("skew", [0, 1.5])
+@pytest.mark.parametrize("n_products", [10, 50, 100, 200, 500, 1000, 3000, 20_000])
+def test_orders_of_products_give_the_forest_that_draws_each_row_by_itself(n_products, skew):
+    for seed in range(3):
+        table, prices = orders(n_products, 2000, seed, skew)
+        ours, plain = (
+            RandomForestRegressor(2, random_state=0).fit(table, prices, groups=g) for g in (None, range(2000))
+        )
+        assert_array_equal(ours.predict(table), plain.predict(table))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_even", [False, True])
+def test_every_model_learns_the_list_prices(is_even):
+    table, prices = orders(200, 10_000, 0)
+    if is_even:
+        firsts = np.unique(prices, return_index=True)[1].repeat(50)
+        table, prices = table[firsts], prices[firsts]
+    for model in (RandomForestRegressor(20), BlendedForestRegressor(effort=0.3), DecisionTreeRegressor(ccp_alpha="cv")):
+        assert model.set_params(random_state=0).fit(table, prices).score(table, prices) > 0.995
+    gappy = np.c_[table, np.where(np.arange(10_000) % 10, prices, np.nan)]
+    assert_allclose(ForestImputer(n_estimators=10, random_state=0).fit_transform(gappy)[:, 3], prices, atol=1e-6)
+
+
+def test_a_pruned_tree_keeps_groups_in_one_fold():
+    rng = np.random.default_rng(0)
+    groups = np.arange(600) // 10
+    table, y = rng.normal(size=(60, 3))[groups] + rng.normal(size=(600, 3)) / 100, rng.normal(size=60)[groups]
+    tree = DecisionTreeRegressor(ccp_alpha="cv_1se")
+    assert tree.fit(table, y).get_n_leaves() > 20
+    assert tree.fit(table, y, groups=groups).get_n_leaves() == 1
+    assert tree.set_params(cv=GroupKFold(3)).fit(table, y, groups=groups).get_n_leaves() == 1
+    with pytest.raises(ValueError, match="one group on both sides"):
+        tree.set_params(cv=[(np.arange(0, 600, 2), np.arange(1, 600, 2))]).fit(table, y, groups=groups)

@@ -12,10 +12,11 @@ from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
 from forestkit.data.weights import balancing_factors
+from forestkit.ensemble.bagging.fallbacks import FallbackGrower, Names
 from forestkit.ensemble.bagging.sampling import Sampler, TreeSeeds
 from forestkit.model.tree import Tree
 from forestkit.threads import thread_count
-from forestkit.tree.growing.grower import grow_on_threads
+from forestkit.tree.growing.grower import Grower, grow_on_threads
 from forestkit.tree.growing.plan import Plan
 
 
@@ -26,6 +27,7 @@ class TreeTask:
     plan: Plan
     sampler: Sampler
     labels_to_balance: np.ndarray | None  # y, for class_weight="balanced_subsample".
+    names: Names | None  # None if no column needs a fallback.
     finish: Callable[[Tree], Tree] | None = None
 
     def sample(self, seeds: TreeSeeds) -> tuple[np.ndarray, int]:
@@ -104,6 +106,7 @@ def _grow_batch(task: TreeTask, seeds: list[TreeSeeds]) -> list[Tree]:
 def _grow_on_threads(
     task: TreeTask, seeds: list[TreeSeeds], n_threads: int, report: Callable[[int], object]
 ) -> list[Tree]:
+    make_grower = Grower if task.names is None else partial(FallbackGrower, task.names)
     return grow_on_threads(
-        task.plan, len(seeds), lambda index: task.sample(seeds[index]), n_threads, report, task.finish
+        task.plan, len(seeds), lambda index: task.sample(seeds[index]), n_threads, report, task.finish, make_grower
     )

@@ -118,7 +118,7 @@ def make_sampler(data: TrainingSet, bootstrap: bool, max_samples: float | None) 
         raise ValueError(
             f"max_samples asks for {n_draws:,} {unit}, but with bootstrap={bootstrap} the most is {limit:,}."
         )
-    if groups is None and data.duplicate_ids is not None:
+    if data.duplicate_ids is not None:
         groups = data.duplicate_ids
         n_units = int(data.duplicate_ids.max()) + 1
         n_draws = max(1, n_draws * n_units // n_rows)

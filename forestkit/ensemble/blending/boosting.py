@@ -7,6 +7,8 @@ a step fades as its node gets smaller.
 
 import math
 from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +18,15 @@ from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
 from forestkit.data.outputs import Outputs
+from forestkit.ensemble.bagging.fallbacks import Names, find_names, with_fallbacks
 from forestkit.ensemble.blending.ridge import fit_linear_terms
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member
 from forestkit.ensemble.prediction.shrinkage import shrink
+from forestkit.model.graft import graft
 from forestkit.model.linear import LinearTerm
 from forestkit.model.nodes import LEAF
 from forestkit.model.predict import mean_values
+from forestkit.model.prune import prune_at
 from forestkit.model.statistics import feature_gains
 from forestkit.model.tree import Tree
 from forestkit.model.tree_set import TreeSet, add_leaf_values, leaf_statistics_of, nodes_of
@@ -29,6 +34,7 @@ from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.growing.plan import Plan
 from forestkit.tree.planning import make_plan
+from forestkit.tree.targets import numeric_targets
 
 _MAX_ROUNDS = 60  # At an effort of 1.
 _MAX_WIDE_ROUNDS = 32  # If a leaf has several values, since each takes time and space.
@@ -135,33 +141,70 @@ def _add_leaves(
             leaf += 1
 
 
+class _Chains(NamedTuple):
+    trees: list[list[Tree]]  # By fold, and then by round. Every fold has as many.
+    held_out: np.ndarray  # A `Member`'s `held_out` and `noisier`.
+
+
 def fit_boosted_member(task: BlendTask, recipe: BoostingRecipe) -> Member:
     data = task.data
-    n_rows = len(data.y)
-    depth = _DEPTH + (n_rows // _ROWS_AT_DEPTH).bit_length()
+    depth = _DEPTH + (len(data.y) // _ROWS_AT_DEPTH).bit_length()
     params = task.tree_params(recipe.name, recipe.splitter, recipe.share, classifies=False, depth=depth)
     # Each chain puts its residuals in place of these targets, which only set their unit to 1.
     as_numbers = replace(data, y=np.ones_like(task.targets), outputs=Outputs(data.outputs.n_values))
     plan = make_plan(params, as_numbers, in_forest=True)
     terms = fit_linear_terms(task) if recipe.starts_linear else None
     starts = terms or [LinearTerm.constant(_mean_without(task, fold)) for fold in range(N_FOLDS)]
-    chains = [_Chain(task, recipe, plan, fold, start) for fold, start in enumerate(starts)]
-
-    n_threads = threads_worth(thread_count(task.params.n_jobs), n_rows, _ROWS_PER_THREAD)
-    n_rounds = 0
-    while len(chains[0].trees) < min(_max_rounds(task), n_rounds + _PATIENCE):
-        map_on_threads(_Chain.add_trees, chains, n_threads)
-        n_rounds = 1 + int(np.argmin(np.sum([chain.losses for chain in chains], axis=0)))
-
-    held_out, noisier = _predict_held_out(task, chains, n_rounds, n_threads)
+    if (names := find_names(data)) is None:
+        chains = _boost(task, recipe, plan, starts)
+    else:
+        chains = with_fallbacks(
+            partial(_boost_without, task, recipe, plan, starts, names), partial(_graft_chains, task, names)
+        )
     linear = starts[0]._replace(
         intercept=np.mean([start.intercept for start in starts], axis=0),
         values=np.mean([start.values for start in starts], axis=0),
     )
-    trees = [tree for chain in chains for tree in chain.trees[:n_rounds]]
-    scale = _rate(task) * n_rounds
+    trees = [tree for own in chains.trees for tree in own]
+    scale = _rate(task) * len(chains.trees[0])
     name = "boosted trees" if recipe.starts_linear and terms is None else recipe.name
+    held_out, noisier = chains.held_out
     return Member(name, trees, scale, linear, _importances(task, trees, scale, linear), held_out, noisier, True)
+
+
+def _boost(task: BlendTask, recipe: BoostingRecipe, plan: Plan, starts: list[LinearTerm]) -> _Chains:
+    chains = [_Chain(task, recipe, plan, fold, start) for fold, start in enumerate(starts)]
+    n_threads = threads_worth(thread_count(task.params.n_jobs), len(task.folds), _ROWS_PER_THREAD)
+    n_rounds = 0
+    while len(chains[0].trees) < min(_max_rounds(task), n_rounds + _PATIENCE):
+        map_on_threads(_Chain.add_trees, chains, n_threads)
+        n_rounds = 1 + int(np.argmin(np.sum([chain.losses for chain in chains], axis=0)))
+    return _Chains([chain.trees[:n_rounds] for chain in chains], _predict_held_out(task, chains, n_rounds, n_threads))
+
+
+def _boost_without(
+    task: BlendTask, recipe: BoostingRecipe, plan: Plan, starts: list[LinearTerm], names: Names, hidden: frozenset[int]
+) -> tuple[_Chains, list[int]]:
+    """Chains that start from what the linear term gives a new level in the hidden columns, and what they lean on."""
+    plan = names.plan_without(plan, hidden)
+    matrix = task.data.matrix.copy() if hidden else task.data.matrix
+    for column in hidden:
+        matrix[:, column] = names.hidden_codes(column)
+    chains = _boost(replace(task, data=replace(task.data, matrix=matrix)), recipe, plan, starts)
+    # The chains' trees do not show what the linear term has learned from a column, but a tree of the targets does.
+    probe = replace(plan, targets=numeric_targets(task.targets), max_features=plan.meta.n_features)
+    return chains, names.leaned_on(Grower(probe).grow(task.data.row_weights, task.seed))
+
+
+def _graft_chains(task: BlendTask, names: Names, chains: _Chains, fallback: _Chains, column: int) -> _Chains:
+    """Join the trees round by round. Each side stops by itself, and from then on adds nothing."""
+    is_known = np.array([names.known_levels(column, task.folds != fold) for fold in range(N_FOLDS)])
+    nothing = prune_at(chains.trees[0][0], np.inf).scaled(np.zeros(task.data.outputs.n_values))
+    trees = [
+        [graft(*pair, column, known) for pair in zip_longest(own, others, fillvalue=nothing)]
+        for own, others, known in zip(chains.trees, fallback.trees, is_known, strict=True)
+    ]
+    return _Chains(trees, np.where(is_known[task.folds, names.codes[column], None], chains.held_out, fallback.held_out))
 
 
 def _predict_held_out(task: BlendTask, chains: list[_Chain], n_rounds: int, n_threads: int) -> np.ndarray:

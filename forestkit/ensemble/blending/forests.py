@@ -77,6 +77,7 @@ def fit_forest_member(task: BlendTask, recipe: ForestRecipe, n_trees: int) -> Me
     # A few rows that were never out of bag count as right. As a constant's errors, they could outweigh all the others.
     held_out = filled(held_out, task.targets if task.weights @ np.isnan(held_out[:, 0]) < _FEW_ROWS else task.mean)
     halved = filled(out_of_bag.mean_values(trees[: n_trees // 2]), held_out)
+    held_out, halved = held_out.clip(*task.bounds), halved.clip(*task.bounds)
     no_term = LinearTerm.constant(np.zeros(task.data.outputs.n_values))
     return Member(recipe.name, trees, 1.0, no_term, impurity_importances(trees), held_out, halved, is_boosted=False)
 

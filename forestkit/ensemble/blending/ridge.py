@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from forestkit.data.codes import MIN_CODES_OF_NAMES
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask
 from forestkit.model.linear import LinearTerm
 
@@ -18,6 +19,9 @@ _MAX_COLUMNS_TO_BEND = 80
 _MAX_INDICATORS = 600  # Of all categories together.
 _MAX_LEVELS = 60  # Of one category.
 _MIN_LEVEL_ROWS = 3
+# The indicators of a column of many levels are lower, which penalises them more. What another column can explain then
+# goes to that column, and so holds for new levels too.
+_NAME_HEIGHT = 0.3
 _MAX_CELLS = 1 << 20  # Of X. On a larger table, a sample of the rows fixes the few coefficients well enough.
 _MIN_ROWS = 10_000
 _N_STRETCHES = 5
@@ -41,7 +45,10 @@ class _Curve(NamedTuple):
 def _category_curve(column: int, cells: np.ndarray, n_codes: int, max_levels: int) -> _Curve:
     counts = np.bincount(cells.astype(np.intp), minlength=n_codes)
     codes = np.argsort(-counts, kind="stable")[: min(max_levels, np.count_nonzero(counts >= _MIN_LEVEL_ROWS))]
-    return _Curve(column, np.append(np.nan, np.arange(n_codes) / 2), 1.0 * (np.arange(-1, n_codes)[:, None] == codes))
+    height = _NAME_HEIGHT if n_codes >= MIN_CODES_OF_NAMES else 1.0
+    return _Curve(
+        column, np.append(np.nan, np.arange(n_codes) / 2), height * (np.arange(-1, n_codes)[:, None] == codes)
+    )
 
 
 def _number_curve(column: int, cells: np.ndarray, n_stretches: int) -> _Curve | None:

@@ -1,7 +1,7 @@
 """What the members of a blend learn from, and what each hands back."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from forestkit.data.training import TrainingSet
 from forestkit.data.weights import effective_count
 from forestkit.ensemble.out_of_bag.intervals import MAX_EXCESS
 from forestkit.model.linear import LinearTerm
-from forestkit.model.losses import unit_of
+from forestkit.model.losses import unit_of, usual_range
 from forestkit.model.tree import Tree
 from forestkit.tree.params import TreeParams
 
@@ -50,9 +50,10 @@ class BlendTask:
     seed: int
     data: TrainingSet  # Numeric targets have had `centre` subtracted, and are in units of `unit`.
     centre: np.ndarray
+    bounds: tuple[Any, Any]  # A score beyond these counts as on them: certainty of a class, or the `usual_range`.
     unit: np.ndarray  # By output, so that an output with a large scale does not drown the others.
     judged: np.ndarray | slice  # The rows on which members are weighed. All, unless there are very many classes.
-    targets: np.ndarray  # For the judged rows: the values of a perfect prediction.
+    targets: np.ndarray  # For the judged rows: the values of a perfect prediction, within the bounds.
     weights: np.ndarray  # For the judged rows. They sum to 1.
     folds: np.ndarray  # By row. Groups and duplicates stay within one fold.
     n_effective: float  # The number of equal, independent rows that the groups or distinct rows are worth.
@@ -67,8 +68,8 @@ class BlendTask:
         return self.data.outputs.n_values <= _FEW_VALUES
 
     def errors(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The targets minus the scores of the judged rows. A score beyond certainty of a class counts as certainty."""
-        return self.targets[rows] - (scores if self.data.outputs.classes is None else scores.clip(0, 1))
+        """The targets minus the scores of the judged rows."""
+        return self.targets[rows] - scores.clip(*self.bounds)
 
     def loss(self, scores: np.ndarray) -> float:
         """The squared error, in units of `unit`, or the Brier score."""
@@ -125,17 +126,19 @@ def make_task(params: BlendParams, data: TrainingSet, seed: int) -> BlendTask:
     rng = np.random.default_rng(seed)
     centre = np.zeros(outputs.n_values)
     unit = np.ones(outputs.n_values)
+    bounds: tuple[Any, Any] = 0.0, 1.0
     if outputs.classes is None:
         centre = np.quantile(data.y, 0.5, axis=0, method="lower")  # One of the targets, so a constant stays exact.
-        unit = np.array([_spread_unit(output) for output in (data.y - centre).T])
+        unit = np.array([_spread_unit(output) for output in (data.y.clip(*usual_range(data.y)) - centre).T])
         data = replace(data, y=(data.y - centre) / unit)
+        bounds = usual_range(data.y)
     n_judged = max(_MAX_JUDGED_VALUES // outputs.n_values, _MIN_JUDGED_ROWS)
     is_sampled = outputs.n_values > _FEW_VALUES and n_rows > n_judged
     judged = np.sort(rng.choice(n_rows, n_judged, replace=False)) if is_sampled else slice(None)
-    targets = data.y[judged] if outputs.classes is None else outputs.one_hot(data.y[judged]).toarray()
-    weights = data.row_weights[judged]
-    units = next(ids for ids in (data.groups, data.duplicate_ids, np.arange(n_rows)) if ids is not None)
+    targets = data.y[judged].clip(*bounds) if outputs.classes is None else outputs.one_hot(data.y[judged]).toarray()
+    weights = data.row_weights[judged] / data.row_weights[judged].sum()
+    units = np.arange(n_rows) if data.units is None else data.units
     by_unit = np.bincount(units, data.row_weights)
     n_effective = effective_count(by_unit)
     folds = (rng.permutation(len(by_unit)) % N_FOLDS)[units]
-    return BlendTask(params, seed, data, centre, unit, judged, targets, weights / weights.sum(), folds, n_effective)
+    return BlendTask(params, seed, data, centre, bounds, unit, judged, targets, weights, folds, n_effective)

@@ -109,7 +109,7 @@ def make_calibration(whole: np.ndarray, halved: np.ndarray, in_bag_share: float,
     """`whole` and `halved` each hold every row's error and spread, or NaN if it was never out of bag."""
     weights = data.row_weights
     known = ~np.isnan(halved[0])
-    groups = data.duplicate_ids if data.groups is None else data.groups
+    groups = data.units
     units = weights[known] if groups is None else np.bincount(groups[known], weights[known])
     n_effective = effective_count(units) if known.any() else 0.0
     errors, spreads = whole[0, known], whole[1, known]
@@ -159,7 +159,7 @@ def predict_intervals(
     halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
     centres = means if predictor.model.tree_set is grown else predictor.mean_values(matrix, n_jobs)
     rounding = len(grown.trees) * np.abs(np.spacing(centres))  # A mean of equal values may miss them by this much.
-    return centres + (halves[:, None] + rounding) * [-1, 1]
+    return np.maximum(centres + (halves[:, None] + rounding) * [-1, 1], 0 if targets[0] >= 0 else -np.inf)
 
 
 def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:

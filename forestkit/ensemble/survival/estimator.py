@@ -10,7 +10,7 @@ from forestkit.data.outputs import Outputs, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory, open_table
 from forestkit.data.training import reread_training_set
 from forestkit.data.weights import read_weights
-from forestkit.ensemble.base import GROUPS_NOT_ROUTED, TreeEnsemble, as_estimators
+from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.out_of_bag.permutation import permutation_importance
 from forestkit.ensemble.out_of_bag.rows import OutOfBag, check_out_of_bag
 from forestkit.ensemble.params import ForestParams
@@ -27,7 +27,7 @@ from forestkit.model.losses import make_loss_targets
 from forestkit.model.predictor import Model, Predictor
 from forestkit.model.tree_set import TreeSet
 from forestkit.parameters import BOOLEAN, PARAMETERS, Parameter, integer, with_parameters
-from forestkit.tree.base import set_fitted
+from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.tree.estimators import DecisionTree, DecisionTreeRegressor, tree_params
 from forestkit.tree.params import SHARED_PARAMETERS, TreeParams
 from forestkit.tree.supervised import WithEffects

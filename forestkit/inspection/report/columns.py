@@ -21,7 +21,7 @@ def _reading_of(column: Column) -> str:
     n_levels = len(column.levels)
     examples = [shorten(format_level(level, column), 16) for level in column.levels[:_N_EXAMPLES]]
     listed = (" < " if column.is_ordered else ", ").join(examples + ["…"] * (n_levels > _N_EXAMPLES))
-    pooled = "; rare levels are pooled" if column.is_pooled else ""
+    pooled = "; rare levels are pooled" if column.is_pooled and (column.rare_levels or column.expects_new) else ""
     if not n_levels:
         return "identifiers" if column.expects_new else "levels, all of them rare"
     noun = ("ordered " if column.is_ordered else "") + ("level" if n_levels == 1 else "levels")

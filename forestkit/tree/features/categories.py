@@ -28,6 +28,7 @@ from forestkit.tree.features.keys import KeyRange, key_range_of
 # More keeps small levels away from the ends of the order, where one cut would isolate their noise.
 _PRIOR_WEIGHT = 15.0
 _POWER_ITERATIONS = 10  # More would find the principal component more precisely, at two passes over the sums each.
+_JITTER = 0.5  # The width of the noise on a forest's principal component, as a fraction of its largest loading.
 _COPIES = 4  # Columns for each level while summing, so that an addition need not wait for the one before.
 _MIN_ROWS_PER_COPY = 8  # With no more rows than this for each column, clearing and merging copies does not pay.
 _SLOT_BITS = 24  # Levels are sorted as integers, with the score above this many bits for the slot.
@@ -253,6 +254,18 @@ def _score_levels(
                 for slot in range(n_slots):
                     loading += scores[slot] * sums.cells[channel * sums.stride + slot]
                 direction[channel] = loading / widest_spread
+        if remaining == 1 and not categories.per_node:
+            _jitter_direction(categories, node.n_channels)
+
+
+@helper
+def _jitter_direction(categories: Categories, n_channels: int) -> None:
+    """Give each class a place of its own. Of many classes, the principal component sets only a few apart."""
+    largest = 0.0
+    for channel in range(FIRST_CHANNEL, n_channels):
+        largest = max(largest, abs(categories.direction[channel]))
+    for channel in range(FIRST_CHANNEL, n_channels):
+        categories.direction[channel] += _JITTER * largest * (random_fraction(categories.random_state) - 0.5)
 
 
 @helper

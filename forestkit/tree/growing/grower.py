@@ -1,6 +1,7 @@
 """Growing the trees of a plan: one tree from its row weights and its seed, and many trees on threads."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +87,7 @@ def grow_on_threads(
     n_threads: int,
     report: Callable[[int], object] = lambda n_trees: None,
     finish: Callable[[Tree], Tree] | None = None,
+    make_grower: Callable[[Plan, int], Any] = Grower,
 ) -> list[Tree]:
     """`sample_of(i)` gives tree i's row weights and seed, and `report` is called with 1 after each tree.
     `finish` turns each tree into the one that is kept.
@@ -97,7 +99,7 @@ def grow_on_threads(
     n_threads = threads_worth(n_threads, plan.targets.n_rows * plan.max_features, _CELLS_PER_THREAD)
 
     def work(queue: TaskQueue[int]) -> None:
-        grower = Grower(plan, -(-n_threads // max(n_trees, 1)))
+        grower = make_grower(plan, -(-n_threads // max(n_trees, 1)))
         for index in queue:
             tree = grower.grow(*sample_of(index), lambda: queue.cancelled)
             trees[index] = finish(tree) if finish else tree

@@ -24,6 +24,7 @@ class Plan:
     meta: TreeMeta
     limits: Limits
     max_features: int
+    widens_for_names: bool  # `max_features` rises if a category decides among many classes. See `Names.plan_without`.
     in_forest: bool  # A forest's tree always shuffles the features, and orders each category once.
     store_targets: bool
     noise_ratios: np.ndarray  # By feature, and 0 for none. See `data/pooling.py`.

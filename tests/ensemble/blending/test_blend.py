@@ -75,6 +75,7 @@ def test_its_probabilities_beat_the_default_forests_and_it_knows_its_loss():
     assert blend.oob_loss_ == pytest.approx(brier_score_loss(new_y, ours), rel=0.05)
 
 
+@pytest.mark.filterwarnings("ignore:800 rows repeat an earlier row")
 @pytest.mark.parametrize("kind", ["columns", "levels", "duplicates", "groups"])
 def test_no_member_learns_a_rows_own_noise(kind):
     rng = np.random.default_rng(0)

@@ -167,3 +167,13 @@ def test_large_leaves_are_searched_and_give_the_same_quantiles(digits, monkeypat
     assert forest._derived["cumulative"] is not None
     monkeypatch.setattr(quantiles, "_MAX_SAMPLES_TO_SPREAD", np.inf)
     assert_array_equal(pickle.loads(pickle.dumps(forest)).predict_quantiles(X[:300], levels), searched)
+
+
+def test_intervals_of_a_price_stay_at_or_above_zero_and_keep_their_coverage():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(4000, 2))
+    prices = np.exp(table[:, 0] + rng.normal(size=4000))
+    forest = RandomForestRegressor(store_targets=True, random_state=0).fit(table[:2000], prices[:2000])
+    low, high = forest.predict_interval(table[2000:]).T
+    assert low.min() == 0
+    assert np.mean((low <= prices[2000:]) & (prices[2000:] <= high)) == pytest.approx(0.9, abs=0.025)

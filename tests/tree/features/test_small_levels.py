@@ -6,7 +6,14 @@ import pytest
 from numpy.testing import assert_array_equal
 from samples import smooth_problem
 
-from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
+from forestkit import (
+    BlendedForestRegressor,
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreesClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 
 SIGNALS = {
     "alone": lambda effect, x: effect,
@@ -98,3 +105,51 @@ def test_threads_and_warm_starts_give_the_same_bits(signal):
     forest = RandomForestRegressor(5, warm_start=True, n_jobs=2, random_state=0).fit(X, y)
     assert_array_equal(forest.set_params(n_estimators=10).fit(X, y).predict(new_X), expected)
     assert (forest.oob_importance(X, y).mean[0] > 0) == signal
+
+
+@pytest.mark.filterwarnings("ignore:.*not seen at fit")
+@pytest.mark.parametrize("rows_a_level", [0.05, 0.2, 0.4, 0.6, 1, 2, 8, 19, 21, 80])
+@pytest.mark.parametrize("strength", [0, 0.3, 3])
+def test_no_number_of_rows_for_each_level_is_clearly_worse_than_plain_codes(rows_a_level, strength):
+    rng = np.random.default_rng(0)
+    effects = strength * rng.normal(size=round(1000 / rows_a_level))
+    codes = rng.integers(0, len(effects), 4000)
+    X = pd.DataFrame(rng.normal(size=(4000, 4)), columns=[*"abcd"]).assign(region=[f"r{code}" for code in codes])
+    y = effects[codes] + X.a + rng.normal(size=4000) / 3
+    forest = RandomForestRegressor(40, random_state=0)
+    ours, plain = (error(forest.fit(own[:1000], y[:1000]), own[1000:], y[1000:]) for own in (X, as_codes(X)))
+    assert ours < 1.06 * plain
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RandomForestRegressor(30),
+        RandomForestRegressor("auto", shrinkage="oob"),
+        DecisionTreeRegressor(ccp_alpha="cv"),
+        BlendedForestRegressor(),
+    ],
+    ids=["forest", "tuned forest", "pruned tree", "blend"],
+)
+@pytest.mark.parametrize("wild", [100, 1000, 1e4, -1e6, 1e15])
+def test_one_wild_target_does_not_erase_a_column(model, wild):
+    X, y, new_X, new_y = panel(400, 6, "alone")
+    y, new_y = 100 + 20 * y, 100 + 20 * new_y
+    y[7] = wild
+    errors = np.abs(model.set_params(random_state=0).fit(X, y).predict(new_X) - new_y)
+    assert np.median(errors) < 4.5  # The noise alone gives 2.7, and a constant 14.
+
+
+def test_a_few_levels_with_huge_targets_are_a_signal():
+    X, _, _, _ = panel(400, 5, "alone")
+    is_huge = X.region < "r0003"
+    y = np.random.default_rng(0).normal(size=len(X)) + 1000 * is_huge
+    assert RandomForestRegressor(30, random_state=0).fit(X, y).predict(X[is_huge].assign(x=0.0)).min() > 800
+
+
+@pytest.mark.parametrize("kind", [RandomForestClassifier, ExtraTreesClassifier])
+@pytest.mark.parametrize("rows_a_level", [3, 10])
+def test_levels_that_decide_very_many_classes_are_used_beside_noise(kind, rows_a_level):
+    X, _, new_X, _ = panel(600, rows_a_level, "alone")
+    y, new_y = (as_codes(own).region * 7 % 200 for own in (X, new_X))
+    assert kind(30, random_state=0).fit(X, y).score(new_X, new_y) > 0.95
