@@ -26,8 +26,14 @@ class Kind(StrEnum):
     EMPTY = "only missing values"
 
 
-class SpelledNumber(str):
-    """A number in a column that also holds text. It equals its spelling, so that 7 and "7" are one level."""
+NUMERIC = Kind.NUMBER, Kind.BOOLEAN
+
+
+class Spelled(str):
+    """A number, boolean or time in a column of mixed objects. It equals its spelling, so 7 and "7" are one level."""
+
+    kind: Kind
+    value: float
 
 
 class Cells(NamedTuple):
@@ -40,6 +46,9 @@ class Cells(NamedTuple):
     is_ordered: bool = False  # The column is an ordered category, and `values` are in its order.
     zone: str | None = None  # The time zone's name, for Kind.ZONED.
     loses_digits: bool = False  # Some values that differ became the same float.
+    # For mixed objects: the column as text in which 7 and "7", or 1 and True, are still apart. Predicting reads this,
+    # so that each cell means what it would mean alone.
+    unmerged: "Cells | None" = None
 
     def by_row(self) -> np.ndarray:
         """Each row's value, with NaN for missing."""
@@ -78,7 +87,9 @@ class Cells(NamedTuple):
         distinct, codes = self.coded()
         kept = np.full(len(codes), -1)
         kept[rows] = codes[rows]
-        return self._replace(values=distinct, codes=kept)
+        return self._replace(values=distinct, codes=kept, unmerged=None)
 
     def take(self, rows: np.ndarray) -> "Cells":
-        return self._replace(values=self.values[rows]) if self.codes is None else self._replace(codes=self.codes[rows])
+        if self.codes is None:
+            return self._replace(values=self.values[rows])
+        return self._replace(codes=self.codes[rows], unmerged=None)

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.blocks import Matrix
-from forestkit.data.cells import DAY, MINUTE, SECOND, Cells, Kind
+from forestkit.data.cells import DAY, MINUTE, NUMERIC, SECOND, Cells, Kind
 from forestkit.data.codes import MAX_LEVELS_UNPOOLED
-from forestkit.data.columns import NUMBERS, NUMERIC, Column
+from forestkit.data.columns import NUMBERS, Column
 from forestkit.data.schema import Schema, for_each_column, infinity_error, resolve_columns
 from forestkit.data.tables.opening import Table, describe_column
 from forestkit.data.tables.text_formats import TextFormat, apply_format, parse_column
@@ -52,7 +52,7 @@ class ColumnStats(NamedTuple):
 
         def levels_where(is_wanted: np.ndarray) -> list[Any]:
             wanted = compress(self.counts or (), is_wanted.tolist())
-            return list(map(str, wanted) if self.kind == Kind.TEXT else wanted)  # Turns a SpelledNumber into a str.
+            return list(map(str, wanted) if self.kind == Kind.TEXT else wanted)  # Turns a Spelled into a str.
 
         if self.is_ordered:
             levels = tuple(levels_where(counts >= 0))

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import Cells, Kind
+from forestkit.data.cells import NUMERIC, Cells, Kind, Spelled
 from forestkit.data.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.tables.text_formats import TextFormat, Unreadable, apply_format, read_value
 from forestkit.data.tables.text_values import NULL_SPELLINGS, read_plain_date
 
-NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 NEW_LEVEL = -1  # Stands in for the code of a level that was not seen at fit.
 _MIN_LOST_NULLS = 10  # A table with fewer nulls in a column gives no warning that a level such as "NA" was lost.
 _MAX_PLAIN_NUMBER = 1e308  # Larger numbers, such as infinity, are left to the full checks.
@@ -59,7 +58,7 @@ class Column:
     def parsed(self, cells: Cells, name: str, takes_percent: bool) -> Cells:
         """The cells, with text read as numbers or times if the column held those at fit."""
         if cells.kind == Kind.TEXT and self.kind != Kind.TEXT:
-            return apply_format(cells, self.kind, self.text_format, takes_percent, name)
+            return apply_format(cells.unmerged or cells, self.kind, self.text_format, takes_percent, name)
         return cells
 
     @cached_property
@@ -106,15 +105,25 @@ class Column:
             for level, code in self._code_by_level.items():
                 with contextlib.suppress(Unreadable):
                     value, unit = read_value(level, kind)
-                    pairs += [] if unit or value != value else [(value, code)]
+                    is_digits = kind == Kind.BOOLEAN and not level.strip().isalpha()
+                    pairs += [] if unit or value != value or is_digits else [(value, code)]
             codes = _unique_codes(pairs)
             self._code_by_value[kind] = codes if len(codes) == len(dict(pairs)) else {}
         return self._code_by_value[kind]
+
+    def _code_of_value(self, kind: Kind, value: float) -> int:
+        """The code of the text level that spells the value, or NEW_LEVEL. True is "1" unless "True" is a level."""
+        for own in (kind, *NUMERIC) if kind in NUMERIC else (kind,):
+            if value in (codes := self._codes_of_values(own)):
+                return codes[value]
+        return NEW_LEVEL
 
     def code_of(self, level: Any) -> float:
         """The code of a value that has the column's kind, or NEW_LEVEL."""
         if (code := self._exact_codes.get(level)) is not None:
             return code
+        if isinstance(level, Spelled) and (found := self._code_of_value(level.kind, level.value)) != NEW_LEVEL:
+            return found
         return self._code_by_spelling.get(fold_spelling(level), NEW_LEVEL) if self._code_by_spelling else NEW_LEVEL
 
     @cached_property
@@ -162,13 +171,15 @@ class Column:
         if self.levels is None:
             encoded[:] = cells.by_row()
             return None
+        if self.kind == Kind.TEXT:
+            cells = cells.unmerged or cells
         distinct, codes = cells.coded()
         if self._accepts_kind(cells.kind):
             found = list(map(self._exact_codes.get, distinct.tolist(), repeat(NEW_LEVEL)))
-            if NEW_LEVEL in found and self._code_by_spelling:
+            if NEW_LEVEL in found and self.kind == Kind.TEXT and self._code_by_level:
                 found = list(map(self.code_of, distinct.tolist()))
         else:
-            found = [self._codes_of_values(cells.kind).get(value, NEW_LEVEL) for value in distinct.tolist()]
+            found = [self._code_of_value(cells.kind, value) for value in distinct.tolist()]
         lookup = np.array([*found, self.null_code], np.float64)
         is_new = lookup == NEW_LEVEL
         lookup[is_new] = self.new_code
@@ -204,7 +215,8 @@ class Column:
         if self.kind != Kind.TEXT:
             return False
         holds_identifiers = self.expects_new and not self._code_by_level
-        return holds_identifiers or (bool(self._codes_of_values(cells.kind)) and not cells.loses_digits)
+        kinds = NUMERIC if cells.kind == Kind.BOOLEAN or cells.unmerged else (cells.kind,)
+        return holds_identifiers or (any(map(self._codes_of_values, kinds)) and not cells.loses_digits)
 
 
 def _unique_codes(pairs: Iterable[tuple[Hashable, int]]) -> dict[Any, int]:

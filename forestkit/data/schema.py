@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.cells import Cells, Kind
+from forestkit.data.cells import NUMERIC, Cells, Kind
 from forestkit.data.codes import MISSING
-from forestkit.data.columns import NUMERIC, Column
+from forestkit.data.columns import Column
 from forestkit.data.tables.opening import Table, describe_column
 from forestkit.threads import map_on_threads, thread_count
 from forestkit.warning import warn

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import DAY, EPOCH, Cells, Kind, SpelledNumber
+from forestkit.data.cells import DAY, EPOCH, NUMERIC, Cells, Kind, Spelled
 
 _EXACT_INTEGERS = 2.0**53  # From here on, a float64 cannot hold every integer.
 _MICROSECOND = dt.timedelta(microseconds=1)
@@ -25,13 +25,13 @@ def is_missing(value: Any) -> bool:
 
 def read_array(array: np.ndarray, name: str) -> Cells:
     """The cells of a 1-D array of any dtype. `name` describes the array in errors."""
-    if np.ma.is_masked(array):
+    if np.ma.is_masked(array) and array.dtype != object:  # Masked objects become None in a list.
         present = np.flatnonzero(~np.ma.getmaskarray(array))
         cells = read_array(np.asarray(array)[present], name)
         codes = np.full(len(array), -1)
         distinct, codes[present] = cells.coded()
-        return cells._replace(values=distinct, codes=codes)
-    array = np.asarray(array)
+        return cells._replace(values=distinct, codes=codes, unmerged=None)
+    array = array if array.dtype == object else np.asarray(array)
     if array.dtype.kind in "biuf":
         floats = array.astype(np.float64, copy=False)
         kind = Kind.BOOLEAN if array.dtype.kind == "b" else Kind.NUMBER
@@ -53,7 +53,11 @@ def read_objects(objects: Sequence[Any], name: str) -> Cells:
             floats = np.array(objects, np.float64)
             if not (np.isnan(floats).all() or (int in types and reaches_inexact_integers(floats))):
                 return Cells(Kind.NUMBER, floats)
-    return read_distinct(*code_objects(objects, name), name)
+    distinct, codes = code_objects(objects, name)
+    if len(types) > 1 and not types.isdisjoint((bool, np.bool_)):  # A dict takes True for 1.
+        pairs, codes = code_objects([(type(cell), cell) for cell in objects], name)
+        distinct = [cell for _, cell in pairs]
+    return read_distinct(distinct, codes, name)
 
 
 def reaches_inexact_integers(floats: np.ndarray) -> bool:
@@ -113,11 +117,15 @@ def read_distinct(
     if not present:
         return Cells(Kind.EMPTY, np.empty(0), np.full(len(codes), -1))
     kinds, values = zip(*(_read_object(distinct[code], is_category) for code in present), strict=True)
-    if {Kind.BOOLEAN, Kind.NUMBER} == set(kinds):
-        kinds = (Kind.NUMBER,) * len(kinds)
-    elif may_mix and Kind.TEXT in kinds and None not in kinds:
-        values = tuple(map(_spell, (distinct[code] for code in present), kinds, values))
-        kinds = (Kind.TEXT,) * len(kinds)
+    lookup = np.full(len(distinct) + 1, -1)
+    unmerged = None
+    found = set(kinds)
+    if found == set(NUMERIC) or (may_mix and Kind.TEXT in found and len(found) > 1 and None not in found):
+        texts = tuple(map(_spell, (distinct[code] for code in present), kinds, values))
+        lookup[present] = range(len(present))
+        unmerged = Cells(Kind.TEXT, np.array(texts, object), lookup[codes], is_category)
+        kind, values = (Kind.TEXT, texts) if Kind.TEXT in found else (Kind.NUMBER, values)
+        kinds = (kind,) * len(kinds)
     for code, kind in zip(present, kinds, strict=True):
         if kind is None:
             raise _unreadable(distinct[code], name, int(np.argmax(codes == code)))
@@ -128,7 +136,6 @@ def read_distinct(
             )
     # Different objects may be the same value, such as a date and the midnight that begins it.
     merged, recoded = code_objects(values, name)
-    lookup = np.full(len(distinct) + 1, -1)
     lookup[present] = recoded
     zone = getattr(distinct[present[0]], "tzinfo", None)
     return Cells(
@@ -138,14 +145,18 @@ def read_distinct(
         is_category=is_category,
         zone=zone and str(zone),
         loses_digits=kinds[0] == Kind.NUMBER and len(merged) < len({distinct[code] for code in present}),
+        unmerged=unmerged,
     )
 
 
 def _spell(original: Any, kind: Kind, value: Any) -> str:
-    """The text for an object in a column that also holds text. `kind` and `value` are from `_read_object`."""
-    if kind == Kind.NUMBER:
-        return SpelledNumber(original if isinstance(original, numbers.Integral) else repr(value).removesuffix(".0"))
-    return value if kind == Kind.TEXT else str(original)
+    """The text for an object in a mixed column. `kind` and `value` are from `_read_object`."""
+    if kind == Kind.TEXT:
+        return value
+    is_fraction = kind == Kind.NUMBER and not isinstance(original, numbers.Integral)
+    text = Spelled(repr(value).removesuffix(".0") if is_fraction else original)
+    text.kind, text.value = kind, value
+    return text
 
 
 def _read_object(value: Any, is_category: bool) -> tuple[Kind | None, Any]:

@@ -89,7 +89,7 @@ def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
         if isinstance(frame, nw.LazyFrame):
             raise TypeError("X is a lazy table. Load it first, with X.collect().")
         if isinstance(frame, nw.DataFrame):
-            return _open_frame(_without_stored_index(frame, wanted_labels or []))
+            return _open_frame(without_stored_index(frame, wanted_labels or []))
         if hasattr(X, "to_frame"):
             raise ValueError(
                 "X is a series, which could be a row or a column. Reshape your data into a table, "
@@ -111,7 +111,7 @@ def _open_records(records: Sequence[Any], labels: list[Hashable]) -> Table:
     return Table((len(rows), len(labels)), labels, read_column, None, (lambda: rows) if is_small else None, None, False)
 
 
-def _without_stored_index(frame: nw.DataFrame[Any], wanted_labels: list[Hashable]) -> nw.DataFrame[Any]:
+def without_stored_index(frame: nw.DataFrame[Any], wanted_labels: list[Hashable]) -> nw.DataFrame[Any]:
     """The frame without the columns in which Arrow and Parquet keep a pandas index.
 
     An index is not a feature, and may give the target away.

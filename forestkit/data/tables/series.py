@@ -6,7 +6,7 @@ import narwhals as nw
 import numpy as np
 
 from forestkit.data.cells import Cells, Kind
-from forestkit.data.tables.arrays import code_objects, reaches_inexact_integers, read_array, read_distinct
+from forestkit.data.tables.arrays import code_objects, reaches_inexact_integers, read_array, read_distinct, read_objects
 
 
 def read_series(series: nw.Series[Any], name: str) -> Cells:
@@ -43,7 +43,10 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
 def read_pandas_series(series: Any, name: str) -> Cells:
     """The cells of a pandas series. Common dtypes bypass narwhals, whose overhead dominates on a small column."""
     if series.dtype.name in ("object", "str"):
-        return read_distinct(*_code_pandas_series(series, name), name)
+        distinct, codes = _code_pandas_series(series, name)
+        if series.dtype == object and not {False, True}.isdisjoint(distinct):  # pandas takes True for 1.
+            return read_objects(series.tolist(), name)
+        return read_distinct(distinct, codes, name)
     if isinstance(series.dtype, np.dtype):
         return read_array(series.to_numpy(), name)
     return read_series(nw.from_native(series, series_only=True), name)

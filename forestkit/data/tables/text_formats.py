@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.data.cells import Cells, Kind
+from forestkit.data.cells import NUMERIC, Cells, Kind, Spelled
 from forestkit.data.tables import text_values as spellings
 from forestkit.data.tables.text_values import DATE_CONVENTIONS, NUMBER_CONVENTIONS, Reading, is_null_marker
 
@@ -55,7 +55,7 @@ class Unreadable(Exception):
 
 def conventions_of(kind: Kind) -> tuple[str, ...]:
     """The names of the conventions for a kind, in the order of `Reading.values`."""
-    return NUMBER_CONVENTIONS if kind in (Kind.NUMBER, Kind.BOOLEAN) else DATE_CONVENTIONS
+    return NUMBER_CONVENTIONS if kind in NUMERIC else DATE_CONVENTIONS
 
 
 def _reader_of(kind: Kind) -> Callable[[str], Reading | None]:
@@ -170,8 +170,8 @@ class _FormatLearner:
         if self.unit:
             return False
         if self.takes_likeliest and len(digits) <= _MANY_VALUES and not self.is_mostly_distinct:
-            by_value = {reading.values[0]: reading.digits for reading in self.readings.values()}
-            if len(by_value) < len(set(digits)):  # Versions or sections, such as 1.1 and 1.10.
+            values = {next(own for own in reading.values if own == own) for reading in self.readings.values()}
+            if len(values) < len(set(digits)):  # Versions or sections, such as 1.1 and 1.10.
                 return True
         if any(map(_LEADING_ZERO.match, digits)):
             return self.is_whole or not self.is_mostly_distinct
@@ -289,6 +289,8 @@ def read_value(
 
     Without a `learned` format, `trusts_points` takes the point in a plain number such as "1.007" for a decimal point.
     """
+    if isinstance(text, Spelled) and (text.kind == kind or (text.kind in NUMERIC and kind in NUMERIC)):
+        return text.value, ""
     if is_null_marker(text):
         return np.nan, ""
     reading = _reader_of(kind)(text)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 
-from forestkit.data.cells import DAY, EPOCH, SECOND, Kind, SpelledNumber
+from forestkit.data.cells import DAY, EPOCH, SECOND, Kind, Spelled
 
 POINT, COMMA = NUMBER_CONVENTIONS = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_CONVENTIONS = "day first", "month first", "year first"
@@ -112,7 +112,7 @@ def is_null_marker(text: str) -> bool:
 
 def read_number(text: str) -> Reading | None:
     """The reading of a number with an optional unit, or None if the text is not one."""
-    if isinstance(text, SpelledNumber):
+    if isinstance(text, Spelled) and text.kind == Kind.NUMBER:
         return Reading(Kind.NUMBER, (float(text), float(text)), digits=text)
     plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
     plain = plain.strip().lower()

@@ -1,10 +1,12 @@
 """A list of dicts is a table."""
 
+import contextlib
 import datetime as dt
 import json
 import subprocess
 import sys
 from collections import defaultdict
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -103,3 +105,63 @@ print(forestkit.load({str(tmp_path / "model")!r}).predict({as_json(TABLE[:1])!r}
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert float(output) == forest.predict(TABLE)[0]
+
+
+@pytest.mark.parametrize(
+    ("levels", "cell", "level"),
+    [
+        (["01234", "10001"], 1234, "01234"),
+        (["1.50", "4+"], 1.5, "1.50"),
+        (["0", "1", "x"], True, "1"),
+        (["1", "True", "x"], True, "True"),
+        (["1", "True", "x"], 1, "1"),
+        (["05 Jan 2021", "never"], dt.date(2021, 1, 5), "05 Jan 2021"),
+    ],
+)
+def test_a_value_finds_the_level_that_spells_it_alone_and_among_text(levels, cell, level):
+    tree = DecisionTreeRegressor().fit([{"c": own} for own in levels * 9], [*range(len(levels))] * 9)
+    for others in ([], levels):
+        assert tree.predict([{"c": own} for own in [*others, cell]])[-1] == levels.index(level)
+
+
+TRAINING_COLUMNS = {
+    "postcodes": ["01234", "10001", "00001", "00000"],
+    "flags": ["0", "1", "2", "x"],
+    "words and digits": ["True", "false", "1", "0", "2", "x"],
+    "mixed": [True, 1, 2, 1.5, "x", dt.date(2021, 1, 5)],
+    "days as levels": ["05 Jan 2021", "never", "x"],
+    "numbers": [0, 1, 1.007, 2, 1007, 1234],
+    "decimal commas": ["0,5", "1,01", "2,5", "1.007,5", "1.234,5"],
+    "booleans": [False, True],
+    "dates": [dt.date(2021, 1, 4), dt.date(2021, 1, 5), dt.date(2021, 5, 1)],
+}
+CELLS = [
+    *[None, np.nan, True, False, np.True_, 0, 1, 1.0, 2, 1.5, 1.007, 1234, 10001, Decimal("1.50")],
+    *["0", "1", "2", "1234", "01234", "10001", "1.007", "True", "x", "NA", "never", "2021-01-05"],
+    *[dt.date(2021, 1, 5), dt.datetime(2021, 1, 5), np.datetime64("2021-05-01T00:00:00.000000000")],
+]
+
+
+@pytest.mark.filterwarnings("ignore:.*(not seen at fit|valid feature names|missing in every row|has nulls but)")
+@pytest.mark.parametrize("name", TRAINING_COLUMNS)
+def test_a_cell_gets_the_same_prediction_alone_and_in_any_batch(name):
+    values, rng = [*TRAINING_COLUMNS[name], None], np.random.default_rng(0)
+    tree = DecisionTreeRegressor().fit([{"c": value} for value in values * 9], [*range(len(values))] * 9)
+    alone = []
+    for cell in CELLS:
+        with contextlib.suppress(TypeError, ValueError):
+            alone.append((cell, tree.predict([{"c": cell}])[0]))
+    assert len({prediction for _, prediction in alone}) > 2
+    for _ in range(150):
+        picks = rng.integers(len(alone), size=rng.integers(1, 6))
+        cells, expected = zip(*[alone[pick] for pick in np.tile(picks, rng.choice([1, 501]))], strict=True)
+        is_date = [isinstance(cell, dt.date | np.datetime64) for cell in cells if not pd.isna(cell)]
+        if any(is_date) and not all(is_date):  # Dates and numbers can share only a column of text.
+            cells, expected = (*cells, "NA"), (*expected, tree.predict([{"c": "NA"}])[0])
+        column = np.fromiter(cells, object)
+        for X in (
+            [{"c": cell} for cell in cells],
+            pd.DataFrame({"c": pd.Series(column, dtype=object)}),
+            column[:, None],
+        ):
+            assert_array_equal(tree.predict(X), expected, err_msg=repr(cells[:5]))

@@ -48,6 +48,7 @@ SPELLINGS = {
     "quarter": (DAYS.to_period("Q").to_timestamp(), list(DAYS.to_period("Q").astype(str))),
     "euros": amounts(lambda x: f"{x:,.2f}\N{NO-BREAK SPACE}€".translate(CONTINENTAL)),
     "decimal comma": amounts(lambda x: str(x).translate(CONTINENTAL)),
+    "few decimal commas": amounts(lambda x: str(x).translate(CONTINENTAL), np.arange(N) % 5 + 0.5),
     "french": amounts(lambda x: f"{x:,.2f}".replace(",", "\N{NARROW NO-BREAK SPACE}").replace(".", ",")),
     "swiss": amounts(lambda x: f"CHF {x:,.2f}".replace(",", "'")),
     "unit": amounts(lambda x: f"{x} kg"),
