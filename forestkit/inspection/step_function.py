@@ -32,6 +32,14 @@ class StepFunction:
         steps = np.searchsorted(self.x, check_times(times), "right")
         return np.where(steps > 0, self.y[steps - 1], self.start)[()]
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StepFunction):
+            return NotImplemented
+        return self.start == other.start and np.array_equal(self.x, other.x) and np.array_equal(self.y, other.y)
+
+    def __hash__(self) -> int:
+        return hash((self.start, self.x[-1], self.y[-1]))
+
     def __repr__(self) -> str:
         return f"StepFunction(from {self.start:g} to {format_number(self.y[-1])} at time {format_number(self.x[-1])})"
 

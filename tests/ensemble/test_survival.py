@@ -106,7 +106,7 @@ def test_it_sees_curves_that_cross():
 def test_y_may_be_a_table_and_x_a_raw_one(library):
     table, y = arrow_table(), Y[:N]
     expected = RandomSurvivalForest(3, random_state=0).fit(table, y).predict(table)
-    given = library({"time": y["days"].copy(), "id": np.arange(N), "event": y["status"].astype(int)})
+    given = library({"time": y["days"].copy(), "event": y["status"].astype(int)})
     assert_array_equal(RandomSurvivalForest(3, random_state=0).fit(table, given).predict(table), expected)
 
 
@@ -168,6 +168,9 @@ def test_it_works_in_scikit_learns_tools():
         ({"time": [1, 2, 3], "event": ["dead", "alive", "dead"]}, "'event' of y .1 for an event.* must hold numbers"),
         ({"time": [1, 2, 3], "event": [0, 0, 0]}, "No row with weight has an event"),
         ({"time": [1, 2], "event": [1, 1]}, "inconsistent numbers"),
+        ({"entry": [0, 1, 2], "time": [1, 2, 3], "event": [1, 0, 1]}, "'entry' besides.*Late entries"),
+        (pl.DataFrame({"time": [1, 2, 3], "event": [1, 0, 1], "cause": [1, 0, 2]}), "'cause' besides"),
+        (np.ones(3, [("event", bool), ("time", float), ("start", float)]), "'start' besides"),
     ],
 )
 def test_a_bad_y_is_named(y, message):
@@ -185,3 +188,27 @@ def test_other_mistakes_are_named():
         forest.score(X[:2], {"time": [1, 2], "event": [0, 1]})
     with pytest.raises(ValueError, match="X and y that every tree"):
         forest.oob_importance(X, Y[::-1])
+
+
+def test_an_index_that_arrow_stored_is_no_column_of_y():
+    y = pd.DataFrame({"time": [1, 2, 3], "event": [1, 0, 1]}, index=[7, 3, 4])
+    assert RandomSurvivalForest(2).fit(X[:3], pa.table(y)).unique_times_.tolist() == [1, 2, 3]
+
+
+def test_the_samples_are_the_rows_that_each_tree_was_grown_on():
+    forest = RandomSurvivalForest(3, random_state=0).fit(X, Y, WEIGHTS)
+    for tree, rows in zip(forest, forest.estimators_samples_, strict=True):
+        assert WEIGHTS[rows].all()
+        assert len(rows) > len(set(rows))
+        sizes = np.bincount(tree.apply(X[np.unique(rows)]))
+        assert [leaf.n_samples for leaf in tree.root.leaves()] == sizes[sizes > 0].tolist()
+
+
+def test_step_functions_are_equal_if_their_steps_are():
+    forest = RandomSurvivalForest(3, random_state=0).fit(X, Y)
+    first, again, other = forest.predict_survival_function(X[[0, 0, 1]])
+    assert first == again != other
+    assert first != forest.predict_cumulative_hazard_function(X[:1])[0]
+    assert first != RandomSurvivalForest(3).fit(X[:50], Y[:50]).predict_survival_function(X[:1])[0]
+    assert first != "a curve"
+    assert len({first, again, other}) == 2

@@ -130,6 +130,11 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
         forest = self._fitted.forest
         return as_estimators(DecisionTreeRegressor, forest.model, forest.tree_params, forest.seed, forest.max_features)
 
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """For each tree, the indices of its rows, each as often as it was drawn."""
+        return [bag.drawn_rows() for bag in self._fitted.forest.bags]
+
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk: its cumulative hazard, summed over the event times. A higher one means an earlier event."""
         return self._on_table(X, self._predictor.predictions)

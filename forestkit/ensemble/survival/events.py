@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from forestkit.data.outputs import read_numbers
-from forestkit.data.tables.opening import in_memory
+from forestkit.data.tables.opening import in_memory, without_stored_index
 
 N_HORIZONS = 4
 
@@ -23,7 +23,9 @@ class Events(NamedTuple):
 def read_events(y: Any, n_rows: int) -> Events:
     """From a structured array of a boolean and a time, or from a table with the columns "time" and "event"."""
     table = nw.from_native(in_memory(y), eager_only=True, pass_through=True)
-    names = table.columns if isinstance(table, nw.DataFrame) else getattr(getattr(y, "dtype", None), "names", None)
+    names = y.dtype.names if isinstance(y, np.ndarray) else None
+    if isinstance(table, nw.DataFrame):
+        names = without_stored_index(table, ["time", "event"]).columns
     names = list(y if isinstance(y, Mapping) else names or ())
     by_lower_case = {str(name).lower(): name for name in names}
     if {"time", "event"} <= by_lower_case.keys():
@@ -34,6 +36,11 @@ def read_events(y: Any, n_rows: int) -> Events:
         raise ValueError(
             "y must be a table with the columns 'time' and 'event', or a structured array of a boolean for the event "
             f"and a time, but it is a {type(y).__name__}{f' with {names[:10]}' if names else ''}."
+        )
+    if others := [name for name in names if name not in (time, event)]:
+        raise ValueError(
+            f"y has the column {others[0]!r} besides {time!r} and {event!r}. Late entries, intervals and competing "
+            f"risks are not supported. If it is none of those, pass only {time!r} and {event!r}."
         )
     times = read_numbers(table[time], f"Column {time!r} of y", n_rows)[:, 0]
     events = read_numbers(table[event], f"Column {event!r} of y (1 for an event, 0 if censored)", n_rows)[:, 0]
