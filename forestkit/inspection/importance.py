@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from forestkit.data.schema import Schema, resolve_columns
 from forestkit.inspection.formats import format_number, one_line, shorten
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MAX_PRINTED = 60  # Features in the printed table.
+# The false discovery rate that is asked for. The true one is up to 5%: rows out of bag are predicted from each other,
+# so a useless feature's rise varies more than its standard error says.
+_NOMINAL_RATE = 0.005
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,6 +32,18 @@ class Importance(Tabular):
     mean: np.ndarray
     standard_error: np.ndarray  # Over the rows, or over their groups if the forest drew groups.
     loss_name: str
+
+    @property
+    def is_significant(self) -> np.ndarray:
+        """A mask of the features whose rise is beyond noise. On average, at most 5% of those that it marks are not."""
+        is_tested = self.standard_error > 0  # Permuting any other feature changed no prediction.
+        p_values = ndtr(-self.mean[is_tested] / self.standard_error[is_tested])
+        # Benjamini and Hochberg (1995): the k smallest pass, for the largest k whose own is within k / n of the rate.
+        ordered = np.sort(p_values)
+        passes = ordered * len(ordered) <= _NOMINAL_RATE * np.arange(1, len(ordered) + 1)
+        mask = self.mean > 0
+        mask[is_tested] = p_values <= ordered[passes].max(initial=-1)
+        return mask
 
     def to_dict(self) -> dict[str, Any]:
         """The columns, for building a frame."""
@@ -46,16 +62,15 @@ class Importance(Tabular):
         return [TextTable(header, rows, n_left=1, footer=more_rows(len(self.names) - len(rows)))]
 
     def plot(self, ax: "Axes | None" = None, max_features: int = 20) -> "Axes":
-        """Bars, with two standard errors each way. Those that are within that of zero are grey."""
+        """Bars, with two standard errors each way. They are blue where `is_significant`, and else grey."""
         from forestkit.inspection.plots.canvas import chart_axes, literal_text
 
         order = self._order(max_features)
         ax = chart_axes(ax, height=1 + 0.28 * len(order))
         means = self.mean[order]
         margins = 2 * self.standard_error[order]
-        ax.barh(
-            range(len(order)), means, xerr=margins, color=np.where(means > margins, BLUE, GREY), ecolor=INK, height=0.7
-        )
+        colours = np.where(self.is_significant[order], BLUE, GREY)
+        ax.barh(range(len(order)), means, xerr=margins, color=colours, ecolor=INK, height=0.7)
         ax.set_yticks(range(len(order)), [shorten(self.names[i]) for i in order], **literal_text())
         ax.set(xlabel=f"rise in {self.loss_name} when permuted, ± 2 s.e.", ylim=(len(order) - 0.4, -0.6))
         ax.locator_params("x", nbins=6)

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import smooth_problem
-from scipy import sparse
+from scipy import sparse, stats
 
 from forestkit import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from forestkit.inspection.importance import Importance
 
 
 @pytest.mark.parametrize("classifies", [False, True])
@@ -83,3 +84,38 @@ def test_rows_count_by_their_sample_weights():
     importance = RandomForestRegressor(40, random_state=0).fit(X, y, w).oob_importance(X, y)
     # Where a feature decides y, another row's value costs 1 half of the time.
     assert_allclose(importance.mean[1:], [0.8 / 2, 0.2 / 2], rtol=0.1)
+
+
+@pytest.mark.parametrize("classifies", [False, True])
+@pytest.mark.parametrize("n_real", [0, 1])
+@pytest.mark.parametrize(("n_rows", "n_columns", "n_seeds"), [(100, 5, 100), (300, 300, 20)])
+def test_few_significant_columns_are_noise_and_a_strong_one_is_found(classifies, n_real, n_rows, n_columns, n_seeds):
+    masks = []
+    for seed in range(n_seeds):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(n_rows, n_columns))
+        y = 3 * n_real * X[:, 0] + rng.normal(size=n_rows)
+        y = y > 0 if classifies else y
+        forest = (RandomForestClassifier if classifies else RandomForestRegressor)(random_state=seed).fit(X, y)
+        masks.append(forest.oob_importance(X, y).is_significant)
+    masks = np.array(masks)
+    assert np.mean(masks[:, n_real:].sum(axis=1) / masks.sum(axis=1).clip(1)) <= 0.05
+    assert masks[:, :n_real].all()
+
+
+def test_no_bar_is_blue_among_thousands_of_columns_of_noise():
+    rng = np.random.default_rng(1)
+    X, y = rng.normal(size=(100, 5000)), rng.normal(size=100) > 0
+    importance = RandomForestClassifier(2000, random_state=0).fit(X, y).oob_importance(X, y)
+    assert np.count_nonzero(importance.mean > 2 * importance.standard_error) > 20
+    assert not importance.is_significant.any()
+    assert len({bar.get_facecolor() for bar in importance.plot().patches}) == 1
+
+
+def test_the_mask_is_benjamini_and_hochbergs_and_colours_the_bars():
+    means = np.random.default_rng(0).permutation(np.linspace(-1, 4, 40))
+    importance = Importance([*map(str, range(41))], np.append(means, 0), np.append(np.ones(40), 0), "loss")
+    expected = stats.false_discovery_control(stats.norm.sf(means)) <= 0.005
+    assert_array_equal(importance.is_significant, [*expected, False])
+    colours = [bar.get_facecolor() for bar in importance.plot().patches]
+    assert colours.count(colours[0]) == expected.sum() < 20
