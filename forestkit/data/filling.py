@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from forestkit.data.cells import DAY, Cells, Kind
-from forestkit.data.columns import NUMERIC, Column
+from forestkit.data.cells import DAY, NUMERIC, Cells, Kind
+from forestkit.data.columns import Column
 from forestkit.data.decoding import decode, levels_of
 from forestkit.data.tables.arrays import is_missing, read_distinct
 from forestkit.data.tables.opening import as_array
@@ -39,22 +39,31 @@ class Fill(NamedTuple):
     given: Cells  # The table's own column.
     rows: np.ndarray
     encoded: np.ndarray
+    texts: np.ndarray | None  # The values as the column spelled them at fit, if it did.
+
+    @property
+    def kind(self) -> Kind:
+        """What the new cells are. Text at fit is text again if the table's own column shows no other kind."""
+        is_untyped = self.given.kind in (Kind.EMPTY, Kind.NUMBER) and self.given.is_empty()
+        return Kind.TEXT if self.texts is not None and is_untyped else self.column.kind
 
     @property
     def needs_another_type(self) -> bool:
         """Whether the column has no value and a type of another kind, as a reader gives floats for an empty one."""
-        return self.given.kind not in (Kind.EMPTY, Kind.TEXT, self.column.kind) and self.given.is_empty()
+        return self.given.kind not in (Kind.EMPTY, Kind.TEXT, self.kind) and self.given.is_empty()
 
     def values(self, cell_type: type | None = None) -> np.ndarray:
         """The values as cells of this class, or as `decode` gives them."""
         column = self.column
+        if self.texts is not None and cell_type is None and self.kind == Kind.TEXT:
+            return self.texts
         encoded = self.encoded
         if column.tick and column.levels is None:
             encoded = np.rint(encoded / column.tick) * column.tick
         values = decode(column, encoded)
         if cell_type in (str, bytes):
             example = max(self.given.values.tolist(), key=len, default="") if self.given.kind == Kind.TEXT else ""
-            texts = [self._spelled(value, example) for value in values]
+            texts = [self._spelled(value, example) for value in values] if self.texts is None else self.texts
             return np.array(texts if cell_type is str else [text.encode() for text in texts], object)
         if column.kind == Kind.TEXT and cell_type in (bool, int, float):  # Codes that were text at fit.
             values = np.array([read_value(text, Kind.BOOLEAN)[0] for text in values])
@@ -81,12 +90,12 @@ class Fill(NamedTuple):
         types = {type(cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell) for cell in examples}
         if len(types) > 1:
             return next((own for own in (str, Decimal, float) if own in types), None)
-        if self.column.kind == Kind.NUMBER and types <= {int}:
+        if self.kind == Kind.NUMBER and types <= {int}:
             return float if self.decimals else int
         return next(iter(types), None)
 
     def _spelled(self, value: Any, example: str) -> str:
-        """A value as text that the column reads back."""
+        """A value as text that the column reads back, where no spelling is known from the fit."""
         column = self.column
         if column.kind == Kind.NUMBER and column.levels is None:
             return spell_number(value, column.text_format, None if self.decimals == MANY_DECIMALS else self.decimals)
@@ -135,7 +144,7 @@ def _converting(fill: Fill, dtype: Any, library_error: type[Exception] = ValueEr
 
 def _fill_array(array: np.ndarray, fills: list[Fill]) -> np.ndarray:
     for fill in fills:
-        if fill.needs_another_type and fill.column.kind not in NUMERIC:
+        if fill.needs_another_type and fill.kind not in NUMERIC:
             array = array.astype(object)
         kind = array.dtype.kind
         with _converting(fill, array.dtype):
@@ -151,7 +160,7 @@ def _fill_records(records: Any, fills: list[Fill]) -> list[dict[Any, Any]]:
     for fill in fills:
         key = fill.label if fill.label in filled[0] else str(fill.label)
         cell_type = fill.cell_type_among(record[key] for record in records)
-        if cell_type is None and fill.column.kind not in NUMERIC and fill.given.is_empty():  # In JSON, a date is text.
+        if cell_type is None and fill.kind not in NUMERIC and fill.given.is_empty():  # In JSON, a date is text.
             cell_type = str
         for row, value in zip(fill.rows.tolist(), _objects(fill.values(cell_type)), strict=True):
             filled[row][key] = value

@@ -1,6 +1,7 @@
 """The imputer fills gaps well, says how well, and hands back the user's own kind of table."""
 
 import datetime as dt
+import itertools
 import pickle
 from decimal import Decimal
 
@@ -122,9 +123,50 @@ def test_text_that_spells_values_stays_text_that_reads_back():
     filled, expected = small().fit_transform(spelled), small().fit_transform(clean)
     assert filled.dtypes.equals(spelled.dtypes)
     assert filled.drop([5, 30]).equals(spelled.drop([5, 30]))
-    read = forestkit.DecisionTreeRegressor().fit(filled, clean.x).explain(filled).data
-    assert_allclose(read[:, 0], expected.price, atol=0.005)
-    assert_array_equal(read[:, 1], expected.day.to_numpy("M8[us]").astype(float))
+    for name, row in itertools.product(["price", "day"], [5, 30]):
+        distances = (clean[name] - expected[name][row]).abs()
+        assert filled[name][row] in spelled[name][distances == distances.min()].tolist()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [0.0, 1.0],
+        [-1.0, 1.0],
+        [0.0, 2.0, 3.0, 10.0],
+        ["2G", "4G", "5G"],
+        ["3.8", "3.9", "3.10", "3.11"],
+        [str(code) for code in range(10_001, 99_999, 97)],
+        [f"{year}Q{quarter}" for year in (2019, 2020) for quarter in (1, 2, 3, 4)],
+        ["Jan 2020", "Jun 2020", "Mar 2021"],
+        ["1.007,25 €", "80,00 €"],
+    ],
+    ids=lambda cells: str(cells[0]),
+)
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist, list])
+def test_whole_numbers_and_text_are_filled_with_cells_that_occur(cells, convert):
+    rng = np.random.default_rng(0)
+    picks = rng.integers(len(cells), size=200)
+    xs = (picks / len(cells) + rng.normal(size=200) / 5).tolist()
+    records = [{"x": xs[row], "c": cells[pick] if row >= 40 else None} for row, pick in enumerate(picks)]
+
+    def filled(imputer, rows):
+        table = imputer.transform(convert(rows))
+        return [row["c"] for row in table] if convert is list else np.asarray(table["c"]).tolist()
+
+    imputer = small().fit(convert(records))
+    guesses = filled(imputer, records)[:40]
+    assert set(guesses) <= {record["c"] for record in records[40:]}
+    assert np.corrcoef([*map(cells.index, guesses)], picks[:40])[0, 1] > 0.3
+    assert filled(pickle.loads(pickle.dumps(imputer)), records[:1]) == guesses[:1]
+
+
+def test_the_error_of_a_flag_is_that_of_the_whole_numbers_that_fill_it():
+    whole = related(4000, 0)[0][["a", "b"]].assign(b=lambda own: (own.b > 0) * 1.0)
+    is_gap = np.arange(4000) % 2 == 0
+    imputer = ForestImputer(random_state=0)
+    filled = imputer.fit_transform(whole.assign(b=whole.b.mask(is_gap)))
+    assert imputer.oob_error_[1] == pytest.approx((filled.b != whole.b)[is_gap].mean() / whole.b.var(), rel=0.12)
 
 
 def test_a_level_that_looks_like_a_null_is_kept_and_real_gaps_are_filled():

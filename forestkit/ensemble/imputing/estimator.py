@@ -16,6 +16,7 @@ from forestkit.data.tables.opening import describe_column, in_memory, open_table
 from forestkit.data.tables.records import record_rows
 from forestkit.data.training import open_training_table
 from forestkit.data.unlabelled import missing_cells, read_unlabelled
+from forestkit.ensemble.imputing.choices import Choices, find_choices
 from forestkit.ensemble.imputing.fitting import FittedImputer, ImputerParams, fit_imputer
 from forestkit.ensemble.imputing.storage import read_fitted_imputer, write_fitted_imputer
 from forestkit.io.models import write_schema
@@ -80,7 +81,8 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
             matrix = schema.encode(table, type(self).__name__, self.n_jobs, is_training=True)
         seed = draw_seed(self.random_state)
         params = ImputerParams(self.n_estimators, self.max_iter, self.max_samples, seed, self.n_jobs, self.verbose)
-        return set_fitted(self, fit_imputer(params, schema, matrix))
+        choices = find_choices(table, schema, matrix, self.max_samples)
+        return set_fitted(self, fit_imputer(params, schema, matrix, choices))
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """`fit` and then `transform`."""
@@ -115,7 +117,10 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
                 warn(f"{describe_column(schema.labels, index)} keeps its gaps: at fit it was empty or held IDs.")
             elif len(rows):
                 column, decimals = schema.columns[index], int(fitted.decimals[index])
-                fills.append(Fill(labels[index], column, decimals, cells, rows, filled[rows, index]))
+                chosen = Choices(filled[rows, index], None)
+                if index in fitted.choices:
+                    chosen = fitted.choices[index].nearest(chosen.values)
+                fills.append(Fill(labels[index], column, decimals, cells, rows, *chosen))
         return self._as_configured(fill_table(X, fills), labels)
 
     def _as_configured(self, X: Any, labels: list[Any]) -> Any:

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.cells import Kind
+from forestkit.data.cells import NUMERIC, Kind
 from forestkit.data.codes import RARE
-from forestkit.data.columns import NUMERIC
 from forestkit.data.decoding import levels_of
 from forestkit.data.filling import count_decimals
 from forestkit.data.matrices import sample_rows
@@ -19,6 +18,7 @@ from forestkit.data.training import training_set_of
 from forestkit.data.unlabelled import missing_cells
 from forestkit.ensemble.bagging.sampling import Bag
 from forestkit.ensemble.fitting import fit_forest
+from forestkit.ensemble.imputing.choices import Choices
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.params import ForestParams
 from forestkit.model.losses import unit_of
@@ -52,6 +52,7 @@ class FittedImputer(NamedTuple):
     errors: np.ndarray  # By column.
     decimals: np.ndarray  # By column, as `count_decimals` gives them.
     n_rounds: int
+    choices: dict[int, Choices]  # By column, for those that have them.
 
     def fill(self, matrix: np.ndarray, is_missing: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """A copy of the matrix, with its gaps filled."""
@@ -77,7 +78,8 @@ class _ColumnForest(NamedTuple):
 
 
 class _Rounds:
-    def __init__(self, params: ImputerParams, schema: Schema, matrix: np.ndarray) -> None:
+    def __init__(self, params: ImputerParams, schema: Schema, matrix: np.ndarray, choices: dict[int, Choices]) -> None:
+        self.choices = choices
         self.params = params
         self.schema = schema
         self.is_missing = missing_cells(schema, matrix)
@@ -125,7 +127,7 @@ class _Rounds:
         """The out-of-bag error on a sample of the known cells: the share that are wrong, or 1 - R².
 
         A row's other gaps were filled with the help of the cell that is scored, which flatters it. With the `others`,
-        they are filled again without it.
+        they are filled again without it, and the guess is the one that `transform` would write.
         """
         n_jobs = self.params.n_jobs
         sample = sample_rows(len(forest.rows), _ROWS_TO_SCORE)
@@ -148,6 +150,8 @@ class _Rounds:
             }
             fillers[column] = predict_unseen
             predicted = _sweep(np.where(is_missing, self.starts, out_of_bag.matrix), is_missing, fillers)[:, column]
+            if column in self.choices:
+                predicted = self.choices[column].nearest(predicted).values
         if not is_scored.any():
             return np.nan
         truth, predicted = truth[is_scored], predicted[is_scored]
@@ -157,8 +161,10 @@ class _Rounds:
         return float(np.mean(np.square(predicted / unit - truth / unit)) / (np.var(truth / unit) or np.inf))
 
 
-def fit_imputer(params: ImputerParams, schema: Schema, matrix: np.ndarray) -> FittedImputer:
-    rounds = _Rounds(params, schema, matrix)
+def fit_imputer(
+    params: ImputerParams, schema: Schema, matrix: np.ndarray, choices: dict[int, Choices]
+) -> FittedImputer:
+    rounds = _Rounds(params, schema, matrix, choices)
     incomplete = [column for column in rounds.columns if rounds.is_missing[:, column].any()]
     best: dict[int, _ColumnForest] = {}
     best_error = np.inf
@@ -186,4 +192,4 @@ def fit_imputer(params: ImputerParams, schema: Schema, matrix: np.ndarray) -> Fi
         count_decimals(levels_of(column, matrix[rounds.is_known[:, index], index])) if column.kind in NUMERIC else 0
         for index, column in enumerate(schema.columns)
     ]
-    return FittedImputer(schema, models, rounds.starts, errors, np.array(decimals, np.int64), n_rounds)
+    return FittedImputer(schema, models, rounds.starts, errors, np.array(decimals, np.int64), n_rounds, choices)

@@ -8,6 +8,7 @@ from forestkit.data.codes import FIRST_LEVEL
 from forestkit.data.filling import MANY_DECIMALS, MAX_DECIMALS
 from forestkit.data.outputs import Outputs
 from forestkit.data.schema import Schema
+from forestkit.ensemble.imputing.choices import Choices
 from forestkit.ensemble.imputing.fitting import FittedImputer
 from forestkit.io.models import read_schema
 from forestkit.io.state import Reader, Writer, check_array, check_integer, require
@@ -27,6 +28,7 @@ def write_fitted_imputer(writer: Writer, fitted: FittedImputer) -> dict[str, Any
         for column, (_, outputs, tree_set) in fitted.models.items()
     ]
     fields = {name: value for name, value in fitted._asdict().items() if name not in ("schema", "models")}
+    fields["choices"] = [[column, *own] for column, own in fitted.choices.items()]
     return writer.fields(fields) | {"forests": forests}
 
 
@@ -46,9 +48,20 @@ def read_fitted_imputer(reader: Reader, header: dict[str, Any]) -> FittedImputer
         check_integer(forest["column"], "column", 0, n_columns - 1): _read_forest(reader, forest, schema)
         for forest in stored["forests"]
     }
-    return FittedImputer(
-        schema, models, starts, errors, decimals, check_integer(stored["n_rounds"], "n_rounds", 1, 2**31)
-    )
+    choices = {
+        check_integer(column, "column", 0, n_columns - 1): _checked_choices(values, texts)
+        for column, values, texts in reader.value(stored.get("choices", []))  # Older files have none.
+    }
+    require(all(schema.columns[column].levels is None for column in choices), "a column of levels has choices")
+    n_rounds = check_integer(stored["n_rounds"], "n_rounds", 1, 2**31)
+    return FittedImputer(schema, models, starts, errors, decimals, n_rounds, choices)
+
+
+def _checked_choices(values: Any, texts: Any) -> Choices:
+    values = check_array(values, "choices", np.float64)
+    require(len(values) and np.isfinite(values).all(), "choices is out of range")
+    require(texts is None or [*map(type, texts)] == [str] * len(values), "the texts do not match the choices")
+    return Choices(values, None if texts is None else np.array(texts, object))
 
 
 def _read_forest(reader: Reader, stored: dict[str, Any], schema: Schema) -> Model:
