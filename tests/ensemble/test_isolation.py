@@ -1,6 +1,7 @@
 """The isolation forest has scikit-learn's scores on numbers, and finds outliers in raw tables."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -122,3 +123,99 @@ def test_tiny_and_bad_input():
         IsolationForest(max_features=5).fit(X)
     with pytest.warns(UserWarning, match="only 2,000 rows"):
         IsolationForest(n_estimators=1, max_samples=5000).fit(X)
+
+
+def levels(n_levels, n_columns, skew=0.0, n_rows=3000):
+    rng = np.random.default_rng(0)
+    sizes = np.arange(1.0, n_levels + 1) ** -skew
+    codes = rng.choice(n_levels, (n_rows, n_columns), p=sizes / sizes.sum())
+    return pd.DataFrame(codes).map("level {}".format).add_prefix("c")
+
+
+def share_of_outliers(forest, table):
+    with warnings.catch_warnings(action="ignore"):  # Of new levels.
+        return np.mean(forest.predict(table) == -1)
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 10])
+@pytest.mark.parametrize("n_levels", [2, 3, 10, 100])
+@pytest.mark.parametrize(("skew", "most"), [(0, 0.01), (0.2, 0.05), (0.5, 0.15), (1, 0.3)])
+def test_common_levels_are_no_outliers_and_a_new_one_is(n_levels, n_columns, skew, most):
+    table = levels(n_levels, n_columns, skew)
+    forest = IsolationForest(random_state=0).fit(table)
+    assert share_of_outliers(forest, table) <= most
+    assert share_of_outliers(forest, table.assign(c0="new")) > 0.99
+
+
+@pytest.mark.parametrize("draw", ["normal", "uniform"])
+def test_even_levels_neither_make_outliers_nor_hide_a_far_number(draw):
+    table = levels(10, 3).assign(x=getattr(np.random.default_rng(1), draw)(size=3000))
+    forest = IsolationForest(random_state=0).fit(table)
+    assert share_of_outliers(forest, table) < 0.05
+    if draw == "normal":
+        assert share_of_outliers(forest, table.assign(x=9.0)) > 0.9
+
+
+@pytest.mark.parametrize("values", [["a", "b"], [False, True], [0, 1], [2.5, 70.0]], ids=str)
+def test_two_equally_common_values_are_no_outliers(values):
+    assert (IsolationForest(random_state=0).fit_predict(pd.DataFrame({"c": values * 500})) == 1).all()
+
+
+def test_a_rare_pair_of_common_levels_stands_out():
+    table = levels(3, 1).assign(c1=lambda own: own.c0)
+    table.loc[0] = "level 0", "level 1"
+    scores = IsolationForest(random_state=0).fit(table).score_samples(table)
+    assert scores[0] < scores[1:].min()
+
+
+CONSTANTS = [
+    (0.0, 500.0),
+    (7, -500),
+    (1e-12, 2e-12),
+    (False, True),
+    ("usual", "other"),
+    (pd.Timestamp("2024-01-01"), pd.Timestamp("2024-01-02")),
+]
+
+
+@pytest.mark.parametrize(("usual", "odd"), CONSTANTS, ids=str)
+@pytest.mark.parametrize("n_odd_at_fit", [0, 1, 5])
+@pytest.mark.parametrize("n_others", [0, 4, 30])
+def test_another_value_in_a_column_that_is_constant_or_nearly_is_an_outlier(usual, odd, n_odd_at_fit, n_others):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(5000, n_others))).add_prefix("x")
+    table["c"] = [odd] * n_odd_at_fit + [usual] * (5000 - n_odd_at_fit)
+    forest = IsolationForest(random_state=0).fit(table)
+    assert share_of_outliers(forest, table.assign(c=odd)) == 1
+    assert share_of_outliers(forest, table.assign(c=usual)) < 0.2  # Four normal columns alone give about 0.15.
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_a_constant_changes_no_score_even_as_a_gap_or_a_float32(convert, tmp_path):
+    table = np.column_stack([X, np.full(2000, 0.1), np.zeros(2000)])
+    IsolationForest(n_estimators=600, random_state=0).fit(convert(table)).save(tmp_path / "model")
+    forest = forestkit.load(tmp_path / "model")
+    scores = forest.score_samples(table)
+    assert_allclose(
+        scores, ensemble.IsolationForest(n_estimators=600, random_state=0).fit(X).score_samples(X), atol=0.035
+    )
+    for same in (np.nan, np.float32(0.1)):
+        assert_array_equal([forest.score_samples([[*row[:4], same, 0]])[0] for row in X[:5]], scores[:5])
+    assert (forest.predict(table + np.array([0, 0, 0, 0, 0, 500])) == -1).all()
+
+
+def test_a_score_follows_from_the_trees_alone():
+    table = levels(10, 2, skew=3).assign(constant=1.0, x=X[:, 0].repeat(2)[:3000])
+    forest = IsolationForest(n_estimators=20, max_features=3, random_state=0).fit(table)
+    table.loc[:9, "constant"] = 500.0
+    lengths = np.mean([tree.predict(table) for tree in forest], axis=0)
+    average = 2 * (np.log(255) + np.euler_gamma - 255 / 256)
+    assert_allclose(forest.score_samples(table), -(2 ** (-lengths / average)))
+    for tree in forest:
+        explanation = tree.explain(table[:20])
+        assert_allclose(explanation.base_values + explanation.values.sum(axis=1), tree.predict(table[:20]), atol=1e-9)
+
+
+def test_rare_values_in_many_sparse_columns_keep_scikit_learns_scores():
+    table = sparse.random(3000, 1000, density=0.004, format="csr", random_state=0)
+    ours, other = (kind(random_state=0).fit(table) for kind in (IsolationForest, ensemble.IsolationForest))
+    assert ours.score_samples(table).mean() == pytest.approx(other.score_samples(table).mean(), abs=0.006)

@@ -29,7 +29,8 @@ _AUTO_SAMPLES = 256
     ),
     contamination=Parameter(
         one_of("auto") | fraction(0.5),
-        "The share of the training rows that count as outliers. 'auto' puts the line at a score of -0.5.",
+        "The share of the training rows that count as outliers. 'auto' puts the line at a score of -0.5, or lower "
+        "if usual rows score near that.",
     ),
     max_features=Parameter(integer(1) | fraction(), "How many features each tree draws, or their share."),
 )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
+from forestkit.compiled.buffers import Floats, Records, as_buffers
 from forestkit.compiled.jit import kernel
 from forestkit.data.blocks import Matrix
 from forestkit.data.columns import NUMBERS
@@ -16,16 +16,18 @@ from forestkit.data.schema import Schema
 from forestkit.data.tables.opening import MAX_ROWS
 from forestkit.data.training import training_set_of
 from forestkit.ensemble.bagging.sampling import tree_seeds
+from forestkit.ensemble.isolation.fences import fence_bounds, probe_of, with_fences
 from forestkit.ensemble.isolation.rarity import (
     count_levels,
-    positions_of,
+    draw_positions,
     renumber_features,
     shorten_paths,
+    steps_of_split,
     with_category_orders,
 )
 from forestkit.io.models import read_model
 from forestkit.io.state import Reader, check_array, check_integer, require
-from forestkit.model.nodes import LEAF
+from forestkit.model.nodes import LEAF, tested_feature
 from forestkit.model.predict import mean_values
 from forestkit.model.predictor import Model
 from forestkit.model.tree import Tree
@@ -37,6 +39,10 @@ from forestkit.tree.params import TreeParams
 from forestkit.tree.planning import make_plan
 
 _NEUTRAL_SCORE = -0.5  # Of a row with a path of average length.
+# The automatic line between these median scores. It is the neutral score until the median comes near that.
+_LINE_BY_MEDIAN = {-1.0: -1.04, -0.5: -0.54, -0.49: _NEUTRAL_SCORE}
+_COMMON_SHARE = 0.2  # A score that so many of the rows have is never below that line.
+_ROWS_FOR_LINE = 1024
 _CELLS_PER_GROUP = 1 << 15  # Trees whose samples have about so many cells are ranked together, in the cache.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -55,7 +61,7 @@ class IsolationParams:
 
 class FittedIsolation(NamedTuple):
     model: Model  # Its leaves hold path lengths.
-    counts: list[np.ndarray]  # As `count_levels` gives them.
+    counts: list[np.ndarray]  # Empty, except in a stored forest without fences. See `shorten_paths`.
     samples: np.ndarray  # (n_trees, n_sampled): the rows of the user's table.
     features: np.ndarray  # (n_trees, n_features), or empty if every tree has all.
     seed: int
@@ -95,22 +101,31 @@ def fit_isolation(
     earlier: FittedIsolation | None,
 ) -> FittedIsolation:
     """The matrix has the rows with weight, which are the `table_rows` of the user's table unless that is None."""
-    counts = earlier.counts if earlier else count_levels(schema, matrix)
     n_kept = len(earlier.samples) if earlier else 0
-    samples, features = (drawn[n_kept:] for drawn in _draw(params, matrix.shape, weights))
-    trees = _grow(params, schema, matrix, counts, samples, features, n_kept)
+    drawn, features = _draw(params, matrix.shape, weights)
+    samples, features = drawn[n_kept:], features[n_kept:]
+    trees = _grow(params, schema, matrix, samples, features, n_kept)
     samples = samples if table_rows is None else table_rows[samples]
     if earlier:
         trees = earlier.model.tree_set.trees + trees
         samples, features = np.vstack([earlier.samples, samples]), np.vstack([earlier.features, features])
     model = Model(schema, Outputs(1), TreeSet(trees))
+    counts = earlier.counts if earlier else []
     fitted = FittedIsolation(model, counts, samples.astype(np.int32), features, params.seed, _NEUTRAL_SCORE)
     if params.contamination is None:
-        return fitted
+        scores = fitted.scores(matrix[drawn.ravel()[:_ROWS_FOR_LINE]], params.n_jobs)
+        return fitted._replace(offset=_automatic_line(scores))
     options: dict[str, Any] = {} if weights is None else {"weights": weights, "method": "inverted_cdf"}
     return fitted._replace(
         offset=float(np.quantile(fitted.scores(matrix, params.n_jobs), params.contamination, **options))
     )
+
+
+def _automatic_line(scores: np.ndarray) -> float:
+    """The neutral score, unless usual rows come near it, as they do wherever the values are evenly spread."""
+    line = np.interp(np.median(scores), list(_LINE_BY_MEDIAN), list(_LINE_BY_MEDIAN.values()))
+    distinct, counts = np.unique(scores, return_counts=True)
+    return float(distinct[counts > _COMMON_SHARE * len(scores)].min(initial=line))
 
 
 def _draw(params: IsolationParams, shape: tuple[int, int], weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
@@ -130,32 +145,38 @@ def _grow(
     params: IsolationParams,
     schema: Schema,
     matrix: Matrix,
-    counts: list[np.ndarray],
     samples: np.ndarray,
     features: np.ndarray,
     first_tree: int,
 ) -> list[Tree]:
     """Only the rows that are drawn get ranked, so the time hardly depends on the size of the table."""
     seeds = tree_seeds(params.seed, first_tree, params.n_estimators)
-    positions = dict(zip(np.flatnonzero(schema.n_codes).tolist(), map(positions_of, counts), strict=True))
+    counts = count_levels(schema, matrix)
+    probe = probe_of(matrix)
     n_rows, n_columns = matrix.shape
     group_size = max(_CELLS_PER_GROUP // (params.n_sampled * n_columns), 1)
-    if features.size:
+    if features.size or counts:  # Each tree has its own columns, or its own positions for the levels.
         group_size = 1
     elif n_rows < samples.size:  # The samples overlap so much that ranking the whole table once is less work.
         group_size = len(samples)
     firsts = range(0, len(samples), group_size)
     n_threads = thread_count(params.n_jobs)
+    steps = np.ones(n_columns)
+    steps[list(counts)] = list(map(steps_of_split, counts.values()))
+    by_size = average_path_lengths(np.arange(params.n_sampled + 1))
 
     def grow_group(first: int) -> list[Tree]:
         own = samples[first : first + group_size]
         rows, indices = (np.arange(n_rows), own) if own.size > n_rows else np.unique(own, return_inverse=True)
         targets = (rows * _GOLDEN_RATIO % 1)[:, None]  # Distinct targets keep every node impure.
         cells = _without_gaps(matrix[rows].astype(np.float64, copy=False), targets)
+        rng = np.random.default_rng([seeds[first].sample, 1])
+        positions = {column: draw_positions(by_code, rng) for column, by_code in counts.items()}
         for column, by_code in positions.items():
             cells[:, column] = by_code[cells[:, column].astype(np.intp)]
+        columns = features[first] if features.size else np.arange(n_columns)
         if features.size:
-            cells = cells[:, features[first]]
+            cells = cells[:, columns]
             cells = cells.sorted_indices() if sparse.issparse(cells) else cells
         inner_threads = -(-n_threads // len(firsts))
         data = training_set_of(
@@ -169,18 +190,20 @@ def _grow(
 
         trees = grow_on_threads(plan, len(own), sample_of, threads_worth(inner_threads, params.n_sampled), report)
         if features.size:
-            renumber_features(trees[0], np.append(features[first], -1))
-        return [tree._replace(meta=tree.meta._replace(n_features=n_columns)) for tree in trees]
+            renumber_features(trees[0], np.append(columns, -1))
+        tree_set = TreeSet(trees)
+        depths = np.empty(tree_set.handles["n_nodes"].max())
+        _write_path_lengths(tree_set.handles, len(trees), steps, by_size, depths)
+        for index, tree in enumerate(trees):
+            tree = tree._replace(meta=tree.meta._replace(n_features=n_columns))
+            bounds = fence_bounds(cells[indices[index]], columns, positions, probe, seeds[first + index].sample)
+            tree = with_fences(tree, *bounds)
+            trees[index] = with_category_orders(tree, positions) if positions else tree
+        return trees
 
     with progress(params.verbose, len(samples), "tree") as report:
         groups = map_on_threads(grow_group, firsts, threads_worth(n_threads, params.n_sampled * n_columns))
-    trees = [tree for group in groups for tree in group]
-    if not trees:
-        return trees
-    tree_set = TreeSet(trees)
-    depths = np.empty(tree_set.handles["n_nodes"].max(), np.int32)
-    _write_path_lengths(tree_set.handles, len(trees), average_path_lengths(np.arange(params.n_sampled + 1)), depths)
-    return with_category_orders(trees, schema, counts) if counts else trees
+    return [tree for group in groups for tree in group]
 
 
 def _without_gaps(cells: Matrix, quantiles: np.ndarray) -> Matrix:
@@ -197,9 +220,9 @@ def _without_gaps(cells: Matrix, quantiles: np.ndarray) -> Matrix:
 
 
 @kernel
-def _write_path_lengths(handles: Records, n_trees: int, by_size: Floats, depths: Ints) -> None:
-    """Give each leaf its depth, plus the steps that its rows would still take to be told apart."""
-    handles, by_size, depths = as_buffers((handles, by_size, depths))
+def _write_path_lengths(handles: Records, n_trees: int, steps: Floats, by_size: Floats, depths: Floats) -> None:
+    """Give each leaf the `steps` of the columns on its path, plus those that would still tell its rows apart."""
+    handles, steps, by_size, depths = as_buffers((handles, steps, by_size, depths))
     for tree in range(n_trees):
         nodes = nodes_of(handles[tree])
         _, leaf_sizes = leaf_statistics_of(handles[tree])
@@ -210,14 +233,14 @@ def _write_path_lengths(handles: Records, n_trees: int, by_size: Floats, depths:
                 nodes[node].threshold = depths[node] + by_size[leaf_sizes[leaf]]
                 leaf += 1
             else:
-                depths[node + 1] = depths[nodes[node].right] = depths[node] + 1
+                depths[node + 1] = depths[nodes[node].right] = depths[node] + steps[tested_feature(nodes[node].test)]
 
 
 def read_fitted_isolation(reader: Reader, header: dict[str, Any]) -> FittedIsolation:
     model = read_model(reader, header["model"], classifies=False, n_targets=0)
     fields = reader.fields(header["fitted"])
     n_trees = len(model.tree_set.trees)
-    sizes = model.schema.n_codes[model.schema.n_codes > 0].tolist()
+    sizes = model.schema.n_codes[model.schema.n_codes > 0].tolist() if fields["counts"] else []
     require(model.outputs == Outputs(1) and len(fields["counts"]) == len(sizes), "it is no isolation forest")
     counts = [
         check_array(own, "counts", np.int64, (n,), 0, MAX_ROWS) for own, n in zip(fields["counts"], sizes, strict=True)

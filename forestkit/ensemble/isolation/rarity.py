@@ -1,7 +1,7 @@
 """Categories in an isolation forest.
 
-A level stands for the logarithm of its number of rows, so a rare one is an outlier that a random threshold cuts off.
-But most trees' small samples lack such a level. `shorten_paths` allows for those trees.
+Each tree lays a column's levels out on a line by the logarithm of their numbers of rows. A rare level then lies far
+from the others, where a random threshold soon cuts it off.
 """
 
 from dataclasses import replace
@@ -15,8 +15,9 @@ from forestkit.data.schema import Schema
 from forestkit.model.nodes import make_test, sends_missing_left, tested_feature
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree
 
-_TIE_BREAK = 0.01  # In rows. It lets a split tell levels apart that are equally common.
-_UNSEEN = 0.5  # The number of rows that a level without any stands for.
+# Each tree multiplies each level's rows by a random factor up to this. Levels that are about equally common then come
+# in another order in every tree, and none is always at the edge.
+_MAX_FACTOR = 3.0
 
 
 def with_plain_categories(schema: Schema) -> Schema:
@@ -30,10 +31,10 @@ def with_plain_categories(schema: Schema) -> Schema:
     return replace(schema, columns=columns)
 
 
-def count_levels(schema: Schema, matrix: Matrix) -> list[np.ndarray]:
+def count_levels(schema: Schema, matrix: Matrix) -> dict[int, np.ndarray]:
     """For each unordered category, the number of rows with each code."""
     columns = np.flatnonzero(schema.n_codes).tolist()
-    return [np.bincount(matrix[:, column].astype(np.intp), minlength=schema.n_codes[column]) for column in columns]
+    return {own: np.bincount(matrix[:, own].astype(np.intp), minlength=schema.n_codes[own]) for own in columns}
 
 
 def _level_sizes(counts: np.ndarray) -> np.ndarray:
@@ -43,27 +44,37 @@ def _level_sizes(counts: np.ndarray) -> np.ndarray:
     return sizes
 
 
-def positions_of(counts: np.ndarray) -> np.ndarray:
-    """By code, the number that stands for the level, as exactly as a tree stores it."""
-    sizes = np.maximum(_level_sizes(counts), _UNSEEN) + np.linspace(0, _TIE_BREAK, len(counts))
-    return np.log(sizes).astype(np.float32)
+def draw_positions(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """By code, the number that stands for the level in one tree, as exactly as the tree stores it.
+
+    A new level counts as one of a single row, as by Good and Turing.
+    """
+    return np.log(np.maximum(_level_sizes(counts), 1) * rng.uniform(1, _MAX_FACTOR, len(counts))).astype(np.float32)
 
 
-def with_category_orders(trees: list[Tree], schema: Schema, counts: list[np.ndarray]) -> list[Tree]:
-    """Trees that were grown on `positions_of` the levels, changed to take their codes. The nodes change in place."""
-    columns = np.flatnonzero(schema.n_codes)
-    orders = np.empty(len(columns), CATEGORY_ORDER)
-    orders["feature"] = columns
-    orders["size"] = schema.n_codes[columns]
+def steps_of_split(counts: np.ndarray) -> float:
+    """How much a split of these levels adds to a path.
+
+    The split takes about 1 from the average path of the rows that are left, and 2 ln 2 if it halves them, as it does
+    with two levels. It adds a little more, so that equally common levels are no outliers. Much more would hide a far
+    number in another column.
+    """
+    return 1.3 + 1.2 / max(int(np.count_nonzero(counts)), 2)
+
+
+def with_category_orders(tree: Tree, by_column: dict[int, np.ndarray]) -> Tree:
+    """A tree that was grown on these positions of the levels, changed in place to take their codes."""
+    orders = np.empty(len(by_column), CATEGORY_ORDER)
+    orders["feature"] = list(by_column)
+    orders["size"] = list(map(len, by_column.values()))
     orders["start"] = np.cumsum(orders["size"]) - orders["size"]
     positions = np.empty(orders["size"].sum(), CATEGORY_POSITION)
-    positions["code"] = np.concatenate([np.arange(len(own)) for own in counts])
-    positions["position"] = np.concatenate([positions_of(own) for own in counts])
-    new_features = np.append(np.arange(len(schema.columns)), -1)
-    new_features[columns] = len(schema.columns) + np.arange(len(columns))
-    for tree in trees:
-        renumber_features(tree, new_features)
-    return [tree._replace(category_orders=orders, category_positions=positions) for tree in trees]
+    positions["code"] = np.arange(len(positions)) - np.repeat(orders["start"], orders["size"])
+    positions["position"] = np.concatenate(list(by_column.values()))
+    new_features = np.append(np.arange(tree.meta.n_features), -1)
+    new_features[orders["feature"]] = tree.meta.n_features + np.arange(len(orders))
+    renumber_features(tree, new_features)
+    return tree._replace(category_orders=orders, category_positions=positions)
 
 
 def renumber_features(tree: Tree, new_features: np.ndarray) -> None:
@@ -75,7 +86,7 @@ def renumber_features(tree: Tree, new_features: np.ndarray) -> None:
 def shorten_paths(
     lengths: np.ndarray, schema: Schema, counts: list[np.ndarray], n_sampled: int, matrix: Matrix
 ) -> np.ndarray:
-    """The rows' mean path lengths, had the trees known of the rare levels that their samples lack.
+    """The rows' mean path lengths in a stored forest whose trees have no fences, and which has `counts` in their place.
 
     A tree whose sample has no level as rare as a row's would cut that row off when it first drew the column. If that
     happens at each step with the chance r, a path of length h lasts (1 - (1 - r)^h) / r steps on average.
