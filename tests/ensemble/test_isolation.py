@@ -219,3 +219,19 @@ def test_rare_values_in_many_sparse_columns_keep_scikit_learns_scores():
     table = sparse.random(3000, 1000, density=0.004, format="csr", random_state=0)
     ours, other = (kind(random_state=0).fit(table) for kind in (IsolationForest, ensemble.IsolationForest))
     assert ours.score_samples(table).mean() == pytest.approx(other.score_samples(table).mean(), abs=0.006)
+
+
+@pytest.mark.parametrize("share", [0.005, 0.01, 0.05])
+def test_a_far_value_in_a_flag_that_is_seldom_set_is_an_outlier(share):
+    rng = np.random.default_rng(0)
+    table = np.column_stack([rng.random(5000) < share, rng.normal(size=(5000, 30))])
+    forest = IsolationForest(random_state=0).fit(table)
+    table[:, 0] = 500
+    assert (forest.predict(table) == -1).all()
+
+
+def test_many_flags_do_not_hide_a_change_in_a_constant():
+    table = np.column_stack([np.zeros(3000), np.random.default_rng(0).random((3000, 300)) < 0.05])
+    forest = IsolationForest(random_state=0).fit(table)
+    table[:, 0] = 500
+    assert (forest.predict(table) == -1).all()
