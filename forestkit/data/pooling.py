@@ -7,6 +7,7 @@ level. A level's mean over n rows has the reliability n / (n + k), where k = (1 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 from scipy.stats import rankdata
@@ -86,7 +87,7 @@ class LevelEffects:
         if not (self._targets and (pairs := _Pairs(self.codes(index))).weight):
             return 0.0
         readings = filter(None, (self._targets, self._plain_targets))
-        correlation = max(1 / _MAX_NOISE_RATIO, *(np.mean([*map(pairs.correlation, own)]) for own in readings))
+        correlation = max(1 / _MAX_NOISE_RATIO, *(fmean(map(pairs.correlation, own)) for own in readings))
         ratio = max(1 / correlation - 1, _MIN_NOISE_RATIO)
         return float(ratio) if in_forest or pairs.n_rows < _RELIABLE * ratio * n_levels else 0.0
 

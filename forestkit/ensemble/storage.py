@@ -11,6 +11,7 @@ import numpy as np
 
 from forestkit.data.outputs import Outputs
 from forestkit.data.tables.opening import MAX_ROWS
+from forestkit.ensemble.bagging.fallbacks import max_category_orders
 from forestkit.ensemble.bagging.sampling import Bag, Sampler
 from forestkit.ensemble.fitting import FittedForest
 from forestkit.ensemble.out_of_bag.intervals import Calibration
@@ -68,7 +69,7 @@ def read_fitted_forest(
     model = read_model(reader, header["model"], classifies, n_targets=0 if targets is None else len(targets))
     n_columns = len(model.schema.columns)
     require(len(bags) in (0, len(model.tree_set.trees)), "the samples do not match the trees")
-    require(model.tree_set.max_category_orders <= n_columns, "a tree has too many category orders")
+    require(model.tree_set.max_category_orders <= max_category_orders(n_columns), "a tree has too many category orders")
     require(targets is None or model.outputs == Outputs(1), "it has targets that it cannot use")
     scores = reader.fields(header["fitted"]["out_of_bag"])
     require(set(scores) <= set(_score_names(model)), "it has an unknown attribute")

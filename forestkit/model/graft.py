@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forestkit.model.nodes import LEAF, NODE, make_test, sends_missing_left, tested_feature
+from forestkit.model.nodes import NODE, make_test, renumber_features
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree, copy_records
 
 # Both trees were grown on the same rows. The fallback's weights count so little that the first tree alone sets the
@@ -40,8 +40,8 @@ def graft(tree: Tree, fallback: Tree, column: int, is_known: np.ndarray) -> Tree
     if len(tree.samples):
         samples = _join_records(tree.samples, fallback.samples)
         samples["weight"][len(tree.samples) :] *= _FALLBACK_WEIGHT
-        starts = [[0], tree.sample_starts[:-1], fallback.sample_starts + len(tree.samples)]
-        joined = joined._replace(samples=samples, sample_starts=np.concatenate(starts, dtype=np.int32))
+        starts = [np.zeros(1, np.int32), tree.sample_starts[:-1], fallback.sample_starts + len(tree.samples)]
+        joined = joined._replace(samples=samples, sample_starts=np.concatenate(starts))
     return joined
 
 
@@ -59,14 +59,6 @@ def _moved_nodes(tree: Tree, first_node: int, first_entry: int, orders: dict[tup
     if tree.meta.n_values > 1:
         nodes["threshold"][tree.leaves] += first_entry
     return nodes
-
-
-def renumber_features(nodes: np.ndarray, new_features: np.ndarray) -> None:
-    """Make each node that tests feature i test `new_features[i]`, in place."""
-    tests = nodes["test"]
-    tests[:] = make_test(
-        np.append(new_features, tested_feature(LEAF))[tested_feature(tests)], sends_missing_left(tests)
-    )
 
 
 def _join_records(*parts: np.ndarray) -> np.ndarray:

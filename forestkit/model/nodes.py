@@ -46,3 +46,9 @@ def goes_left(test: Any, threshold: Any, value: Any) -> Any:
 
 # The test of a leaf. A walk reads NaN as feature -1, so a row that steps on from a leaf goes right: to the same leaf.
 LEAF = make_test(-1, False)
+
+
+def renumber_features(nodes: np.ndarray, new_features: np.ndarray) -> None:
+    """Make each node that tests feature i test `new_features[i]`, in place."""
+    features = np.append(new_features, tested_feature(LEAF))[tested_feature(nodes["test"])]
+    nodes["test"] = make_test(features, sends_missing_left(nodes["test"]))

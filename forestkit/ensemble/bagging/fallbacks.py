@@ -108,6 +108,11 @@ def _add_gains(
     return noise
 
 
+def max_category_orders(n_columns: int) -> int:
+    """The most that a forest's tree can have: one for each column in it and in each fallback, and one for each join."""
+    return (n_columns + 1) * 2**_MAX_COLUMNS
+
+
 def find_names(data: TrainingSet) -> Names | None:
     columns = np.flatnonzero(data.schema.n_codes >= MIN_CODES_OF_NAMES).tolist()
     if not columns or not isinstance(data.ranks, DenseRanks):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from forestkit.ensemble.bagging.fallbacks import max_category_orders
 from forestkit.ensemble.blending.fitting import FittedBlend
 from forestkit.ensemble.blending.spread import Spread
 from forestkit.ensemble.blending.weighing import MAX_POWER, MAX_SOFTNESS, MIN_POWER, MIN_SOFTNESS
@@ -40,7 +41,7 @@ def read_fitted_blend(reader: Reader, header: dict[str, Any], classifies: bool) 
     stored = header["fitted"]
     model = read_model(reader, header["model"], classifies, n_targets=0)
     n_columns = len(model.schema.columns)
-    require(model.tree_set.max_category_orders <= n_columns, "a tree has too many category orders")
+    require(model.tree_set.max_category_orders <= max_category_orders(n_columns), "a tree has too many category orders")
     sharpening = None if stored["sharpening"] is None else Sharpening(**stored["sharpening"])
     if sharpening is not None:
         is_in_range = MIN_POWER <= sharpening.power <= MAX_POWER and MIN_SOFTNESS <= sharpening.softness <= MAX_SOFTNESS

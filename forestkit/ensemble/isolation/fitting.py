@@ -20,14 +20,13 @@ from forestkit.ensemble.isolation.fences import fence_bounds, probe_of, with_fen
 from forestkit.ensemble.isolation.rarity import (
     count_levels,
     draw_positions,
-    renumber_features,
     shorten_paths,
     steps_of_split,
     with_category_orders,
 )
 from forestkit.io.models import read_model
 from forestkit.io.state import Reader, check_array, check_integer, require
-from forestkit.model.nodes import LEAF, tested_feature
+from forestkit.model.nodes import LEAF, renumber_features, tested_feature
 from forestkit.model.predict import mean_values
 from forestkit.model.predictor import Model
 from forestkit.model.tree import Tree
@@ -190,7 +189,7 @@ def _grow(
 
         trees = grow_on_threads(plan, len(own), sample_of, threads_worth(inner_threads, params.n_sampled), report)
         if features.size:
-            renumber_features(trees[0], np.append(columns, -1))
+            renumber_features(trees[0].nodes, columns)
         tree_set = TreeSet(trees)
         depths = np.empty(tree_set.handles["n_nodes"].max())
         _write_path_lengths(tree_set.handles, len(trees), steps, by_size, depths)

@@ -12,7 +12,7 @@ from forestkit.data.blocks import Matrix
 from forestkit.data.cells import Kind
 from forestkit.data.codes import RARE
 from forestkit.data.schema import Schema
-from forestkit.model.nodes import make_test, sends_missing_left, tested_feature
+from forestkit.model.nodes import renumber_features
 from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree
 
 # Each tree multiplies each level's rows by a random factor up to this. Levels that are about equally common then come
@@ -71,16 +71,10 @@ def with_category_orders(tree: Tree, by_column: dict[int, np.ndarray]) -> Tree:
     positions = np.empty(orders["size"].sum(), CATEGORY_POSITION)
     positions["code"] = np.arange(len(positions)) - np.repeat(orders["start"], orders["size"])
     positions["position"] = np.concatenate(list(by_column.values()))
-    new_features = np.append(np.arange(tree.meta.n_features), -1)
+    new_features = np.arange(tree.meta.n_features)
     new_features[orders["feature"]] = tree.meta.n_features + np.arange(len(orders))
-    renumber_features(tree, new_features)
+    renumber_features(tree.nodes, new_features)
     return tree._replace(category_orders=orders, category_positions=positions)
-
-
-def renumber_features(tree: Tree, new_features: np.ndarray) -> None:
-    """`new_features` ends with -1, for the leaves."""
-    tests = tree.nodes["test"]
-    tests[:] = make_test(new_features[tested_feature(tests)], sends_missing_left(tests))
 
 
 def shorten_paths(

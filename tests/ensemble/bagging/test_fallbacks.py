@@ -145,3 +145,12 @@ def test_threads_files_explanations_and_onnx_agree(n_classes):
     session = onnxruntime.InferenceSession(forest.to_onnx().SerializeToString())
     found = session.run(None, {name: rows[[name]].to_numpy() for name in rows})[-2]
     assert_allclose(found.reshape(expected.shape), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [RandomForestRegressor(3), BlendedForestRegressor(effort=0.1)], ids=repr)
+def test_a_model_of_nothing_but_names_opens_again(model):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 40, (800, 4))
+    X = pd.DataFrame(codes).map("n{}".format)
+    model.set_params(random_state=0).fit(X, rng.normal(size=40)[codes].sum(axis=1)).save(file := io.BytesIO())
+    assert_array_equal(forestkit.load(io.BytesIO(file.getvalue())).predict(X), model.predict(X))
