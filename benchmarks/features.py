@@ -315,7 +315,7 @@ def records(folder: Path | None, threads: int) -> Iterator[Case]:
     """A thousand calls, so the milliseconds are a call's microseconds."""
     for name in ("adult", "credit", "hotel"):
         frame, y = load_frame(name, folder)
-        frame = frame.assign(day=np.datetime64("2020-01-01") + np.arange(len(frame)) % 900)
+        frame = frame.assign(day=np.datetime64("2020-01-01") + (np.arange(len(frame)) % 900).astype("m8[D]"))
         kind = forestkit.RandomForestClassifier if is_text(y) else forestkit.RandomForestRegressor
         on_frame, on_array = (kind(n_jobs=threads, random_state=0).fit(X, y) for X in (frame, as_numbers(frame)))
         dicts = [[record] for record in json.loads(frame[:1000].to_json(orient="records", date_format="iso"))]

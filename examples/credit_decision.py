@@ -15,7 +15,7 @@ loans = pd.DataFrame(
         "rate": [f"{value:.2f}%" for value in rate],
         "income": [f"${value:,.2f}" if rng.random() > 0.1 else "n/a" for value in income],
         "job": job,
-        "issued": np.datetime_as_string(np.datetime64("2022-01-01") + rng.integers(0, 900, n)),
+        "issued": np.datetime_as_string(np.datetime64("2022-01-01") + rng.integers(0, 900, n).astype("m8[D]")),
     }
 )
 outcome = np.where(rng.logistic(size=n) < risk, "default", "repaid")

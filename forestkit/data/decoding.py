@@ -32,7 +32,7 @@ def decode(column: Column, encoded: np.ndarray) -> np.ndarray:
     times = whole.astype(np.int64).astype("m8[us]")
     if not column.tick and column.kind in (Kind.DATETIME, Kind.DURATION) and (values > whole).any():
         times = times + np.rint(np.nan_to_num(values - whole) * 1000).astype("m8[ns]")
-    times[is_missing] = np.timedelta64("NaT")
+    times[is_missing] = np.timedelta64("NaT", "us")
     if column.kind == Kind.DURATION:
         return times
     if column.kind == Kind.DATETIME:
@@ -41,8 +41,11 @@ def decode(column: Column, encoded: np.ndarray) -> np.ndarray:
 
 
 def _as_object(moment: dt.datetime, column: Column) -> Any:
-    if column.kind == Kind.TIME:
-        return moment.time()
+    return moment.time() if column.kind == Kind.TIME else in_zone(moment, column)
+
+
+def in_zone(moment: dt.datetime, column: Column) -> dt.datetime:
+    """A moment in UTC, as the column shows it. `fromtimestamp` would fail on Windows for dates before 1970."""
     return moment.replace(tzinfo=dt.UTC).astimezone(zone_of(column))
 
 
@@ -50,5 +53,5 @@ def zone_of(column: Column) -> dt.tzinfo:
     """The zone in which a column's dates are shown: its own if that has a name, and else UTC."""
     try:
         return zoneinfo.ZoneInfo(column.zone or "UTC")
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError):
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):  # The name is looked up as a file's path.
         return dt.UTC

@@ -1,15 +1,14 @@
 """Values as text."""
 
 import datetime as dt
-import functools
 import math
-import zoneinfo
 from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import DAY, MINUTE, SECOND, Kind
+from forestkit.data.cells import DAY, EPOCH, MINUTE, SECOND, Kind
 from forestkit.data.columns import Column
+from forestkit.data.decoding import in_zone, zone_of
 
 # NumPy's name for each length in microseconds, from the coarsest.
 _TIME_UNITS: dict[int, Any] = {DAY: "D", MINUTE: "m", SECOND: "s", 1: "us"}
@@ -66,11 +65,6 @@ def format_level(level: Any, column: Column) -> str:
     return repr(level).removesuffix(".0") if column.kind == Kind.NUMBER else _format_time(level, column)
 
 
-@functools.cache
-def _named_zones() -> set[str]:
-    return zoneinfo.available_timezones() - {"UTC"}
-
-
 def _format_time(microseconds: float, column: Column) -> str:
     whole = math.floor(microseconds)
     if column.kind == Kind.DURATION:
@@ -81,8 +75,8 @@ def _format_time(microseconds: float, column: Column) -> str:
     suffix = ""
     if column.kind == Kind.ZONED:
         suffix = " UTC"
-        if column.zone in _named_zones() and abs(whole) < 6e16:  # Python's dates span the years 1 to 9999.
-            local = dt.datetime.fromtimestamp(whole // SECOND, zoneinfo.ZoneInfo(column.zone or ""))
+        if str(zone_of(column)) != "UTC" and abs(whole) < 6e16:  # Python's dates span the years 1 to 9999.
+            local = in_zone(EPOCH + dt.timedelta(microseconds=whole), column)
             whole = whole + int((local.utcoffset() or dt.timedelta()).total_seconds()) * SECOND
             suffix = f" {local:%z}"
     is_day = column.kind == Kind.DATETIME and column.tick in (0, DAY)

@@ -52,7 +52,7 @@ def test_a_rare_or_new_level_a_far_date_and_nothing_else_stand_out(n_rows):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(n_rows, 3)), columns=[*"abc"]).assign(
         city=rng.choice(["Oslo", "Lima", "Pune", None], n_rows),
-        day=np.datetime64("2024-01-01") + rng.normal(0, 30, n_rows).astype(int),
+        day=np.datetime64("2024-01-01") + rng.normal(0, 30, n_rows).astype("m8[D]"),
         id=[f"row {row}" for row in range(n_rows)],
     )
     frame.loc[:1, "city"] = "Nuuk"

@@ -71,6 +71,11 @@ def test_printed_rules_route_the_training_rows_as_the_tree_does(change):
             [0, 1],
             ["x <= 2021-07-01 10:30 +0200", "x > 2021-07-01 10:30 +0200"],
         ),
+        (
+            pd.date_range("1960-07-01 10:00", periods=2, freq="h", tz="America/New_York"),
+            [0, 1],
+            ["x <= 1960-07-01 10:30 -0400", "x > 1960-07-01 10:30 -0400"],
+        ),
         ([dt.time(9), dt.time(10)], [0, 1], ["x <= 09:30", "x > 09:30"]),
         (pd.to_timedelta([1, 4], "D"), [0, 1], ["x <= 2 days", "x > 2 days"]),
         (pd.to_timedelta([-3, 0], "h"), [0, 1], ["x <= -1:30:00", "x > -1:30:00"]),
