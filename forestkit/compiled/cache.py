@@ -55,13 +55,21 @@ def writable_folder() -> Path | None:
     for folder in folders():
         with contextlib.suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
-                return folder
+            # Only a real write tells: on Windows, `os.access` ignores access lists and the limit on a path's length.
+            probe = _temporary_path(folder)
+            probe.touch()
+            probe.unlink()
+            return folder
     return None
 
 
 def _file_name(kernel_name: str, variant: str) -> str:
-    return f"{kernel_name}-{hashlib.sha256(variant.encode()).hexdigest()[:16]}.nbc"
+    """As long as a temporary file's name, so that a folder which takes one takes every kernel."""
+    return hashlib.sha256(f"{kernel_name} {variant}".encode()).hexdigest()[:32] + ".nbc"
+
+
+def _temporary_path(folder: Path) -> Path:
+    return folder / f"{uuid.uuid4().hex}.tmp"
 
 
 def _checksum(name: str, content: bytes) -> bytes:
@@ -86,7 +94,7 @@ def write(kernel_name: str, variant: str, content: bytes) -> None:
         return
     _remove_stale_files(folder)
     name = _file_name(kernel_name, variant)
-    partial = folder / f"{uuid.uuid4().hex}.tmp"
+    partial = _temporary_path(folder)
     try:
         partial.write_bytes(_checksum(name, content) + content)
         os.replace(partial, folder / name)

@@ -64,6 +64,28 @@ def test_kernels_compile_without_a_writable_folder(package):
     assert [run(package), run(package)] == [[["1", "0"]], [["1", "1"]]]  # In the user's own folder.
 
 
+@pytest.mark.parametrize(
+    "is_refused", ["'__pycache__' in path", "len(path) >= limit"], ids=["access list", "long path"]
+)
+def test_a_folder_that_only_looks_writable_gives_way_to_the_users(package, is_refused):
+    """On Windows `os.access` passes both folders, and then no file can be made in them."""
+    (package.parent / "windows.py").write_text(f"""
+import os, sys
+from forestkit.compiled import cache
+
+limit = len(str(cache.folders()[0])) + 30  # Room for a short name only.
+
+def refuse(event, arguments):
+    if event == "open" and arguments[2] & os.O_CREAT and (path := str(arguments[0])) and {is_refused}:
+        raise PermissionError(path)
+
+sys.addaudithook(refuse)
+""")
+    script = f"import windows; {SCRIPT}"
+    assert [run(package, script=script), run(package, script=script)] == [[["1", "0"]], [["1", "1"]]]
+    assert len(list((package.parent / "user").rglob("*.nbc"))) == 1
+
+
 def test_code_for_other_types_is_not_taken_from_the_cache(package):
     (package / "caller.py").write_text(CALLER.replace("ask():", "ask(number):").replace("answer()", "number / 2"))
     script = "from forestkit.caller import ask; print(ask(3), ask(5.0))"
@@ -98,9 +120,7 @@ def test_another_processor_ignores_the_cache_and_leaves_it_whole(package):
 def test_a_cache_is_read_from_an_install_that_was_moved_and_cannot_be_written(package, tmp_path):
     run(package)
     moved = shutil.copytree(package, tmp_path / "image" / "forestkit")
-    read_only = (
-        "import os, pathlib; os.access = lambda *_: False; pathlib.Path.mkdir = lambda *_, **__: os.stat('no'); "
-    )
+    read_only = "import os, pathlib; pathlib.Path.mkdir = lambda *_, **__: os.stat('no'); "
     assert run(moved, script=read_only + SCRIPT) == [["1", "1"]]
 
 
