@@ -2,6 +2,7 @@ import _thread
 import copy
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -85,6 +86,15 @@ def test_a_failed_fit_leaves_the_earlier_model_or_none(classifier):
     assert model.n_features_in_ == 1
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with SIGINT ignored, and then `interrupt_main` does nothing."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     "model", [DecisionTreeRegressor(), RandomForestRegressor(4, bootstrap=False, n_jobs=2)], ids=repr
 )
