@@ -1,17 +1,12 @@
-"""An exported expression gives what `predict` gives, in SQLite, DuckDB and PostgreSQL."""
+"""An exported expression gives what `predict` gives, in SQLite, DuckDB, PostgreSQL and MariaDB."""
 
 import datetime as dt
-import os
-import shutil
-import sqlite3
-import subprocess
-import tempfile
+import re
 from contextlib import closing
-from pathlib import Path
+from itertools import accumulate
 
-import duckdb
+import databases
 import numpy as np
-import psycopg
 import pyarrow as pa
 import pytest
 import sqlglot
@@ -20,90 +15,41 @@ from samples import N, arrow_table
 
 import forestkit
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
+from forestkit.data.cells import Kind
 from forestkit.io.sql import export
+from forestkit.io.sql.dialects import DIALECTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not seen at fit|missing in every row)")
 RNG = np.random.default_rng(0)
 Y = RNG.normal(size=N)
 CLASSES = np.array(["it's", "b\\", "--c"])[np.digitize(Y, [-0.5, 0.5])]
-TYPES = {
-    float: "DOUBLE PRECISION",
-    int: "BIGINT",
-    bool: "BOOLEAN",
-    str: "TEXT",
-    dt.date: "DATE",
-    dt.time: "TIME",
-    dt.timedelta: "INTERVAL",
-}
 
 
 @pytest.fixture(scope="module")
 def postgres():
-    """A server of our own, which listens only on a socket in a private folder."""
-    if not (programs := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
-        pytest.skip("Debian's PostgreSQL is not installed.")
-    user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [programs[-1].with_name(program), "-D", f"{folder}/data", *arguments]
-            subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--no-sync", "-A", "trust", "-U", "test", "-E", "UTF8", "--no-locale")
-        run("pg_ctl", "-w", "-l", f"{folder}/log", "-o", f"-k {folder} -h '' -c jit=off", "start")
-        try:
-            yield f"host={folder} user=test dbname=postgres"
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
+    yield from databases.postgres_server()
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgres"])
+@pytest.fixture(scope="module")
+def mysql():
+    yield from databases.mariadb_server()
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgres", "mysql"])
 def engine(request):
-    if request.param == "postgres":
-        connection = psycopg.connect(request.getfixturevalue("postgres"), cursor_factory=psycopg.RawCursor)
-    else:
-        connection = (sqlite3 if request.param == "sqlite" else duckdb).connect(":memory:")
-    with closing(connection):
-        yield Engine(request.param, connection)
+    sockets = [request.getfixturevalue(request.param)] if request.param in ("postgres", "mysql") else []
+    with closing(databases.ENGINES[request.param](*sockets)) as engine:
+        yield engine
 
 
-class Engine:
-    def __init__(self, dialect, connection):
-        self.dialect, self.connection = dialect, connection
+def table_for(dialect):
+    """A column of every kind that the dialect takes."""
+    kinds = {"wait": Kind.DURATION, "clock": Kind.TIME}
+    return arrow_table().drop_columns([name for name in kinds if kinds[name] not in DIALECTS[dialect].forms])
 
-    def load(self, table):
-        def type_of(cells):
-            cell = next((cell for cell in cells if cell is not None), 0.0)
-            if isinstance(cell, dt.datetime):
-                return "TIMESTAMPTZ" if cell.tzinfo else "TIMESTAMP"
-            return TYPES.get(type(cell), "NUMERIC(8, 2)")
 
-        def stored(cell, row):
-            if self.dialect != "sqlite" or cell is None or isinstance(cell, float | int | str):
-                return cell
-            text = cell.isoformat() if hasattr(cell, "isoformat") else float(cell)
-            return text.replace("T", " ") if row % 2 and isinstance(text, str) else text
-
-        columns = table.to_pydict()
-        names = ['"' + name.replace('"', '""') + f'" {type_of(cells)}' for name, cells in columns.items()]
-        self.connection.execute("DROP TABLE IF EXISTS t")
-        self.connection.execute(f"CREATE TEMPORARY TABLE t (position_ INT, {', '.join(names)})")
-        marks = ", ".join(f"${i + 1}" if self.dialect == "postgres" else "?" for i in range(len(names) + 1))
-        rows = [[i, *(stored(cell, i) for cell in row)] for i, row in enumerate(zip(*columns.values(), strict=True))]
-        cursor = self.connection if self.dialect == "duckdb" else self.connection.cursor()
-        cursor.executemany(f"INSERT INTO t VALUES ({marks})", rows)
-
-    def run(self, model, **options):
-        query = f"SELECT {model.to_sql(self.dialect, **options)} FROM t ORDER BY position_"
-        return [row[0] for row in self.connection.execute(query).fetchall()]
-
-    def check(self, model, table):
-        self.load(table)
-        assert_array_equal(self.run(model), model.predict(table))
-        for index, label in enumerate(getattr(model, "classes_", [])):
-            assert_array_equal(self.run(model, output=label), model.predict_proba(table)[:, index])
+def deepest_case(sql):
+    return max(accumulate(1 if word == "CASE" else -1 for word in re.findall(r"\b(?:CASE|END)\b", sql)))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +66,7 @@ class Engine:
     ids=["tree", "costed tree", "numbers", "two classes", "two with costs", "votes", "three with costs"],
 )
 def test_every_kind_of_column_with_nulls_and_new_levels(engine, model, y):
-    table = arrow_table().drop_columns(["wait"] if engine.dialect == "sqlite" else [])
+    table = table_for(engine.dialect)
     model.fit(table, y)
     shuffled = pa.table({name: table[name].take(RNG.permutation(N)) for name in table.column_names})
     for name, odd in (("text", "unseen"), ("number", np.nan)):
@@ -144,6 +90,36 @@ def test_times_a_microsecond_from_a_threshold(engine, zone):
     engine.check(tree, pa.table({"at": pa.array(moments[0] + np.arange(-1, 21), pa.timestamp("us", zone))}))
 
 
+def test_times_of_day_a_microsecond_from_a_threshold(engine):
+    times = [dt.time(9, 30, 0, 250_000 + step) for step in range(20)]
+    engine.check(DecisionTreeRegressor().fit(pa.table({"at": times[::2]}), range(10)), pa.table({"at": times}))
+
+
+def test_zoned_dates_in_the_hour_that_the_sessions_clock_repeats(engine):
+    moments = 1_698_537_600 + 600 * np.arange(12)  # Around the end of summer time in Paris.
+    table = pa.table({"at": pa.array(moments, pa.timestamp("s", "America/Lima"))})
+    engine.check(DecisionTreeRegressor().fit(table, range(12)), table)
+
+
+def test_levels_that_the_columns_collation_would_confuse(engine):
+    levels = ["resume", "Resume", "résumé", "resume ", "", " ", "ss", "ß", "😀", "😁", "a\\b"]
+    table = pa.table({"word": levels * 12})
+    tree = DecisionTreeRegressor().fit(table, list(range(len(levels))) * 12)
+    assert len(set(tree.predict(table))) == len(levels)
+    engine.check(tree, pa.table({"word": [*levels, "resumé", None]}))
+
+
+def test_mysql_depends_on_no_character_set_and_on_no_mode(mysql):
+    table = pa.table({"word": ["é", "e", "a\\b", "it's"] * 12})
+    tree = DecisionTreeClassifier().fit(table, ["É", "E", "\\", "'"] * 12)
+    with closing(databases.MariaDB(mysql)) as engine:
+        engine.load(table)
+        engine.execute("ALTER TABLE t CONVERT TO CHARACTER SET latin1")
+        engine.execute("SET sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES'")
+        engine.connection.set_character_set("latin1")
+        assert_array_equal(engine.run(tree), tree.predict(table))
+
+
 def test_missing_values_alone_codes_pools_and_orders(engine):
     codes = [None, np.nan, 3.0, 5.0, 8.0, 2.5]
     table = pa.table(
@@ -164,7 +140,7 @@ def test_missing_values_alone_codes_pools_and_orders(engine):
 
 
 def test_names_and_levels_stay_text(engine):
-    texts = ["'; DROP TABLE t; --", 'a"b', "a\\", "`c`", "50%s ?", "年龄\n", "/* x", "class_index", "placeholder"]
+    texts = ["'; DROP TABLE t; --", 'a"b', "a\\", "`c`", "50%s ?", "年\n龄", "/* x", "class_index", "${x}"]
     table = pa.table({name: RNG.choice(texts, 60) for name in texts})
     engine.check(RandomForestClassifier(2, random_state=0).fit(table, RNG.choice(texts[:4], 60)), table)
 
@@ -176,22 +152,40 @@ def test_the_deepest_and_the_widest_models(engine):
     engine.check(RandomForestRegressor(export.MAX_TREES, max_depth=1, random_state=0).fit(table, Y[:60]), table)
 
 
-def test_sqlite_takes_the_most_even_tree_that_is_not_refused():
-    def even_tree(depth):
-        table = pa.table({"day": pa.array(np.arange(2**depth, dtype=np.int32), pa.date32())})
-        return DecisionTreeRegressor().fit(table, np.arange(2**depth)), table
+@pytest.fixture(scope="module")
+def deep_forest():
+    """Bushy trees on dates, with three classes and costs: no expression is nested more deeply."""
+    days = np.arange(2**11, dtype=np.int32)
+    table = pa.table({"day": pa.array(days, pa.date32())})
+    forest = forestkit.ExtraTreesClassifier(2, costs={0: {1: 2}}, random_state=0).fit(table, days % 3)
+    return forest, pa.table({"day": pa.array([*days[::37].tolist(), None], pa.date32())})
 
-    with closing(sqlite3.connect(":memory:")) as connection:
-        tree, table = even_tree(export.MAX_SQLITE_NESTING)
-        Engine("sqlite", connection).check(tree, table[::97])
-    with pytest.raises(ValueError, match="SQLite's parser"):
-        even_tree(export.MAX_SQLITE_NESTING + 1)[0].to_sql("sqlite")
+
+def test_a_deep_forest_with_costs_leaves_room_for_the_users_query(engine, deep_forest):
+    forest, table = deep_forest
+    engine.load(table)
+    query = f"SELECT label FROM (SELECT position_, {forest.to_sql(engine.dialect)} AS label FROM t) scored"
+    assert_array_equal(engine.column(f"{query} ORDER BY position_"), forest.predict(table))
+
+
+def test_a_tree_that_is_evenly_deeper_than_cases_can_nest(engine):
+    table = pa.table({"x": np.arange(2.0**12)})
+    tree = DecisionTreeRegressor().fit(table, np.arange(2**12))
+    assert deepest_case(tree.to_sql("tsql")) <= 9  # Of 10, with one for the choice of a class.
+    engine.check(tree, pa.table({"x": [*range(0, 2**12, 29), None]}))
+
+
+@pytest.mark.parametrize("costs", [None, [[0, 0.1, 0.3, 1], [0.2, 0, 0.1, 1], [0.1, 0.2, 0, 1], [0.3, 0.3, 0.2, 0]]])
+def test_ties_among_four_classes_go_to_the_first(engine, costs):
+    table = pa.table({"x": Y, "z": Y[::-1]})
+    forest = forestkit.ExtraTreesClassifier(6, costs=costs, random_state=0).fit(table, np.arange(N) % 4)
+    engine.check(forest, pa.table({"x": RNG.normal(size=300), "z": RNG.normal(size=300)}))
 
 
 def test_an_absent_column_is_an_error(engine):
     tree = DecisionTreeRegressor().fit(pa.table({"age": [1.0, 2.0]}), [0, 1])
     engine.load(pa.table({"agee": [1.0]}))
-    with pytest.raises((sqlite3.Error, duckdb.Error, psycopg.Error), match="age"):
+    with pytest.raises(databases.ERRORS, match="age"):
         engine.run(tree)
 
 
@@ -199,9 +193,7 @@ def test_an_absent_column_is_an_error(engine):
 def test_text_in_place_of_clean_values_is_an_error(engine, cells):
     table = pa.table({"x": cells})
     engine.load(table)
-    with pytest.raises(
-        (sqlite3.Error, duckdb.Error, psycopg.Error), match=r"(?i)must hold|varchar|text|date|timestamp"
-    ):
+    with pytest.raises(databases.ERRORS, match=r"(?i)must hold|varchar|text|date|timestamp"):
         engine.run(DecisionTreeRegressor().fit(table, [0, 0, 1]))
 
 
@@ -216,12 +208,41 @@ def test_one_of_several_outputs(engine):
         numbers.to_sql(engine.dialect)
 
 
-@pytest.mark.parametrize("dialect", ["bigquery", "snowflake", "spark", "mysql", "tsql", "trino"])
-def test_other_dialects_parse(dialect):
-    forest = RandomForestClassifier(2, max_depth=5, random_state=0).fit(arrow_table(), CLASSES)
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_every_dialect_parses(dialect):
+    forest = RandomForestClassifier(2, max_depth=5, random_state=0).fit(table_for(dialect), CLASSES)
     columns = sqlglot.parse_one(f"SELECT {forest.to_sql(dialect)} FROM t", dialect).find_all(sqlglot.exp.Column)
     used = {node.split.column for tree in forest for node in tree.root if node.split}
     assert {column.name for column in columns if column.this.quoted} <= used > set()
+
+
+@pytest.mark.parametrize(
+    ("dialect", "cells", "expected"),
+    [
+        ("tsql", [False, True], "[x] IN (CAST(0 AS BIT))"),
+        ("tsql", ["年", "龄"], "COLLATE Latin1_General_BIN2 IN (N'年' + N'.')"),
+        ("tsql", ["a'\\\nb", "b"], "N'a''\\' + N'\nb'"),
+        ("trino", np.array([0, 2], "M8[us]"), "<= TIMESTAMP '1970-01-01 00:00:00.000001'"),
+        ("bigquery", np.array([0, 2], "M8[us]"), "<= CAST('1970-01-01 00:00:00.000001' AS DATETIME)"),
+        ("snowflake", [0.0, 2e-50], "<= CAST('1e-50' AS DOUBLE PRECISION)"),
+        ("redshift", ["a ", "b"], "|| '.') IN ('a ' || '.')"),
+    ],
+)
+def test_dialects_that_no_test_runs_follow_their_manuals(dialect, cells, expected):
+    table = pa.table({"x": np.tile(cells, 12)})
+    assert expected in DecisionTreeRegressor().fit(table, [0, 1] * 12).to_sql(dialect).replace("NOT IN", "IN")
+
+
+def test_tsql_has_bits_for_boolean_labels():
+    sql = DecisionTreeClassifier().fit([[0], [1]], [False, True]).to_sql("tsql")
+    assert sql.endswith("THEN CAST(0 AS BIT) ELSE CAST(1 AS BIT) END")
+
+
+def test_the_size_of_a_choice_counts_every_copy_of_a_score():
+    forest = RandomForestClassifier(10, random_state=0).fit(Y[:, None], np.arange(N) % 20)
+    assert forest.to_sql("postgres")
+    with pytest.raises(ValueError, match="repeated 380 times to choose among 20 classes"):
+        forest.to_sql("mariadb")
 
 
 @pytest.mark.parametrize(
@@ -231,6 +252,12 @@ def test_other_dialects_parse(dialect):
         (RandomForestRegressor(100), {"x": RNG.normal(size=2000)}, "duckdb", "leaves: the limit is 100,000"),
         (forestkit.BlendedForestRegressor(effort=0.1), {"x": Y}, "duckdb", "a blend"),
         (DecisionTreeRegressor(), {"x": Y}, "nosql", "dialect must be"),
+        (DecisionTreeRegressor(), {"x": Y}, "teradata", "one of bigquery, .*tsql. 'teradata' has not been checked"),
+        (DecisionTreeRegressor(), {"x": Y}, "oracle", "Oracle takes empty text for NULL"),
+        (DecisionTreeRegressor(), {"x": Y, "X": -Y}, "mysql", "letter case"),
+        (DecisionTreeRegressor(), {"wait": np.arange(N).astype("m8[s]")}, "mysql", "'wait'.*no durations"),
+        (DecisionTreeRegressor(), {"wait": np.arange(N).astype("m8[s]")}, "tsql", "'wait'.*no durations"),
+        (DecisionTreeRegressor(), {"at": (np.arange(N) * 10**10).astype("M8[s]")}, "mysql", "'at'.*years 1 to 9999"),
         (DecisionTreeRegressor(), {"x": Y, "X": -Y}, "duckdb", "letter case"),
         (DecisionTreeRegressor(), {"x": ["a\0", "b\0"] * 60}, "postgres", "NUL"),
         (DecisionTreeRegressor(), {"wait": np.arange(N).astype("m8[s]")}, "sqlite", "'wait'.*no durations"),

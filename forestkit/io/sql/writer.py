@@ -1,0 +1,141 @@
+"""Names, literals and conditions for one model in one dialect of SQL. Importing this needs sqlglot."""
+
+import datetime as dt
+import math
+import sys
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+from forestkit.data.cells import EPOCH, Kind
+from forestkit.data.decoding import levels_of
+from forestkit.data.schema import Schema
+from forestkit.data.tables.opening import describe_column
+from forestkit.io.sql.dialects import DIALECTS, supported_name
+from forestkit.model.split import Split
+
+try:
+    from sqlglot import exp
+except ImportError as error:
+    raise ImportError("to_sql needs sqlglot. Install forestkit with its 'sql' extra.") from error
+
+_PLAIN_KINDS = Kind.NUMBER, Kind.BOOLEAN  # Every dialect compares these as they are.
+
+
+def export_error(what: str) -> ValueError:
+    return ValueError(f"to_sql cannot export {what}")
+
+
+class Writer:
+    def __init__(self, dialect_name: str, schema: Schema) -> None:
+        self._dialect_name = supported_name(dialect_name)
+        self.dialect = DIALECTS[self._dialect_name]
+        self.number = self.dialect.number
+        self.schema = schema
+        self.double = exp.DataType.build("DOUBLE").sql(self._dialect_name)
+        self.names = [f"x{index}" for index in range(len(schema.columns))]
+        self.names = self.names if schema.labels is None else [*map(str, schema.labels)]
+        # NaN is not at most this, both where it fails all tests and where it sorts last.
+        self._largest = self.number(sys.float_info.max)
+        self._used: dict[int, str] = {}  # By feature: the quoted name.
+        self._operand = cache(self._make_operand)
+        self._level = cache(self._cell)
+
+    def text(self, text: str) -> str:
+        _check_text(text)
+        return self.dialect.text(text) if self.dialect.text else exp.Literal.string(text).sql(self._dialect_name)
+
+    def label(self, label: Any) -> str:
+        if isinstance(label, str):
+            return self.text(label)
+        if isinstance(label, bool):
+            return self.dialect.booleans[label]
+        if isinstance(label, int):
+            return str(label)
+        if isinstance(label, float):
+            return self.number(label)
+        raise export_error(f"labels such as {label!r}. Fit on numbers, booleans or text.")
+
+    def guarded(self, expression: str) -> str:
+        """The expression, which now fails if a column that it uses holds text in place of numbers or times."""
+        guards = []
+        for feature, name in sorted(self._used.items()):
+            kind = self.schema.columns[feature].kind
+            if self.dialect.guard and kind != Kind.TEXT:
+                wanted = "numbers" if kind in _PLAIN_KINDS else "times"
+                message = self.text(f"The column {self.names[feature]} must hold {wanted}")
+                guards.append(f"{self.dialect.guard(name, kind, message)}\n")
+        return f"CASE {''.join(guards)}ELSE {expression} END" if guards else expression
+
+    def condition(self, split: Split, left: bool) -> str:
+        """True for the rows that go to this side, and false or NULL for the others."""
+        name, operand = self._operand(split.feature)
+        column = split.learned
+        if split.has_levels:
+            takes_others = split.unknown_left == left
+            codes = split.codes_on(left != takes_others)
+            listed = ", ".join(self._level(split.feature, level) for level in levels_of(column, codes).tolist())
+            test = f"{operand} {'NOT IN' if takes_others else 'IN'} ({listed})"
+            test = test if listed else f"{name} IS NOT NULL" if takes_others else "1 = 0"
+        elif math.isinf(split.cut):
+            takes_others = (split.cut > 0) == left
+            test = f"{name} IS NOT NULL" if takes_others else "1 = 0"
+        else:
+            takes_others = not left
+            test = f"{operand} {'<=' if left else '>'} {self._cell(split.feature, split.cut)}"
+        may_be_nan = column.kind == Kind.NUMBER and self.dialect.has_nan
+        if split.missing_left == left:
+            return f"{test} OR {name} IS NULL" + (f" OR NOT {name} <= {self._largest}" if may_be_nan else "")
+        return f"{test} AND {name} <= {self._largest}" if may_be_nan and takes_others else test
+
+    def _make_operand(self, feature: int) -> tuple[str, str]:
+        """A column's quoted name, and the expression that is compared with its literals."""
+        self._check_column(feature)
+        identifier = exp.to_identifier(self.names[feature], quoted=True)
+        name = identifier.sql(self.dialect.quotes_names_as or self._dialect_name)
+        self._used[feature] = name
+        kind = self.schema.columns[feature].kind
+        return name, name if kind in _PLAIN_KINDS else self.dialect.forms[kind].operand.format(name=name)
+
+    def _check_column(self, feature: int) -> None:
+        column = self.schema.columns[feature]
+        _check_text(self.names[feature])
+        if column.kind not in (*_PLAIN_KINDS, *self.dialect.forms):
+            raise self._column_error(
+                feature, f"it writes no {column.kind} for {self._dialect_name}. Convert them to seconds, and fit again."
+            )
+        if column.kind not in (*_PLAIN_KINDS, Kind.TEXT) and not column.tick:
+            raise self._column_error(feature, "its times are finer than microseconds. Round them, and fit again.")
+        folded = self.names[feature].casefold()
+        if self.dialect.ignores_case_of_names and sum(name.casefold() == folded for name in self.names) > 1:
+            raise self._column_error(feature, "this dialect cannot tell it from another by letter case. Rename it.")
+
+    def _column_error(self, feature: int, reason: str) -> ValueError:
+        description = describe_column(self.schema.labels, feature).replace("Column", "column", 1)
+        return export_error(f"{description}: {reason}")
+
+    def _cell(self, feature: int, value: Any) -> str:
+        """The literal for a level or a threshold, given as `Cells` hold it."""
+        kind = self.schema.columns[feature].kind
+        if kind == Kind.BOOLEAN:
+            return self.label(bool(value))
+        if kind == Kind.NUMBER:
+            return self.number(value)
+        literal = self.dialect.forms[kind].literal
+        if kind == Kind.TEXT:
+            return literal.format(text=self.text(value))
+        microseconds = math.floor(value)  # No time lies between this and a threshold.
+        iso = self._iso(feature, microseconds) if "{iso}" in literal else None
+        return literal.format(iso=iso, seconds=f"{Decimal(microseconds).scaleb(-6):f}", microseconds=microseconds)
+
+    def _iso(self, feature: int, microseconds: int) -> str:
+        try:
+            moment = EPOCH + dt.timedelta(microseconds=microseconds)
+        except OverflowError:
+            raise self._column_error(feature, "SQL's dates span the years 1 to 9999. Check its unit.") from None
+        return str(moment.time() if self.schema.columns[feature].kind == Kind.TIME else moment)
+
+
+def _check_text(text: str) -> None:
+    if "\0" in text or text != text.encode(errors="replace").decode():
+        raise export_error(f"{text!r}: SQL is UTF-8 without NUL. Rename it, and fit again.")
