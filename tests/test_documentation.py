@@ -28,13 +28,19 @@ def test_example(example, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(SNIPPET.findall(page.read_text("utf-8"))), page.name, "exec"), {})
-
-
-def test_the_web_handler_answers_and_names_bad_input(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(SNIPPET.findall((ROOT / "docs/deploying.md").read_text("utf-8"))[:2]), names)
+    for snippet in SNIPPET.findall(page.read_text("utf-8")):
+        if "import onnxruntime" in snippet:
+            pytest.importorskip("onnxruntime")
+        exec(compile(snippet, page.name, "exec"), names)
+
+
+def test_the_web_handler_runs_by_itself_answers_and_names_bad_input(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    training, handler, *_ = SNIPPET.findall((ROOT / "docs/deploying.md").read_text("utf-8"))
+    exec(training, {})
+    Path("app.py").write_text(handler, "utf-8")
+    names = runpy.run_path("app.py")
 
     async def post(record):
         async with httpx.AsyncClient(
