@@ -4,7 +4,6 @@ import pickle
 from functools import partial
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -49,7 +48,7 @@ def test_every_way_to_predict_gives_the_cheapest_class(name, n_classes, tmp_path
     for other in (forestkit.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)), as_array):
         assert_array_equal(other.predict(X), predicted)
     assert [model.predict(row[None])[0] for row in X[:50]] == predicted[:50].tolist()
-    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.to_onnx().SerializeToString())
     assert_array_equal(session.run(["label"], {"X": X})[0], predicted)
 
 
@@ -84,7 +83,7 @@ def test_a_tie_goes_to_the_first_class_in_onnx_too(rare, others):
     X = np.array([0.0] * 11 + [1.0] * len(others))[:, None]
     tree = DecisionTreeClassifier(costs={rare: {common: 10, **dict.fromkeys(others, 10)}})
     tree.fit(X, [common] * 10 + [rare] + others)
-    session = onnxruntime.InferenceSession(tree.to_onnx().SerializeToString())
+    session = pytest.importorskip("onnxruntime").InferenceSession(tree.to_onnx().SerializeToString())
     assert tree.predict(X[:1]) == session.run(["label"], {"X": X[:1]})[0] == "a"
 
 

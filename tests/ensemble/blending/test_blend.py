@@ -5,7 +5,6 @@ import math
 import pickle
 
 import numpy as np
-import onnxruntime
 import pandas as pd
 import pytest
 from joblib import parallel_config
@@ -149,7 +148,7 @@ def test_a_large_table_is_the_same_on_many_threads_and_in_processes():
 
 def test_onnx_predicts_the_same(fitted):
     model, _, _, new = fitted
-    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    session = pytest.importorskip("onnxruntime").InferenceSession(model.to_onnx().SerializeToString())
     inputs = {name: new[[name]].to_numpy(object if name == "text" else float) for name in new}
     results = dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
     theirs = np.hstack([values for name, values in results.items() if name.startswith(("prob", "pred"))])

@@ -2,7 +2,6 @@ import json
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -19,6 +18,7 @@ from forestkit import (
     RandomForestRegressor,
 )
 
+onnxruntime = pytest.importorskip("onnxruntime")
 RNG = np.random.default_rng(0)
 
 
