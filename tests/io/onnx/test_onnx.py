@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -136,7 +138,12 @@ def test_rows_on_thresholds_and_missing_values_are_scored_the_same(marked):
 )
 def test_extreme_trees_are_scored_the_same(x, y):
     X = np.array(x, float)[:, None]
-    assert_scores_the_same(DecisionTreeClassifier().fit(X, y), np.vstack([X, [[np.nan], [1e308]]]))
+    tree = DecisionTreeClassifier().fit(X, y)
+    usual = threading.stack_size(64 << 20)  # onnxruntime loads a tree by recursion, and Windows' stack is small.
+    with ThreadPoolExecutor(1) as pool:
+        scored = pool.submit(assert_scores_the_same, tree, np.vstack([X, [[np.nan], [1e308]]]))
+    threading.stack_size(usual)
+    scored.result()
 
 
 @pytest.mark.parametrize(
