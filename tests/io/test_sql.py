@@ -140,7 +140,7 @@ def test_missing_values_alone_codes_pools_and_orders(engine):
 
 
 def test_names_and_levels_stay_text(engine):
-    texts = ["'; DROP TABLE t; --", 'a"b', "a\\", "`c`", "50%s ?", "年\n龄", "/* x", "class_index", "${x}"]
+    texts = ["'; DROP TABLE t; --", 'a"b', "a\\", "`c`", "50%s ?", "年\n龄", "/* x", "class_index", "{name}"]
     table = pa.table({name: RNG.choice(texts, 60) for name in texts})
     engine.check(RandomForestClassifier(2, random_state=0).fit(table, RNG.choice(texts[:4], 60)), table)
 
@@ -150,22 +150,21 @@ def test_the_deepest_and_the_widest_models(engine):
     engine.check(DecisionTreeRegressor().fit(pa.table({"x": x}), x % 2), pa.table({"x": x[::101]}))
     table = pa.table({"x": x[:60]})
     engine.check(RandomForestRegressor(export.MAX_TREES, max_depth=1, random_state=0).fit(table, Y[:60]), table)
+    voters = RandomForestClassifier(export.MAX_TREES, max_depth=1, random_state=0).fit(table, CLASSES[:60])
+    assert_array_equal(engine.run(voters), voters.predict(table))
 
 
-@pytest.fixture(scope="module")
-def deep_forest():
-    """Bushy trees on dates, with three classes and costs: no expression is nested more deeply."""
+def test_a_deep_forest_with_costs_leaves_room_for_three_outer_queries(engine):
+    """Bushy trees on dates, with three classes and costs: no expression takes more of SQLite's parser."""
     days = np.arange(2**11, dtype=np.int32)
     table = pa.table({"day": pa.array(days, pa.date32())})
     forest = forestkit.ExtraTreesClassifier(2, costs={0: {1: 2}}, random_state=0).fit(table, days % 3)
-    return forest, pa.table({"day": pa.array([*days[::37].tolist(), None], pa.date32())})
-
-
-def test_a_deep_forest_with_costs_leaves_room_for_the_users_query(engine, deep_forest):
-    forest, table = deep_forest
-    engine.load(table)
-    query = f"SELECT label FROM (SELECT position_, {forest.to_sql(engine.dialect)} AS label FROM t) scored"
-    assert_array_equal(engine.column(f"{query} ORDER BY position_"), forest.predict(table))
+    rows = pa.table({"day": pa.array([*days[::37].tolist(), None], pa.date32())})
+    engine.load(rows)
+    query = f"SELECT {forest.to_sql(engine.dialect)} AS label, position_ FROM t"
+    for _ in range(3):
+        query = f"SELECT label, position_ FROM ({query}) scored"
+    assert_array_equal(engine.column(f"{query} ORDER BY position_"), forest.predict(rows))
 
 
 def test_a_tree_that_is_evenly_deeper_than_cases_can_nest(engine):
@@ -208,8 +207,8 @@ def test_one_of_several_outputs(engine):
         numbers.to_sql(engine.dialect)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_every_dialect_parses(dialect):
+@pytest.mark.parametrize("dialect", sorted(DIALECTS.keys() - databases.ENGINES))
+def test_dialects_that_no_test_runs_parse(dialect):
     forest = RandomForestClassifier(2, max_depth=5, random_state=0).fit(table_for(dialect), CLASSES)
     columns = sqlglot.parse_one(f"SELECT {forest.to_sql(dialect)} FROM t", dialect).find_all(sqlglot.exp.Column)
     used = {node.split.column for tree in forest for node in tree.root if node.split}
@@ -221,7 +220,7 @@ def test_every_dialect_parses(dialect):
     [
         ("tsql", [False, True], "[x] IN (CAST(0 AS BIT))"),
         ("tsql", ["年", "龄"], "COLLATE Latin1_General_BIN2 IN (N'年' + N'.')"),
-        ("tsql", ["a'\\\nb", "b"], "N'a''\\' + N'\nb'"),
+        ("tsql", ["a's", "b's"], "N'a''s'"),
         ("trino", np.array([0, 2], "M8[us]"), "<= TIMESTAMP '1970-01-01 00:00:00.000001'"),
         ("bigquery", np.array([0, 2], "M8[us]"), "<= CAST('1970-01-01 00:00:00.000001' AS DATETIME)"),
         ("snowflake", [0.0, 2e-50], "<= CAST('1e-50' AS DOUBLE PRECISION)"),
@@ -259,6 +258,8 @@ def test_the_size_of_a_choice_counts_every_copy_of_a_score():
         (DecisionTreeRegressor(), {"wait": np.arange(N).astype("m8[s]")}, "tsql", "'wait'.*no durations"),
         (DecisionTreeRegressor(), {"at": (np.arange(N) * 10**10).astype("M8[s]")}, "mysql", "'at'.*years 1 to 9999"),
         (DecisionTreeRegressor(), {"x": Y, "X": -Y}, "duckdb", "letter case"),
+        (DecisionTreeRegressor(), {"x": ["${a}", "${b}"] * 60}, "spark", "spark rewrites"),
+        (DecisionTreeRegressor(), {"x": ["a\\\n", "b\\\n"] * 60}, "tsql", "tsql rewrites"),
         (DecisionTreeRegressor(), {"x": ["a\0", "b\0"] * 60}, "postgres", "NUL"),
         (DecisionTreeRegressor(), {"wait": np.arange(N).astype("m8[s]")}, "sqlite", "'wait'.*no durations"),
         (DecisionTreeRegressor(), {"at": np.arange(N).astype("M8[ns]")}, "duckdb", "'at'.*microseconds"),

@@ -1,6 +1,5 @@
 """What differs among the dialects of SQL, apart from the quoting that sqlglot does."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,9 +29,9 @@ def _cast_from_text(value: float) -> str:
     return f"CAST('{value!r}' AS DOUBLE PRECISION)"
 
 
-def _tsql_text(text: str) -> str:
-    """T-SQL drops a backslash before a line break, so the literal is cut between the two."""
-    return "N'{}'".format(re.sub(r"(?<=\\)(?=[\r\n])", "' + N'", text.replace("'", "''")))
+def _unicode_text(text: str) -> str:
+    """Without the N, T-SQL would keep only the characters of the database's code page."""
+    return "N'" + text.replace("'", "''") + "'"
 
 
 def _casts(naive: str, zoned: str, time: str) -> dict[Kind, Form]:
@@ -48,6 +47,7 @@ class Dialect:
     forms: Mapping[Kind, Form]  # For text and times. A kind that is absent is refused.
     number: Callable[[float], str] = _with_exponent  # A literal that is read as exactly this double.
     text: Callable[[str], str] | None = None  # A literal, where sqlglot's would not do.
+    rewrites: tuple[str, ...] = ()  # What the engine replaces even within quotes. Such text is refused.
     booleans: tuple[str, str] = ("FALSE", "TRUE")
     quotes_names_as: str | None = None  # Another dialect.
     has_nan: bool = True
@@ -65,7 +65,8 @@ _SPARK = Dialect(
         Kind.DATETIME: Form("TIMESTAMP_NTZ '{iso}'"),
         Kind.ZONED: Form("TIMESTAMP_LTZ '{iso}+00:00'"),
         Kind.DURATION: Form("INTERVAL '{seconds}' SECOND"),
-    }
+    },
+    rewrites=("${",),  # The start of a variable.
 )
 
 # By sqlglot's name.
@@ -146,7 +147,8 @@ DIALECTS = {
             Kind.TEXT: Form("{text} + N'.'", "(CAST({name} AS NVARCHAR(MAX)) + N'.') COLLATE Latin1_General_BIN2"),
             **_casts("DATETIME2", "DATETIMEOFFSET", "TIME"),
         },
-        text=_tsql_text,
+        text=_unicode_text,
+        rewrites=("\\\n", "\\\r"),  # A backslash continues a line.
         booleans=("CAST(0 AS BIT)", "CAST(1 AS BIT)"),
         has_nan=False,
     ),

@@ -125,7 +125,7 @@ def _choice_by_subquery(writer: Writer, scores: list[str], labels: list[str], be
 
 
 def _tree_sql(writer: Writer, tree: Tree, by_leaf: np.ndarray, literal: Callable[[Any], str]) -> str:
-    """One CASE follows the larger child of each split, and nests the smaller. So n leaves nest at most log2 n deep."""
+    """One CASE follows the larger child of each split, and nests the smaller, which is at most half of the leaves."""
     first_leaves = (np.cumsum(tree.is_leaf) - tree.is_leaf).tolist()
     n_leaves = sum_over_leaves(tree, np.ones(len(by_leaf))).astype(int).tolist()
     n_changes = np.append(0, np.cumsum(by_leaf[1:] != by_leaf[:-1])).tolist()

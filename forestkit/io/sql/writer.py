@@ -42,7 +42,7 @@ class Writer:
         self._level = cache(self._cell)
 
     def text(self, text: str) -> str:
-        _check_text(text)
+        self._check_text(text)
         return self.dialect.text(text) if self.dialect.text else exp.Literal.string(text).sql(self._dialect_name)
 
     def label(self, label: Any) -> str:
@@ -97,9 +97,16 @@ class Writer:
         kind = self.schema.columns[feature].kind
         return name, name if kind in _PLAIN_KINDS else self.dialect.forms[kind].operand.format(name=name)
 
+    def _check_text(self, text: str) -> None:
+        if "\0" in text or text != text.encode(errors="replace").decode():
+            raise export_error(f"{text!r}: SQL is UTF-8 without NUL. Rename it, and fit again.")
+        for part in self.dialect.rewrites:
+            if part in text:
+                raise export_error(f"{text!r}: {self._dialect_name} rewrites {part!r}. Rename it, and fit again.")
+
     def _check_column(self, feature: int) -> None:
         column = self.schema.columns[feature]
-        _check_text(self.names[feature])
+        self._check_text(self.names[feature])
         if column.kind not in (*_PLAIN_KINDS, *self.dialect.forms):
             raise self._column_error(
                 feature, f"it writes no {column.kind} for {self._dialect_name}. Convert them to seconds, and fit again."
@@ -134,8 +141,3 @@ class Writer:
         except OverflowError:
             raise self._column_error(feature, "SQL's dates span the years 1 to 9999. Check its unit.") from None
         return str(moment.time() if self.schema.columns[feature].kind == Kind.TIME else moment)
-
-
-def _check_text(text: str) -> None:
-    if "\0" in text or text != text.encode(errors="replace").decode():
-        raise export_error(f"{text!r}: SQL is UTF-8 without NUL. Rename it, and fit again.")
