@@ -9,6 +9,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 from typing import ClassVar
@@ -25,7 +26,7 @@ ZONED = "zoned"  # A key among the types, since Python has one for dates with an
 
 
 def postgres_server():
-    if not (programs := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
+    if sys.platform != "linux" or not (programs := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
         pytest.skip("Debian's PostgreSQL is not installed.")
     user = "postgres" if os.geteuid() == 0 else None  # It refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
