@@ -14,20 +14,20 @@ from forestkit.ensemble import (
     RandomForestRegressor,
     RandomSurvivalForest,
 )
-from forestkit.inspection.blend_summary import BlendSummary
-from forestkit.inspection.curve import OOBCurve
-from forestkit.inspection.dependence import PartialDependence
-from forestkit.inspection.explanation import Explanation
-from forestkit.inspection.importance import Importance
-from forestkit.inspection.interactions import Interactions
-from forestkit.inspection.pruning_table import PruningTable
+from forestkit.estimators.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
+from forestkit.inspection.effects.dependence import PartialDependence
+from forestkit.inspection.effects.explanation import Explanation
+from forestkit.inspection.effects.interactions import Interactions
 from forestkit.inspection.report.result import Report
-from forestkit.inspection.step_function import StepFunction
-from forestkit.inspection.text import Rule
-from forestkit.inspection.view import Node
+from forestkit.inspection.results.blend_summary import BlendSummary
+from forestkit.inspection.results.curve import OOBCurve
+from forestkit.inspection.results.importance import Importance
+from forestkit.inspection.results.pruning_table import PruningTable
+from forestkit.inspection.results.step_function import StepFunction
+from forestkit.inspection.trees.text import Rule
+from forestkit.inspection.trees.view import Node
 from forestkit.loading import load
 from forestkit.model.split import Split
-from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.2.0"
 __all__ = [

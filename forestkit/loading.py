@@ -2,20 +2,24 @@
 
 import io
 import os
+import sys
 from typing import Any, BinaryIO
 
-from forestkit import ensemble, tree
+from forestkit import ensemble
+from forestkit.estimators import decision_tree
+from forestkit.estimators.stored import StoredEstimator, read_estimator
 from forestkit.io.files import is_path, read_file
 from forestkit.io.migration import migrate_header
 from forestkit.io.state import Reader
-from forestkit.tree.base import StoredEstimator, read_estimator
 
 _CLASSES = {
     name: kind
-    for package in (ensemble, tree)
-    for name in package.__all__
-    if isinstance(kind := getattr(package, name), type) and issubclass(kind, StoredEstimator)
+    for name, kind in (vars(ensemble) | vars(decision_tree)).items()
+    if isinstance(kind, type) and issubclass(kind, StoredEstimator)
 }
+# A pickle names its class's module, and those of releases 0.1 and 0.2 name these.
+for _old in ("tree.estimators", "ensemble.estimators", "ensemble.blended"):
+    sys.modules[f"forestkit.{_old}"] = decision_tree if _old.startswith("tree") else ensemble
 
 
 def load(path: str | os.PathLike[str] | BinaryIO) -> Any:

@@ -173,13 +173,17 @@ def draw_seed(random_state: Any) -> int:
     return int.from_bytes((random_state if is_generator else check_random_state(random_state)).bytes(8))
 
 
-def with_parameters(**overrides: Parameter) -> Callable[[Class], Class]:
+def with_parameters(*shared: dataclasses.Field[Any], **overrides: Parameter) -> Callable[[Class], Class]:
     """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`.
 
-    The fields are described by PARAMETERS, except for those in `overrides`, which subclasses inherit.
+    The `shared` fields of another dataclass become its own too. The fields are described by PARAMETERS, except for
+    those in `overrides`, which subclasses inherit.
     """
 
     def decorate(cls: Class) -> Class:
+        for shared_field in shared:
+            cls.__annotations__ |= {shared_field.name: shared_field.type}
+            setattr(cls, shared_field.name, shared_field.default)
         dataclasses.dataclass(cls, repr=False, eq=False, kw_only=True)
         cls._overrides = overrides  # type: ignore[attr-defined]
         known = dict(PARAMETERS)

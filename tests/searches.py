@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 from scipy import sparse
 
-from forestkit.ensemble import fitting
+from forestkit.ensemble.forest import fitting
 from forestkit.tree import fitting as tree_fitting
 from forestkit.tree import planning
 from forestkit.tree.criteria import class_criterion

@@ -20,22 +20,21 @@ from tqdm.auto import tqdm
 from forestkit.comparison.result import Comparison
 from forestkit.comparison.scoring import DEFAULT_METRIC, METRICS_BY_TASK, classifier_scores, hand_costs
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
-from forestkit.data.folds import Fold, make_folds
-from forestkit.data.outputs import Outputs, read_groups, read_labels, read_numbers, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory, open_table, take_rows
 from forestkit.data.tables.text_formats import TextFormat
+from forestkit.data.targets.folds import Fold, make_folds
+from forestkit.data.targets.outputs import Outputs, read_groups, read_labels, read_numbers, warn_of_misaligned_rows
+from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import ReadOptions, read_training_set
-from forestkit.data.weights import read_weights
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
-from forestkit.ensemble.blended import BlendedForest
-from forestkit.ensemble.estimators import Forest, forest_params
+from forestkit.ensemble.blending.estimator import BlendedForest
+from forestkit.ensemble.forest.estimator import Forest, forest_params
+from forestkit.estimators.decision_tree import DecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
+from forestkit.estimators.model import ModelEstimator
+from forestkit.estimators.stored import fitted_model
 from forestkit.inspection.metrics import METRIC_TITLES, regression_scores
 from forestkit.parameters import NONE, PARAMETERS, draw_seed, is_integer, one_of
 from forestkit.threads import map_on_threads, thread_count, threads_worth
-from forestkit.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from forestkit.tree.base import fitted_model
-from forestkit.tree.estimators import DecisionTree
-from forestkit.tree.supervised import ModelEstimator
 
 _CELLS_PER_FOLD = 4000  # The cells for each fold that runs at once. With fewer, threads only wait for the GIL.
 _MAX_CELLS_AT_ONCE = 1 << 20  # On a larger table one fit can use all the threads, and several would take much memory.

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.dummy import DummyClassifier
 
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION
-from forestkit.data.costs import cheapest
-from forestkit.data.outputs import Outputs
+from forestkit.data.targets.costs import cheapest
+from forestkit.data.targets.outputs import Outputs
+from forestkit.estimators.supervised import Classifier
 from forestkit.inspection.metrics import class_scores
-from forestkit.tree.supervised import ModelClassifier
 
 # By task: the metrics that are always computed.
 METRICS_BY_TASK = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
@@ -23,7 +23,7 @@ def hand_costs(model: Any, outputs: Outputs, y: np.ndarray) -> None:
     is_present = np.isin(outputs.classes_by_output[0], y)
     costs = outputs.costs[np.ix_(is_present, is_present)]
     for part in (model, *model.get_params().values()):
-        if isinstance(part, ModelClassifier) and part.costs is None and (costs != costs.diagonal()[:, None]).any():
+        if isinstance(part, Classifier) and part.costs is None and (costs != costs.diagonal()[:, None]).any():
             part.costs = costs
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from forestkit.data.cells import Kind
-from forestkit.data.outputs import split_columns
+from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.series import read_column
 from forestkit.data.tables.text_formats import parse_column
+from forestkit.data.targets.outputs import split_columns
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"

@@ -16,8 +16,8 @@ from scipy.optimize import nnls
 
 from forestkit.compiled.buffers import Ints, Longs, as_buffers
 from forestkit.compiled.jit import kernel
-from forestkit.data.blocks import Matrix, add_row_hashes, source_of
-from forestkit.data.codes import FIRST_LEVEL
+from forestkit.data.columns.codes import FIRST_LEVEL
+from forestkit.data.matrix.blocks import Matrix, add_row_hashes, source_of
 
 _MIN_REPEATED = 0.02  # If a smaller fraction of rows repeats an earlier row, no score gains more than its noise.
 _MIN_EVIDENCE = 10  # Distinct rows that are repeated.

@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Kind
-from forestkit.data.codes import MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, MISSING
-from forestkit.data.column_stats import learn_schema
+from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, MISSING
+from forestkit.data.columns.learning import learn_schema
+from forestkit.data.columns.pooling import LevelEffects, choose_pooled, pool_levels
+from forestkit.data.columns.schema import Schema
 from forestkit.data.duplicates import Repeats, find_repeats, hash_rows
-from forestkit.data.outputs import (
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.ranks.arrays import Ranks, checksum_of
+from forestkit.data.ranks.dense import rank_dense
+from forestkit.data.ranks.sparse import rank_sparse
+from forestkit.data.tables.cells import Kind
+from forestkit.data.tables.opening import MAX_ROWS, Table, describe_column, open_table
+from forestkit.data.targets.outputs import (
     Outputs,
     read_groups,
     read_labels,
@@ -21,13 +27,7 @@ from forestkit.data.outputs import (
     warn_of_measurements,
     warn_of_misaligned_rows,
 )
-from forestkit.data.pooling import LevelEffects, choose_pooled, pool_levels
-from forestkit.data.ranks.arrays import Ranks, checksum_of
-from forestkit.data.ranks.dense import rank_dense
-from forestkit.data.ranks.sparse import rank_sparse
-from forestkit.data.schema import Schema
-from forestkit.data.tables.opening import MAX_ROWS, Table, describe_column, open_table
-from forestkit.data.weights import normalize, read_weights, weigh_classes
+from forestkit.data.targets.weights import normalize, read_weights, weigh_classes
 from forestkit.threads import thread_count
 from forestkit.warning import warn
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.codes import MISSING
-from forestkit.data.column_stats import learn_schema
-from forestkit.data.schema import Schema
+from forestkit.data.columns.codes import MISSING
+from forestkit.data.columns.learning import learn_schema
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import InfiniteValue, Matrix
 from forestkit.data.tables.opening import Table
 from forestkit.data.training import warn_if_all_are_identifiers, with_percent_columns
 

@@ -1,7 +1,7 @@
 """Forests."""
 
-from forestkit.ensemble.blended import BlendedForestClassifier, BlendedForestRegressor
-from forestkit.ensemble.estimators import (
+from forestkit.ensemble.blending.estimator import BlendedForestClassifier, BlendedForestRegressor
+from forestkit.ensemble.forest.estimator import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,

@@ -10,26 +10,29 @@ from scipy import sparse
 
 from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.prediction.shrinkage import shrink
-from forestkit.model.predict import find_leaves, paths_to
-from forestkit.model.predictor import Model
-from forestkit.model.proximity import index_rows, similar_rows
-from forestkit.model.tree import NO_SAMPLES, NO_STARTS
-from forestkit.model.tree_set import TreeSet
+from forestkit.estimators.decision_tree import DecisionTree
+from forestkit.estimators.model import ModelEstimator
+from forestkit.estimators.stored import set_fitted
+from forestkit.model.model import Model
+from forestkit.model.trees.tree import NO_SAMPLES, NO_STARTS
+from forestkit.model.trees.tree_set import TreeSet
+from forestkit.model.walking.predict import find_leaves, paths_to
+from forestkit.model.walking.proximity import index_rows, similar_rows
 from forestkit.parameters import integer
-from forestkit.tree.base import StoredEstimator, set_fitted
-from forestkit.tree.estimators import DecisionTree
 from forestkit.tree.fitting import FittedTree
 from forestkit.tree.params import TreeParams
 
 
-class TreeEnsemble(StoredEstimator):
+class TreeEnsemble(ModelEstimator):
+    """An estimator whose trees were grown apart and count alike, so that each means something by itself."""
+
     def apply(self, X: Any) -> np.ndarray:
         """Rows by trees: the index of the row's leaf."""
-        return self._on_table(X, partial(find_leaves, self._model.tree_set))
+        return self._on_table(X, partial(find_leaves, self._fitted.model.tree_set))
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
         """Rows by the nodes of all trees, with 1 for those that a row passes through, and where each tree's begin."""
-        trees = self._model.tree_set.trees
+        trees = self._fitted.model.tree_set.trees
         paths = [paths_to(tree, leaves) for tree, leaves in zip(trees, self.apply(X).T, strict=True)]
         return sparse.hstack(paths, format="csr"), np.cumsum([0, *(len(tree.nodes) for tree in trees)])
 
@@ -39,7 +42,7 @@ class TreeEnsemble(StoredEstimator):
         Gives their positions and that share of the trees, each as rows by k. Ties go to the earlier row.
         """
         integer(1).check("k", k)
-        tree_set = self._model.tree_set
+        tree_set = self._fitted.model.tree_set
         try:
             index = self._on_table(among, partial(index_rows, tree_set))
         except (TypeError, ValueError) as error:
@@ -55,7 +58,7 @@ class TreeEnsemble(StoredEstimator):
         raise NotImplementedError
 
     def __len__(self) -> int:
-        return len(self._model.tree_set.trees)
+        return len(self._fitted.model.tree_set.trees)
 
     def __bool__(self) -> bool:
         return True  # Without this, `if forest:` would call `__len__`, which fails before a fit.
@@ -77,6 +80,6 @@ def as_estimators(
         # As in scikit-learn, each tree shows a seed of its own. Refitting with it does not give the tree back.
         own = replace(params, random_state=seeds.sample % 2**32)
         shrunk = shrink(tree._replace(samples=NO_SAMPLES, sample_starts=NO_STARTS), shrinkage, keeps_node_values=True)
-        fitted = FittedTree(model._replace(tree_set=TreeSet([shrunk])), max_features, float(own.ccp_alpha))
+        fitted = FittedTree(Model(model.schema, model.outputs, TreeSet([shrunk])), max_features, float(own.ccp_alpha))
         estimators.append(set_fitted(kind(**vars(own)), fitted))
     return estimators

@@ -17,16 +17,16 @@ from tqdm.auto import tqdm
 
 from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import TrainingSet, read_training_set
-from forestkit.ensemble.estimators import Forest, forest_params
-from forestkit.ensemble.fitting import FittedForest, fit_forest, with_out_of_bag_results
+from forestkit.ensemble.forest.estimator import Forest, forest_params
+from forestkit.ensemble.forest.fitting import FittedForest, fit_forest, with_out_of_bag_results
+from forestkit.ensemble.forest.params import ForestParams
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.scoring import check_scorer_name, out_of_bag_values, score_values, try_scorer
 from forestkit.ensemble.out_of_bag.shrinkage import SHRINKAGE_GRID, shrunk_predictions
-from forestkit.ensemble.params import ForestParams
-from forestkit.ensemble.prediction.predictor import make_predictor
+from forestkit.ensemble.prediction.voting import voting_model
+from forestkit.estimators.stored import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.model.losses import make_loss_targets
 from forestkit.parameters import draw_seed, is_integer
-from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
 
 # A grid over one of these reads the table for each value.
 _READING_PARAMETERS = "class_weight", "costs", "categorical_features"
@@ -200,8 +200,8 @@ def _fit_family(family: list[ForestParams], data: TrainingSet) -> Iterator[tuple
     forest = fit_forest(params, data, out_of_bag_caller="OOBSearch")
     out_of_bag = OutOfBag(forest.bags, data.matrix, params.n_jobs)
     if len(family) == 1:
-        predictor = make_predictor(forest.model, forest.shrinkage, params.voting, params.n_jobs)
-        yield forest, out_of_bag_values(out_of_bag, predictor)
+        model = voting_model(forest.model, forest.shrinkage, params.voting, params.n_jobs)
+        yield forest, out_of_bag_values(out_of_bag, model)
         return
     shrinkages = [float(member.shrinkage) for member in family]
     predictions = shrunk_predictions(out_of_bag, forest.model.tree_set.trees, shrinkages)

@@ -7,22 +7,22 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from forestkit.data.cells import Cells
-from forestkit.data.column_stats import ColumnStats, column_stats_of, marked_columns, refuse_infinity
-from forestkit.data.columns import Column
-from forestkit.data.outputs import Outputs, read_labels, read_numbers
-from forestkit.data.schema import Schema
+from forestkit.data.columns.column import Column
+from forestkit.data.columns.learning import ColumnStats, column_stats_of, marked_columns, refuse_infinity
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import Cells
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, learn_format
+from forestkit.data.targets.outputs import Outputs, read_labels, read_numbers
 from forestkit.data.training import ReadOptions, read_training_set, with_new_levels_apart
-from forestkit.ensemble.estimators import Forest, forest_params
-from forestkit.ensemble.fitting import FittedForest, fit_forest
-from forestkit.ensemble.params import ForestParams
-from forestkit.model.predictor import Model
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.ensemble.forest.estimator import Forest, forest_params
+from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
+from forestkit.ensemble.forest.params import ForestParams
+from forestkit.estimators.stored import set_fitted
+from forestkit.model.model import Model
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
 from forestkit.parameters import draw_seed, integer
-from forestkit.tree.base import set_fitted
 from forestkit.warning import warn
 
 AnyForest = TypeVar("AnyForest", bound=Forest)

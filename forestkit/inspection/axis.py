@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.data.blocks import InfiniteValue, Matrix
-from forestkit.data.cells import Kind
-from forestkit.data.codes import MISSING, RARE
-from forestkit.data.columns import Column
-from forestkit.data.decoding import levels_of
-from forestkit.data.matrices import dense_column
-from forestkit.data.schema import Schema
+from forestkit.data.columns.codes import MISSING, RARE
+from forestkit.data.columns.column import Column
+from forestkit.data.columns.decoding import levels_of
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import InfiniteValue, Matrix
+from forestkit.data.matrix.parts import dense_column
 from forestkit.data.tables.arrays import read_array
+from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import as_array
 from forestkit.inspection.formats import format_value
 

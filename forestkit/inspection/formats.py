@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import DAY, EPOCH, MINUTE, SECOND, Kind
-from forestkit.data.columns import Column
-from forestkit.data.decoding import in_zone, zone_of
+from forestkit.data.columns.column import Column
+from forestkit.data.columns.decoding import in_zone, zone_of
+from forestkit.data.tables.cells import DAY, EPOCH, MINUTE, SECOND, Kind
 
 # NumPy's name for each length in microseconds, from the coarsest.
 _TIME_UNITS: dict[int, Any] = {DAY: "D", MINUTE: "m", SECOND: "s", 1: "us"}

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn import metrics
 
-from forestkit.data.outputs import Outputs
+from forestkit.data.targets.outputs import Outputs
 from forestkit.model.losses import make_loss_targets
 
 METRIC_TITLES = {

@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import DAY, Kind
-from forestkit.data.columns import NUMBERS, Column
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
+from forestkit.data.columns.column import NUMBERS, Column
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import DAY, Kind
 from forestkit.data.tables.text_formats import TextFormat, conventions_of
+from forestkit.data.targets.outputs import Outputs
 from forestkit.io.state import Reader, Unstorable, Writer, check_integer, require
 from forestkit.io.trees import read_trees, write_trees
-from forestkit.model.predictor import Model
-from forestkit.model.statistics import node_values
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.model import Model
+from forestkit.model.trees.statistics import node_values
+from forestkit.model.trees.tree_set import TreeSet
 
 _MAX_OUTPUTS = 1 << 20
 
 
 def write_model(writer: Writer, model: Model) -> dict[str, Any]:
-    schema, outputs, tree_set = model
-    trees = tree_set.trees
+    outputs = model.outputs
+    trees = model.tree_set.trees
     writer.arrays |= write_trees(trees)
-    return write_schema(writer, schema) | {
+    return write_schema(writer, model.schema) | {
         "n_outputs": outputs.n_outputs,
         "classes": writer.value(outputs.classes),
         "costs": writer.value(outputs.costs),

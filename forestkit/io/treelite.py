@@ -3,16 +3,15 @@
 import math
 from typing import Any
 
-from forestkit.data.cells import Kind
-from forestkit.data.decoding import levels_of
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
+from forestkit.data.columns.decoding import levels_of
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import describe_column
-from forestkit.model.blend import BlendPredictor
-from forestkit.model.predictor import Predictor
+from forestkit.data.targets.outputs import Outputs
+from forestkit.model.model import Model
 from forestkit.model.split import split_of
-from forestkit.model.statistics import node_sizes, node_weights
-from forestkit.model.tree import Tree
+from forestkit.model.trees.statistics import node_sizes, node_weights
+from forestkit.model.trees.tree import Tree
 
 try:
     from treelite import model_builder
@@ -27,9 +26,9 @@ def _export_error(what: str) -> ValueError:
     return ValueError(f"to_treelite cannot export {what}")
 
 
-def to_treelite(predictor: Predictor) -> Any:
-    schema, outputs, tree_set = predictor.model
-    _check(predictor)
+def to_treelite(model: Model) -> Any:
+    schema, outputs, tree_set = model.schema, model.outputs, model.tree_set
+    _check(model)
     n_trees = len(tree_set.trees)
     n_classes = outputs.n_classes or [1] * outputs.n_outputs
     shape = outputs.n_outputs, max(n_classes)
@@ -43,15 +42,15 @@ def to_treelite(predictor: Predictor) -> Any:
         postprocessor=model_builder.PostProcessorFunc("identity" if outputs.classes is None else "identity_multiclass"),
         base_scores=[0.0] * math.prod(shape),
     )
-    for tree in predictor.trees:
+    for tree in model.trees:
         _add_tree(builder, tree, schema, outputs)
     return builder.commit()
 
 
-def _check(predictor: Predictor) -> None:
-    schema, outputs, tree_set = predictor.model
-    if isinstance(predictor, BlendPredictor):
-        raise _export_error("a blend: the format has no linear term. Use a forest, or to_onnx.")
+def _check(model: Model) -> None:
+    schema, outputs, tree_set = model.schema, model.outputs, model.tree_set
+    if model.linear is not None or model.link is not None:
+        raise _export_error("a linear term or a link, as blends and isolation forests have. Use to_onnx.")
     if outputs.costs is not None:
         raise _export_error("costs: the format has no decision rule. Fit without them, and apply them to its result.")
     if (n_values := sum(len(tree.leaf_sizes) for tree in tree_set.trees) * len(outputs.names)) > MAX_VALUES:

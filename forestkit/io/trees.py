@@ -6,8 +6,8 @@ from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.vectors import select
 from forestkit.io.state import Reader, require
-from forestkit.model.nodes import LEAF, NODE, tested_feature
-from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree, TreeMeta
+from forestkit.model.trees.nodes import LEAF, NODE, tested_feature
+from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree, TreeMeta
 
 # The arrays whose lengths are the first columns of "tree_counts". Its last column is 1 if a tree has `node_values`.
 _COUNTED = "nodes", "entries", "category_orders", "samples"

@@ -12,7 +12,7 @@ from scipy import sparse
 from forestkit.compiled.buffers import Floats, Longs, as_buffers, offset, read_only
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.sorting import first_not_below
-from forestkit.data.blocks import Matrix, Window, copy_window, source_of
+from forestkit.data.matrix.blocks import Matrix, Window, copy_window, source_of
 from forestkit.threads import map_on_threads, threads_worth
 
 _CELLS_PER_TASK = 1 << 16  # Few enough to stay in the cache.

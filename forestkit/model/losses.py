@@ -6,8 +6,8 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel
-from forestkit.data.outputs import Outputs
-from forestkit.model.tree_set import add_leaf_values, nodes_of
+from forestkit.data.targets.outputs import Outputs
+from forestkit.model.trees.tree_set import add_leaf_values, nodes_of
 
 _MIN_EXPONENT = -1000  # The reciprocal of a smaller unit would overflow.
 # Up to _MAX_WILD targets are wild, if they are _WILD_FACTOR times as far from the median as all the others.

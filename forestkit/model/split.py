@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import Kind
-from forestkit.data.codes import FIRST_LEVEL
-from forestkit.data.columns import Column
-from forestkit.data.decoding import decode
-from forestkit.data.schema import Schema
-from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
-from forestkit.model.tree import Tree
+from forestkit.data.columns.codes import FIRST_LEVEL
+from forestkit.data.columns.column import Column
+from forestkit.data.columns.decoding import decode
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import Kind
+from forestkit.model.trees.nodes import goes_left, sends_missing_left, tested_feature
+from forestkit.model.trees.tree import Tree
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,5 +1,1 @@
-"""Single trees, and the CART core that forests share."""
-
-from forestkit.tree.estimators import DecisionTreeClassifier, DecisionTreeRegressor
-
-__all__ = ["DecisionTreeClassifier", "DecisionTreeRegressor"]
+"""CART: growing one tree, and pruning it by cross-validation."""

@@ -9,17 +9,17 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Longs, as_buffers, offset
 from forestkit.compiled.jit import kernel
-from forestkit.data.blocks import Matrix
-from forestkit.data.folds import Fold, make_folds
-from forestkit.data.outputs import read_groups
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.targets.folds import Fold, make_folds
+from forestkit.data.targets.outputs import read_groups
 from forestkit.data.training import TrainingSet
-from forestkit.inspection.pruning_table import PruningTable
+from forestkit.inspection.results.pruning_table import PruningTable
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets, mean_and_error, row_loss
-from forestkit.model.predict import find_leaves
-from forestkit.model.prune import first_step_collapsed, pruning_path
-from forestkit.model.statistics import node_parents, node_values
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.trees.prune import first_step_collapsed, pruning_path
+from forestkit.model.trees.statistics import node_parents, node_values
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
+from forestkit.model.walking.predict import find_leaves
 from forestkit.threads import map_on_threads, threads_worth
 from forestkit.tree.growing.grower import grow_on_threads
 from forestkit.tree.growing.plan import Plan

@@ -4,19 +4,20 @@ A number for `ccp_alpha` needs no step here, since the grower applies it, as it 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from scipy import sparse
 
-from forestkit.data.folds import Fold
+from forestkit.data.targets.folds import Fold
 from forestkit.data.training import TrainingSet
-from forestkit.inspection.pruning_table import PruningTable
-from forestkit.model.predict import find_leaves
-from forestkit.model.predictor import Model
-from forestkit.model.prune import prune_at
-from forestkit.model.statistics import count_classes, merge_leaves
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.inspection.results.pruning_table import PruningTable
+from forestkit.model.model import Model
+from forestkit.model.trees.prune import prune_at
+from forestkit.model.trees.statistics import count_classes, merge_leaves
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
+from forestkit.model.walking.predict import find_leaves
 from forestkit.parameters import draw_seed
 from forestkit.threads import thread_count
 from forestkit.tree.cross_validation import cross_validate_path, grow_with_folds
@@ -41,7 +42,7 @@ class FittedTree(NamedTuple):
     def pruned(self, alpha: float) -> "FittedTree":
         tree = prune_at(self.tree, alpha)
         counts = None if self.class_counts is None else merge_leaves(self.class_counts, self.tree, tree)
-        model = self.model._replace(tree_set=TreeSet([tree]))
+        model = replace(self.model, tree_set=TreeSet([tree]))
         return FittedTree(model, self.max_features, max(float(alpha), self.ccp_alpha), None, counts, self.checksum)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from forestkit.data.columns.schema import Schema
 from forestkit.data.ranks.arrays import value_source
-from forestkit.data.schema import Schema
 from forestkit.data.training import TrainingSet
-from forestkit.model.tree import TreeMeta
+from forestkit.model.trees.tree import TreeMeta
 from forestkit.parameters import is_integer
 from forestkit.tree.criteria.class_criterion import ClassCriterion
 from forestkit.tree.criteria.registry import choose_criterion

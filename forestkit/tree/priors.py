@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.costs import altered_priors
+from forestkit.data.targets.costs import altered_priors
 from forestkit.data.training import TrainingSet
-from forestkit.model.tree import Tree
+from forestkit.model.trees.tree import Tree
 
 
 def class_factors(data: TrainingSet, costs: np.ndarray) -> np.ndarray:

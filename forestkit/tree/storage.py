@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from forestkit.inspection.pruning_table import PruningTable
+from forestkit.inspection.results.pruning_table import PruningTable
 from forestkit.io.models import read_model
 from forestkit.io.state import Reader, Writer, check_array, check_integer, read_checksum, require
-from forestkit.model.predictor import Model
+from forestkit.model.model import Model
 from forestkit.tree.fitting import FittedTree
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 
 import forestkit
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.model import grid as grid_module
+from forestkit.model.walking import grid as grid_module
 
 TABLE = arrow_table()
 Y = np.random.default_rng(1).normal(size=N)

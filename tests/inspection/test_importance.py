@@ -6,7 +6,7 @@ from samples import smooth_problem
 from scipy import sparse, stats
 
 from forestkit import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.inspection.importance import Importance
+from forestkit.inspection.results.importance import Importance
 
 
 @pytest.mark.parametrize("classifies", [False, True])

@@ -15,7 +15,7 @@ from samples import N, arrow_table
 
 import forestkit
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.data.cells import Kind
+from forestkit.data.tables.cells import Kind
 from forestkit.io.sql import export
 from forestkit.io.sql.dialects import DIALECTS
 

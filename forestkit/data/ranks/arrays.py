@@ -12,7 +12,7 @@ import numpy as np
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records
 from forestkit.compiled.jit import helper
 from forestkit.compiled.vectors import select
-from forestkit.data.blocks import DenseSource, Matrix, source_of
+from forestkit.data.matrix.blocks import DenseSource, Matrix, source_of
 
 COLUMN = np.dtype(
     [

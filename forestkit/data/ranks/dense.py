@@ -10,7 +10,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import bit_length, reinterpret
-from forestkit.data.blocks import Window, copy_window, scramble, source_of
+from forestkit.data.matrix.blocks import Window, copy_window, scramble, source_of
 from forestkit.data.ranks.arrays import COLUMN, DenseRanks
 from forestkit.data.ranks.packing import interleave, pack, reserve
 from forestkit.threads import map_on_threads, run_on_threads

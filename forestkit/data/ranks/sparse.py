@@ -6,7 +6,7 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers,
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, item_payload, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES
-from forestkit.data.blocks import Matrix, scramble, source_of
+from forestkit.data.matrix.blocks import Matrix, scramble, source_of
 from forestkit.data.ranks.arrays import COLUMN, SparseRanks
 from forestkit.data.ranks.dense import rank_vector
 from forestkit.threads import map_on_threads, threads_worth

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import DAY, EPOCH, NUMERIC, Cells, Kind, Spelled
+from forestkit.data.tables.cells import DAY, EPOCH, NUMERIC, Cells, Kind, Spelled
 
 _EXACT_INTEGERS = 2.0**53  # From here on, a float64 cannot hold every integer.
 _MICROSECOND = dt.timedelta(microseconds=1)

@@ -7,9 +7,9 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Cells, Kind
+from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.tables.arrays import reaches_inexact_integers, read_array, read_objects
+from forestkit.data.tables.cells import Cells, Kind
 from forestkit.data.tables.records import record_labels, record_rows
 from forestkit.data.tables.series import read_pandas_series, read_series
 from forestkit.data.tables.text_formats import TextFormat

@@ -5,8 +5,8 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from forestkit.data.cells import Cells, Kind
 from forestkit.data.tables.arrays import code_objects, reaches_inexact_integers, read_array, read_distinct, read_objects
+from forestkit.data.tables.cells import Cells, Kind
 
 
 def read_series(series: nw.Series[Any], name: str) -> Cells:

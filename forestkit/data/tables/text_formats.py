@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.data.cells import NUMERIC, Cells, Kind, Spelled
 from forestkit.data.tables import text_values as spellings
+from forestkit.data.tables.cells import NUMERIC, Cells, Kind, Spelled
 from forestkit.data.tables.text_values import DATE_CONVENTIONS, NUMBER_CONVENTIONS, Reading, is_null_marker
 
 _N_SAMPLED = 32  # So many texts are enough to see that a column holds neither numbers nor times.

@@ -11,7 +11,7 @@ from functools import lru_cache
 from math import nan
 from typing import NamedTuple
 
-from forestkit.data.cells import DAY, EPOCH, SECOND, Kind, Spelled
+from forestkit.data.tables.cells import DAY, EPOCH, SECOND, Kind, Spelled
 
 POINT, COMMA = NUMBER_CONVENTIONS = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_CONVENTIONS = "day first", "month first", "year first"

@@ -14,12 +14,12 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers, read_only
 from forestkit.compiled.jit import kernel
-from forestkit.data.codes import FIRST_LEVEL, MIN_CODES_OF_NAMES, MISSING, RARE
+from forestkit.data.columns.codes import FIRST_LEVEL, MIN_CODES_OF_NAMES, MISSING, RARE
 from forestkit.data.ranks.arrays import DenseRanks
 from forestkit.data.training import TrainingSet
-from forestkit.model.graft import graft
-from forestkit.model.nodes import LEAF, tested_feature
-from forestkit.model.tree import Tree
+from forestkit.model.trees.graft import graft
+from forestkit.model.trees.nodes import LEAF, tested_feature
+from forestkit.model.trees.tree import Tree
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.growing.plan import Plan
 

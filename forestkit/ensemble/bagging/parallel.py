@@ -11,10 +11,10 @@ import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from joblib.parallel import get_active_backend
 
-from forestkit.data.weights import balancing_factors
+from forestkit.data.targets.weights import balancing_factors
 from forestkit.ensemble.bagging.fallbacks import FallbackGrower, Names
 from forestkit.ensemble.bagging.sampling import Sampler, TreeSeeds
-from forestkit.model.tree import Tree
+from forestkit.model.trees.tree import Tree
 from forestkit.threads import thread_count
 from forestkit.tree.growing.grower import Grower, grow_on_threads
 from forestkit.tree.growing.plan import Plan

@@ -16,20 +16,20 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
 from forestkit.compiled.jit import kernel
-from forestkit.data.blocks import Matrix
-from forestkit.data.outputs import Outputs
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.targets.outputs import Outputs
 from forestkit.ensemble.bagging.fallbacks import Names, find_names, with_fallbacks
 from forestkit.ensemble.blending.ridge import fit_linear_terms
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member
 from forestkit.ensemble.prediction.shrinkage import shrink
-from forestkit.model.graft import graft
 from forestkit.model.linear import LinearTerm
-from forestkit.model.nodes import LEAF
-from forestkit.model.predict import mean_values
-from forestkit.model.prune import prune_at
-from forestkit.model.statistics import feature_gains
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet, add_leaf_values, leaf_statistics_of, nodes_of
+from forestkit.model.trees.graft import graft
+from forestkit.model.trees.nodes import LEAF
+from forestkit.model.trees.prune import prune_at
+from forestkit.model.trees.statistics import feature_gains
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet, add_leaf_values, leaf_statistics_of, nodes_of
+from forestkit.model.walking.predict import mean_values
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.growing.plan import Plan

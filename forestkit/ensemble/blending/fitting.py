@@ -19,13 +19,13 @@ from forestkit.ensemble.blending.forests import (
 from forestkit.ensemble.blending.spread import Spread, fit_spread
 from forestkit.ensemble.blending.task import BlendParams, BlendTask, Member, make_task
 from forestkit.ensemble.blending.weighing import FAR_BEHIND, choose_sharpening, choose_stretch, choose_weights
-from forestkit.inspection.blend_summary import BlendSummary
-from forestkit.model.blend import Sharpening
+from forestkit.inspection.results.blend_summary import BlendSummary
 from forestkit.model.linear import LinearTerm
+from forestkit.model.links import apply_link
 from forestkit.model.losses import loss_name
-from forestkit.model.predictor import Model
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.model import Model
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
 from forestkit.parameters import draw_seed
 from forestkit.progress import progress
 
@@ -39,9 +39,9 @@ _TREES_PER_WEIGHT = 200  # A forest keeps its weight times this many trees, sinc
 
 
 class FittedBlend(NamedTuple):
-    model: Model  # Its leaves hold their trees' weights.
-    linear: LinearTerm
-    sharpening: Sharpening | None  # None for numbers, whose calibration is linear and so is part of the weights.
+    model: (
+        Model  # Its leaves hold their trees' weights. For numbers they hold the calibration too, and no link is needed.
+    )
     importances: np.ndarray
     summary: BlendSummary
     spread: Spread | None  # Only for one numeric output.
@@ -67,18 +67,16 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     elif can_weigh:
         sharpening = choose_sharpening(task, scores)
     held_out, noisier = (
-        values * stretch + shift if sharpening is None else sharpening.apply(values, data.outputs)
-        for values in (scores, noisier_scores)
+        apply_link(sharpening, values * stretch + shift, data.outputs) for values in (scores, noisier_scores)
     )
 
     kept = [_trees_kept(member, weight, params.effort) for weight, member in zip(weights, members, strict=True)]
     factors = np.outer(weights, stretch * task.unit)  # By member and output.
     importances = weights @ [member.importances for member in members]
+    linear = _join_terms(members, factors, task.centre + shift * task.unit)
     is_one_number = data.outputs.classes is None and data.outputs.n_outputs == 1
     return FittedBlend(
-        model=Model(data.schema, data.outputs, _join_trees(members, kept, factors)),
-        linear=_join_terms(members, factors, task.centre + shift * task.unit),
-        sharpening=sharpening,
+        model=Model(data.schema, data.outputs, _join_trees(members, kept, factors), linear, sharpening),
         importances=importances / (importances.sum() or 1),
         summary=_summarize(task, members, weights, kept, scores=scores, held_out=held_out, noisier=noisier),
         spread=fit_spread(task, held_out, noisier) if is_one_number else None,

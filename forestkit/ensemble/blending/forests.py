@@ -7,13 +7,13 @@ import numpy as np
 
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.blending.task import BlendTask, Member
-from forestkit.ensemble.fitting import fit_forest
+from forestkit.ensemble.forest.fitting import fit_forest
+from forestkit.ensemble.forest.params import ForestParams
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.ensemble.params import ForestParams
-from forestkit.ensemble.prediction.predictor import make_predictor
+from forestkit.ensemble.prediction.voting import voting_model
 from forestkit.model.linear import LinearTerm
-from forestkit.model.statistics import impurity_importances
-from forestkit.model.tree import Tree
+from forestkit.model.trees.statistics import impurity_importances
+from forestkit.model.trees.tree import Tree
 
 N_TREES = 40  # Beside the boosted members, at an effort of 1.
 N_TREES_ALONE = 70  # Without them.
@@ -66,7 +66,7 @@ def grow_forest(task: BlendTask, recipe: ForestRecipe, data: TrainingSet, n_tree
         n_jobs=n_jobs,
     )
     forest = fit_forest(params, data, out_of_bag_caller="A blended forest")
-    trees = list(make_predictor(forest.model, forest.shrinkage, "soft", n_jobs).trees)
+    trees = list(voting_model(forest.model, forest.shrinkage, "soft", n_jobs).trees)
     return trees, OutOfBag(forest.bags, data.matrix, n_jobs, task.judged)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.codes import MIN_CODES_OF_NAMES
+from forestkit.data.columns.codes import MIN_CODES_OF_NAMES
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask
 from forestkit.model.linear import LinearTerm
 

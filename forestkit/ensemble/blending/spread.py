@@ -8,7 +8,7 @@ import numpy as np
 from forestkit.ensemble.blending.forests import ForestRecipe, filled, grow_forest
 from forestkit.ensemble.blending.task import IN_BAG_SHARE, BlendTask
 from forestkit.ensemble.out_of_bag.intervals import Calibration, make_calibration
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.trees.tree_set import TreeSet
 
 _RECIPE = ForestRecipe("spread", "best", None, max_samples=0.5, min_rows=10)
 _N_TREES = 16

@@ -1,5 +1,6 @@
 """What a blend stores besides its model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,15 +9,15 @@ from forestkit.ensemble.bagging.fallbacks import max_category_orders
 from forestkit.ensemble.blending.fitting import FittedBlend
 from forestkit.ensemble.blending.spread import Spread
 from forestkit.ensemble.blending.weighing import MAX_POWER, MAX_SOFTNESS, MIN_POWER, MIN_SOFTNESS
-from forestkit.ensemble.storage import read_calibration
-from forestkit.inspection.blend_summary import BlendSummary
+from forestkit.ensemble.forest.storage import read_calibration
+from forestkit.inspection.results.blend_summary import BlendSummary
 from forestkit.io.models import read_model
 from forestkit.io.state import Reader, Writer, check_array, check_integer, read_checksum, require
 from forestkit.io.trees import read_trees, write_trees
-from forestkit.model.blend import Sharpening
 from forestkit.model.linear import LinearTerm
-from forestkit.model.predictor import Model
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.links import Sharpening
+from forestkit.model.model import Model
+from forestkit.model.trees.tree_set import TreeSet
 
 _LARGEST = np.finfo(float).max
 
@@ -28,8 +29,8 @@ def write_fitted_blend(writer: Writer, blend: FittedBlend) -> dict[str, Any]:
         "calibration": writer.fields(blend.spread.calibration._asdict()),
     }
     return {
-        "linear": writer.fields(blend.linear._asdict()),
-        "sharpening": blend.sharpening and blend.sharpening._asdict(),
+        "linear": writer.fields(blend.model.linear._asdict()),  # type: ignore[union-attr]
+        "sharpening": blend.model.link and blend.model.link._asdict(),  # type: ignore[attr-defined]
         "importances": writer.value(blend.importances),
         "summary": writer.fields(vars(blend.summary)),
         "spread": spread,
@@ -47,9 +48,7 @@ def read_fitted_blend(reader: Reader, header: dict[str, Any], classifies: bool) 
         is_in_range = MIN_POWER <= sharpening.power <= MAX_POWER and MIN_SOFTNESS <= sharpening.softness <= MAX_SOFTNESS
         require(classifies and is_in_range, "the calibration is out of range")
     return FittedBlend(
-        model=model,
-        linear=_read_linear(reader.fields(stored["linear"]), model),
-        sharpening=sharpening,
+        model=replace(model, linear=_read_linear(reader.fields(stored["linear"]), model), link=sharpening),
         importances=check_array(reader.value(stored["importances"]), "importances", np.float64, (n_columns,), 0),
         summary=_read_summary(reader.fields(stored["summary"])),
         spread=None if stored["spread"] is None else _read_spread(reader, stored["spread"], model),

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from forestkit.data.targets.weights import effective_count
 from forestkit.data.training import TrainingSet
-from forestkit.data.weights import effective_count
 from forestkit.ensemble.out_of_bag.intervals import MAX_EXCESS
 from forestkit.model.linear import LinearTerm
 from forestkit.model.losses import unit_of, usual_range
-from forestkit.model.tree import Tree
+from forestkit.model.trees.tree import Tree
 from forestkit.tree.params import TreeParams
 
 N_FOLDS = 4  # More give each boosted chain more rows, and the blend more trees to walk.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize, nnls
 
 from forestkit.ensemble.blending.task import BlendTask, Member
-from forestkit.model.blend import Sharpening
+from forestkit.model.links import Sharpening, apply_link
 
 MIN_POWER, MAX_POWER = 0.25, 8.0
 MIN_SOFTNESS, MAX_SOFTNESS = 0.001, 1.0
@@ -96,7 +96,7 @@ def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening:
     true_rows, true_columns = np.nonzero(np.ones_like(targets) if outputs.is_binary else targets)
 
     def loss(logs: np.ndarray) -> float:
-        errors = Sharpening(*np.exp(logs)).apply(scores, outputs) - targets
+        errors = apply_link(Sharpening(*np.exp(logs)), scores, outputs) - targets
         chances = 1 - np.abs(errors[true_rows, true_columns])  # The probabilities of the true classes.
         log_loss = -weights[true_rows] @ np.log(np.maximum(chances, np.finfo(float).eps))
         prior = np.square(logs - _NEUTRAL) @ _PRIOR_STRENGTHS / min(n_rows, task.n_effective)

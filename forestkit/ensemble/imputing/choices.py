@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.cells import Kind
-from forestkit.data.schema import Schema
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import Table
 
 

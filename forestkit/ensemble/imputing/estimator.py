@@ -9,20 +9,20 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from forestkit.data.blocks import InfiniteValue
-from forestkit.data.filling import Fill, fill_table
-from forestkit.data.schema import Schema
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import InfiniteValue
 from forestkit.data.tables.opening import describe_column, in_memory, open_table
 from forestkit.data.tables.records import record_rows
 from forestkit.data.training import open_training_table
 from forestkit.data.unlabelled import missing_cells, read_unlabelled
 from forestkit.ensemble.imputing.choices import Choices, find_choices
+from forestkit.ensemble.imputing.filling import Fill, fill_table
 from forestkit.ensemble.imputing.fitting import FittedImputer, ImputerParams, fit_imputer
 from forestkit.ensemble.imputing.storage import read_fitted_imputer, write_fitted_imputer
+from forestkit.estimators.stored import StoredEstimator, schema_attributes, set_fitted
 from forestkit.io.models import write_schema
 from forestkit.io.state import Reader, Writer
 from forestkit.parameters import PARAMETERS, Parameter, draw_seed, integer, with_parameters
-from forestkit.tree.base import StoredEstimator, schema_attributes, set_fitted
 from forestkit.warning import warn
 
 MAX_COLUMNS = 2000  # Each has a forest on all the others.

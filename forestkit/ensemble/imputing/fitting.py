@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.cells import NUMERIC, Kind
-from forestkit.data.codes import RARE
-from forestkit.data.decoding import levels_of
-from forestkit.data.filling import count_decimals
-from forestkit.data.matrices import sample_rows
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
+from forestkit.data.columns.codes import RARE
+from forestkit.data.columns.decoding import levels_of
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.tables.cells import NUMERIC, Kind
+from forestkit.data.targets.outputs import Outputs
 from forestkit.data.training import training_set_of
 from forestkit.data.unlabelled import missing_cells
 from forestkit.ensemble.bagging.sampling import Bag
-from forestkit.ensemble.fitting import fit_forest
+from forestkit.ensemble.forest.fitting import fit_forest
+from forestkit.ensemble.forest.params import ForestParams
 from forestkit.ensemble.imputing.choices import Choices
+from forestkit.ensemble.imputing.filling import count_decimals
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.ensemble.params import ForestParams
 from forestkit.model.losses import unit_of
-from forestkit.model.predictor import Model, Predictor
+from forestkit.model.model import Model
 from forestkit.progress import progress
 from forestkit.tree.params import TreeParams
 
@@ -56,9 +56,7 @@ class FittedImputer(NamedTuple):
 
     def fill(self, matrix: np.ndarray, is_missing: np.ndarray, n_jobs: int | None) -> np.ndarray:
         """A copy of the matrix, with its gaps filled."""
-        fillers = {
-            column: partial(Predictor(model).predictions, n_jobs=n_jobs) for column, model in self.models.items()
-        }
+        fillers = {column: partial(model.predictions, n_jobs=n_jobs) for column, model in self.models.items()}
         return _sweep(np.where(is_missing, self.starts, matrix), is_missing, fillers)
 
 
@@ -121,7 +119,7 @@ class _Rounds:
 
     def refill(self, column: int, forest: _ColumnForest) -> None:
         rows = self.is_missing[:, column]
-        self.filled[rows, column] = Predictor(forest.model).predictions(self.filled[rows], self.params.n_jobs)
+        self.filled[rows, column] = forest.model.predictions(self.filled[rows], self.params.n_jobs)
 
     def error(self, column: int, forest: _ColumnForest, others: dict[int, _ColumnForest] | None = None) -> float:
         """The out-of-bag error on a sample of the known cells: the share that are wrong, or 1 - R².
@@ -133,7 +131,7 @@ class _Rounds:
         sample = sample_rows(len(forest.rows), _ROWS_TO_SCORE)
         out_of_bag = OutOfBag(forest.bags, self.filled[forest.rows], n_jobs, sample)
         truth = out_of_bag.matrix[:, column].copy()
-        _, outputs, tree_set = forest.model
+        outputs, tree_set = forest.model.outputs, forest.model.tree_set
         is_scored = np.unpackbits(np.bitwise_or.reduce(out_of_bag.bits), count=len(truth), bitorder="little") > 0
 
         def predict_unseen(rows: np.ndarray) -> np.ndarray:
@@ -146,7 +144,7 @@ class _Rounds:
             is_missing = self.is_missing[forest.rows[sample]]
             is_missing[:, column] = True
             fillers: dict[int, Callable[..., np.ndarray]] = {
-                other: partial(Predictor(own.model).predictions, n_jobs=n_jobs) for other, own in others.items()
+                other: partial(own.model.predictions, n_jobs=n_jobs) for other, own in others.items()
             }
             fillers[column] = predict_unseen
             predicted = _sweep(np.where(is_missing, self.starts, out_of_bag.matrix), is_missing, fillers)[:, column]

@@ -4,28 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.codes import FIRST_LEVEL
-from forestkit.data.filling import MANY_DECIMALS, MAX_DECIMALS
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
+from forestkit.data.columns.codes import FIRST_LEVEL
+from forestkit.data.columns.schema import Schema
+from forestkit.data.targets.outputs import Outputs
 from forestkit.ensemble.imputing.choices import Choices
+from forestkit.ensemble.imputing.filling import MANY_DECIMALS, MAX_DECIMALS
 from forestkit.ensemble.imputing.fitting import FittedImputer
 from forestkit.io.models import read_schema
 from forestkit.io.state import Reader, Writer, check_array, check_integer, require
 from forestkit.io.trees import read_trees, write_trees
-from forestkit.model.predictor import Model
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.model import Model
+from forestkit.model.trees.tree_set import TreeSet
 
 
 def write_fitted_imputer(writer: Writer, fitted: FittedImputer) -> dict[str, Any]:
     forests = [
         {
             "column": column,
-            "classes": writer.value(outputs.classes and outputs.classes[0]),
-            "n_trees": len(tree_set.trees),
-            "trees": writer.fields(write_trees(tree_set.trees)),
+            "classes": writer.value(model.outputs.classes and model.outputs.classes[0]),
+            "n_trees": len(model.trees),
+            "trees": writer.fields(write_trees(model.tree_set.trees)),
         }
-        for column, (_, outputs, tree_set) in fitted.models.items()
+        for column, model in fitted.models.items()
     ]
     fields = {name: value for name, value in fitted._asdict().items() if name not in ("schema", "models")}
     fields["choices"] = [[column, *own] for column, own in fitted.choices.items()]

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from forestkit.data.outputs import warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory
+from forestkit.data.targets.outputs import warn_of_misaligned_rows
+from forestkit.data.targets.weights import normalize, read_weights
 from forestkit.data.training import open_training_table
 from forestkit.data.unlabelled import read_unlabelled
-from forestkit.data.weights import normalize, read_weights
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.isolation.fitting import FittedIsolation, IsolationParams, fit_isolation, read_fitted_isolation
 from forestkit.ensemble.isolation.rarity import with_plain_categories
+from forestkit.estimators.decision_tree import DecisionTree, DecisionTreeRegressor
+from forestkit.estimators.stored import set_fitted
 from forestkit.io.state import Reader, Writer
 from forestkit.parameters import Parameter, draw_seed, fraction, integer, is_integer, one_of, with_parameters
-from forestkit.tree.base import set_fitted
-from forestkit.tree.estimators import DecisionTree, DecisionTreeRegressor
 from forestkit.warning import warn
 
 _AUTO_SAMPLES = 256
@@ -48,6 +48,7 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
     n_jobs: int | None = None
     verbose: int = 0
 
+    _quantity: ClassVar = "score"
     _attributes: ClassVar = {
         "max_samples_": "The number of rows that each tree drew.",
         "offset_": "The score below which a row is an outlier.",
@@ -120,14 +121,17 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
         return super()._fitted_attributes(fitted) | {"max_samples_": fitted.samples.shape[1], "offset_": fitted.offset}
 
     def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        fields = self._fitted._asdict() | {"offset": float(self.offset_)}
+        fields = self._fitted._asdict() | {
+            "offset": float(self.offset_),
+            "counts": list(getattr(self._fitted.model, "counts", ())),
+        }
         return writer.fields({name: value for name, value in fields.items() if name != "model"})
 
     def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedIsolation:
         return read_fitted_isolation(reader, header)
 
     def _make_estimators(self) -> list[DecisionTree]:
-        return as_estimators(DecisionTreeRegressor, self._model, self._fitted.tree_params, self._fitted.seed, 1)
+        return as_estimators(DecisionTreeRegressor, self._fitted.model, self._fitted.tree_params, self._fitted.seed, 1)
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -141,11 +145,12 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Minus the anomaly score of Liu, Ting and Zhou: near -1 for an outlier, and about -0.5 or more otherwise."""
-        return self._on_table(X, self._fitted.scores)
+        return self._on_table(X, self._model.predictions)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """`score_samples` minus `offset_`, which is negative for an outlier."""
-        return self.score_samples(X) - self.offset_
+        # Without rounding, the last bit of a mean could make an outlier of every row of a constant table.
+        return np.round(self.score_samples(X) - self.offset_, 13) + 0.0
 
     def predict(self, X: Any) -> np.ndarray:
         """-1 for an outlier, and 1 for any other row."""

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.blocks import Matrix
-from forestkit.data.matrices import sample_rows
-from forestkit.model.nodes import LEAF, NODE, make_test
-from forestkit.model.tree import Tree
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.matrix.parts import sample_rows
+from forestkit.model.trees.nodes import LEAF, NODE, make_test
+from forestkit.model.trees.tree import Tree
 
 _CHANCE = 0.75  # That a tree fences a column. The other trees still tell how odd the rest of the row is.
 _MAX_COLUMNS = 32  # For one tree, since every row has to pass their fences.

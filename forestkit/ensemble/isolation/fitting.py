@@ -1,7 +1,7 @@
 """Growing isolation trees: the one grower, with a random feature and a random threshold at each node."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,28 +9,28 @@ from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers
 from forestkit.compiled.jit import kernel
-from forestkit.data.blocks import Matrix
-from forestkit.data.columns import NUMBERS
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
+from forestkit.data.columns.column import NUMBERS
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.tables.opening import MAX_ROWS
+from forestkit.data.targets.outputs import Outputs
 from forestkit.data.training import training_set_of
 from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.isolation.fences import fence_bounds, probe_of, with_fences
 from forestkit.ensemble.isolation.rarity import (
+    RarityModel,
     count_levels,
     draw_positions,
-    shorten_paths,
     steps_of_split,
     with_category_orders,
 )
 from forestkit.io.models import read_model
 from forestkit.io.state import Reader, check_array, check_integer, require
-from forestkit.model.nodes import LEAF, renumber_features, tested_feature
-from forestkit.model.predict import mean_values
-from forestkit.model.predictor import Model
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet, leaf_statistics_of, nodes_of
+from forestkit.model.links import Halving
+from forestkit.model.model import Model
+from forestkit.model.trees.nodes import LEAF, renumber_features, tested_feature
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet, leaf_statistics_of, nodes_of
 from forestkit.progress import progress
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 from forestkit.tree.growing.grower import grow_on_threads
@@ -59,8 +59,7 @@ class IsolationParams:
 
 
 class FittedIsolation(NamedTuple):
-    model: Model  # Its leaves hold path lengths.
-    counts: list[np.ndarray]  # Empty, except in a stored forest without fences. See `shorten_paths`.
+    model: Model  # Its leaves hold path lengths, and its link makes scores of them.
     samples: np.ndarray  # (n_trees, n_sampled): the rows of the user's table.
     features: np.ndarray  # (n_trees, n_features), or empty if every tree has all.
     seed: int
@@ -69,16 +68,6 @@ class FittedIsolation(NamedTuple):
     @property
     def tree_params(self) -> TreeParams:
         return _tree_params(self.samples.shape[1])
-
-    def scores(self, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
-        """From -1 for the most abnormal row to 0."""
-        n_sampled = self.samples.shape[1]
-        lengths = mean_values(self.model.tree_set, matrix, n_jobs)[:, 0]
-        if self.counts:
-            lengths = shorten_paths(lengths, self.model.schema, self.counts, n_sampled, matrix)
-        average = average_path_lengths(np.array(n_sampled))
-        # Without rounding, the last bit of a mean could make an outlier of every row of a constant table.
-        return -np.exp2(-np.round(lengths / average, 12)) if average else np.full(len(lengths), _NEUTRAL_SCORE)
 
 
 def _tree_params(n_sampled: int) -> TreeParams:
@@ -108,15 +97,19 @@ def fit_isolation(
     if earlier:
         trees = earlier.model.tree_set.trees + trees
         samples, features = np.vstack([earlier.samples, samples]), np.vstack([earlier.features, features])
-    model = Model(schema, Outputs(1), TreeSet(trees))
-    counts = earlier.counts if earlier else []
-    fitted = FittedIsolation(model, counts, samples.astype(np.int32), features, params.seed, _NEUTRAL_SCORE)
+    link = Halving(float(average_path_lengths(np.array(params.n_sampled))))
+    model = (
+        replace(earlier.model, tree_set=TreeSet(trees))
+        if earlier
+        else Model(schema, Outputs(1), TreeSet(trees), link=link)
+    )
+    fitted = FittedIsolation(model, samples.astype(np.int32), features, params.seed, _NEUTRAL_SCORE)
     if params.contamination is None:
-        scores = fitted.scores(matrix[drawn.ravel()[:_ROWS_FOR_LINE]], params.n_jobs)
+        scores = model.predictions(matrix[drawn.ravel()[:_ROWS_FOR_LINE]], params.n_jobs)
         return fitted._replace(offset=_automatic_line(scores))
     options: dict[str, Any] = {} if weights is None else {"weights": weights, "method": "inverted_cdf"}
     return fitted._replace(
-        offset=float(np.quantile(fitted.scores(matrix, params.n_jobs), params.contamination, **options))
+        offset=float(np.quantile(model.predictions(matrix, params.n_jobs), params.contamination, **options))
     )
 
 
@@ -252,6 +245,9 @@ def read_fitted_isolation(reader: Reader, header: dict[str, Any]) -> FittedIsola
         samples.size and all(own.any() for own in counts) and math.isfinite(fields["offset"]),
         "its state is out of range",
     )
+    model = replace(model, link=Halving(float(average_path_lengths(np.array(samples.shape[1])))))
+    if counts:
+        model = RarityModel(model.schema, model.outputs, model.tree_set, None, model.link, counts, samples.shape[1])
     return FittedIsolation(
-        model, counts, samples, features, check_integer(fields["seed"], "seed", 0, 2**64 - 1), fields["offset"]
+        model, samples, features, check_integer(fields["seed"], "seed", 0, 2**64 - 1), fields["offset"]
     )

@@ -4,16 +4,18 @@ Each tree lays a column's levels out on a line by the logarithm of their numbers
 from the others, where a random threshold soon cuts it off.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Kind
-from forestkit.data.codes import RARE
-from forestkit.data.schema import Schema
-from forestkit.model.nodes import renumber_features
-from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree
+from forestkit.data.columns.codes import RARE
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.tables.cells import Kind
+from forestkit.model.model import Model
+from forestkit.model.trees.nodes import renumber_features
+from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree
 
 # Each tree multiplies each level's rows by a random factor up to this. Levels that are about equally common then come
 # in another order in every tree, and none is always at the edge.
@@ -77,22 +79,30 @@ def with_category_orders(tree: Tree, by_column: dict[int, np.ndarray]) -> Tree:
     return tree._replace(category_orders=orders, category_positions=positions)
 
 
-def shorten_paths(
-    lengths: np.ndarray, schema: Schema, counts: list[np.ndarray], n_sampled: int, matrix: Matrix
-) -> np.ndarray:
-    """The rows' mean path lengths in a stored forest whose trees have no fences, and which has `counts` in their place.
+@dataclass(frozen=True, eq=False)
+class RarityModel(Model):
+    """A forest with categories from file format 3. Its trees have no fences, and it corrects their mean instead.
 
     A tree whose sample has no level as rare as a row's would cut that row off when it first drew the column. If that
     happens at each step with the chance r, a path of length h lasts (1 - (1 - r)^h) / r steps on average.
     """
-    chances = np.zeros(len(lengths))
-    for column, own in zip(np.flatnonzero(schema.n_codes).tolist(), counts, strict=True):
-        sizes = _level_sizes(own)
-        # The share of the rows that are as rare. A new level counts as one of a single row, as by Good and Turing.
-        order = np.argsort(sizes)
-        shares = np.cumsum(own[order])[np.searchsorted(sizes[order], np.maximum(sizes, 1), "right") - 1] / own.sum()
-        chances += ((1 - shares) ** n_sampled)[matrix[:, column].astype(np.intp)] / len(schema.columns)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(
-            (chances > 0) & (lengths > 1), -np.expm1(lengths * np.log1p(-chances.clip(max=1))) / chances, lengths
-        )
+
+    counts: Sequence[np.ndarray] = ()  # As the values of `count_levels`.
+    n_sampled: int = 0
+
+    @property
+    def trees(self) -> Sequence[Tree]:
+        raise ValueError("This isolation forest is from release 0.2, which could only score rows. Fit it again.")
+
+    def tree_means(self, matrix: Matrix, n_jobs: int | None) -> np.ndarray:
+        lengths = super().tree_means(matrix, n_jobs)
+        chances = np.zeros_like(lengths)
+        for column, own in zip(np.flatnonzero(self.schema.n_codes).tolist(), self.counts, strict=True):
+            sizes = _level_sizes(own)
+            order = np.argsort(sizes)
+            as_rare = np.cumsum(own[order])[np.searchsorted(sizes[order], np.maximum(sizes, 1), "right") - 1]
+            chances += ((1 - as_rare / own.sum()) ** self.n_sampled)[matrix[:, [column]].astype(np.intp)]
+        chances = chances / len(self.schema.columns)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shortened = -np.expm1(lengths * np.log1p(-chances.clip(max=1))) / chances
+        return np.where((chances > 0) & (lengths > 1), shortened, lengths)

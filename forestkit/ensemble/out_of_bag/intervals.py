@@ -11,19 +11,19 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers
 from forestkit.compiled.jit import kernel
-from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Kind
-from forestkit.data.schema import Schema
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import describe_column
+from forestkit.data.targets.weights import effective_count
 from forestkit.data.training import TrainingSet
-from forestkit.data.weights import effective_count
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.model.losses import unit_of
-from forestkit.model.nodes import LEAF
-from forestkit.model.predict import mean_values
-from forestkit.model.predictor import Predictor
-from forestkit.model.tree import Tree, copy_records
-from forestkit.model.tree_set import TreeSet, samples_of
+from forestkit.model.model import Model
+from forestkit.model.trees.nodes import LEAF
+from forestkit.model.trees.tree import Tree, copy_records
+from forestkit.model.trees.tree_set import TreeSet, samples_of
+from forestkit.model.walking.predict import mean_values
 from forestkit.threads import map_on_threads, threads_worth
 from forestkit.warning import warn
 
@@ -145,7 +145,7 @@ def warn_of_forecasts(calibration: Calibration, matrix: Matrix, schema: Schema) 
 
 
 def predict_intervals(
-    predictor: Predictor,
+    model: Model,
     grown: TreeSet,
     squares: TreeSet,
     targets: np.ndarray,
@@ -157,7 +157,7 @@ def predict_intervals(
     floor, multiple = width
     means = mean_values(grown, matrix, n_jobs)
     halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
-    centres = means if predictor.model.tree_set is grown else predictor.mean_values(matrix, n_jobs)
+    centres = means if model.tree_set is grown else model.values(matrix, n_jobs)
     rounding = len(grown.trees) * np.abs(np.spacing(centres))  # A mean of equal values may miss them by this much.
     return np.maximum(centres + (halves[:, None] + rounding) * [-1, 1], 0 if targets[0] >= 0 else -np.inf)
 

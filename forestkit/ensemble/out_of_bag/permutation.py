@@ -12,15 +12,15 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.random import random_below
 from forestkit.compiled.vectors import select
-from forestkit.data.blocks import Window, copy_window, source_of
+from forestkit.data.matrix.blocks import Window, copy_window, source_of
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
-from forestkit.inspection.importance import Importance, group_features
+from forestkit.inspection.results.importance import Importance, group_features
 from forestkit.model.losses import LossTargets, leaf_loss, loss_name, mean_and_error
-from forestkit.model.nodes import goes_left, tested_feature
-from forestkit.model.predict import OutOfBagMask, is_out_of_bag
-from forestkit.model.predictor import Predictor
-from forestkit.model.tree_set import TreeSet, category_order_of, nodes_of
-from forestkit.model.walk import Block, Walkers, column_of, descend, next_node, write_category_positions
+from forestkit.model.model import Model
+from forestkit.model.trees.nodes import goes_left, tested_feature
+from forestkit.model.trees.tree_set import TreeSet, category_order_of, nodes_of
+from forestkit.model.walking.predict import OutOfBagMask, is_out_of_bag
+from forestkit.model.walking.walk import Block, Walkers, column_of, descend, next_node, write_category_positions
 from forestkit.threads import map_on_threads
 
 # Rows are shuffled into blocks, and swap values within a block. The sizes must not depend on the number of threads.
@@ -97,22 +97,22 @@ class _Detour(NamedTuple):
 
 def permutation_importance(
     out_of_bag: OutOfBag,
-    predictor: Predictor,
+    model: Model,
     loss_targets: LossTargets,
     feature_groups: Any,
     clusters: np.ndarray | None,
     seed: int,
 ) -> Importance:
     """`feature_groups` is as the user gave it."""
-    names, groups = group_features(feature_groups, predictor.model.schema)
-    rises = _rises(out_of_bag, predictor, loss_targets, groups, clusters, seed)
+    names, groups = group_features(feature_groups, model.schema)
+    rises = _rises(out_of_bag, model, loss_targets, groups, clusters, seed)
     means, errors = map(loss_targets.in_users_units, rises)
-    return Importance(names, means, errors, loss_name(predictor.model.outputs))
+    return Importance(names, means, errors, loss_name(model.outputs))
 
 
 def _rises(
     out_of_bag: OutOfBag,
-    predictor: Predictor,
+    model: Model,
     loss_targets: LossTargets,
     groups: np.ndarray,
     clusters: np.ndarray | None,
@@ -124,7 +124,7 @@ def _rises(
     """
     n_rows, n_features = out_of_bag.matrix.shape
     n_groups = int(groups.max()) + 1
-    n_columns = n_features + predictor.model.tree_set.max_category_orders
+    n_columns = n_features + model.tree_set.max_category_orders
     rng = np.random.default_rng(seed)
     block_rows = max(_MIN_ROWS, min(_MAX_ROWS, n_rows // _MIN_BLOCKS, _CELLS_PER_BLOCK // n_columns))
     ids_by_block = np.array_split(rng.permutation(n_rows), max(1, n_rows // block_rows))
@@ -148,7 +148,7 @@ def _rises(
     n_at_once = max(2 * out_of_bag.n_threads, _CELLS_AT_ONCE // (block_rows * n_columns))
     for first in range(0, len(ids_by_block), n_at_once):
         blocks = map_on_threads(prepare, range(len(ids_by_block))[first : first + n_at_once], out_of_bag.n_threads)
-        for first_tree, tree_set in out_of_bag.batches(predictor.trees):
+        for first_tree, tree_set in out_of_bag.batches(model.trees):
             map_on_threads(partial(measure, first_tree, tree_set), blocks, out_of_bag.n_threads)
         for _, work in blocks:
             weights = loss_targets.weights[work.ids] * (work.n_trees > 0)

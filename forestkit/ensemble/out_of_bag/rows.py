@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.blocks import Matrix
+from forestkit.data.matrix.blocks import Matrix
 from forestkit.ensemble.bagging.sampling import Bag, have_same_groups
 from forestkit.ensemble.prediction.accumulator import IN_BAG, Accumulator
-from forestkit.model.predict import OutOfBagMask, Sink, visit_leaves
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
+from forestkit.model.walking.predict import OutOfBagMask, Sink, visit_leaves
 from forestkit.threads import map_on_threads, thread_count, threads_worth
 
 NEEDS_OUT_OF_BAG = "{} needs rows that are out of bag. Set bootstrap=True, or max_samples below all rows."

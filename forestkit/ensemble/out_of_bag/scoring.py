@@ -9,12 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer, get_scorer_names
 
-from forestkit.data.outputs import Outputs, accuracy
+from forestkit.data.targets.outputs import Outputs, accuracy
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.shrinkage import shrunk_predictions
-from forestkit.ensemble.prediction.predictor import PiecewisePredictor
-from forestkit.model.predictor import Predictor
+from forestkit.ensemble.prediction.voting import PiecewiseModel
+from forestkit.model.model import Model
 from forestkit.warning import warn
 
 # The short names that `compare` takes, which users may try here too.
@@ -68,7 +68,7 @@ def _as_scorer(scoring: Any) -> Any:
         inspect.signature(scoring).bind(None, None)
     except TypeError:
         return scoring
-    return lambda predictor, X, y, **_: scoring(y, predictor.predict(X))
+    return lambda model, X, y, **_: scoring(y, model.predict(X))
 
 
 def try_scorer(argument: str, scoring: Any, data: TrainingSet) -> None:
@@ -109,19 +109,19 @@ def score_values(scoring: Any, values: np.ndarray, data: TrainingSet) -> float:
     options = {}
     if data.sample_weight is not None:
         options["sample_weight"] = data.sample_weight[is_scored] / data.sample_weight.max()
-    predictor = (_PrecomputedRegressor if outputs.classes is None else _PrecomputedClassifier)(outputs)
+    model = (_PrecomputedRegressor if outputs.classes is None else _PrecomputedClassifier)(outputs)
     if isinstance(scoring, str) or callable(scoring):
-        return get_scorer(scoring)(predictor, values, y, **options)
+        return get_scorer(scoring)(model, values, y, **options)
     if outputs.classes is None:
-        return predictor.score(values, y, **options)
+        return model.score(values, y, **options)
     return accuracy(y, outputs.predictions(values), options.get("sample_weight"))
 
 
-def out_of_bag_values(out_of_bag: OutOfBag, predictor: Predictor) -> np.ndarray:
-    """What the predictor gives each training row from the trees that left it out, or NaN if none did."""
-    if isinstance(predictor, PiecewisePredictor):
-        return next(shrunk_predictions(out_of_bag, predictor.model.tree_set.trees, [predictor.shrinkage]))
-    return out_of_bag.mean_values(predictor.trees)
+def out_of_bag_values(out_of_bag: OutOfBag, model: Model) -> np.ndarray:
+    """What the model gives each training row from the trees that left it out, or NaN if none did."""
+    if isinstance(model, PiecewiseModel):
+        return next(shrunk_predictions(out_of_bag, model.tree_set.trees, [model.shrinkage]))
+    return out_of_bag.mean_values(model.trees)
 
 
 def by_table_row(values: np.ndarray, data: TrainingSet) -> np.ndarray:

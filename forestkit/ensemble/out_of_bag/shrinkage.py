@@ -10,8 +10,8 @@ from forestkit.ensemble.prediction.accumulator import Accumulator
 from forestkit.ensemble.prediction.shrinkage import shrunk_values
 from forestkit.ensemble.prediction.shrunk_pieces import MAX_DENSE_VALUES, shrink_in_pieces
 from forestkit.model.losses import LossTargets
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
 from forestkit.threads import map_on_threads, threads_worth
 
 SHRINKAGE_GRID = 0.0, 1.0, 2.0, 5.0, 10.0, 25.0, 50.0, 150.0, 500.0

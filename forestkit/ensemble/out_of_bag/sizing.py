@@ -18,8 +18,8 @@ from forestkit.ensemble.prediction.accumulator import (
     add_tree,
 )
 from forestkit.model.losses import LossTargets, leaf_loss, row_loss
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet
 from forestkit.threads import map_on_threads, threads_worth
 
 MIN_AUTO_TREES = 50

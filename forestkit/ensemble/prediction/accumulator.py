@@ -7,7 +7,7 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import generic, helper, kernel
 from forestkit.compiled.vectors import LANES, load, store
-from forestkit.model.tree_set import add_leaf_values
+from forestkit.model.trees.tree_set import add_leaf_values
 from forestkit.threads import map_on_threads, threads_worth
 
 IN_BAG = -1  # In a table of leaves: the row is not to be counted in this tree.

@@ -12,9 +12,9 @@ from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offse
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.sorting import sort, sorting_workspace
 from forestkit.compiled.vectors import select
-from forestkit.data.blocks import Matrix
-from forestkit.model.predict import find_leaves
-from forestkit.model.tree_set import TreeSet, samples_of
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.model.trees.tree_set import TreeSet, samples_of
+from forestkit.model.walking.predict import find_leaves
 from forestkit.threads import run_on_threads, thread_count
 
 _LEAVES_AT_ONCE = 1 << 22  # Bounds the table of rows by trees.

@@ -8,10 +8,10 @@ from forestkit.compiled.buffers import Floats, Longs, Records, as_buffers, offse
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import select
 from forestkit.ensemble.prediction.accumulator import DenseValues
-from forestkit.model.nodes import LEAF, NODE
-from forestkit.model.statistics import NODE_TOTALS, summarize_nodes
-from forestkit.model.tree import LEAF_VALUE, Tree
-from forestkit.model.tree_set import TreeSet, nodes_of
+from forestkit.model.trees.nodes import LEAF, NODE
+from forestkit.model.trees.statistics import NODE_TOTALS, summarize_nodes
+from forestkit.model.trees.tree import LEAF_VALUE, Tree
+from forestkit.model.trees.tree_set import TreeSet, nodes_of
 from forestkit.threads import run_on_threads, threads_worth
 
 _VALUES_PER_THREAD = 1 << 17  # Fewer take less time than waking a thread.

@@ -11,10 +11,10 @@ import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel, subroutine
-from forestkit.model.nodes import LEAF
-from forestkit.model.statistics import node_parents, node_weights, sum_over_leaves
-from forestkit.model.tree import Tree
-from forestkit.model.tree_set import TreeSet, entries_of, nodes_of
+from forestkit.model.trees.nodes import LEAF
+from forestkit.model.trees.statistics import node_parents, node_weights, sum_over_leaves
+from forestkit.model.trees.tree import Tree
+from forestkit.model.trees.tree_set import TreeSet, entries_of, nodes_of
 
 MAX_DENSE_VALUES = 32  # Up to here, shrunk trees keep all values in each leaf.
 _VALUES_PER_LEAF = 4  # Adding one leaf's entries takes about as long as adding this many dense values.

@@ -6,31 +6,30 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from forestkit.data.outputs import Outputs, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory, open_table
+from forestkit.data.targets.outputs import Outputs, warn_of_misaligned_rows
+from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import reread_training_set
-from forestkit.data.weights import read_weights
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
+from forestkit.ensemble.forest.params import ForestParams
+from forestkit.ensemble.forest.storage import out_of_bag_attributes, write_fitted_forest
 from forestkit.ensemble.out_of_bag.permutation import permutation_importance
 from forestkit.ensemble.out_of_bag.rows import OutOfBag, check_out_of_bag
-from forestkit.ensemble.params import ForestParams
-from forestkit.ensemble.storage import out_of_bag_attributes, write_fitted_forest
 from forestkit.ensemble.survival.concordance import concordance
 from forestkit.ensemble.survival.events import N_HORIZONS, read_events
 from forestkit.ensemble.survival.fitting import FittedSurvival, fit_survival, read_fitted_survival
 from forestkit.ensemble.survival.leaves import as_score_tree, mean_curves
-from forestkit.inspection.importance import Importance
+from forestkit.estimators.decision_tree import DecisionTree, DecisionTreeRegressor, tree_params
+from forestkit.estimators.stored import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.inspection.plots.colours import class_colours
-from forestkit.inspection.step_function import StepFunction, check_times
+from forestkit.inspection.results.importance import Importance
+from forestkit.inspection.results.step_function import StepFunction, check_times
 from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import make_loss_targets
-from forestkit.model.predictor import Model, Predictor
-from forestkit.model.tree_set import TreeSet
+from forestkit.model.model import Model
+from forestkit.model.trees.tree_set import TreeSet
 from forestkit.parameters import BOOLEAN, PARAMETERS, Parameter, integer, with_parameters
-from forestkit.tree.base import GROUPS_NOT_ROUTED, set_fitted
-from forestkit.tree.estimators import DecisionTree, DecisionTreeRegressor, tree_params
-from forestkit.tree.params import SHARED_PARAMETERS, TreeParams
-from forestkit.tree.supervised import WithEffects
+from forestkit.tree.params import TreeParams
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +44,7 @@ _MAX_TIMES_DRAWN = 1000
     oob_score=PARAMETERS["oob_score"]._replace(allowed=BOOLEAN, meaning="Measure the concordance out of bag."),
     low_memory=Parameter(BOOLEAN, "Keep only the leaves' risks, which leaves no curves and no oob_importance."),
 )
-class RandomSurvivalForest(TreeEnsemble, WithEffects):
+class RandomSurvivalForest(TreeEnsemble):
     """A forest that predicts the time to an event, from times of which some are censored."""
 
     n_estimators: int = field(default=100, kw_only=False)
@@ -65,6 +64,7 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
     n_jobs: int | None = None
     verbose: int = 0
 
+    _quantity: ClassVar = "risk"
     _attributes: ClassVar = {
         "unique_times_": "The distinct training times, at which curves are given.",
         "is_event_time_": "Whether each of them had an event.",
@@ -90,11 +90,10 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
         With `groups`, a label for each row, trees draw whole groups.
         """
         self._check()
-        shared = {name: value for name, value in self.get_params(deep=False).items() if name in SHARED_PARAMETERS}
         params = ForestParams(
             model_name=type(self).__name__,
             classifies=False,
-            tree=TreeParams("squared_error", **shared),
+            tree=TreeParams.of(self),
             n_estimators=self.n_estimators,
             n_jobs=self.n_jobs,
             bootstrap=bool(self.bootstrap),
@@ -137,7 +136,7 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk: its cumulative hazard, summed over the event times. A higher one means an earlier event."""
-        return self._on_table(X, self._predictor.predictions)
+        return super().predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance: the share of the comparable pairs of rows whose risks are in the right order."""
@@ -165,7 +164,7 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
         BOOLEAN.check("return_array", return_array)  # Times in its place would be ignored.
         all_times = self._with_curves(caller).timeline.times
         wanted, columns = np.unique(all_times if times is None else check_times(times), return_inverse=True)
-        curves = self._on_table(X, partial(mean_curves, self._model.tree_set, all_times, wanted, of_survival))
+        curves = self._on_table(X, partial(mean_curves, self._fitted.model.tree_set, all_times, wanted, of_survival))
         if times is not None:
             return curves[:, columns]
         return (
@@ -202,7 +201,7 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
         X and y are those of the fit. `feature_groups` is as for any forest.
         """
         forest, timeline = self._with_curves("oob_importance")
-        schema, _, tree_set = forest.model
+        schema, tree_set = forest.model.schema, forest.model.tree_set
         X = in_memory(X)
         events = read_events(y, open_table(X, schema.labels).shape[0])
         ranks = 2 * np.searchsorted(timeline.times, events.times).clip(max=len(timeline.times) - 1) + ~events.is_event
@@ -213,9 +212,7 @@ class RandomSurvivalForest(TreeEnsemble, WithEffects):
             X, timeline.scores[ranks], schema, outputs, bag.rows, name, self.n_jobs
         )
         check_out_of_bag("oob_importance", forest.bags, checksum, len(scores))
-        predictor = Predictor(
-            Model(schema, outputs, TreeSet([as_score_tree(own, timeline.scores) for own in tree_set.trees]))
-        )
+        model = Model(schema, outputs, TreeSet([as_score_tree(own, timeline.scores) for own in tree_set.trees]))
         out_of_bag = OutOfBag(forest.bags, matrix, self.n_jobs)
         targets = make_loss_targets(scores, bag.sampler.weights, outputs)
-        return permutation_importance(out_of_bag, predictor, targets, feature_groups, bag.sampler.groups, forest.seed)
+        return permutation_importance(out_of_bag, model, targets, feature_groups, bag.sampler.groups, forest.seed)

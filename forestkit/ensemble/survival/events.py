@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from forestkit.data.outputs import read_numbers
 from forestkit.data.tables.opening import in_memory, without_stored_index
+from forestkit.data.targets.outputs import read_numbers
 
 N_HORIZONS = 4
 

@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.data.outputs import Outputs, warn_of_misaligned_rows
 from forestkit.data.tables.opening import in_memory
+from forestkit.data.targets.outputs import Outputs, warn_of_misaligned_rows
+from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import TrainingSet, open_training_table, read_training_set
-from forestkit.data.weights import read_weights
-from forestkit.ensemble.fitting import FittedForest, fit_forest
+from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
+from forestkit.ensemble.forest.params import ForestParams
+from forestkit.ensemble.forest.storage import read_fitted_forest
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.scoring import OutOfBagScore, by_table_row
-from forestkit.ensemble.params import ForestParams
-from forestkit.ensemble.storage import read_fitted_forest
 from forestkit.ensemble.survival.concordance import concordance
 from forestkit.ensemble.survival.events import N_HORIZONS, Events, Timeline, make_timeline, read_events
 from forestkit.ensemble.survival.leaves import as_risk_tree
 from forestkit.io.state import Reader, check_array, require
-from forestkit.model.predictor import Model
+from forestkit.model.model import Model
 from forestkit.tree.params import TreeParams
 
 
@@ -59,7 +59,7 @@ def fit_survival(
     n_later = np.cumsum(timeline.is_event_time[::-1])[::-1].astype(np.float64)
     finish = partial(as_risk_tree, n_later=n_later, keeps_samples=has_curves)
     forest = fit_forest(params, data, earlier.forest if earlier else None, finish=finish)
-    model = forest.model._replace(outputs=Outputs(1))
+    model = replace(forest.model, outputs=Outputs(1))
     forest = forest._replace(model=model, targets=np.repeat(timeline.times, 2) if has_curves else None)
     if params.oob_score:
         forest = forest._replace(oob_score=_score_out_of_bag(forest, data, events, params.n_jobs))

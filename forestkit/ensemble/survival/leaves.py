@@ -12,11 +12,11 @@ from scipy import sparse
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_payload, make_item, sort, sorting_workspace
-from forestkit.data.blocks import Matrix
-from forestkit.model.nodes import LEAF
-from forestkit.model.predict import find_leaves
-from forestkit.model.tree import NO_ENTRIES, NO_SAMPLES, NO_STARTS, Tree, copy_records
-from forestkit.model.tree_set import TreeSet, nodes_of, samples_of
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.model.trees.nodes import LEAF
+from forestkit.model.trees.tree import NO_ENTRIES, NO_SAMPLES, NO_STARTS, Tree, copy_records
+from forestkit.model.trees.tree_set import TreeSet, nodes_of, samples_of
+from forestkit.model.walking.predict import find_leaves
 from forestkit.threads import run_on_threads, thread_count
 
 MAX_VALUES = 1 << 29  # In a table of curves: 4 GiB.

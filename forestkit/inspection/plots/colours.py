@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from forestkit.inspection.view import TreeView
+from forestkit.inspection.trees.view import TreeView
 
 BLUE = "#3f88c5"
 ORANGE = "#f08a24"

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import Kind
-from forestkit.data.decoding import zone_of
-from forestkit.data.matrices import sample_rows
+from forestkit.data.columns.decoding import zone_of
+from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.tables.cells import Kind
 from forestkit.inspection.axis import Axis
 from forestkit.inspection.formats import format_percentage, format_value, shorten
 from forestkit.inspection.plots.canvas import Axes, chart_axes, dates, literal_text, pyplot

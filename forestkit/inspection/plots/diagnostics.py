@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from forestkit.data.matrices import sample_rows
+from forestkit.data.matrix.parts import sample_rows
 from forestkit.inspection.formats import shorten
 from forestkit.inspection.plots.canvas import Axes, chart_axes, literal_text
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE, class_colours

@@ -2,7 +2,7 @@
 
 from forestkit.inspection.plots.colours import GREY, node_colours
 from forestkit.inspection.plots.labels import branch_label, outcome_label, size_label
-from forestkit.inspection.view import TreeView
+from forestkit.inspection.trees.view import TreeView
 
 # Graphviz reads backslash escapes and HTML entities in a quoted label.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from forestkit.inspection.plots.canvas import Axes, pyplot
 from forestkit.inspection.plots.tree import plot_tree
-from forestkit.inspection.view import TreeView
+from forestkit.inspection.trees.view import TreeView
 
 _PIXELS_PER_INCH = 96
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from forestkit.inspection.view import TreeView
+from forestkit.inspection.trees.view import TreeView
 
 _LINE_LENGTH = 34  # In characters.
 _MAX_LEVELS = 8  # A label lists this many levels of a category, and counts the rest.

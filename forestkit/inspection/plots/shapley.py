@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import rankdata
 
-from forestkit.data.codes import MISSING, RARE
+from forestkit.data.columns.codes import MISSING, RARE
 from forestkit.inspection.formats import format_number, format_signed, shorten
 from forestkit.inspection.plots.canvas import Axes, chart_axes, literal_text, pyplot
 from forestkit.inspection.plots.colours import BLUE, GREY, INK, ORANGE

@@ -9,7 +9,7 @@ from forestkit.inspection.formats import one_line
 from forestkit.inspection.plots.canvas import Axes, literal_text, pyplot
 from forestkit.inspection.plots.colours import GREY, INK, class_colours, node_colours
 from forestkit.inspection.plots.labels import branch_label, outcome_label, size_label
-from forestkit.inspection.view import TreeView
+from forestkit.inspection.trees.view import TreeView
 
 _FONT_SIZE = 11.0
 _LINE_HEIGHT = 13.5

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.blocks import Matrix
-from forestkit.data.cells import Kind
-from forestkit.data.codes import MISSING
-from forestkit.data.columns import Column
-from forestkit.data.schema import Schema
+from forestkit.data.columns.codes import MISSING
+from forestkit.data.columns.column import Column
+from forestkit.data.columns.schema import Schema
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.tables.cells import Kind
 from forestkit.inspection.formats import format_level, format_percentage, one_line, shorten
 from forestkit.inspection.tables import TextTable, more_rows
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.blocks import Matrix
-from forestkit.inspection.dependence import PartialDependence
-from forestkit.inspection.importance import Importance
-from forestkit.inspection.view import TreeView
-from forestkit.model.predictor import Model
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.inspection.effects.dependence import PartialDependence
+from forestkit.inspection.results.importance import Importance
+from forestkit.inspection.trees.view import TreeView
+from forestkit.model.model import Model
 
 
 class Basis(StrEnum):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.outputs import Outputs
-from forestkit.inspection.dependence import PartialDependence
+from forestkit.data.targets.outputs import Outputs
+from forestkit.inspection.effects.dependence import PartialDependence
 from forestkit.inspection.formats import format_number, format_percentage, one_line, shorten
 from forestkit.inspection.metrics import class_scores, regression_scores
 from forestkit.inspection.plots.dependence import MAX_LEVELS
@@ -133,7 +133,7 @@ def _fidelity(evidence: Evidence) -> str:
 
 
 def render(evidence: Evidence) -> Report:
-    schema, outputs, tree_set = evidence.model
+    schema, outputs, tree_set = evidence.model.schema, evidence.model.outputs, evidence.model.tree_set
     assessment = evidence.assessment
     rows, values, importance = assessment.rows, assessment.values, assessment.importance
     y = rows.y[:, 0]

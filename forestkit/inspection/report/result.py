@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forestkit.inspection.formats import format_number
-from forestkit.inspection.importance import Importance
 from forestkit.inspection.metrics import METRIC_TITLES
+from forestkit.inspection.results.importance import Importance
 from forestkit.inspection.tables import TextTable
 
 

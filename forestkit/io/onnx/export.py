@@ -6,16 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.costs import TIE, regrets_of
-from forestkit.data.outputs import Outputs
-from forestkit.data.schema import Schema
-from forestkit.io.onnx.blend import add_blend
+from forestkit.data.columns.schema import Schema
+from forestkit.data.targets.costs import TIE, regrets_of
+from forestkit.data.targets.outputs import Outputs
 from forestkit.io.onnx.graph import Graph, ModelProto, export_error
 from forestkit.io.onnx.inputs import add_inputs, text_tensor
-from forestkit.model.blend import BlendPredictor
-from forestkit.model.nodes import goes_left, sends_missing_left, tested_feature
-from forestkit.model.predictor import Predictor
-from forestkit.model.tree import Tree
+from forestkit.io.onnx.scores import add_linear_term, add_link
+from forestkit.model.model import Model
+from forestkit.model.trees.nodes import goes_left, sends_missing_left, tested_feature
+from forestkit.model.trees.tree import Tree
 
 # Modes of a TreeEnsemble's nodes.
 _AT_MOST = 0
@@ -26,13 +25,13 @@ _BYTES_PER_LEAF = 60  # A leaf and its split, in the attributes of a TreeEnsembl
 _MAX_BYTES = 2**31  # Protocol buffers hold no more.
 
 
-def to_onnx(predictor: Predictor) -> ModelProto:
-    schema, outputs, tree_set = predictor.model
+def to_onnx(model: Model) -> ModelProto:
+    schema, outputs, tree_set = model.schema, model.outputs, model.tree_set
     trees = tree_set.trees
     n_leaves = sum(len(tree.leaf_sizes) for tree in trees)
-    if predictor.has_dense_leaves:  # The size is known without building the table, which might not fit in memory.
+    if not model.holds_all_trees:  # The size is known without building the table, which might not fit in memory.
         _check_size(n_leaves, n_leaves * outputs.n_values)
-    table, rows = _value_table(predictor.trees)
+    table, rows = _value_table(model.trees)
     _check_size(n_leaves, table.shape[0] * table.shape[1])
     graph = Graph()
     matrix, declared = add_inputs(graph, schema)
@@ -46,8 +45,10 @@ def to_onnx(predictor: Predictor) -> ModelProto:
             "Gather", graph.apply("CumSum", graph.apply("Gather", table.toarray(), terms), 1), -1, axis=1
         )
     values = graph.apply("Div", sums, float(len(trees)))
-    if isinstance(predictor, BlendPredictor):
-        values = add_blend(graph, matrix, values, predictor)
+    if model.linear is not None:
+        values = add_linear_term(graph, matrix, values, model.linear, schema)
+    if model.link is not None:
+        values = add_link(graph, values, model.link, outputs)
     if outputs.classes is not None:
         _add_classes(graph, values, outputs)
     elif outputs.n_outputs == 1:

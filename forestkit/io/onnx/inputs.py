@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.cells import Kind
-from forestkit.data.columns import NEW_LEVEL, Column
-from forestkit.data.schema import Schema
+from forestkit.data.columns.column import NEW_LEVEL, Column
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import describe_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
 from forestkit.io.onnx.graph import Graph, export_error

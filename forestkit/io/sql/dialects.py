@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from forestkit.data.cells import Kind
+from forestkit.data.tables.cells import Kind
 from forestkit.io.sql import mysql, sqlite
 
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.costs import TIE, regrets_of
-from forestkit.data.outputs import Outputs, find_output
+from forestkit.data.targets.costs import TIE, regrets_of
+from forestkit.data.targets.outputs import Outputs, find_output
 from forestkit.io.sql.writer import Writer, export_error
-from forestkit.model.blend import BlendPredictor
-from forestkit.model.predictor import Predictor
+from forestkit.model.model import Model
 from forestkit.model.split import split_of
-from forestkit.model.statistics import sum_over_leaves
-from forestkit.model.tree import Tree
+from forestkit.model.trees.statistics import sum_over_leaves
+from forestkit.model.trees.tree import Tree
 
 MAX_LEAVES = 100_000  # Of all trees, and counted each time that the expression repeats them.
 MAX_TREES = 500  # SQLite and DuckDB nest a sum one level for each term, and allow 1,000 levels.
@@ -26,14 +25,14 @@ _SMALLER = (
 )
 
 
-def to_sql(predictor: Predictor, dialect_name: str, output: Any) -> str:
-    writer = Writer(dialect_name, predictor.model.schema)
-    return writer.guarded(_model_sql(writer, predictor, output))
+def to_sql(model: Model, dialect_name: str, output: Any) -> str:
+    writer = Writer(dialect_name, model.schema)
+    return writer.guarded(_model_sql(writer, model, output))
 
 
-def _model_sql(writer: Writer, predictor: Predictor, output: Any) -> str:
-    _, outputs, tree_set = predictor.model
-    if isinstance(predictor, BlendPredictor):
+def _model_sql(writer: Writer, model: Model, output: Any) -> str:
+    outputs, tree_set = model.outputs, model.tree_set
+    if model.linear is not None or model.link is not None:
         raise export_error("a blend, which has a linear term and many trees. Use a forest, or to_onnx.")
     if output is None and outputs.n_outputs > 1:
         raise ValueError(f"An expression has one value, so output must be one of {outputs.names[:20]}.")
@@ -41,8 +40,8 @@ def _model_sql(writer: Writer, predictor: Predictor, output: Any) -> str:
     decides = column is None and outputs.classes is not None
     is_one_tree = len(tree_set.trees) == 1
     n_scores = outputs.n_values if decides and not is_one_tree else 1
-    _check_size(predictor, n_scores, writer.dialect.has_correlated_tables)
-    trees = list(predictor.trees)
+    _check_size(model, n_scores, writer.dialect.has_correlated_tables)
+    trees = list(model.trees)
     if not decides:
         return _column_sql(writer, trees, outputs, column or 0)
     labels = [writer.label(label) for label in outputs.names]
@@ -55,9 +54,9 @@ def _model_sql(writer: Writer, predictor: Predictor, output: Any) -> str:
     return _choice_sql(writer, trees, outputs, labels)
 
 
-def _check_size(predictor: Predictor, n_scores: int, has_correlated_tables: bool) -> None:
+def _check_size(model: Model, n_scores: int, has_correlated_tables: bool) -> None:
     n_copies = n_scores if has_correlated_tables or n_scores == 1 else n_scores * (n_scores - 1)
-    schema, _, tree_set = predictor.model
+    schema, tree_set = model.schema, model.tree_set
     trees = tree_set.trees
     n_leaves = sum(len(tree.leaf_sizes) for tree in trees)
     if len(trees) > MAX_TREES:

@@ -1,6 +1,6 @@
 """The parts of an expression that MySQL and MariaDB need in a form of their own."""
 
-from forestkit.data.cells import Kind
+from forestkit.data.tables.cells import Kind
 
 
 def text(value: str) -> str:

@@ -4,7 +4,7 @@ import math
 import sys
 from decimal import Decimal
 
-from forestkit.data.cells import Kind
+from forestkit.data.tables.cells import Kind
 
 TIMES = Kind.DATETIME, Kind.ZONED, Kind.TIME  # SQLite keeps these as ISO text.
 

@@ -7,9 +7,9 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from forestkit.data.cells import EPOCH, Kind
-from forestkit.data.decoding import levels_of
-from forestkit.data.schema import Schema
+from forestkit.data.columns.decoding import levels_of
+from forestkit.data.columns.schema import Schema
+from forestkit.data.tables.cells import EPOCH, Kind
 from forestkit.data.tables.opening import describe_column
 from forestkit.io.sql.dialects import DIALECTS, supported_name
 from forestkit.model.split import Split

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from forestkit.data.outputs import Outputs
+from forestkit.data.targets.outputs import Outputs
 from forestkit.tree.criteria.absolute_error import AbsoluteError
 from forestkit.tree.criteria.impurities import Entropy, Gini, Misclassification
 from forestkit.tree.criteria.poisson import Poisson

@@ -6,7 +6,7 @@ order (Breiman et al., 1984). For more classes or outputs the order follows the 
 root.
 
 The means of small levels are mostly noise, so a split in the order of those means would look better than it is. A
-column with a noise ratio (see `data/pooling.py`) is therefore ordered once in any tree, by a random draw from what each
+column with a noise ratio is therefore ordered once in any tree, by a random draw from what each
 level's true mean could be. That gives the order of the means if the signal is strong, and a random order if it is weak.
 """
 
@@ -19,8 +19,8 @@ from forestkit.compiled.jit import as_int, helper, optional, subroutine
 from forestkit.compiled.random import random_fraction
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES, gather, store
-from forestkit.data.codes import MISSING, RARE
-from forestkit.model.tree import CATEGORY_ORDER, CATEGORY_POSITION
+from forestkit.data.columns.codes import MISSING, RARE
+from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, ROW_COUNT, Criterion, LeftSums, NodeStats, add_row
 from forestkit.tree.features.keys import KeyRange, key_range_of
 

@@ -15,7 +15,7 @@ from forestkit.compiled import heap
 from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, offset
 from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.vectors import reinterpret
-from forestkit.model.nodes import LEAF, NODE, make_test, sends_missing_left, tested_feature
+from forestkit.model.trees.nodes import LEAF, NODE, make_test, sends_missing_left, tested_feature
 from forestkit.tree.criteria.protocol import NodeStats
 from forestkit.tree.growing.split import Split
 from forestkit.tree.targets import Targets

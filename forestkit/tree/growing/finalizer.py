@@ -8,8 +8,8 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers,
 from forestkit.compiled.jit import Specialized, as_int, helper, kernel
 from forestkit.compiled.vectors import reinterpret, select
 from forestkit.data.ranks.arrays import Ranks, value_at
-from forestkit.model.nodes import LEAF
-from forestkit.model.tree import LEAF_SAMPLE, LEAF_VALUE, NO_ENTRIES, Tree
+from forestkit.model.trees.nodes import LEAF
+from forestkit.model.trees.tree import LEAF_SAMPLE, LEAF_VALUE, NO_ENTRIES, Tree
 from forestkit.tree.growing.builder import NodeArrays, TreeBuilder, allocate_node_arrays, values_of
 from forestkit.tree.growing.plan import Plan
 from forestkit.tree.rows import Rows, output_count, rows_from, targets_of

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from forestkit.compiled.buffers import read_only
-from forestkit.model.prune import prune_at
-from forestkit.model.tree import Tree
+from forestkit.model.trees.prune import prune_at
+from forestkit.model.trees.tree import Tree
 from forestkit.threads import TaskQueue, run_on_threads, threads_worth
 from forestkit.tree.features.categories import forget_orders
 from forestkit.tree.growing.finalizer import TreeFinalizer, order_depth_first

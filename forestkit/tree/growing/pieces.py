@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from forestkit.model.nodes import make_test, sends_missing_left, tested_feature
+from forestkit.model.trees.nodes import make_test, sends_missing_left, tested_feature
 from forestkit.threads import GrowingQueue, TaskQueue, run_on_threads
 from forestkit.tree.features.categories import Categories, forget_orders, is_ordered_per_node
 from forestkit.tree.growing.builder import NO_PARENT, TreeBuilder, with_default_side

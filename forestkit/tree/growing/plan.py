@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forestkit.data.blocks import DenseSource
+from forestkit.data.matrix.blocks import DenseSource
 from forestkit.data.ranks.arrays import Ranks
-from forestkit.model.tree import TreeMeta
+from forestkit.model.trees.tree import TreeMeta
 from forestkit.tree.criteria.registry import CriterionSpec
 from forestkit.tree.growing.grow import Limits
 from forestkit.tree.search.splitter import SearchCrossovers
@@ -27,7 +27,7 @@ class Plan:
     widens_for_names: bool  # `max_features` rises if a category decides among many classes. See `Names.plan_without`.
     in_forest: bool  # A forest's tree always shuffles the features, and orders each category once.
     store_targets: bool
-    noise_ratios: np.ndarray  # By feature, and 0 for none. See `data/pooling.py`.
+    noise_ratios: np.ndarray  # By feature, and 0 for none. See `data/columns/pooling.py`.
     random_thresholds: bool
     directions: np.ndarray | None  # By feature: the monotonic constraint, 1, -1 or 0. None if there is none at all.
     ccp_alpha: float

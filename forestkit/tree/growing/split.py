@@ -7,7 +7,7 @@ import numpy as np
 from forestkit.compiled.buffers import Ints
 from forestkit.compiled.jit import as_int, helper
 from forestkit.data.ranks.arrays import NO_VALUES
-from forestkit.model.nodes import make_test
+from forestkit.model.trees.nodes import make_test
 from forestkit.tree.criteria.protocol import NodeStats
 from forestkit.tree.features.batch import column_at, key_range_in, keys_in, read_keys
 from forestkit.tree.features.categories import store_order

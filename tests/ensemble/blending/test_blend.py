@@ -20,7 +20,7 @@ from forestkit import BlendedForestClassifier, BlendedForestRegressor, RandomFor
 from forestkit.ensemble.blending import boosting, fitting, ridge, task
 from forestkit.io.files import read_file, write_file
 from forestkit.model.linear import LinearTerm
-from forestkit.model.predictor import Predictor
+from forestkit.model.model import Predictor
 
 # The number of classes, or 0 for numbers, and the number of outputs.
 TASKS = [(0, 1), (0, 2), (2, 1), (2, 2), (3, 1), (3, 2), (12, 1)]

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit import DecisionTreeClassifier, OOBSearch, RandomForestClassifier
-from forestkit.model.predictor import Predictor
+from forestkit.model.model import Predictor
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 4))

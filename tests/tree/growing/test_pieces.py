@@ -10,7 +10,7 @@ from scipy import sparse
 
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor
 from forestkit.data.training import ReadOptions, read_training_set
-from forestkit.tree.estimators import tree_params
+from forestkit.estimators.decision_tree import tree_params
 from forestkit.tree.growing import worker
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.planning import make_plan

@@ -1,0 +1,1 @@
+"""What a fit learns of the columns, and how any table is encoded by that."""

@@ -1,0 +1,1 @@
+"""The encoded table: a dense or sparse matrix of floats."""

@@ -1,0 +1,1 @@
+"""What `fit` takes beside X: y, weights, costs and folds."""

@@ -1,0 +1,1 @@
+"""How columns move a prediction: Shapley values, partial dependence and interactions."""

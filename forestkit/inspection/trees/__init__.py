@@ -1,0 +1,1 @@
+"""One tree as nodes, arrays, text and rules."""

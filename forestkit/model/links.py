@@ -1,0 +1,49 @@
+"""Links, which turn a model's scores into its predictions.
+
+A link is one rising function of one score, written with + - * / and ** alone. So the same lines compute an array, build
+an ONNX graph and write SQL. For classes, each class's score goes through it, and the results are scaled to sum to 1.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from forestkit.data.targets.outputs import Outputs
+
+
+class Link(Protocol):
+    def __call__(self, score: Any) -> Any: ...
+
+
+class Sharpening(NamedTuple):
+    """For a class's score, which is roughly a probability already, but may lie outside [0, 1].
+
+    The score is made positive, smoothly, and raised to a power.
+    """
+
+    power: float  # Above 1, it makes the probabilities more decided.
+    softness: float  # A score of zero becomes half of this, and a much larger one stays as it is.
+
+    def __call__(self, score: Any) -> Any:
+        return (score + (score * score + self.softness**2) ** 0.5) ** self.power
+
+
+class Halving(NamedTuple):
+    """From the length of a path in an isolation tree to a score: -1 for none, -0.5 for an average one, and on to 0."""
+
+    average: float
+
+    def __call__(self, score: Any) -> Any:
+        return 0 - 0.5 ** (score / self.average if self.average else score + 1)  # A tree of one row has no paths.
+
+
+def apply_link(link: Link | None, scores: np.ndarray, outputs: Outputs) -> np.ndarray:
+    """The predicted numbers or probabilities. They have the form of a leaf's values, as the scores do."""
+    if link is None:
+        return scores
+    if outputs.classes is None:
+        return link(scores)
+    if outputs.is_binary:
+        first, second = link(1 - scores), link(scores)
+        return second / (first + second) * np.equal(outputs.n_classes, 2)
+    return np.hstack([part / part.sum(axis=1, keepdims=True) for part in outputs.probabilities(link(scores))])

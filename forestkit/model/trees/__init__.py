@@ -1,0 +1,1 @@
+"""Fitted trees as arrays, and what needs only the arrays: node statistics, pruning and grafting."""
