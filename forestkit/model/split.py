@@ -92,15 +92,21 @@ class Split:
     @cached_property
     def _codes(self) -> tuple[np.ndarray, np.ndarray]:
         """The entry in the matrix of each known level, and whether it goes left."""
-        column = self.learned
-        n_levels = 2 if column.levels is None else len(column.levels)
-        codes = np.arange(float(n_levels)) + (FIRST_LEVEL if column.n_codes else 0)
+        codes = level_codes(self.learned)
+        assert codes is not None
         return codes, self.route(codes)[0]
 
     def __repr__(self) -> str:
         names = ["left_levels", "right_levels", "missing_left", "unknown_left"]
         shown = ["column", *(names if self.has_levels else ["threshold", "missing_left"])]
         return f"Split({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+
+def level_codes(column: Column) -> np.ndarray | None:
+    """The entry in the matrix of each known level of a category or a boolean. None for any other column."""
+    if column.levels is None:
+        return np.arange(2.0) if column.kind == Kind.BOOLEAN else None
+    return np.arange(float(len(column.levels))) + (FIRST_LEVEL if column.n_codes else 0)
 
 
 def split_of(tree: Tree, schema: Schema, node: int) -> Split:

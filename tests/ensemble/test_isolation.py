@@ -235,3 +235,15 @@ def test_many_flags_do_not_hide_a_change_in_a_constant():
     forest = IsolationForest(random_state=0).fit(table)
     table[:, 0] = 500
     assert (forest.predict(table) == -1).all()
+
+
+def test_an_explanation_adds_up_to_the_score_and_names_the_odd_column():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(2000, 5)), columns=[*"abcde"]).assign(kind=rng.choice([*"xyz"], 2000), fixed=1.0)
+    forest = IsolationForest(random_state=0).fit(X)
+    odd = pd.concat([X[:1].assign(c=7.0), X[1:2].assign(kind="new"), X[2:3].assign(fixed=500.0), X[3:50]])
+    with pytest.warns(UserWarning, match="not seen at fit"):
+        explanation, scores = forest.explain(odd), forest.score_samples(odd)
+    assert_allclose(explanation.base_values + explanation.values.sum(axis=1), scores, atol=1e-12)
+    assert [explanation.feature_names[i] for i in explanation.values[:3].argmin(axis=1)] == ["c", "kind", "fixed"]
+    assert "Scaled Shapley values of the score" in repr(explanation)

@@ -212,3 +212,14 @@ def test_step_functions_are_equal_if_their_steps_are():
     assert first != RandomSurvivalForest(3).fit(X[:50], Y[:50]).predict_survival_function(X[:1])[0]
     assert first != "a curve"
     assert len({first, again, other}) == 2
+
+
+def test_the_risk_is_explained_and_its_interactions_are_found():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 4))
+    y = {"time": rng.exponential(np.exp(2 * X[:, 1] * X[:, 3])), "event": rng.random(1500) < 0.8}
+    forest = RandomSurvivalForest(20, max_features=None, random_state=0).fit(X, y)
+    explanation = forest.explain(X[:50])
+    assert_allclose(explanation.base_values + explanation.values.sum(axis=1), forest.predict(X[:50]))
+    assert "Shapley values of the risk" in repr(explanation)
+    assert forest.interactions(X).pairs[0] == ("x1", "x3")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import sqlglot
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from samples import N, arrow_table
 
 import forestkit
@@ -249,7 +249,7 @@ def test_the_size_of_a_choice_counts_every_copy_of_a_score():
     [
         (RandomForestRegressor(501, max_depth=1), {"x": Y}, "duckdb", "501 trees.*max_leaf_nodes"),
         (RandomForestRegressor(100), {"x": RNG.normal(size=2000)}, "duckdb", "leaves: the limit is 100,000"),
-        (forestkit.BlendedForestRegressor(effort=0.1), {"x": Y}, "duckdb", "a blend"),
+        (forestkit.BlendedForestRegressor(effort=20), {"x": Y}, "duckdb", "trees: the limit.*less effort"),
         (DecisionTreeRegressor(), {"x": Y}, "nosql", "dialect must be"),
         (DecisionTreeRegressor(), {"x": Y}, "teradata", "one of bigquery, .*tsql. 'teradata' has not been checked"),
         (DecisionTreeRegressor(), {"x": Y}, "oracle", "Oracle takes empty text for NULL"),
@@ -269,3 +269,42 @@ def test_what_cannot_be_exported_is_named(model, table, dialect, message):
     table = pa.table(table)
     with pytest.raises(ValueError, match=message):
         model.fit(table, np.resize(RNG.normal(size=2000), len(table))).to_sql(dialect)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "costs"), [(0, None), (2, None), (2, [[0, 1], [3, 0]]), (3, None), (3, {0: {2: 4}, 1: {2: 2}})]
+)
+def test_a_blend_with_every_kind_of_column(engine, n_classes, costs):
+    table = arrow_table().drop_columns([] if engine.dialect in ("duckdb", "postgres") else ["wait"])
+    table = table.append_column("grade", pa.DictionaryArray.from_arrays([0, 1, None, 2] * 30, [*"cab"], ordered=True))
+    y = Y / 4 + np.nan_to_num(table["number"].to_numpy())
+    if n_classes:
+        y = np.digitize(y, [-0.3, 0.5][: n_classes - 1])
+        blend = forestkit.BlendedForestClassifier(effort=0.1, costs=costs, random_state=0).fit(table, y)
+    else:
+        blend = forestkit.BlendedForestRegressor(effort=0.1, random_state=0).fit(table, y)
+    assert len(blend._model.linear.columns) == table.num_columns - 1
+    rng = np.random.default_rng(0)
+    table = pa.table({name: table[name].take(rng.permutation(N)) for name in table.column_names})
+    texts = ["unseen" if row % 5 == 0 else cell for row, cell in enumerate(table["text"].to_pylist())]
+    table = table.set_column(table.column_names.index("text"), "text", pa.array(texts))
+    engine.load(table)
+    assert_allclose(engine.run(blend), blend.predict(table), atol=1e-12)
+    if n_classes:
+        assert_allclose(engine.run(blend, output=1), blend.predict_proba(table)[:, 1], atol=1e-12)
+
+
+def test_risks_and_outlier_scores(engine):
+    table = arrow_table().select(["number", "text", "flag", "day"])
+    engine.load(table)
+    survival = forestkit.RandomSurvivalForest(4, random_state=0).fit(table, {"time": Y**2, "event": Y < 1})
+    assert_array_equal(engine.run(survival), survival.predict(table))
+    isolation = forestkit.IsolationForest(n_estimators=4, random_state=0).fit(table)
+    assert_allclose(engine.run(isolation), isolation.score_samples(table), rtol=1e-12)
+
+
+def test_a_dialect_that_cannot_make_a_number_of_a_date_refuses_a_linear_term():
+    table = arrow_table().select(["day"]).drop_null()
+    blend = forestkit.BlendedForestRegressor(effort=0.1, random_state=0).fit(table, table["day"].cast(pa.int32()))
+    with pytest.raises(ValueError, match=r"'day'.*linear term.*trino"):
+        blend.to_sql("trino")

@@ -1,7 +1,7 @@
 """What differs among the dialects of SQL, apart from the quoting that sqlglot does."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forestkit.data.tables.cells import Kind
@@ -45,6 +45,8 @@ def _casts(naive: str, zoned: str, time: str) -> dict[Kind, Form]:
 @dataclass(frozen=True)
 class Dialect:
     forms: Mapping[Kind, Form]  # For text and times. A kind that is absent is refused.
+    # Each kind of time as a number, for a linear term, unless its form has that already.
+    microseconds: Mapping[Kind, str] = field(default_factory=dict)
     number: Callable[[float], str] = _with_exponent  # A literal that is read as exactly this double.
     text: Callable[[str], str] | None = None  # A literal, where sqlglot's would not do.
     rewrites: tuple[str, ...] = ()  # What the engine replaces even within quotes. Such text is refused.
@@ -89,6 +91,7 @@ DIALECTS = {
             # Version 1.4 misorders an interval like -1 day + 23 hours.
             Kind.DURATION: Form("{microseconds}", "EPOCH_US({name})"),
         },
+        microseconds=dict.fromkeys(_STANDARD_TIMES, "EPOCH_US({name})"),
         has_correlated_tables=True,
     ),
     "mysql": Dialect(
@@ -97,6 +100,11 @@ DIALECTS = {
             Kind.DATETIME: Form("CAST('{iso}' AS DATETIME(6))"),
             Kind.ZONED: Form("{seconds}", "UNIX_TIMESTAMP({name})"),  # MariaDB's literals take no offset.
             Kind.TIME: Form("CAST('{iso}' AS TIME(6))"),
+        },
+        microseconds={
+            Kind.DATETIME: "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {name})",
+            Kind.ZONED: "UNIX_TIMESTAMP({name}) * 1000000",
+            Kind.TIME: "FLOOR(TIME_TO_SEC({name})) * 1000000 + MICROSECOND({name})",
         },
         text=mysql.text,
         has_nan=False,
@@ -108,6 +116,7 @@ DIALECTS = {
             **_STANDARD_TIMES,
             Kind.DURATION: Form("INTERVAL '{microseconds} MICROSECOND'"),
         },
+        microseconds=dict.fromkeys([*_STANDARD_TIMES, Kind.DURATION], "EXTRACT(EPOCH FROM {name}) * 1000000"),
         ignores_case_of_names=False,
         has_correlated_tables=True,
     ),

@@ -1,13 +1,17 @@
 """A tree is a CASE expression, and a forest is their mean, added in the order in which `predict` adds them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from forestkit.data.targets.costs import TIE, regrets_of
 from forestkit.data.targets.outputs import Outputs, find_output
+from forestkit.io.sql.linear import curves_sql
 from forestkit.io.sql.writer import Writer, export_error
+from forestkit.io.symbols import Symbol
 from forestkit.model.model import Model
 from forestkit.model.split import split_of
 from forestkit.model.trees.statistics import sum_over_leaves
@@ -21,87 +25,122 @@ MAX_LEVELS = 2_000_000  # In all lists of levels.
 # each CASE takes six. The choice of a class, a test on a time and the user's own query need the rest.
 MAX_NESTING = 5
 _SMALLER = (
-    "Make it smaller with max_leaf_nodes, min_samples_leaf, ccp_alpha or fewer trees, or score it outside the database."
+    "Make it smaller with max_leaf_nodes, min_samples_leaf, ccp_alpha, fewer trees or less effort, or score it outside "
+    "the database."
 )
 
 
 def to_sql(model: Model, dialect_name: str, output: Any) -> str:
-    writer = Writer(dialect_name, model.schema)
-    return writer.guarded(_model_sql(writer, model, output))
-
-
-def _model_sql(writer: Writer, model: Model, output: Any) -> str:
-    outputs, tree_set = model.outputs, model.tree_set
-    if model.linear is not None or model.link is not None:
-        raise export_error("a blend, which has a linear term and many trees. Use a forest, or to_onnx.")
+    outputs = model.outputs
     if output is None and outputs.n_outputs > 1:
         raise ValueError(f"An expression has one value, so output must be one of {outputs.names[:20]}.")
-    column = None if output is None else find_output(output, outputs.names)
-    decides = column is None and outputs.classes is not None
-    is_one_tree = len(tree_set.trees) == 1
-    n_scores = outputs.n_values if decides and not is_one_tree else 1
-    _check_size(model, n_scores, writer.dialect.has_correlated_tables)
-    trees = list(model.trees)
-    if not decides:
-        return _column_sql(writer, trees, outputs, column or 0)
+    writer = Writer(dialect_name, model.schema)
+    if output is None and outputs.classes is not None:
+        return writer.guarded(_class_sql(writer, model))
+    return writer.guarded(_value_sql(writer, model, 0 if output is None else find_output(output, outputs.names)))
+
+
+def _value_sql(writer: Writer, model: Model, column: int) -> str:
+    """A number or a probability. `column` is an index into `outputs.names`."""
+    outputs = model.outputs
+    output = column if outputs.classes is None else int(np.searchsorted(outputs.class_starts, column, "right")) - 1
+    if model.link is None:
+        _check_size(model, 1)
+        score = _score_sql(writer, model, _only(output if outputs.is_binary else column, outputs))
+        return f"(1 - {score})" if outputs.is_binary and column == outputs.class_starts[output] else score
+    if outputs.classes is None:
+        return _linked_sql(writer, model, output, lambda linked: linked[0])
+    own = column - outputs.class_starts[output]
+    return _linked_sql(writer, model, output, lambda linked: f"({linked[own]} / ({' + '.join(linked)}))")
+
+
+def _class_sql(writer: Writer, model: Model) -> str:
+    """The class that `Outputs.decide` chooses. A link keeps the order of the classes, so only costs need it."""
+    outputs = model.outputs
     labels = [writer.label(label) for label in outputs.names]
-    if is_one_tree:
-        classes = outputs.decide(trees[0].leaf_values())[:, 0]
-        return _tree_sql(writer, trees[0], classes, labels.__getitem__)
+    if len(model.trees) == 1 and model.linear is None and model.link is None:
+        _check_size(model, 1)
+        return _tree_sql(writer, model.trees[0], outputs.decide(model.trees[0].leaf_values())[:, 0], labels.__getitem__)
     if outputs.is_binary:
-        second = _mean_sql(writer, trees, [_stored(tree, 0) for tree in trees])
-        return f"CASE WHEN {second} > {writer.number(outputs.threshold)} THEN {labels[-1]} ELSE {labels[0]} END"
-    return _choice_sql(writer, trees, outputs, labels)
+        if len(labels) == 1:
+            return labels[0]
+        second = _value_sql(writer, replace(model, link=None) if outputs.costs is None else model, 1)
+        return f"CASE WHEN {second} > {writer.number(outputs.threshold)} THEN {labels[1]} ELSE {labels[0]} END"
+
+    if len(labels) > MAX_CLASSES:
+        raise export_error(f"a choice among {len(labels):,} classes: the limit is {MAX_CLASSES} classes. {_SMALLER}")
+    # The first class whose score is the best, or ties with the best.
+    weights = np.eye(len(labels)) if outputs.costs is None else regrets_of(outputs.costs).T
+    best, matches = ("MAX", "{} >= {}") if outputs.costs is None else ("MIN", "{} <= {} * " + writer.number(TIE))
+    if model.link is not None and outputs.costs is not None:
+
+        def choose(linked: list[str]) -> str:
+            regrets = [map(partial(writer.arithmetic, "*"), linked, own) for own in weights.tolist()]
+            return _choice_by_case([f"({' + '.join(terms)})" for terms in regrets], labels, matches)
+
+        return _linked_sql(writer, model, 0, choose)
+    has_subquery = writer.dialect.has_correlated_tables
+    _check_size(model, len(labels) * (1 if has_subquery else len(labels) - 1))
+    scores = [_score_sql(writer, model, own) for own in weights]
+    if has_subquery:
+        return _choice_by_subquery(writer, scores, labels, best, matches)
+    return _choice_by_case(scores, labels, matches)
 
 
-def _check_size(model: Model, n_scores: int, has_correlated_tables: bool) -> None:
-    n_copies = n_scores if has_correlated_tables or n_scores == 1 else n_scores * (n_scores - 1)
+def _linked_sql(writer: Writer, model: Model, output: int, finish: Callable[[list[str]], str]) -> str:
+    """`finish` of what the link makes of one output's score, or of the score of each of its classes."""
+    outputs = model.outputs
+    has_one_score = outputs.n_values == outputs.n_outputs
+    columns = [output] if has_one_score else range(*outputs.class_starts[output : output + 2])
+
+    def formula(scores: list[str]) -> str:
+        symbols: list[Any] = [Symbol(score, writer.arithmetic) for score in scores]
+        if outputs.is_binary:
+            symbols = [1 - symbols[0], symbols[0]][: outputs.n_classes[output]]
+        assert model.link is not None
+        return finish([model.link(symbol).term for symbol in symbols])
+
+    has_subquery = writer.dialect.has_correlated_tables
+    _check_size(model, len(columns) if has_subquery else formula(["\0"] * len(columns)).count("\0"))
+    scores = [_score_sql(writer, model, _only(column, outputs)) for column in columns]
+    if not has_subquery:
+        return formula(scores)
+    prefix = _free_prefix(writer)
+    names = [f"{prefix}{column}" for column in columns]
+    named = ",\n".join(f"{score} AS {name}" for score, name in zip(scores, names, strict=True))
+    return f"(SELECT {formula(names)} FROM (SELECT {named}) {prefix}scores)"
+
+
+def _check_size(model: Model, n_copies: int) -> None:
     schema, tree_set = model.schema, model.tree_set
     trees = tree_set.trees
     n_leaves = sum(len(tree.leaf_sizes) for tree in trees)
     if len(trees) > MAX_TREES:
         raise export_error(f"{len(trees):,} trees: the limit is {MAX_TREES}. {_SMALLER}")
-    if n_leaves * n_copies > MAX_LEAVES or n_scores > MAX_CLASSES:
-        each = f", repeated {n_copies:,} times to choose among {n_scores:,} classes" if n_copies > 1 else ""
-        limits = f"{MAX_LEAVES:,} in all" + (f", and {MAX_CLASSES} classes" if n_scores > MAX_CLASSES else "")
-        raise export_error(f"{n_leaves:,} leaves{each}: the limit is {limits}. {_SMALLER}")
+    if n_leaves * n_copies > MAX_LEAVES:
+        each = f", which the expression repeats {n_copies:,} times" if n_copies > 1 else ""
+        raise export_error(f"{n_leaves:,} leaves{each}: the limit is {MAX_LEAVES:,} in all. {_SMALLER}")
     n_levels = np.array([*(len(column.levels or ()) for column in schema.columns), 0])
     if (n_listed := n_copies * sum(n_levels[tree.features].sum() for tree in trees) // 2) > MAX_LEVELS:
         raise export_error(f"splits that list about {n_listed:,} levels: the limit is {MAX_LEVELS:,}. {_SMALLER}")
 
 
-def _stored(tree: Tree, column: int) -> np.ndarray:
-    return tree.leaf_values()[:, [column]].toarray()[:, 0]
+def _only(column: int, outputs: Outputs) -> np.ndarray:
+    return np.eye(1, outputs.n_values, column)[0]
 
 
-def _column_sql(writer: Writer, trees: list[Tree], outputs: Outputs, column: int) -> str:
-    """A number or a probability. `column` is an index into `outputs.names`."""
-    if not outputs.is_binary:
-        return _mean_sql(writer, trees, [_stored(tree, column) for tree in trees])
-    output = int(np.searchsorted(outputs.class_starts, column, "right")) - 1
-    second = _mean_sql(writer, trees, [_stored(tree, output) for tree in trees])
-    return f"(1 - {second})" if column == outputs.class_starts[output] else second
-
-
-def _mean_sql(writer: Writer, trees: list[Tree], values: Sequence[np.ndarray]) -> str:
-    """`values` holds each tree's, by leaf."""
-    cases = (_tree_sql(writer, tree, own, writer.number) for tree, own in zip(trees, values, strict=True))
+def _score_sql(writer: Writer, model: Model, weights: np.ndarray) -> str:
+    """The mean of the trees plus the linear term, as a sum of the model's values with these weights."""
+    cases = (_tree_sql(writer, tree, tree.leaf_values() @ weights, writer.number) for tree in model.trees)
     terms = [f"CAST({case} AS {writer.double})" for case in cases]
-    return terms[0] if len(terms) == 1 else "(({}) / {})".format("\n+ ".join(terms), len(terms))
+    mean = terms[0] if len(terms) == 1 else "(({}) / {})".format("\n+ ".join(terms), len(terms))
+    if (linear := model.linear) is None:
+        return mean
+    terms = [writer.number(float(linear.intercept @ weights)), *curves_sql(writer, linear, linear.values @ weights)]
+    return "({} + ({}))".format(mean, "\n+ ".join(terms))
 
 
-def _choice_sql(writer: Writer, trees: list[Tree], outputs: Outputs, labels: list[str]) -> str:
-    """The class that `Outputs.decide` chooses: the first whose score is the best, or ties with the best."""
-    values = [tree.leaf_values().toarray() for tree in trees]
-    if outputs.costs is not None:
-        values = [own @ regrets_of(outputs.costs) for own in values]
-    scores = [_mean_sql(writer, trees, [own[:, i] for own in values]) for i in range(len(labels))]
-    if outputs.costs is None:
-        best, matches = "MAX", "{} >= {}"
-    else:
-        best, matches = "MIN", "{} <= {} * " + writer.number(TIE)
-    if writer.dialect.has_correlated_tables:
-        return _choice_by_subquery(writer, scores, labels, best, matches)
+def _choice_by_case(scores: list[str], labels: list[str], matches: str) -> str:
     # A class that was passed over is not the best, so each need only match those after it.
     branches = (
         f"\nWHEN {' AND '.join(matches.format(scores[i], later) for later in scores[i + 1 :])} THEN {label}"
@@ -110,11 +149,17 @@ def _choice_sql(writer: Writer, trees: list[Tree], outputs: Outputs, labels: lis
     return f"CASE{''.join(branches)} ELSE {labels[-1]} END"
 
 
-def _choice_by_subquery(writer: Writer, scores: list[str], labels: list[str], best: str, matches: str) -> str:
-    """A table with a row for each class names each score only once. `best` is an aggregate function."""
+def _free_prefix(writer: Writer) -> str:
+    """A start for the names in a subquery, which no column of the table has."""
     prefix = "class_"
     while any(name.casefold().startswith(prefix) for name in writer.names):
         prefix = f"_{prefix}"
+    return prefix
+
+
+def _choice_by_subquery(writer: Writer, scores: list[str], labels: list[str], best: str, matches: str) -> str:
+    """A table with a row for each class names each score only once. `best` is an aggregate function."""
+    prefix = _free_prefix(writer)
     index, label, score, top = (prefix + name for name in ("index", "label", "score", "top"))
     rows = "\nUNION ALL ".join(
         f"SELECT {i} AS {index}, {labels[i]} AS {label}, {scores[i]} AS {score}" for i in range(len(labels))

@@ -74,19 +74,42 @@ class Writer:
         if split.has_levels:
             takes_others = split.unknown_left == left
             codes = split.codes_on(left != takes_others)
-            listed = ", ".join(self._level(split.feature, level) for level in levels_of(column, codes).tolist())
-            test = f"{operand} {'NOT IN' if takes_others else 'IN'} ({listed})"
-            test = test if listed else f"{name} IS NOT NULL" if takes_others else "1 = 0"
+            test = self.is_among(split.feature, levels_of(column, codes).tolist(), "NOT IN" if takes_others else "IN")
+            test = test if len(codes) else f"{name} IS NOT NULL" if takes_others else "1 = 0"
         elif math.isinf(split.cut):
             takes_others = (split.cut > 0) == left
             test = f"{name} IS NOT NULL" if takes_others else "1 = 0"
         else:
             takes_others = not left
             test = f"{operand} {'<=' if left else '>'} {self._cell(split.feature, split.cut)}"
-        may_be_nan = column.kind == Kind.NUMBER and self.dialect.has_nan
         if split.missing_left == left:
-            return f"{test} OR {name} IS NULL" + (f" OR NOT {name} <= {self._largest}" if may_be_nan else "")
-        return f"{test} AND {name} <= {self._largest}" if may_be_nan and takes_others else test
+            return f"{test} OR {self.is_missing(split.feature)}"
+        return f"{test} AND {name} <= {self._largest}" if self._may_be_nan(split.feature) and takes_others else test
+
+    def is_among(self, feature: int, levels: list[Any], operator: str = "IN") -> str:
+        return f"{self._operand(feature)[1]} {operator} ({', '.join(self._level(feature, own) for own in levels)})"
+
+    def is_missing(self, feature: int) -> str:
+        name, _ = self._operand(feature)
+        return f"{name} IS NULL" + (f" OR NOT {name} <= {self._largest}" if self._may_be_nan(feature) else "")
+
+    def _may_be_nan(self, feature: int) -> bool:
+        return self.schema.columns[feature].kind == Kind.NUMBER and self.dialect.has_nan
+
+    def as_number(self, feature: int) -> str:
+        """A number or a time as the matrix has it."""
+        name, operand = self._operand(feature)
+        kind = self.schema.columns[feature].kind
+        if kind != Kind.NUMBER and self.dialect.forms[kind].literal != "{microseconds}":
+            if kind not in self.dialect.microseconds:
+                reason = f"a linear term needs {kind} as numbers, which it cannot write for {self._dialect_name}."
+                raise self._column_error(feature, f"{reason} Convert them to days, and fit again.")
+            operand = self.dialect.microseconds[kind].format(name=name)
+        return f"CAST({operand} AS {self.double})"
+
+    def arithmetic(self, operator: str, *operands: str | float) -> str:
+        left, right = (operand if isinstance(operand, str) else self.number(operand) for operand in operands)
+        return f"POWER({left}, {right})" if operator == "**" else f"({left} {operator} {right})"
 
     def _make_operand(self, feature: int) -> tuple[str, str]:
         """A column's quoted name, and the expression that is compared with its literals."""

@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,6 @@ from forestkit import BlendedForestClassifier, BlendedForestRegressor, RandomFor
 from forestkit.ensemble.blending import boosting, fitting, ridge, task
 from forestkit.io.files import read_file, write_file
 from forestkit.model.linear import LinearTerm
-from forestkit.model.model import Predictor
 
 # The number of classes, or 0 for numbers, and the number of outputs.
 TASKS = [(0, 1), (0, 2), (2, 1), (2, 2), (3, 1), (3, 2), (12, 1)]
@@ -121,7 +121,7 @@ def test_the_linear_term_does_not_run_away():
     X[0, 0] = 1e12
     blend = blend_for(0).fit(X, y)
     new = rng.normal(size=(1000, 3))
-    assert len(blend._fitted.linear.columns) == 3
+    assert len(blend._model.linear.columns) == 3
     assert np.mean((blend.predict(new) - new @ [3, 2, 1]) ** 2) < 0.02 * y.var()
     assert_array_equal(blend.predict([[1e13, 10, 10]]), blend.predict([[1e300, 1e300, 1e300]]))
     assert blend.predict([[1e13, 10, 10]])[0] < 2 * y.max()
@@ -156,16 +156,33 @@ def test_onnx_predicts_the_same(fitted):
     assert_allclose(theirs, values_of(model, new), atol=1e-9)
 
 
-def test_explanations_add_up_to_the_score_before_calibration(fitted):
+def test_explanations_add_up_to_the_prediction(fitted):
     model, _, _, new = fitted
     explanation = model.explain(new)
-    scores = explanation.base_values + explanation.values.sum(axis=1)
-    assert explanation.is_uncalibrated == ("uncalibrated" in repr(explanation)) == hasattr(model, "classes_")
-    if explanation.is_uncalibrated:
-        power, softness = model._fitted.sharpening
-        raised = np.split((scores + np.hypot(scores, softness)) ** power, model.n_outputs_, axis=1)
-        scores = np.hstack([part / part.sum(axis=1, keepdims=True) for part in raised])
-    assert_allclose(scores, values_of(model, new), atol=1e-7)
+    assert explanation.is_scaled == ("Scaled" in repr(explanation)) == hasattr(model, "classes_")
+    assert_allclose(explanation.base_values + explanation.values.sum(axis=1), values_of(model, new), atol=1e-9)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_scaled_shapley_values_are_near_the_links_own_and_move_probability_between_classes(n_classes):
+    X, y = raw_problem(n_classes)
+    blend = blend_for(n_classes, effort=0.3).fit(X, y)
+    scaled = blend.explain(X[:200]).values
+    assert_allclose(scaled.sum(axis=2), 0, atol=1e-12)
+
+    # The oracle integrates the link's gradient along the way from the base to a row's scores.
+    power, softness = blend._model.link
+    blend._state = blend._state._replace(model=replace(blend._model, link=None))
+    plain = blend.explain(X[:200])
+
+    def probabilities(scores):
+        raised = (scores + np.hypot(scores, softness)) ** power
+        return raised / raised.sum(axis=-1, keepdims=True)
+
+    way = plain.base_values + np.linspace(0.005, 0.995, 100)[:, None, None] * plain.values.sum(axis=1)
+    step = plain.values * 1e-6
+    expected = (probabilities(way[:, :, None] + step) - probabilities(way[:, :, None] - step)).mean(axis=0) / 2e-6
+    assert np.abs(scaled - expected).mean() < 0.03 * np.abs(expected).mean()
 
 
 def test_the_linear_terms_shares_are_its_shapley_values():
@@ -173,7 +190,7 @@ def test_the_linear_terms_shares_are_its_shapley_values():
     blend = blend_for(0, effort=0.3).fit(X, y)
     term, matrix = blend._fitted.linear, blend.explain(X).data
     trees_alone = blend_for(0, effort=0.3).fit(X, y)
-    trees_alone._derived["predictor"] = Predictor(blend._model)
+    trees_alone._state = blend._state._replace(model=replace(blend._model, linear=None))
     expected = np.zeros(3)
     for order in itertools.permutations(range(3)):
         mixed = matrix.copy()

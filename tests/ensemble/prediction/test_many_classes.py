@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from forestkit import DecisionTreeClassifier, OOBSearch, RandomForestClassifier
-from forestkit.model.model import Predictor
+from forestkit.model.model import Model
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 4))
@@ -74,7 +74,7 @@ def test_labels_from_sparse_sums_are_the_first_of_the_most_probable(parameters, 
     forest = RandomForestClassifier(6, random_state=0, **parameters).fit(X, y.squeeze())
     probabilities = forest.predict_proba(X[::-1] + 0.05)
     expected = np.column_stack([each.argmax(axis=1) for each in (probabilities if n_outputs > 1 else [probabilities])])
-    monkeypatch.setattr(Predictor, "mean_values", lambda *_: pytest.fail("A table of rows by classes was built."))
+    monkeypatch.setattr(Model, "values", lambda *_: pytest.fail("A table of rows by classes was built."))
     assert_array_equal(forest.predict(X[::-1] + 0.05), expected.squeeze())
 
 
@@ -93,7 +93,7 @@ def test_tools_shrink_a_few_trees_at_a_time_and_give_what_whole_shrunk_trees_giv
 
     monkeypatch.setattr("forestkit.ensemble.out_of_bag.sizing.MAX_AUTO_TREES", 60)
     with monkeypatch.context() as whole:
-        whole.setattr("forestkit.ensemble.prediction.predictor.MAX_DENSE_VALUES", np.inf)
+        whole.setattr("forestkit.ensemble.prediction.voting.MAX_DENSE_VALUES", np.inf)
         expected = TOOLS[tool](fit())
     forest, results = fit(), []
     n_leaves = sum(len(tree.leaf_sizes) for tree in forest._model.tree_set.trees)
@@ -104,6 +104,6 @@ def test_tools_shrink_a_few_trees_at_a_time_and_give_what_whole_shrunk_trees_giv
 def test_an_export_that_shrinkage_makes_too_large_is_refused_before_it_is_built(monkeypatch):
     forest = RandomForestClassifier(5, shrinkage=5, random_state=0).fit(X, LABELS)
     monkeypatch.setattr("forestkit.io.onnx.export._MAX_BYTES", 10**6)
-    monkeypatch.setattr("forestkit.ensemble.prediction.predictor.shrink", lambda *_: pytest.fail("A tree was shrunk."))
+    monkeypatch.setattr("forestkit.ensemble.prediction.voting.shrink", lambda *_: pytest.fail("A tree was shrunk."))
     with pytest.raises(ValueError, match="since the limit is"):
         forest.to_onnx()

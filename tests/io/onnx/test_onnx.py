@@ -7,7 +7,7 @@ import onnx
 import pandas as pd
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from onnx.reference import ReferenceEvaluator
 from samples import X4, Y4, N, arrow_table, awkward_features, trees_of
 from sklearn.datasets import load_iris
@@ -16,8 +16,10 @@ from forestkit import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
     ExtraTreesRegressor,
+    IsolationForest,
     RandomForestClassifier,
     RandomForestRegressor,
+    RandomSurvivalForest,
 )
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -191,3 +193,12 @@ def test_no_tensor_has_rows_by_trees_by_classes():
     exported = RandomForestClassifier(7, random_state=0).fit(X, np.arange(100) % 5).to_onnx()
     tensors = onnx.shape_inference.infer_shapes(exported, strict_mode=True).graph.value_info
     assert max(len(tensor.type.tensor_type.shape.dim) for tensor in tensors) == 2
+
+
+def test_risks_and_outlier_scores():
+    X = RNG.normal(size=(300, 3))
+    survival = RandomSurvivalForest(5, random_state=0).fit(X, {"time": X[:, 0] ** 2, "event": X[:, 1] < 1})
+    assert_scores_the_same(survival, X)
+    isolation = IsolationForest(n_estimators=5, random_state=0).fit(X)
+    session = onnxruntime.InferenceSession(isolation.to_onnx().SerializeToString())
+    assert_allclose(session.run(["prediction"], {"X": X})[0], isolation.score_samples(X), rtol=1e-12)
