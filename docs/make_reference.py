@@ -40,6 +40,54 @@ GROUPS = {
 }
 
 
+# The columns of the table of methods. Extra trees have what random forests have.
+FAMILIES = {
+    "tree": [forestkit.DecisionTreeClassifier, forestkit.DecisionTreeRegressor],
+    "forest": [forestkit.RandomForestClassifier, forestkit.RandomForestRegressor],
+    "blend": [forestkit.BlendedForestClassifier, forestkit.BlendedForestRegressor],
+    "survival": [forestkit.RandomSurvivalForest],
+    "isolation": [forestkit.IsolationForest],
+}
+# By method: why any estimator lacks it.
+METHODS = {
+    "predict": "",
+    "predict_proba": "Only classes have probabilities. A survival forest gives curves, and an isolation forest scores.",
+    "score": "An isolation forest has no target.",
+    "explain": "",
+    "interactions": "",
+    "partial_dependence": "",
+    "feature_importances_": "An isolation forest's splits are random, so use `explain`.",
+    "report": "It scores one target of numbers or classes.",
+    "oob_importance": "A tree and boosted trees leave no row out of bag, and an isolation forest has no loss.",
+    "oob_curve": "It shows the squared error or Brier score as independent trees are added.",
+    "predict_interval": "It is calibrated on a number's held-out errors. For a time, read the survival curve.",
+    "predict_quantiles": "It needs many leaves that keep their targets. For a time, read the survival curve.",
+    "apply": "A boosted tree's leaves group rows by earlier errors, and not by likeness.",
+    "decision_path": "As for `apply`.",
+    "similar_rows": "As for `apply`. In one tree, `apply` says all there is.",
+    "estimators_": "A blend's trees predict nothing by themselves, so use `summary`.",
+    "rules": "Only one tree can be read. A `report` has a small tree that mimics the model.",
+    "save": "",
+    "to_onnx": "",
+    "to_sql": "",
+    "to_treelite": "Its format has no linear term and none of these links.",
+}
+REFUSED = {("to_treelite", "blend"), ("to_treelite", "isolation")}  # The method is there, and its error says why not.
+
+
+def owners_of(method: str, family: str) -> list[type]:
+    return [kind for kind in FAMILIES[family] if hasattr(kind, method) and (method, family) not in REFUSED]
+
+
+def method_row(method: str) -> list[str]:
+    cells = []
+    for family, kinds in FAMILIES.items():
+        owners = owners_of(method, family)
+        cells.append("yes" if owners == kinds else "classes" if owners == kinds[:1] else "numbers" if owners else "no")
+    assert bool(METHODS[method]) == (set(cells) != {"yes"}), f"Give {method} a reason if, and only if, one lacks it."
+    return [f"`{method}`", *cells, METHODS[method]]
+
+
 def group_name(kinds: list[type]) -> str:
     return next(
         name for name, part in GROUPS.items() if kinds == [k for k in ESTIMATORS if re.search(part, k.__name__)]
@@ -101,6 +149,12 @@ def as_markdown(docstring: str) -> str:
 
 def sections() -> Iterator[str]:
     yield "# Reference\n\nMade from the docstrings by `python docs/make_reference.py`. `help()` shows the same."
+    yield "## Methods by estimator"
+    yield table(f"Method, {', '.join(FAMILIES)}, Why not", map(method_row, METHODS))
+    yield (
+        "Extra trees have what a forest has. `OOBSearch` predicts and scores, and its `best_estimator_` is a forest. "
+        "`ForestImputer` holds a forest for each column, and so has only `transform` and `save`."
+    )
     yield "## Classifiers and regressors"
     yield table("Class, Is", ([f"`{kind.__name__}`", (kind.__doc__ or "").splitlines()[0]] for kind in ESTIMATORS))
     yield "Each also has scikit-learn's `get_params` and `set_params`."

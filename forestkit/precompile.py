@@ -21,7 +21,8 @@ _N_TALL_ROWS = 100_000  # Tall tables' ranks are laid out by another kernel.
 def _problem(n_classes: int, has_text: bool, dtype: type = np.float64, n_rows: int = _N_ROWS) -> tuple[Any, np.ndarray]:
     X: np.ndarray = np.random.default_rng(0).normal(size=(n_rows, 4)).astype(dtype)
     y = (np.abs(X[:, 0]) * 10).astype(int) % n_classes if n_classes else X[:, 0].astype(np.float64)
-    return (np.column_stack([X.round(1).astype(object), np.where(X[:, 1] > 0, "a", "b")]) if has_text else X), y
+    names = np.char.mod("name %d", X[:, 0] * 4)  # They decide y, so forests grow fallbacks too.
+    return (np.column_stack([X.round(1).astype(object), names]) if has_text else X), y
 
 
 def _use(family: str, n_classes: int, has_text: bool) -> None:

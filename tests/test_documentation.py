@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import make_reference
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -85,3 +86,26 @@ def test_the_architecture_names_modules_that_exist():
     )
     assert len(paths) > 30
     assert [path for path in paths if not (ROOT / "forestkit" / path).exists()] == []
+
+
+@pytest.mark.filterwarnings("ignore:.*never out of bag")
+@pytest.mark.parametrize(
+    ("family", "kind"), [(family, kind) for family, kinds in make_reference.FAMILIES.items() for kind in kinds]
+)
+def test_each_method_in_the_table_works_and_each_refusal_says_why(family, kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(120, 3))
+    y = {"time": X[:, 0] ** 2, "event": X[:, 1] < 1} if family == "survival" else (X[:, 0] > 0).astype(int)
+    small = {"n_estimators": 20, "effort": 0.1, "store_targets": True, "random_state": 0}
+    model = kind(**{name: value for name, value in small.items() if name in kind().get_params()}).fit(X, y)
+    arguments = dict.fromkeys(["score", "report", "oob_importance", "oob_curve"], (X, y))
+    arguments |= dict.fromkeys(["rules", "to_onnx", "to_treelite"], ())
+    arguments |= {"partial_dependence": (X, 0), "predict_quantiles": (X, [0.5]), "similar_rows": (X, X)}
+    arguments |= {"to_sql": ["duckdb"]}
+    for method in set(make_reference.METHODS) - {"save"}:
+        if (method, family) in make_reference.REFUSED:
+            with pytest.raises(ValueError, match="linear term or a link"):
+                getattr(model, method)()
+        elif kind in make_reference.owners_of(method, family):
+            member = getattr(model, method)
+            assert (member if method.endswith("_") else member(*arguments.get(method, [X]))) is not None

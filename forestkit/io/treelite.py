@@ -50,7 +50,7 @@ def to_treelite(model: Model) -> Any:
 def _check(model: Model) -> None:
     schema, outputs, tree_set = model.schema, model.outputs, model.tree_set
     if model.linear is not None or model.link is not None:
-        raise _export_error("a linear term or a link, as blends and isolation forests have. Use to_onnx.")
+        raise _export_error("a linear term or a link, as a blend or an isolation forest has. Use to_onnx.")
     if outputs.costs is not None:
         raise _export_error("costs: the format has no decision rule. Fit without them, and apply them to its result.")
     if (n_values := sum(len(tree.leaf_sizes) for tree in tree_set.trees) * len(outputs.names)) > MAX_VALUES:

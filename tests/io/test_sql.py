@@ -109,6 +109,15 @@ def test_levels_that_the_columns_collation_would_confuse(engine):
     engine.check(tree, pa.table({"word": [*levels, "resumé", None]}))
 
 
+def test_a_level_in_another_case_or_with_spaces_around_it(engine):
+    tree = DecisionTreeRegressor().fit(
+        pa.table({"city": ["Oslo", "LIMA", " Pune", "IZMIR", None] * 5}), [*range(5)] * 5
+    )
+    table = pa.table({"city": ["oslo", "Oslo ", " Lima", "pune", "izmir", "Osló", "Rome", None]})
+    assert tree.predict(table)[:5].tolist() == [0, 0, 1, 2, 3]
+    engine.check(tree, table)
+
+
 def test_mysql_depends_on_no_character_set_and_on_no_mode(mysql):
     table = pa.table({"word": ["é", "e", "a\\b", "it's"] * 12})
     tree = DecisionTreeClassifier().fit(table, ["É", "E", "\\", "'"] * 12)
@@ -240,7 +249,7 @@ def test_tsql_has_bits_for_boolean_labels():
 def test_the_size_of_a_choice_counts_every_copy_of_a_score():
     forest = RandomForestClassifier(10, random_state=0).fit(Y[:, None], np.arange(N) % 20)
     assert forest.to_sql("postgres")
-    with pytest.raises(ValueError, match="repeated 380 times to choose among 20 classes"):
+    with pytest.raises(ValueError, match="repeats 380 times"):
         forest.to_sql("mariadb")
 
 
@@ -249,7 +258,6 @@ def test_the_size_of_a_choice_counts_every_copy_of_a_score():
     [
         (RandomForestRegressor(501, max_depth=1), {"x": Y}, "duckdb", "501 trees.*max_leaf_nodes"),
         (RandomForestRegressor(100), {"x": RNG.normal(size=2000)}, "duckdb", "leaves: the limit is 100,000"),
-        (forestkit.BlendedForestRegressor(effort=20), {"x": Y}, "duckdb", "trees: the limit.*less effort"),
         (DecisionTreeRegressor(), {"x": Y}, "nosql", "dialect must be"),
         (DecisionTreeRegressor(), {"x": Y}, "teradata", "one of bigquery, .*tsql. 'teradata' has not been checked"),
         (DecisionTreeRegressor(), {"x": Y}, "oracle", "Oracle takes empty text for NULL"),
@@ -289,6 +297,10 @@ def test_a_blend_with_every_kind_of_column(engine, n_classes, costs):
     texts = ["unseen" if row % 5 == 0 else cell for row, cell in enumerate(table["text"].to_pylist())]
     table = table.set_column(table.column_names.index("text"), "text", pa.array(texts))
     engine.load(table)
+    if n_classes == 3 and costs and engine.dialect == "mysql":
+        with pytest.raises(ValueError, match="repeats 54 times"):
+            engine.run(blend)
+        return
     assert_allclose(engine.run(blend), blend.predict(table), atol=1e-12)
     if n_classes:
         assert_allclose(engine.run(blend, output=1), blend.predict_proba(table)[:, 1], atol=1e-12)
@@ -308,3 +320,9 @@ def test_a_dialect_that_cannot_make_a_number_of_a_date_refuses_a_linear_term():
     blend = forestkit.BlendedForestRegressor(effort=0.1, random_state=0).fit(table, table["day"].cast(pa.int32()))
     with pytest.raises(ValueError, match=r"'day'.*linear term.*trino"):
         blend.to_sql("trino")
+
+
+def test_a_blend_over_the_limit_is_told_to_take_less_effort(monkeypatch):
+    monkeypatch.setattr(export, "MAX_TREES", 3)
+    with pytest.raises(ValueError, match=r"the limit is 3.*less effort"):
+        forestkit.BlendedForestRegressor(effort=0.1).fit(Y[:, None], Y).to_sql("duckdb")

@@ -202,22 +202,7 @@ class Forest(TreeEnsemble, SupervisedEstimator):
 def forest_params(forest: Forest) -> ForestParams:
     """The forest's parameters, checked."""
     forest._check()
-    return ForestParams(
-        model_name=type(forest).__name__,
-        classifies=is_classifier(forest),
-        tree=TreeParams.of(forest, splitter=forest._splitter),
-        class_weight=forest.class_weight,
-        costs=getattr(forest, "costs", None),
-        n_estimators=forest.n_estimators,
-        bootstrap=bool(forest.bootstrap),
-        max_samples=forest.max_samples,
-        oob_score=forest.oob_score,
-        shrinkage=forest.shrinkage,
-        voting=forest.voting if isinstance(forest, RandomForestClassifier) else "soft",
-        store_targets=isinstance(forest, RandomForestRegressor) and bool(forest.store_targets),
-        n_jobs=forest.n_jobs,
-        verbose=forest.verbose,
-    )
+    return ForestParams.of(forest, forest._splitter)
 
 
 @with_parameters(

@@ -1,7 +1,9 @@
 """The parameters that say how a forest is fitted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
+
+from sklearn.base import is_classifier
 
 from forestkit.data.training import ReadOptions
 from forestkit.ensemble.bagging.parallel import shares_memory
@@ -26,6 +28,14 @@ class ForestParams:
     voting: str = "soft"
     store_targets: bool = False
     verbose: int = 0
+
+    @classmethod
+    def of(cls, forest: Any, splitter: str = "best", **others: Any) -> "ForestParams":
+        """From those of these parameters that the estimator has, and from `others`."""
+        own = {field.name: getattr(forest, field.name) for field in fields(cls) if hasattr(forest, field.name)}
+        return cls(
+            type(forest).__name__, is_classifier(forest), TreeParams.of(forest, splitter=splitter), **own | others
+        )
 
     @property
     def tunes_itself(self) -> bool:

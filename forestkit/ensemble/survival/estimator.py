@@ -27,9 +27,9 @@ from forestkit.inspection.results.step_function import StepFunction, check_times
 from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import make_loss_targets
 from forestkit.model.model import Model
+from forestkit.model.trees.statistics import impurity_importances
 from forestkit.model.trees.tree_set import TreeSet
 from forestkit.parameters import BOOLEAN, PARAMETERS, Parameter, integer, with_parameters
-from forestkit.tree.params import TreeParams
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -90,18 +90,7 @@ class RandomSurvivalForest(TreeEnsemble):
         With `groups`, a label for each row, trees draw whole groups.
         """
         self._check()
-        params = ForestParams(
-            model_name=type(self).__name__,
-            classifies=False,
-            tree=TreeParams.of(self),
-            n_estimators=self.n_estimators,
-            n_jobs=self.n_jobs,
-            bootstrap=bool(self.bootstrap),
-            max_samples=self.max_samples,
-            oob_score=self.oob_score,
-            store_targets=True,
-            verbose=self.verbose,
-        )
+        params = ForestParams.of(self, store_targets=True)
         earlier = self._with_curves("warm_start") if self.warm_start and self.__sklearn_is_fitted__() else None
         if earlier and self.low_memory:
             raise ValueError("With warm_start, low_memory must stay as it was.")
@@ -133,6 +122,11 @@ class RandomSurvivalForest(TreeEnsemble):
     def estimators_samples_(self) -> list[np.ndarray]:
         """For each tree, the indices of its rows, each as often as it was drawn."""
         return [bag.drawn_rows() for bag in self._fitted.forest.bags]
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each feature's share of the decrease in squared error on the log-rank scores."""
+        return impurity_importances(self._model.tree_set.trees)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk: its cumulative hazard, summed over the event times. A higher one means an earlier event."""

@@ -16,6 +16,9 @@ class Form(NamedTuple):
 
     literal: str
     operand: str = "{name}"
+    folded: str | None = (
+        None  # For text: the operand in lower case and trimmed, if that treats ASCII alike in any locale.
+    )
 
 
 def _with_exponent(value: float) -> str:
@@ -86,7 +89,9 @@ DIALECTS = {
     "databricks": _SPARK,
     "duckdb": Dialect(
         {
-            Kind.TEXT: Form("{text}", 'CAST({name} AS TEXT) COLLATE "binary"'),
+            Kind.TEXT: Form(
+                "{text}", 'CAST({name} AS TEXT) COLLATE "binary"', 'LOWER(TRIM(CAST({name} AS TEXT))) COLLATE "binary"'
+            ),
             **_STANDARD_TIMES,
             # Version 1.4 misorders an interval like -1 day + 23 hours.
             Kind.DURATION: Form("{microseconds}", "EPOCH_US({name})"),
@@ -96,7 +101,11 @@ DIALECTS = {
     ),
     "mysql": Dialect(
         {
-            Kind.TEXT: Form("{text}", "CAST(CONVERT({name} USING utf8mb4) AS BINARY)"),
+            Kind.TEXT: Form(
+                "{text}",
+                "CAST(CONVERT({name} USING utf8mb4) AS BINARY)",
+                "CAST(LOWER(TRIM(CONVERT({name} USING utf8mb4))) AS BINARY)",
+            ),
             Kind.DATETIME: Form("CAST('{iso}' AS DATETIME(6))"),
             Kind.ZONED: Form("{seconds}", "UNIX_TIMESTAMP({name})"),  # MariaDB's literals take no offset.
             Kind.TIME: Form("CAST('{iso}' AS TIME(6))"),
@@ -112,7 +121,9 @@ DIALECTS = {
     ),
     "postgres": Dialect(
         {
-            Kind.TEXT: Form("{text}", 'CAST({name} AS TEXT) COLLATE "C"'),
+            Kind.TEXT: Form(
+                "{text}", 'CAST({name} AS TEXT) COLLATE "C"', 'LOWER(TRIM(CAST({name} AS TEXT) COLLATE "C"))'
+            ),
             **_STANDARD_TIMES,
             Kind.DURATION: Form("INTERVAL '{microseconds} MICROSECOND'"),
         },
@@ -133,7 +144,7 @@ DIALECTS = {
     "spark": _SPARK,
     "sqlite": Dialect(
         {
-            Kind.TEXT: Form("{text}", "{name} COLLATE BINARY"),
+            Kind.TEXT: Form("{text}", "{name} COLLATE BINARY", "LOWER(TRIM({name}))"),
             **{kind: Form("{microseconds}", sqlite.microseconds(kind)) for kind in sqlite.TIMES},
         },
         number=sqlite.number,

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
+from forestkit.data.columns.column import fold_spelling
 from forestkit.data.columns.decoding import levels_of
 from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import EPOCH, Kind
@@ -39,6 +40,7 @@ class Writer:
         self._largest = self.number(sys.float_info.max)
         self._used: dict[int, str] = {}  # By feature: the quoted name.
         self._operand = cache(self._make_operand)
+        self._folded = cache(self._find_folded)
         self._level = cache(self._cell)
 
     def text(self, text: str) -> str:
@@ -118,7 +120,18 @@ class Writer:
         name = identifier.sql(self.dialect.quotes_names_as or self._dialect_name)
         self._used[feature] = name
         kind = self.schema.columns[feature].kind
-        return name, name if kind in _PLAIN_KINDS else self.dialect.forms[kind].operand.format(name=name)
+        if kind in _PLAIN_KINDS:
+            return name, name
+        return name, (self._folded(feature) or self.dialect.forms[kind].operand).format(name=name)
+
+    def _find_folded(self, feature: int) -> str | None:
+        """The operand by which other spellings of a level match it, as in `predict`, unless it could confuse two."""
+        column = self.schema.columns[feature]
+        if column.kind != Kind.TEXT or column.rare_levels is None:
+            return None
+        levels = [*(column.levels or ()), *column.rare_levels]
+        is_safe = all(map(str.isascii, levels)) and len(set(map(fold_spelling, levels))) == len(levels)
+        return self.dialect.forms[Kind.TEXT].folded if is_safe else None
 
     def _check_text(self, text: str) -> None:
         if "\0" in text or text != text.encode(errors="replace").decode():
@@ -153,7 +166,7 @@ class Writer:
             return self.number(value)
         literal = self.dialect.forms[kind].literal
         if kind == Kind.TEXT:
-            return literal.format(text=self.text(value))
+            return literal.format(text=self.text(value.lower().strip(" ") if self._folded(feature) else value))
         microseconds = math.floor(value)  # No time lies between this and a threshold.
         iso = self._iso(feature, microseconds) if "{iso}" in literal else None
         return literal.format(iso=iso, seconds=f"{Decimal(microseconds).scaleb(-6):f}", microseconds=microseconds)

@@ -43,6 +43,7 @@ from forestkit.threads import run_on_threads, thread_count
 # ones stay in the cache.
 _CELLS_PER_BLOCK = 1 << 18
 _MIN_ROWS_PER_TREE = 32  # A block with fewer rows walks several trees together, to have enough walkers.
+_ORDERS_PER_FEATURE = 4  # A forest's tree has one, and more with fallbacks. A single tree may have one for each split.
 _STEPS_PER_THREAD = 1 << 17  # Less work than this takes less time than waking a thread.
 _MIN_ROWS_PER_CALL = 256  # Wide tables have small blocks, so one call of the kernel takes several.
 
@@ -119,8 +120,9 @@ def visit_leaves(tree_set: TreeSet, matrix: Matrix, sink: Sink, n_jobs: int | No
         return
     max_threads = n_rows * n_trees * len(tree_set.trees[0].nodes).bit_length() // _STEPS_PER_THREAD
     n_threads = min(thread_count(n_jobs), max_threads) if max_threads > 1 else 1
-    # Category orders get columns of their own in the block, unless that would more than double its size.
-    n_columns = n_features + (tree_set.max_category_orders if tree_set.max_category_orders <= n_features else 0)
+    # Category orders get columns of their own in the block, unless there are many more of them than features.
+    n_orders = tree_set.max_category_orders
+    n_columns = n_features + (n_orders if n_orders <= _ORDERS_PER_FEATURE * n_features else 0)
     # The blocks are of equal size, and their number is a multiple of the threads'. `-(-a // b)` rounds up.
     n_blocks = n_threads * -(-n_rows // (n_threads * max(1, _CELLS_PER_BLOCK // n_columns)))
     block_rows = -(-n_rows // n_blocks)

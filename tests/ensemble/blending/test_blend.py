@@ -188,7 +188,7 @@ def test_scaled_shapley_values_are_near_the_links_own_and_move_probability_betwe
 def test_the_linear_terms_shares_are_its_shapley_values():
     X, y = raw_problem(0)
     blend = blend_for(0, effort=0.3).fit(X, y)
-    term, matrix = blend._fitted.linear, blend.explain(X).data
+    term, matrix = blend._model.linear, blend.explain(X).data
     trees_alone = blend_for(0, effort=0.3).fit(X, y)
     trees_alone._state = blend._state._replace(model=replace(blend._model, linear=None))
     expected = np.zeros(3)
