@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from forestkit.data.matrix.blocks import Matrix
 from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.estimators.decision_tree import DecisionTree
@@ -17,7 +18,7 @@ from forestkit.model.model import Model
 from forestkit.model.trees.tree import NO_SAMPLES, NO_STARTS
 from forestkit.model.trees.tree_set import TreeSet
 from forestkit.model.walking.predict import find_leaves, paths_to
-from forestkit.model.walking.proximity import index_rows, similar_rows
+from forestkit.model.walking.proximity import similar_rows
 from forestkit.parameters import integer
 from forestkit.tree.fitting import FittedTree
 from forestkit.tree.params import TreeParams
@@ -44,10 +45,10 @@ class TreeEnsemble(ModelEstimator):
         integer(1).check("k", k)
         tree_set = self._fitted.model.tree_set
         try:
-            index = self._on_table(among, partial(index_rows, tree_set))
+            matrix = self._on_table(among, partial(_checked, tree_set))
         except (TypeError, ValueError) as error:
             raise (TypeError if isinstance(error, TypeError) else ValueError)(f"With among as X: {error}") from None
-        return self._on_table(X, partial(similar_rows, tree_set, index, int(k)))
+        return self._on_table(X, partial(similar_rows, self._schema, tree_set, matrix, int(k)))
 
     @property
     def estimators_(self) -> list[DecisionTree]:
@@ -68,6 +69,11 @@ class TreeEnsemble(ModelEstimator):
 
     def __iter__(self) -> Iterator[DecisionTree]:
         return iter(self.estimators_)
+
+
+def _checked(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> Matrix:
+    find_leaves(TreeSet(tree_set.trees[:1]), matrix, n_jobs)  # A walk refuses infinity.
+    return matrix
 
 
 def as_estimators(

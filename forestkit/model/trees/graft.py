@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from forestkit.model.trees.nodes import NODE, make_test, renumber_features
+from forestkit.model.trees.nodes import NODE, make_test, renumber_features, tested_feature
 from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION, Tree, copy_records
 
 # Both trees were grown on the same rows. The fallback's weights count so little that the first tree alone sets the
 # importances, and the average from which Shapley values start.
 _FALLBACK_WEIGHT = 2.0**-10
+_BETWEEN_SIDES = 0.5  # The root's threshold, between the position 0 of known levels and the position 1 of others.
 
 
 def graft(tree: Tree, fallback: Tree, column: int, is_known: np.ndarray) -> Tree:
@@ -18,7 +19,7 @@ def graft(tree: Tree, fallback: Tree, column: int, is_known: np.ndarray) -> Tree
     orders = {(column, sides.tobytes()): 0}
     left = _moved_nodes(tree, 1, 0, orders)
     right = _moved_nodes(fallback, 1 + len(left), len(tree.entries), orders)
-    root = np.array([(0.5, make_test(tree.meta.n_features, False), 1 + len(left))], NODE)
+    root = np.array([(_BETWEEN_SIDES, make_test(tree.meta.n_features, False), 1 + len(left))], NODE)
 
     category_orders = np.empty(len(orders), CATEGORY_ORDER)
     category_orders["feature"] = [feature for feature, _ in orders]
@@ -43,6 +44,13 @@ def graft(tree: Tree, fallback: Tree, column: int, is_known: np.ndarray) -> Tree
         starts = [np.zeros(1, np.int32), tree.sample_starts[:-1], fallback.sample_starts + len(tree.samples)]
         joined = joined._replace(samples=samples, sample_starts=np.concatenate(starts))
     return joined
+
+
+def grafted_columns(tree: Tree) -> list[int]:
+    """The columns that the joins at the top of a tree test. A join gains nothing, and the next is its left child."""
+    is_join = (tree.nodes["threshold"] == _BETWEEN_SIDES) & (tree.losses == 0)
+    is_join &= tested_feature(tree.nodes["test"]) >= tree.meta.n_features
+    return tree.features[: is_join.argmin()].tolist()
 
 
 def _moved_nodes(tree: Tree, first_node: int, first_entry: int, orders: dict[tuple[int, bytes], int]) -> np.ndarray:

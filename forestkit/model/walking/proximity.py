@@ -9,7 +9,9 @@ import numpy as np
 from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.sorting import item_key, item_payload, make_item, sort, sorting_workspace
+from forestkit.data.columns.schema import Schema
 from forestkit.data.matrix.blocks import Matrix
+from forestkit.model.trees.graft import grafted_columns
 from forestkit.model.trees.tree_set import TreeSet
 from forestkit.model.walking.predict import find_leaves
 from forestkit.threads import map_on_threads, run_on_threads, thread_count
@@ -35,7 +37,31 @@ class _Tally(NamedTuple):
     items: Longs  # For sorting.
 
 
-def index_rows(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> RowIndex:
+def similar_rows(
+    schema: Schema, tree_set: TreeSet, among: Matrix, k: int, queries: Matrix, n_jobs: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each query, its k nearest rows in `among` and their proximities.
+
+    A query with a new level goes to the trees' fallbacks, so the rows that it is compared with are sent there too.
+    """
+    columns = np.unique([column for tree in tree_set.trees for column in grafted_columns(tree)]).astype(np.intp)
+    new_codes = np.array([schema.columns[column].new_code for column in columns])
+    is_new = queries[:, columns] == new_codes if len(columns) else np.zeros((queries.shape[0], 0), bool)
+    if k > among.shape[0]:
+        raise ValueError(f"k is {k}, but among has only {among.shape[0]:,} rows.")
+    nearest = np.empty((queries.shape[0], k), np.int64)
+    shares = np.empty(nearest.shape)
+    for pattern in np.unique(is_new, axis=0):
+        rows = np.flatnonzero((is_new == pattern).all(axis=1))
+        alike = among
+        if pattern.any():
+            alike = among.copy()
+            alike[:, columns[pattern]] = new_codes[pattern]
+        nearest[rows], shares[rows] = _search(tree_set, _index_rows(tree_set, alike, n_jobs), k, queries[rows], n_jobs)
+    return nearest, shares
+
+
+def _index_rows(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> RowIndex:
     trees = tree_set.trees
     first_nodes = np.append(0, np.cumsum(tree_set.handles["n_nodes"] + 1))
     rows = np.empty((len(trees), matrix.shape[0]), np.int32)
@@ -51,13 +77,11 @@ def index_rows(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> RowInde
     return RowIndex(rows, starts, first_nodes, *rows.shape)
 
 
-def similar_rows(
+def _search(
     tree_set: TreeSet, index: RowIndex, k: int, queries: Matrix, n_jobs: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each query, its k nearest rows in the index and their proximities."""
     n_rows = index.n_rows
-    if k > n_rows:
-        raise ValueError(f"k is {k}, but among has only {n_rows:,} rows.")
     n_threads = thread_count(n_jobs)
     nearest = np.empty((queries.shape[0], k), np.int64)
     shares = np.empty(nearest.shape)

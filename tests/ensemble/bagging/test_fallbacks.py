@@ -154,3 +154,11 @@ def test_a_model_of_nothing_but_names_opens_again(model):
     X = pd.DataFrame(codes).map("n{}".format)
     model.set_params(random_state=0).fit(X, rng.normal(size=40)[codes].sum(axis=1)).save(file := io.BytesIO())
     assert_array_equal(forestkit.load(io.BytesIO(file.getvalue())).predict(X), model.predict(X))
+
+
+def test_a_new_name_has_similar_rows_among_known_ones():
+    X, y, _, _ = products(60)
+    forest = RandomForestRegressor(20, random_state=0).fit(X, y)
+    nearest, shares = forest.similar_rows(pd.concat([X[:20].assign(name="new"), X[:20]]), X, k=1)
+    assert_array_equal(nearest[:, 0], [*range(20)] * 2)
+    assert_array_equal(shares, 1)
