@@ -6,6 +6,7 @@ import sys
 from typing import Any, BinaryIO
 
 from forestkit import ensemble
+from forestkit.ensemble import base
 from forestkit.estimators import decision_tree
 from forestkit.estimators.stored import StoredEstimator, read_estimator
 from forestkit.io.files import is_path, read_file
@@ -14,7 +15,7 @@ from forestkit.io.state import Reader
 
 _CLASSES = {
     name: kind
-    for name, kind in (vars(ensemble) | vars(decision_tree)).items()
+    for name, kind in (vars(ensemble) | vars(base) | vars(decision_tree)).items()
     if isinstance(kind, type) and issubclass(kind, StoredEstimator)
 }
 # A pickle names its class's module, and those of releases 0.1 and 0.2 name these.
@@ -30,8 +31,8 @@ def load(path: str | os.PathLike[str] | BinaryIO) -> Any:
     with open(source, "rb") if is_named else io.BytesIO(source.read()) as file:  # A stream may be unable to seek.
         try:
             header, arrays = read_file(file)
-            header = migrate_header(header)
-            return read_estimator(_CLASSES[header["class"]], Reader(arrays), header)
+            reader = Reader(migrate_header(header, arrays), arrays)
+            return read_estimator(_CLASSES[header["class"]], reader)
         except MemoryError:
             raise
         except Exception as error:  # A damaged file can make any step of parsing fail, each in its own way.

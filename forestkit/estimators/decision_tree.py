@@ -13,13 +13,13 @@ from forestkit.data.tables.opening import in_memory
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.estimators.stored import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.estimators.supervised import Classifier, Regressor, SupervisedEstimator
+from forestkit.estimators.tree_storage import TREE
 from forestkit.inspection.plots.dot import to_dot
 from forestkit.inspection.plots.notebook import tree_html
 from forestkit.inspection.report.evidence import Assessment, Rows
 from forestkit.inspection.trees.arrays import TreeArrays
 from forestkit.inspection.trees.text import Rules, list_rules, to_text
 from forestkit.inspection.trees.view import Node, TreeView
-from forestkit.io.state import Reader, Writer
 from forestkit.model.trees.prune import pruning_path
 from forestkit.model.trees.statistics import node_depths
 from forestkit.model.trees.tree import Tree
@@ -29,7 +29,6 @@ from forestkit.tree.criteria.registry import CLASSIFICATION_CRITERIA, REGRESSION
 from forestkit.tree.cross_validation import pruning_folds
 from forestkit.tree.fitting import FittedTree, fit_tree
 from forestkit.tree.params import SHARED_FIELDS, TreeParams
-from forestkit.tree.storage import read_fitted_tree, write_fitted_tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -60,6 +59,7 @@ class DecisionTree(SupervisedEstimator):
     cv: Any = 5
     n_jobs: int | None = None
 
+    _storage: ClassVar = TREE
     _attributes: ClassVar = {
         "ccp_alpha_": "The price of a leaf at which the tree was pruned.",
         "pruning_table_": "A `PruningTable`, if ccp_alpha is 'cv' or 'cv_1se'.",
@@ -125,12 +125,6 @@ class DecisionTree(SupervisedEstimator):
             "ccp_alpha_": fitted.ccp_alpha,
             "pruning_table_": fitted.pruning_table,
         }
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        return write_fitted_tree(writer, self._fitted)
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedTree:
-        return read_fitted_tree(reader, header, is_classifier(self))
 
     @property
     def _tree(self) -> Tree:

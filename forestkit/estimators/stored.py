@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
@@ -11,10 +12,11 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from forestkit.data.columns.schema import Schema
+from forestkit.io.fields import ANY, CHECKSUM, Field, Maybe, Record
 from forestkit.io.files import is_path, write_archive, write_file
 from forestkit.io.migration import migrate_header
-from forestkit.io.models import write_model, write_parameters
-from forestkit.io.state import FORMAT, Reader, Unstorable, Writer, require
+from forestkit.io.models import MODEL
+from forestkit.io.state import Reader, Unstorable, Writer, require
 from forestkit.model.model import Model
 from forestkit.parameters import Parameter, check_parameters
 
@@ -35,9 +37,10 @@ class Fitted(Protocol):
 class StoredEstimator(BaseEstimator):
     """The base of every estimator. It checks its parameters, and keeps and stores the result of a fit."""
 
-    n_jobs: int | None
+    n_jobs: int | None = None
 
-    _parameters: ClassVar[dict[str, Parameter]]
+    _storage: ClassVar[Field | None] = None  # The specification of a fit's result, if it has more than a model.
+    _parameters: ClassVar[dict[str, Parameter]] = {}
     # Each fitted attribute must be listed, in its class: the list goes to `help`, and says what a new fit removes.
     _attributes: ClassVar = {
         "n_features_in_": "The number of columns in X.",
@@ -82,41 +85,34 @@ class StoredEstimator(BaseEstimator):
         fitted_names = {"_state", "_derived", *self._attributes}
         return {name: value for name, value in vars(self).items() if name not in fitted_names}
 
-    def _write_model(self, writer: Writer) -> dict[str, Any]:
-        return write_model(writer, self._fitted.model)
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        """The stored form of the fit's result, without its model."""
-        raise NotImplementedError
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-    def _write(self, writer: Writer) -> dict[str, Any]:
-        """The header of a file or a pickle. The arrays go to the writer."""
-        # A user's subclass is stored as the class of ours that it extends.
-        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__module__.startswith("forestkit."))
-        header = {"format": FORMAT, "class": name, "parameters": write_parameters(writer, self.get_params(deep=False))}
+    def _write(self, writer: Writer) -> None:
+        # A user's subclass is stored as the class of ours that it extends, and with that class's parameters.
+        kind: Any = next(kind for kind in type(self).__mro__ if kind.__module__.startswith("forestkit."))
+        parameters = {name: getattr(self, name) for name in kind._get_param_names() if hasattr(self, name)}
+        writer.header |= {"class": kind.__name__, "parameters": writer.parameters(parameters)}
         if self.__sklearn_is_fitted__():
-            header |= {"model": self._write_model(writer), "fitted": self._write_fitted(writer)}
-        return header
+            fitted: Any = self._fitted
+            storage = self._storage or _plain_storage(type(fitted), getattr(fitted, "_fields", None) or vars(fitted))
+            writer.header["fitted"] = storage.write(fitted, writer)
 
-    def _read(self, reader: Reader, header: dict[str, Any]) -> None:
-        self.__dict__.update(reader.fields(header["parameters"]))
-        if "model" in header:
-            set_fitted(self, self._read_fitted(reader, header))
+    def _read(self, reader: Reader, result_class: type = SimpleNamespace) -> None:
+        self.__dict__.update(reader.fields(reader.header["parameters"]))
+        if "model" in reader.header:
+            stored = reader.header["fitted"]
+            storage = self._storage or _plain_storage(result_class, stored)
+            set_fitted(self, storage.read(stored, reader, {"estimator_type": self.__sklearn_tags__().estimator_type}))
 
     def __getstate__(self) -> dict[str, Any]:
-        writer = Writer(keeps_objects=True)
-        header = self._write(writer)
-        others = {
-            name: value for name, value in self._unfitted_attributes().items() if name not in header["parameters"]
-        }
-        return {"header": header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
+        self._write(writer := Writer(keeps_objects=True))
+        parameters = writer.header["parameters"]
+        others = {name: value for name, value in self._unfitted_attributes().items() if name not in parameters}
+        state = {"header": writer.header, "arrays": writer.arrays, "objects": writer.objects, "attributes": others}
+        return state if self._storage or "_state" not in vars(self) else state | {"result_class": type(self._fitted)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._read(Reader(state["arrays"], state["objects"]), migrate_header(state["header"]))
         self.__dict__.update(state["attributes"])
+        reader = Reader(migrate_header(state["header"], state["arrays"]), state["arrays"], state["objects"])
+        self._read(reader, state.get("result_class", SimpleNamespace))
 
     def save(self, path: str | os.PathLike[str] | BinaryIO) -> None:
         """Write the model to a path or an open binary file. `forestkit.load` opens it without running any code.
@@ -127,15 +123,16 @@ class StoredEstimator(BaseEstimator):
         self._check()
         writer = Writer(keeps_objects=False)
         try:
-            header = self._write(writer)
+            self._write(writer)
         except Unstorable as kind:
             raise TypeError(
-                f"A class or column label of type {kind} cannot be saved. Use text or numbers, or pickle the model."
+                f"A label or link of type {kind} cannot be saved. Use text or numbers as labels, or pickle the model."
             ) from None
         if is_path(path, "write"):
-            write_file(Path(cast(str, path)), header, writer.arrays)
+            write_file(Path(cast(str, path)), writer.header, writer.arrays)
         else:
-            write_archive(buffer := io.BytesIO(), header, writer.arrays)  # An archive seeks back, as few streams can.
+            buffer = io.BytesIO()  # An archive seeks back, as few streams can.
+            write_archive(buffer, writer.header, writer.arrays)
             cast(BinaryIO, path).write(buffer.getbuffer())
 
     @property
@@ -143,6 +140,12 @@ class StoredEstimator(BaseEstimator):
         """A mask of the columns that are split by subsets of their levels, or None if there are none."""
         mask = self._schema.n_codes > 0
         return mask if mask.any() else None
+
+
+def _plain_storage(result_class: type, names: Iterable[str]) -> Record:
+    """For a result without a specification. Any field besides these two is stored as it is, unchecked."""
+    checked = {"model": MODEL, "checksum": Maybe(CHECKSUM)}
+    return Record(result_class, **{name: checked.get(name, ANY) for name in names})
 
 
 def schema_attributes(schema: Schema) -> dict[str, Any]:
@@ -160,11 +163,11 @@ def fitted_model(estimator: StoredEstimator) -> Model:
     return estimator._fitted.model
 
 
-def read_estimator(kind: type[Estimator], reader: Reader, header: dict[str, Any]) -> Estimator:
+def read_estimator(kind: type[Estimator], reader: Reader) -> Estimator:
     """The fitted estimator that `save` stored, with its parameters checked."""
     estimator = kind()
-    require(set(header["parameters"]) <= set(estimator.get_params()), "it has an unknown parameter")
-    require("model" in header, "it is not fitted")
-    estimator._read(reader, header)
+    require(set(reader.header["parameters"]) <= set(estimator.get_params()), "it has an unknown parameter")
+    require("model" in reader.header, "it is not fitted")
+    estimator._read(reader)
     estimator._check()
     return estimator

@@ -1,8 +1,6 @@
-"""A `Model` and an estimator's parameters, to and from the stored state."""
+"""How a `Model` is stored: its schema, outputs, trees, linear term and link."""
 
-import contextlib
-from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,123 +10,177 @@ from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import DAY, Kind
 from forestkit.data.tables.text_formats import TextFormat, conventions_of
 from forestkit.data.targets.outputs import Outputs
-from forestkit.io.state import Reader, Unstorable, Writer, check_integer, require
-from forestkit.io.trees import read_trees, write_trees
+from forestkit.io.fields import ANY, FLAG, LARGEST, TEXT, Array, Converted, Field, Known, ListOf, Maybe, Record, Scalar
+from forestkit.io.state import Reader, Writer, require
+from forestkit.io.trees import Trees
+from forestkit.model.linear import LinearTerm
+from forestkit.model.links import Halving, Sharpening
 from forestkit.model.model import Model
 from forestkit.model.trees.statistics import node_values
-from forestkit.model.trees.tree_set import TreeSet
 
 _MAX_OUTPUTS = 1 << 20
 
 
-def write_model(writer: Writer, model: Model) -> dict[str, Any]:
-    outputs = model.outputs
-    trees = model.tree_set.trees
-    writer.arrays |= write_trees(trees)
-    return write_schema(writer, model.schema) | {
-        "n_outputs": outputs.n_outputs,
-        "classes": writer.value(outputs.classes),
-        "costs": writer.value(outputs.costs),
-        "rarer_class": outputs.rarer_class,
-        "n_trees": len(trees),
-    }
-
-
-def write_schema(writer: Writer, schema: Schema) -> dict[str, Any]:
-    return {
-        "labels": writer.value(schema.labels),
-        "columns": [{} if column == NUMBERS else _write_column(writer, column) for column in schema.columns],
-        "with_missing": sorted(schema.with_missing),
-        "takes_percent": sorted(schema.takes_percent),
-        "row_hashes": list(schema.row_hashes),
-    }
-
-
-def _write_column(writer: Writer, column: Column) -> dict[str, Any]:
-    plain = "is_ordered", "is_pooled", "expects_new", "null_level", "zone", "tick"
-    text_format = column.text_format
-    return {name: getattr(column, name) for name in plain} | {
-        "kind": column.kind.name,
-        "levels": None if column.levels is None else writer.value(list(column.levels)),
-        "unused_levels": writer.value(sorted(column.unused_levels)),
-        "rare_levels": None if column.rare_levels is None else writer.value(sorted(column.rare_levels)),
-        "text_format": text_format and {"conventions": list(text_format.conventions), "unit": text_format.unit},
-    }
-
-
-def _read_column(reader: Reader, stored: dict[str, Any]) -> Column:
-    kind = Kind[stored["kind"]]
-    levels, unused, rare = (reader.value(stored[name]) for name in ("levels", "unused_levels", "rare_levels"))
-    require(
-        set(map(type, [*(levels or ()), *unused, *(rare or ())])) <= {str if kind == Kind.TEXT else float},
-        "a level has the wrong type",
-    )
-    require(levels is not None or kind != Kind.TEXT, "a text column has no levels")
-    require(not rare or (levels is not None and not stored["is_ordered"]), "a column cannot have rare levels")
-    require(isinstance(stored["zone"], str | None), "a time zone is not text")
-    require(isinstance(stored["null_level"], str | None), "a level has the wrong type")
-    if (text_format := stored["text_format"]) is not None:
-        text_format = TextFormat(kind, tuple(text_format["conventions"]), text_format["unit"])
-        is_known = set(text_format.conventions) <= set(conventions_of(kind)) and isinstance(text_format.unit, str)
+def _check_column(column: Column) -> None:
+    levels = [*(column.levels or ()), *column.unused_levels, *(column.rare_levels or ())]
+    require(set(map(type, levels)) <= {str if column.kind == Kind.TEXT else float}, "a level has the wrong type")
+    require(column.levels is not None or column.kind != Kind.TEXT, "a text column has no levels")
+    require(not column.rare_levels or column.n_codes, "a column cannot have rare levels")
+    if own := column.text_format:
+        is_known = own.kind == column.kind and set(own.conventions) <= set(conventions_of(own.kind))
         require(is_known, "a text format is unknown")
-    return Column(
-        kind=kind,
-        levels=None if levels is None else tuple(levels),
-        is_ordered=bool(stored["is_ordered"]),
-        unused_levels=frozenset(unused),
-        is_pooled=bool(stored["is_pooled"]),
-        rare_levels=None if rare is None else frozenset(rare),
-        expects_new=bool(stored["expects_new"]),
-        null_level=stored["null_level"],
-        text_format=text_format,
-        zone=stored["zone"],
-        tick=check_integer(stored["tick"], "tick", 0, DAY),
-    )
 
 
-def read_schema(reader: Reader, stored: dict[str, Any]) -> Schema:
-    columns = [NUMBERS if column == {} else _read_column(reader, column) for column in stored["columns"]]
-    labels = reader.value(stored["labels"])
-    require(columns, "there are no columns")
-    if labels is not None:
-        require(
-            isinstance(labels, list) and all(isinstance(label, Hashable) for label in labels), "the labels are no list"
-        )
-        require(len(set(labels)) == len(labels) == len(columns), "the labels do not match the columns")
-    row_hashes = tuple(check_integer(own, "a row's hash", 0, 2**64 - 1) for own in stored["row_hashes"])
-    return Schema(labels, columns, frozenset(stored["with_missing"]), frozenset(stored["takes_percent"]), row_hashes)
+def _check_schema(schema: Schema) -> None:
+    require(schema.columns, "there are no columns")
+    if (labels := schema.labels) is not None:
+        require(isinstance(labels, list), "the labels are no list")
+        require(len(set(labels)) == len(labels) == len(schema.columns), "the labels do not match the columns")
 
 
-def read_model(reader: Reader, stored: dict[str, Any], classifies: bool, n_targets: int) -> Model:
-    """The checked model. `n_targets` is the number of distinct targets if the leaves keep their samples, or else 0."""
-    schema = read_schema(reader, stored)
-    classes = reader.value(stored["classes"])
-    outputs = Outputs(check_integer(stored["n_outputs"], "n_outputs", 1, _MAX_OUTPUTS), classes)
-    require((classes is not None) == classifies, "the classes do not match the kind of model")
-    if classes is not None:
-        require(isinstance(classes, list) and len(classes) == outputs.n_outputs, "the classes do not match the outputs")
-        require(
-            all(isinstance(own, np.ndarray) and own.ndim == 1 and own.size for own in classes),
-            "an output has no classes",
-        )
-        outputs = replace(outputs, rarer_class=check_integer(stored["rarer_class"], "rarer_class", 0, 1))
-        outputs = outputs.with_costs(reader.value(stored["costs"]))
-    n_trees = check_integer(stored["n_trees"], "n_trees", 1, 2**31)
-    trees = read_trees(reader, n_trees, schema.n_codes, outputs.n_values, n_targets)
+def _checked_outputs(n_outputs: int, classes: list[Any] | None, costs: Any, rarer_class: int) -> Outputs:
+    require(classes is None or len(classes) == n_outputs, "the classes do not match the outputs")
+    for own in classes or ():
+        require(isinstance(own, np.ndarray) and own.ndim == 1 and own.size, "an output has no classes")
+    return Outputs(n_outputs, classes, rarer_class=rarer_class).with_costs(costs)
+
+
+def _check_model(model: Model) -> None:
     # An output with one class must never predict a second.
-    if outputs.is_binary and len(single := np.flatnonzero(np.equal(outputs.n_classes, 1))):
-        for tree in trees:
-            require(
-                not node_values(tree)[:, single].any() and not tree.leaf_values()[:, single].sum(),
-                "a class is out of range",
-            )
-    return Model(schema, outputs, TreeSet(trees))
+    if model.outputs.is_binary and len(single := np.flatnonzero(np.equal(model.outputs.n_classes, 1))):
+        for tree in model.trees:
+            has_second = node_values(tree)[:, single].any() or tree.leaf_values()[:, single].sum()
+            require(not has_second, "a class is out of range")
+    if model.linear is not None:
+        _, columns, starts, knots, _ = model.linear
+        sizes = np.diff(starts)
+        require(len(sizes) == len(columns) and starts[0] == 0 and starts[-1] == len(knots), "the curves do not add up")
+        require((sizes > 2).all(), "a curve has too few knots")
+        n_codes = model.schema.n_codes[columns]
+        require(((n_codes == 0) | (n_codes == sizes - 1)).all(), "a curve does not match its category")
+        for own in np.split(knots, starts[1:])[:-1]:
+            require((np.abs(own[1:]) <= LARGEST / 2).all() and (own[2:] > own[1:-1]).all(), "the knots do not ascend")
 
 
-def write_parameters(writer: Writer, parameters: dict[str, Any]) -> dict[str, Any]:
-    """An estimator's parameters. One that is code, such as a scorer, is left out of a file and loads as its default."""
-    stored = {}
-    for name, value in parameters.items():
-        with contextlib.suppress(Unstorable):
-            stored[name] = writer.value(value)
-    return stored
+class _ColumnRecord(Record):
+    """A column of plain numbers is `{}`, since a sparse table may have millions."""
+
+    def write(self, value: Column, writer: Writer) -> Any:
+        return {} if value is NUMBERS or value == NUMBERS else super().write(value, writer)
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> Column:
+        return NUMBERS if stored == {} else super().read(stored, reader, known)
+
+
+class _Link(Field):
+    """One of our links, under its name. Any other is code, which only a pickle can hold."""
+
+    def write(self, value: Any, writer: Writer) -> Any:
+        kind = type(value)
+        return {kind.__name__: _LINKS[kind].write(value, writer)} if kind in _LINKS else writer.value(value)
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> Any:
+        for kind, record in _LINKS.items():
+            if kind.__name__ in stored:
+                return record.read(stored[kind.__name__], reader, known)
+        require(callable(link := reader.value(stored)), "the link is unknown")
+        return link
+
+
+_KIND = Converted(TEXT, lambda kind: kind.name, lambda name: Kind[name])
+_TUPLE = Converted(ANY, list, tuple)
+_SET = Converted(ANY, sorted, frozenset)
+_COLUMN = _ColumnRecord(
+    Column,
+    _check_column,
+    kind=_KIND,
+    levels=Maybe(_TUPLE),
+    is_ordered=FLAG,
+    unused_levels=_SET,
+    is_pooled=FLAG,
+    rare_levels=Maybe(_SET),
+    expects_new=FLAG,
+    null_level=Maybe(TEXT),
+    text_format=Maybe(Record(TextFormat, kind=_KIND, conventions=_TUPLE, unit=TEXT)),
+    zone=Maybe(TEXT),
+    tick=Scalar(int, 0, DAY),
+)
+_SCHEMA = Record(
+    Schema,
+    _check_schema,
+    labels=ANY,
+    columns=ListOf(_COLUMN),
+    with_missing=_SET,
+    takes_percent=_SET,
+    row_hashes=Converted(ListOf(Scalar(int, 0, 2**64 - 1)), list, tuple),
+)
+_OUTPUTS = Record(
+    _checked_outputs,
+    n_outputs=Scalar(int, 1, _MAX_OUTPUTS),
+    classes=Maybe(ListOf(ANY)),
+    costs=ANY,
+    rarer_class=Scalar(int, 0, 1),
+)
+_LINEAR = Record(
+    LinearTerm,
+    intercept=Array(np.float64, ("n_values",), -LARGEST, LARGEST),
+    columns=Array(np.int64, (None,), 0, "n_columns"),
+    starts=Array(np.int64, low=0),
+    knots=Array(np.float64, ("n_knots",)),
+    values=Array(np.float64, ("n_knots", "n_values"), -LARGEST, LARGEST),
+)
+_LINKS: dict[type, Record] = {
+    Sharpening: Record(Sharpening, power=Scalar(float, 0, LARGEST), softness=Scalar(float, 0, LARGEST**0.5)),
+    Halving: Record(Halving, average=Scalar(float, 0, LARGEST)),
+}
+_LINEAR_AND_LINK = Record(dict, linear=Maybe(_LINEAR), link=Maybe(_Link()))
+
+
+class _MainSchema(Field):
+    """The estimator's schema, which is in the header's "model". It makes "n_columns" known."""
+
+    def write(self, value: Schema, writer: Writer) -> None:
+        writer.header["model"] = _SCHEMA.write(value, writer)
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> Schema:
+        schema = _SCHEMA.read(reader.header["model"], reader, known)
+        known |= {"schema": schema, "n_columns": len(schema.columns)}
+        return schema
+
+
+@dataclass
+class InnerModel(Field):
+    """A model that shares the estimator's schema. It makes "n_values" and "n_trees" known."""
+
+    trees: Trees
+
+    def write(self, value: Model, writer: Writer) -> Any:
+        stored = _OUTPUTS.write(value.outputs, writer) | self.trees.write(value.tree_set, writer)
+        return stored | _LINEAR_AND_LINK.write(value, writer)
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> Model:
+        outputs = _OUTPUTS.read(stored, reader, known)
+        known["n_values"] = outputs.n_values
+        tree_set = self.trees.read(stored, reader, known)
+        known["n_trees"] = len(tree_set.trees)
+        _check_model(model := Model(known["schema"], outputs, tree_set, **_LINEAR_AND_LINK.read(stored, reader, known)))
+        return model
+
+
+class _MainModel(InnerModel):
+    """The estimator's model, which is in the header's "model" together with its schema."""
+
+    def write(self, value: Model, writer: Writer) -> None:
+        SCHEMA.write(value.schema, writer)
+        writer.header["model"] |= super().write(value, writer)
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> Model:
+        SCHEMA.read(stored, reader, known)
+        model = super().read(reader.header["model"], reader, known)
+        wrong_type = "classifier" if model.outputs.classes is None else "regressor"
+        require(known["estimator_type"] != wrong_type, "the classes do not match the kind of model")
+        return model
+
+
+SCHEMA = _MainSchema()
+MODEL = _MainModel(Trees(is_main=True))

@@ -1,5 +1,6 @@
 """A model's stored state: a header that JSON can hold, and plain arrays by name. Both files and pickles hold it."""
 
+import contextlib
 import datetime as dt
 import math
 import zoneinfo
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 3  # The version of the stored state. `migration.py` reads the older ones.
+FORMAT = 4  # The version of the stored state. `migration.py` reads the older ones.
 
 _ARRAY_KINDS = "biufUSmM"  # The dtype kinds that may be stored: booleans, numbers, strings and times.
 
@@ -26,6 +27,7 @@ class Writer:
     """Encodes values for the JSON header, and collects the arrays that the header refers to by name."""
 
     def __init__(self, keeps_objects: bool) -> None:
+        self.header: dict[str, Any] = {"format": FORMAT}
         self.arrays: dict[str, np.ndarray] = {}
         self.objects: list[Any] | None = [] if keeps_objects else None  # For a pickle, which can hold anything.
 
@@ -42,12 +44,20 @@ class Writer:
     def fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: self.value(value) for name, value in fields.items()}
 
+    def parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """A parameter that is code, such as a scorer, is left out of a file and loads as its default."""
+        stored = {}
+        for name, value in parameters.items():
+            with contextlib.suppress(Unstorable):
+                stored[name] = self.value(value)
+        return stored
+
     def _encode(self, value: Any) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
         if kind is list:
-            return [self.value(item) for item in value]
+            return [item if type(item) in (int, str) else self.value(item) for item in value]  # Levels are many.
         if kind in (tuple, range):
             return {"tuple": [self.value(item) for item in value]}
         if kind is dict:
@@ -94,20 +104,10 @@ class Writer:
 class Reader:
     """Decodes what `Writer` wrote."""
 
-    def __init__(self, arrays: dict[str, np.ndarray], objects: list[Any] | None = None) -> None:
-        self._arrays = arrays
+    def __init__(self, header: dict[str, Any], arrays: dict[str, np.ndarray], objects: list[Any] | None = None) -> None:
+        self.header = header
+        self.arrays = arrays
         self._objects = objects or []
-
-    def array(
-        self,
-        name: str,
-        dtype: Any,
-        shape: tuple[int, ...] | None = None,
-        low: float | None = None,
-        high: float = math.inf,
-    ) -> np.ndarray:
-        """The stored array of this name, checked by `check_array`."""
-        return check_array(self._arrays[name], name, dtype, shape, low, high)
 
     def fields(self, stored: dict[str, Any]) -> dict[str, Any]:
         return {name: self.value(value) for name, value in stored.items()}
@@ -120,7 +120,7 @@ class Reader:
         ((tag, content),) = stored.items()
         match tag:
             case "array" | "scalar":
-                array = self._arrays[content]
+                array = self.arrays[content]
                 require(array.dtype.kind in _ARRAY_KINDS, f"{content} has the type {array.dtype}")
                 return np.array(array) if tag == "array" else array[()]
             case "objects":
@@ -147,33 +147,3 @@ _BUILDERS: dict[str, Any] = {
     "time": dt.time.fromisoformat,
     "timedelta": lambda parts: dt.timedelta(*parts),
 }
-
-
-def check_array(
-    array: Any,
-    name: str,
-    dtype: Any,
-    shape: tuple[int, ...] | None = None,
-    low: float | None = None,
-    high: float = math.inf,
-) -> np.ndarray:
-    """Return the array if it is valid, and raise ValueError if not.
-
-    It must be of `dtype` or narrower, flat unless `shape` is given, and within [low, high] if `low` is given.
-    """
-    require(
-        isinstance(array, np.ndarray) and np.can_cast(array.dtype, dtype),
-        f"{name} is not an array of {np.dtype(dtype)}",
-    )
-    require(array.shape == (shape or (array.size,)), f"{name} has the shape {array.shape}")
-    require(low is None or array.size == 0 or (low <= array.min() and array.max() <= high), f"{name} is out of range")
-    return np.asarray(array)
-
-
-def read_checksum(stored: dict[str, Any]) -> int | None:
-    return None if stored["checksum"] is None else check_integer(stored["checksum"], "checksum", 0, 2**32)
-
-
-def check_integer(value: Any, name: str, low: int, high: int) -> int:
-    require(type(value) is int and low <= value <= high, f"{name} is out of range")
-    return value

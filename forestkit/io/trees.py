@@ -1,143 +1,140 @@
 """Trees as a few long arrays. Kernels do not check their indices, so reading checks every index that they use."""
 
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
 import numpy as np
 
 from forestkit.compiled.buffers import Ints, Records, as_buffers
 from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.vectors import select
-from forestkit.io.state import Reader, require
+from forestkit.io.fields import COUNT, Array, Field, Known
+from forestkit.io.state import Reader, Writer, require
 from forestkit.model.trees.nodes import LEAF, NODE, tested_feature
 from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION, LEAF_SAMPLE, LEAF_VALUE, Tree, TreeMeta
+from forestkit.model.trees.tree_set import TreeSet
 
 # The arrays whose lengths are the first columns of "tree_counts". Its last column is 1 if a tree has `node_values`.
 _COUNTED = "nodes", "entries", "category_orders", "samples"
 # Within these bounds, the ratio of two weights is never zero.
 _MIN_WEIGHT = 2.0**-500
 _MAX_WEIGHT = 2.0**500
-_MAX_INT32 = 2**31 - 1
+
+# By its stored name: the part of a `Tree` that an array holds, the field if that part has records, and what it must be.
+_ARRAYS = {
+    "node_tests": ("nodes", "test", Array(np.int32, ("nodes",))),
+    "node_thresholds": ("nodes", "threshold", Array(np.float64, ("nodes",))),
+    "node_losses": ("losses", None, Array(np.float64, ("nodes",))),
+    "node_precisions": ("precisions", None, Array(np.int8, ("nodes",), 0)),
+    "leaf_weights": ("leaf_weights", None, Array(np.float64, ("leaves",), _MIN_WEIGHT, _MAX_WEIGHT)),
+    "leaf_sizes": ("leaf_sizes", None, Array(np.int32, ("leaves",), 1)),
+    "entry_values": ("entries", "value", Array(np.float64, ("entries",))),
+    "entry_columns": ("entries", "column", Array(np.int32, ("entries",), 0, "n_values")),
+    "entry_is_last": ("entries", "is_last", Array(np.bool_, ("entries",))),
+    "ordering_features": ("category_orders", "feature", Array(np.int32, ("category_orders",), 0, "n_columns")),
+    "ordering_sizes": ("category_orders", "size", Array(np.int32, ("category_orders",), 1)),
+    "placement_codes": ("category_positions", "code", Array(np.int32, ("positions",), 0)),
+    "placement_positions": ("category_positions", "position", Array(np.float32, ("positions",))),
+    "member_weights": ("samples", "weight", Array(np.float64, ("samples",), _MIN_WEIGHT, _MAX_WEIGHT)),
+    "member_ranks": ("samples", "rank", Array(np.int32, ("samples",), 0, "n_targets")),
+}
+_RECORDS = {
+    "nodes": NODE,
+    "entries": LEAF_VALUE,
+    "category_orders": CATEGORY_ORDER,
+    "category_positions": CATEGORY_POSITION,
+    "samples": LEAF_SAMPLE,
+}
+_COUNTS = Array(np.int64, ("n_trees", len(_COUNTED) + 1), 0, 2**31 - 1)
+_UNITS = Array(np.float64, ("n_trees", 2), 0)
+_NODE_VALUES = Array(np.float64, ("node_values", "n_values"))
+
+
+@dataclass
+class Trees(Field):
+    """A `TreeSet` for the known schema and "n_values". Its leaves keep their samples if "n_targets" is known."""
+
+    is_main: bool = False  # If so, its arrays are stored under their own names.
+
+    def write(self, value: TreeSet, writer: Writer) -> dict[str, Any]:
+        arrays = _write_trees(value.trees)
+        if self.is_main:
+            writer.arrays |= arrays
+            return {"n_trees": len(value.trees)}
+        return {"n_trees": len(value.trees), "trees": writer.fields(arrays)}
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> TreeSet:
+        arrays = reader.arrays if self.is_main else reader.fields(stored["trees"])
+        n_trees = COUNT.read(stored["n_trees"], reader, known)
+        return TreeSet(_read_trees(arrays, {"n_targets": 0} | known | {"n_trees": n_trees}))
 
 
 def _narrow(array: np.ndarray) -> np.ndarray:
     """The array in the smallest signed integer type that holds it exactly, or unchanged if none does."""
     low, high = array.min(initial=0), array.max(initial=0)
-    for dtype in (np.int8, np.int16, np.int32):
-        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+    for dtype, limit in ((np.int8, 2**7), (np.int16, 2**15), (np.int32, 2**31)):
+        if -limit <= low and high < limit:
             narrow = array.astype(dtype)
             return narrow if np.array_equal(narrow, array) else array
     return array
 
 
-def write_trees(trees: list[Tree]) -> dict[str, np.ndarray]:
-    """The trees' arrays, concatenated, by their names in the stored format.
-
-    The "ordering", "placement" and "member" arrays hold category orders, category positions and samples. Children are
-    not stored: in depth-first order they follow from which nodes are leaves.
-    """
-
-    def joined(part: str, field: str | None = None) -> np.ndarray:
-        return np.concatenate([getattr(tree, part)[field] if field else getattr(tree, part) for tree in trees])
-
+def _write_trees(trees: list[Tree]) -> dict[str, np.ndarray]:
+    """Children are not stored: in depth-first order they follow from which nodes are leaves."""
     node_values = [tree.node_values for tree in trees if tree.node_values is not None]
     counts = [[*(len(getattr(tree, part)) for part in _COUNTED), tree.node_values is not None] for tree in trees]
-    return {
+    arrays = {
         "tree_counts": np.array(counts, np.int64),
         "tree_units": np.array([[tree.meta.weight_unit, tree.meta.loss_unit] for tree in trees]),
-        "node_tests": _narrow(joined("nodes", "test")),
-        "node_thresholds": joined("nodes", "threshold"),
-        "node_losses": joined("losses"),
-        "node_precisions": joined("precisions"),
         "node_values": np.concatenate([np.empty((0, trees[0].meta.n_values)), *node_values]),
-        "leaf_weights": _narrow(joined("leaf_weights")),
-        "leaf_sizes": _narrow(joined("leaf_sizes")),
-        "entry_values": joined("entries", "value"),
-        "entry_columns": _narrow(joined("entries", "column")),
-        "entry_is_last": joined("entries", "is_last") != 0,
-        "ordering_features": joined("category_orders", "feature"),
-        "ordering_sizes": joined("category_orders", "size"),
-        "placement_codes": _narrow(joined("category_positions", "code")),
-        "placement_positions": joined("category_positions", "position"),
-        "member_weights": _narrow(joined("samples", "weight")),
-        "member_ranks": _narrow(joined("samples", "rank")),
     }
+    for name, (part, field, array) in _ARRAYS.items():
+        joined = np.concatenate([getattr(tree, part)[field] if field else getattr(tree, part) for tree in trees])
+        may_be_whole = array.dtype is np.int32 or name.endswith("_weights")
+        arrays[name] = _narrow(joined) if may_be_whole else joined.astype(array.dtype, copy=False)
+    return arrays
 
 
-def _records(dtype: np.dtype, **fields: np.ndarray) -> np.ndarray:
-    records = np.empty(len(next(iter(fields.values()))), dtype)
-    for name, values in fields.items():
-        records[name] = values
-    return records
+def _read_trees(arrays: dict[str, np.ndarray], known: Known) -> list[Tree]:
+    counts = _COUNTS.check(arrays["tree_counts"], known, "tree_counts").astype(np.int64)
+    lengths = dict(zip(_COUNTED, counts.T, strict=False))  # By tree.
+    require((lengths["nodes"] % 2 == 1).all() and counts[:, -1].max() <= 1, "tree_counts is out of range")
+    lengths |= {"leaves": lengths["nodes"] // 2 + 1, "node_values": lengths["nodes"] * counts[:, -1]}
+    known |= {size: int(own.sum()) for size, own in lengths.items()}
+    for name, (_, _, array) in _ARRAYS.items():
+        array.check(arrays[name], known, name)
 
+    ends = lengths["entries"].cumsum() - 1
+    has_ends = known["n_values"] == 1 or (lengths["entries"].all() and arrays["entry_is_last"][ends].all())
+    require(has_ends, "a leaf has no end")
+    n_codes = known["schema"].n_codes[arrays["ordering_features"].astype(np.intp)]
+    require(n_codes.all(), "a category order belongs to a column without levels")
+    sizes = arrays["ordering_sizes"].astype(np.int64)
+    require(sizes.sum() == known["positions"], "the positions do not fill the category orders")
+    require((arrays["placement_codes"] < np.repeat(n_codes, sizes)).all(), "placement_codes is out of range")
+    lengths["positions"] = np.diff(np.append(0, sizes.cumsum())[np.append(0, lengths["category_orders"].cumsum())])
 
-def read_trees(reader: Reader, n_trees: int, n_codes: np.ndarray, n_values: int, n_targets: int) -> list[Tree]:
-    """The trees that `write_trees` stored.
+    def by_tree(whole: np.ndarray, array: Array) -> list[np.ndarray]:
+        return [whole[start:stop] for start, stop in pairwise([0, *lengths[str(array.shape[0])].cumsum().tolist()])]
 
-    `n_codes` is each column's number of category codes. `n_targets` is the number of distinct targets, or 0 if the
-    trees keep no samples.
-    """
-    counts = reader.array("tree_counts", np.int64, (n_trees, len(_COUNTED) + 1), 0, _MAX_INT32).astype(np.int64)
-    node_counts, entry_counts, order_counts, sample_counts, has_values = counts.T
-    require((node_counts % 2 == 1).all() and has_values.max() <= 1, "tree_counts is out of range")
-    leaf_counts = node_counts // 2 + 1
-    value_counts = node_counts * has_values
-
-    def read(name: str, dtype: type, lengths: np.ndarray, low: float | None = None, high: float = np.inf) -> np.ndarray:
-        return reader.array(name, dtype, (int(lengths.sum()),), low, high)
-
-    nodes = _records(
-        NODE, test=read("node_tests", np.int32, node_counts), threshold=read("node_thresholds", np.float64, node_counts)
-    )
-    entries = _records(
-        LEAF_VALUE,
-        value=read("entry_values", np.float64, entry_counts),
-        column=read("entry_columns", np.int32, entry_counts, 0, n_values - 1),
-        is_last=read("entry_is_last", np.bool_, entry_counts),
-    )
-    require(
-        n_values == 1 or (entry_counts.all() and entries["is_last"][entry_counts.cumsum() - 1].all()),
-        "a leaf has no end",
-    )
-    category_orders = _records(
-        CATEGORY_ORDER,
-        feature=read("ordering_features", np.int32, order_counts, 0, len(n_codes) - 1),
-        size=read("ordering_sizes", np.int32, order_counts, 1),
-    )
-    require(n_codes[category_orders["feature"]].all(), "a category order belongs to a column without levels")
-    sizes = category_orders["size"].astype(np.int64)
-    codes = read("placement_codes", np.int32, sizes, 0)
-    require((codes < np.repeat(n_codes[category_orders["feature"]], sizes)).all(), "placement_codes is out of range")
-    category_positions = _records(
-        CATEGORY_POSITION, code=codes, position=read("placement_positions", np.float32, sizes)
-    )
-    samples = _records(
-        LEAF_SAMPLE,
-        weight=read("member_weights", np.float64, sample_counts, _MIN_WEIGHT, _MAX_WEIGHT),
-        rank=read("member_ranks", np.int32, sample_counts, 0, n_targets - 1),
-    )
-    position_counts = np.diff(np.append(0, sizes.cumsum())[np.append(0, order_counts.cumsum())])
-
-    def by_tree(array: np.ndarray, lengths: np.ndarray, dtype: type | None = None) -> list[np.ndarray]:
-        return np.split(array if dtype is None else np.require(array, dtype, ["C", "A"]), lengths.cumsum()[:-1])
-
-    parts = zip(  # In the order of the fields of `Tree`.
-        by_tree(nodes, node_counts),
-        by_tree(read("node_losses", np.float64, node_counts), node_counts, np.float64),
-        by_tree(read("node_precisions", np.int8, node_counts, 0), node_counts, np.int8),
-        by_tree(read("leaf_weights", np.float64, leaf_counts, _MIN_WEIGHT, _MAX_WEIGHT), leaf_counts, np.float64),
-        by_tree(read("leaf_sizes", np.int32, leaf_counts, 1), leaf_counts, np.int32),
-        by_tree(entries, entry_counts),
-        by_tree(category_orders, order_counts),
-        by_tree(category_positions, position_counts),
-        by_tree(samples, sample_counts),
-        strict=True,
-    )
-    all_values = reader.array("node_values", np.float64, (int(value_counts.sum()), n_values))
-    values = by_tree(all_values, value_counts, np.float64)
-    units = reader.array("tree_units", np.float64, (n_trees, 2), 0).tolist()
-    stack = np.empty(node_counts.max() + 2, np.int32)
+    joined: dict[str, np.ndarray] = {}
+    parts = {}
+    for name, (part, field, array) in _ARRAYS.items():
+        if part not in joined:
+            own = arrays[name]
+            joined[part] = np.empty(len(own), _RECORDS[part]) if field else np.require(own, array.dtype, ["C", "A"])
+            parts[part] = by_tree(joined[part], array)
+        if field:
+            joined[part][field] = arrays[name]
+    all_values = _NODE_VALUES.check(arrays["node_values"], known, "node_values")
+    values = by_tree(np.require(all_values, np.float64, ["C", "A"]), _NODE_VALUES)
+    stack = np.empty(lengths["nodes"].max() + 2, np.int32)
     trees = []
-    for (weight_unit, loss_unit), arrays, node_values in zip(units, parts, values, strict=True):
-        tree = Tree(TreeMeta(len(n_codes), n_values, weight_unit, loss_unit), *arrays)
-        trees.append(_complete(tree, node_values if len(node_values) else None, n_targets > 0, stack))
+    for index, units in enumerate(_UNITS.check(arrays["tree_units"], known, "tree_units").tolist()):
+        meta = TreeMeta(known["n_columns"], known["n_values"], *units)
+        tree = Tree(meta, **{part: own[index] for part, own in parts.items()})
+        trees.append(_complete(tree, values[index] if len(values[index]) else None, known["n_targets"] > 0, stack))
     return trees
 
 

@@ -3,6 +3,8 @@ import json
 import pickle
 import warnings
 import zipfile
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,6 +26,11 @@ from forestkit import (
     RandomSurvivalForest,
     load,
 )
+from forestkit.estimators.stored import fitted_model, set_fitted
+from forestkit.estimators.supervised import Regressor
+from forestkit.model.linear import LinearTerm
+from forestkit.model.links import Halving
+from forestkit.model.model import Model
 
 TABLE, Y = arrow_table(), np.random.default_rng(1).normal(size=N)
 LABELS = np.array(["low", "mid", "high"])[np.digitize(Y, [-0.5, 0.5])]
@@ -136,6 +143,43 @@ def test_parameters_that_are_code_load_as_their_defaults_and_pickle_as_themselve
     assert pickle.loads(pickle.dumps(tree)).cv.n_splits == 3
 
 
+def test_an_isolation_forest_keeps_the_offset_that_a_user_set():
+    forest = IsolationForest(n_estimators=3).fit(X4)
+    forest.offset_ = -0.25
+    assert pickle.loads(pickle.dumps(forest)).offset_ == -0.25
+
+
+class FittedStump(NamedTuple):
+    model: Model
+
+
+class Stump(Regressor):
+    """A user's own kind of model, without any code for storing."""
+
+    def __init__(self, link=None):
+        self.link = link
+
+    def fit(self, X, y):
+        model = fitted_model(DecisionTreeRegressor(max_depth=1).fit(X, y))
+        return set_fitted(self, FittedStump(replace(model, linear=LinearTerm.constant(np.ones(1)), link=self.link)))
+
+
+@pytest.mark.parametrize("link", [None, Halving(2.0), np.exp])
+def test_a_new_kind_of_model_pickles_whole(link):
+    stump = Stump(link).fit(X4, Y4)
+    restored = pickle.loads(pickle.dumps(stump))
+    assert (type(restored), type(restored._fitted), restored.link) == (Stump, FittedStump, link)
+    assert_equal(restored.predict(X4), stump.predict(X4))
+
+
+def test_a_new_kind_of_model_is_saved_unless_its_link_is_code(tmp_path):
+    stump = Stump(Halving(2.0)).fit(X4, Y4)
+    stump.save(tmp_path / "stump.fk")
+    assert_equal(pickle.loads(pickle.dumps(load(tmp_path / "stump.fk"))).predict(X4), stump.predict(X4))
+    with pytest.raises(TypeError, match="link of type ufunc cannot be saved"):
+        Stump(np.exp).fit(X4, Y4).save(tmp_path / "stump.fk")
+
+
 def test_a_node_takes_under_24_bytes(tmp_path):
     forest = RandomForestRegressor(5).fit(*smooth_problem(0, 3000))
     forest.save(tmp_path / "model.fk")
@@ -183,7 +227,8 @@ def declares_a_terabyte():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda header, arrays: header.update(format=4), "Upgrade"),
+        (lambda header, arrays: header.update(format=5), "Upgrade"),
+        (lambda header, arrays: header.update(format=2), "format 2, which no release wrote"),
         (lambda header, arrays: header.update({"class": "os.system"}), "unknown"),
         (lambda header, arrays: header["model"].update(n_trees=2**30), "shape"),
         (lambda header, arrays: arrays["node_tests"].__setitem__(0, 120), "out of range"),

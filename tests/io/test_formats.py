@@ -1,7 +1,10 @@
 """Files of every format still open. Never write them again: they stand for users' own."""
 
+import io
 import json
 import pickle
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -13,17 +16,26 @@ from numpy.testing import assert_allclose, assert_equal
 import forestkit
 from forestkit import load
 
+FORMAT_1, FORMAT_3 = (Path(__file__).parent / f"format_{version}" for version in (1, 3))
+
 
 def open_model(path):
     return load(path) if path.suffix == ".fk" else pickle.loads(path.read_bytes())
 
 
-@pytest.mark.parametrize("file", ["tree.fk", "tree.pickle", "forest.fk", "forest.pickle"])
-@pytest.mark.parametrize("version", ["format_1", "format_2"])
-def test_every_format_still_opens(version, file):
-    folder = Path(__file__).parent / version
-    model = open_model(folder / file)
-    X, expected = pd.read_parquet(folder / "table.parquet"), json.loads((folder / "expected.json").read_text())
+@pytest.mark.parametrize("suffix", [".fk", ".pickle"])
+@pytest.mark.parametrize(
+    ("folder", "name", "answers"),
+    [
+        (FORMAT_1, "tree", "expected.json"),
+        (FORMAT_1, "forest", "expected.json"),
+        (FORMAT_3, "weighted_tree", "tree_and_forest.json"),
+        (FORMAT_3, "dated_forest", "tree_and_forest.json"),
+    ],
+)
+def test_every_format_still_opens(folder, name, answers, suffix):
+    model = open_model(folder / (name + suffix))
+    X, expected = pd.read_parquet(folder / "table.parquet"), json.loads((folder / answers).read_text())
     y = X.pop("y")
     if isinstance(model, forestkit.DecisionTreeClassifier):
         assert_equal(model.predict_proba(X), np.array(expected["probabilities"]))
@@ -36,20 +48,19 @@ def test_every_format_still_opens(version, file):
         assert_allclose(model.oob_curve(X, y).loss, expected["curve"], rtol=1e-12)
 
 
-@pytest.mark.parametrize("file", ["blend_classes.fk", "blend_numbers.fk", "blend_numbers.pickle"])
-def test_blends_of_format_2_still_open(file):
-    folder = Path(__file__).parent / "format_2"
-    model = open_model(folder / file)
-    X = pd.read_parquet(folder / "table.parquet").drop(columns="y")[:20]
-    expected = json.loads((folder / "blends.json").read_text())[Path(file).stem]
-    assert_allclose(model.predict_proba(X) if "classes" in file else model.predict_interval(X), expected["values"])
+@pytest.mark.parametrize("file", ["blend.fk", "blend_numbers.fk", "blend_numbers.pickle"])
+def test_blends_of_format_3_still_open(file):
+    model = open_model(FORMAT_3 / file)
+    X = pd.read_parquet(FORMAT_3 / "table.parquet").drop(columns="y")[:20]
+    expected = json.loads((FORMAT_3 / "blends.json").read_text())[Path(file).stem]
+    assert_allclose(model.predict_proba(X) if file == "blend.fk" else model.predict_interval(X), expected["values"])
     assert repr(model.summary()) == expected["summary"]
 
 
-def test_format_2_keeps_what_it_learned_of_text_weights_and_dates():
-    folder = Path(__file__).parent / "format_2"
-    tree, forest, X = load(folder / "tree.fk"), load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet")
-    assert tree.root.outcome == json.loads((folder / "expected.json").read_text())["root"]
+def test_format_3_keeps_what_it_learned_of_text_weights_and_dates():
+    tree, forest = load(FORMAT_3 / "weighted_tree.fk"), load(FORMAT_3 / "dated_forest.fk")
+    X = pd.read_parquet(FORMAT_3 / "table.parquet")
+    assert tree.root.outcome == json.loads((FORMAT_3 / "tree_and_forest.json").read_text())["root"]
     other = X.assign(region=X.region.mask(X.region == "NA").str.lower(), rate=X.rate.map("{}%".format))
     assert_equal(forest.predict(other), forest.predict(X))
     with pytest.warns(UserWarning, match="past the last training date"):
@@ -57,8 +68,7 @@ def test_format_2_keeps_what_it_learned_of_text_weights_and_dates():
 
 
 def test_a_model_of_format_1_still_matches_its_levels_exactly():
-    folder = Path(__file__).parent / "format_1"
-    forest, X = load(folder / "forest.fk"), pd.read_parquet(folder / "table.parquet").drop(columns="y")
+    forest, X = load(FORMAT_1 / "forest.fk"), pd.read_parquet(FORMAT_1 / "table.parquet").drop(columns="y")
     label = next(label for label in X if pd.api.types.infer_dtype(X[label].dropna()) == "string")
     with warnings.catch_warnings(action="ignore"):
         in_another_case, new = (forest.predict(X.assign(**{label: own})) for own in (X[label] + " ", X[label] + "!"))
@@ -67,22 +77,20 @@ def test_a_model_of_format_1_still_matches_its_levels_exactly():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("version", ["format_1", "format_2"])
+@pytest.mark.parametrize("version", ["format_1", "format_3"])
 def test_a_pickled_search_still_opens(version):
     stored = pickle.loads((Path(__file__).parent / version / "search.pickle").read_bytes())
-    X = pd.read_parquet(Path(__file__).parent / "format_1" / "table.parquet").drop(columns="y")
+    X = pd.read_parquet(FORMAT_1 / "table.parquet").drop(columns="y")
     search = stored["search"]
     assert search.predict(X).tolist() == stored["predictions"]
     assert search.cv_results_["params"][search.best_index_] == search.best_params_
 
 
-def test_pickled_results_still_print_and_plot():
-    """Pickles name the modules of these classes, and of the schema inside an explanation."""
-    stored = pickle.loads((Path(__file__).parent / "format_1" / "results.pickle").read_bytes())
-    assert len({type(result) for result, _ in stored}) == 5
-    for result, text in stored:
-        assert repr(result) == text
-        assert result.plot().has_data()
+@pytest.mark.parametrize("name", ["tree", "forest", "blend"])
+def test_a_pickle_that_names_an_old_module_opens_before_forestkit_is_imported(name):
+    code = "import pickle, sys; print(pickle.load(sys.stdin.buffer).n_features_in_)"
+    stored = (FORMAT_3 / f"{name}.pickle").read_bytes()
+    assert int(subprocess.check_output([sys.executable, "-c", code], input=stored)) == 6
 
 
 FORMAT_3_ANSWERS = {
@@ -96,13 +104,17 @@ FORMAT_3_ANSWERS = {
 }
 
 
+@pytest.mark.parametrize("is_saved_again", [False, True])
 @pytest.mark.parametrize("suffix", [".fk", ".pickle"])
 @pytest.mark.parametrize("name", FORMAT_3_ANSWERS)
-def test_format_3_still_opens(name, suffix):
-    folder = Path(__file__).parent / "format_3"
-    X = pd.read_parquet(folder.with_name("format_2") / "table.parquet").drop(columns="y")[:20]
-    answers = FORMAT_3_ANSWERS[name](open_model(folder / (name + suffix)), X)
-    for answer, expected in zip(answers, json.loads((folder / "expected.json").read_text())[name], strict=True):
+def test_format_3_still_opens(name, suffix, is_saved_again):
+    X = pd.read_parquet(FORMAT_3 / "table.parquet").drop(columns="y")[:20]
+    model = open_model(FORMAT_3 / (name + suffix))
+    if is_saved_again:
+        model.save(file := io.BytesIO())
+        model = load(io.BytesIO(file.getvalue()))
+    answers = FORMAT_3_ANSWERS[name](model, X)
+    for answer, expected in zip(answers, json.loads((FORMAT_3 / "expected.json").read_text())[name], strict=True):
         if np.asarray(answer).dtype.kind == "f":
             assert_allclose(answer, expected, rtol=1e-12, atol=1e-12)
         else:
@@ -110,8 +122,7 @@ def test_format_3_still_opens(name, suffix):
 
 
 def test_format_3_keeps_the_costs_and_knows_its_training_rows():
-    folder = Path(__file__).parent / "format_3"
-    tree, X = load(folder / "tree.fk"), pd.read_parquet(folder.with_name("format_2") / "table.parquet")
+    tree, X = load(FORMAT_3 / "tree.fk"), pd.read_parquet(FORMAT_3 / "table.parquet")
     y = np.where(X.pop("y") > 5, "bad", "good")
     risks = tree.predict_proba(X)[:, 0]
     assert ((risks > 1 / 6) & (risks < 0.5)).any()

@@ -8,14 +8,13 @@ from sklearn.base import is_classifier
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.ensemble.blending.fitting import FittedBlend, fit_blend
-from forestkit.ensemble.blending.storage import read_fitted_blend, write_fitted_blend
+from forestkit.ensemble.blending.storage import BLEND
 from forestkit.ensemble.blending.task import BlendParams
 from forestkit.ensemble.out_of_bag.intervals import choose_width, warn_of_forecasts
 from forestkit.estimators.stored import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.estimators.supervised import Classifier, Regressor, SupervisedEstimator
 from forestkit.inspection.report.evidence import Assessment, Rows
 from forestkit.inspection.results.blend_summary import BlendSummary
-from forestkit.io.state import Reader, Writer
 from forestkit.model.walking.predict import mean_values
 from forestkit.parameters import PARAMETERS, PROBABILITY, with_parameters
 
@@ -28,6 +27,7 @@ class BlendedForest(SupervisedEstimator):
     n_jobs: int | None = None
     verbose: int = 0
 
+    _storage: ClassVar = BLEND
     _attributes: ClassVar = {
         "n_estimators_": "The number of trees.",
         "oob_loss_": "The squared error or Brier score to expect on new rows, as estimated out of bag.",
@@ -67,12 +67,6 @@ class BlendedForest(SupervisedEstimator):
             "n_estimators_": len(fitted.model.tree_set.trees),
             "oob_loss_": list(fitted.summary.steps.values())[-1],
         }
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        return write_fitted_blend(writer, self._fitted)
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedBlend:
-        return read_fitted_blend(reader, header, is_classifier(self))
 
     def _assess(self, rows: Rows) -> Assessment:
         return super()._assess(rows)._replace(expected_loss=self.oob_loss_)

@@ -13,7 +13,7 @@ from forestkit.ensemble.bagging.sampling import Bag
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest, with_out_of_bag_results
 from forestkit.ensemble.forest.params import ForestParams
-from forestkit.ensemble.forest.storage import out_of_bag_attributes, read_fitted_forest, write_fitted_forest
+from forestkit.ensemble.forest.storage import FOREST
 from forestkit.ensemble.out_of_bag.intervals import choose_width, predict_intervals, square_trees, warn_of_forecasts
 from forestkit.ensemble.out_of_bag.permutation import permutation_importance
 from forestkit.ensemble.out_of_bag.rows import NEEDS_OUT_OF_BAG, OutOfBag, check_out_of_bag
@@ -27,7 +27,6 @@ from forestkit.estimators.decision_tree import (
     DecisionTree,
     DecisionTreeClassifier,
     DecisionTreeRegressor,
-    tree_params,
 )
 from forestkit.estimators.reporting import with_checksum
 from forestkit.estimators.stored import GROUPS_NOT_ROUTED, set_fitted
@@ -35,7 +34,6 @@ from forestkit.estimators.supervised import Classifier, Regressor, SupervisedEst
 from forestkit.inspection.report.evidence import Assessment, Basis, Rows
 from forestkit.inspection.results.curve import OOBCurve
 from forestkit.inspection.results.importance import Importance
-from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets
 from forestkit.model.model import Model
 from forestkit.model.trees.tree_set import TreeSet
@@ -58,6 +56,7 @@ class Forest(TreeEnsemble, SupervisedEstimator):
 
     _splitter: ClassVar[str] = "best"
     _tree_class: ClassVar[type[DecisionTree]]
+    _storage: ClassVar = FOREST
     _attributes: ClassVar = {
         "n_estimators_": "The number of trees.",
         "shrinkage_": "The shrinkage that predictions use.",
@@ -104,15 +103,8 @@ class Forest(TreeEnsemble, SupervisedEstimator):
             "n_estimators_": len(fitted.model.tree_set.trees),
             "shrinkage_": fitted.shrinkage,
             "estimator_": self._tree_class(**vars(fitted.tree_params)),
-            **out_of_bag_attributes(fitted),
+            **fitted.out_of_bag_attributes(),
         }
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        return write_fitted_forest(writer, self._fitted, self.estimator_.get_params(deep=False))
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedForest:
-        template = self._tree_class(**reader.fields(header["fitted"]["tree_parameters"]))
-        return read_fitted_forest(reader, header, is_classifier(self), tree_params(template))
 
     @property
     def _model(self) -> Model:

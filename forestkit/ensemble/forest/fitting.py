@@ -1,7 +1,7 @@
 """Fitting a forest: a function from parameters and a training set to a `FittedForest`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,11 @@ class FittedForest(NamedTuple):
     targets: np.ndarray | None = None  # With `store_targets`: the distinct targets, in ascending order.
     calibration: Calibration | None = None  # For prediction intervals.
     oob_score: OutOfBagScore | None = None
+
+    def out_of_bag_attributes(self) -> dict[str, Any]:
+        """The out-of-bag score and predictions under scikit-learn's names."""
+        name = "oob_prediction_" if self.model.outputs.classes is None else "oob_decision_function_"
+        return {"oob_score_": self.oob_score.score, name: self.oob_score.predictions} if self.oob_score else {}
 
 
 def fit_forest(

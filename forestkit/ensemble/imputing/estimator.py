@@ -18,10 +18,8 @@ from forestkit.data.unlabelled import missing_cells, read_unlabelled
 from forestkit.ensemble.imputing.choices import Choices, find_choices
 from forestkit.ensemble.imputing.filling import Fill, fill_table
 from forestkit.ensemble.imputing.fitting import FittedImputer, ImputerParams, fit_imputer
-from forestkit.ensemble.imputing.storage import read_fitted_imputer, write_fitted_imputer
+from forestkit.ensemble.imputing.storage import IMPUTER
 from forestkit.estimators.stored import StoredEstimator, schema_attributes, set_fitted
-from forestkit.io.models import write_schema
-from forestkit.io.state import Reader, Writer
 from forestkit.parameters import PARAMETERS, Parameter, draw_seed, integer, with_parameters
 from forestkit.warning import warn
 
@@ -45,6 +43,7 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
     n_jobs: int | None = None
     verbose: int = 0
 
+    _storage: ClassVar = IMPUTER
     _attributes: ClassVar = {
         "oob_error_": "By column, the error to expect in its gaps: 1 - R² for numbers and times, and the share "
         "that are wrong for levels. NaN for a column that cannot be filled.",
@@ -136,15 +135,6 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
 
     def _fitted_attributes(self, fitted: FittedImputer) -> dict[str, Any]:
         return schema_attributes(fitted.schema) | {"oob_error_": fitted.errors.copy(), "n_iter_": fitted.n_rounds}
-
-    def _write_model(self, writer: Writer) -> dict[str, Any]:
-        return write_schema(writer, self._schema)
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        return write_fitted_imputer(writer, self._fitted)
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedImputer:
-        return read_fitted_imputer(reader, header)
 
 
 def _refuse_sparse(X: Any) -> Any:

@@ -1,6 +1,6 @@
 """The isolation forest, with scikit-learn's interface."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import OutlierMixin
@@ -11,11 +11,11 @@ from forestkit.data.targets.weights import normalize, read_weights
 from forestkit.data.training import open_training_table
 from forestkit.data.unlabelled import read_unlabelled
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
-from forestkit.ensemble.isolation.fitting import FittedIsolation, IsolationParams, fit_isolation, read_fitted_isolation
+from forestkit.ensemble.isolation.fitting import FittedIsolation, IsolationParams, fit_isolation
 from forestkit.ensemble.isolation.rarity import with_plain_categories
+from forestkit.ensemble.isolation.storage import ISOLATION
 from forestkit.estimators.decision_tree import DecisionTree, DecisionTreeRegressor
 from forestkit.estimators.stored import set_fitted
-from forestkit.io.state import Reader, Writer
 from forestkit.parameters import Parameter, draw_seed, fraction, integer, is_integer, one_of, with_parameters
 from forestkit.warning import warn
 
@@ -49,15 +49,16 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
     verbose: int = 0
 
     _quantity: ClassVar = "score"
+    _storage: ClassVar = ISOLATION
     _attributes: ClassVar = {
         "max_samples_": "The number of rows that each tree drew.",
         "offset_": "The score below which a row is an outlier.",
     }
 
-    if TYPE_CHECKING:
-
-        @property
-        def _fitted(self) -> FittedIsolation: ...
+    @property
+    def _fitted(self) -> FittedIsolation:
+        fitted = cast(FittedIsolation, super()._fitted)
+        return fitted if fitted.offset == self.offset_ else fitted._replace(offset=self.offset_)  # A user may set it.
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees on any table. Rows are drawn in proportion to their weights, and y is ignored."""
@@ -119,16 +120,6 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
 
     def _fitted_attributes(self, fitted: FittedIsolation) -> dict[str, Any]:
         return super()._fitted_attributes(fitted) | {"max_samples_": fitted.samples.shape[1], "offset_": fitted.offset}
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        fields = self._fitted._asdict() | {
-            "offset": float(self.offset_),
-            "counts": list(getattr(self._fitted.model, "counts", ())),
-        }
-        return writer.fields({name: value for name, value in fields.items() if name != "model"})
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedIsolation:
-        return read_fitted_isolation(reader, header)
 
     def _make_estimators(self) -> list[DecisionTree]:
         return as_estimators(DecisionTreeRegressor, self._fitted.model, self._fitted.tree_params, self._fitted.seed, 1)

@@ -12,20 +12,16 @@ from forestkit.compiled.jit import kernel
 from forestkit.data.columns.column import NUMBERS
 from forestkit.data.columns.schema import Schema
 from forestkit.data.matrix.blocks import Matrix
-from forestkit.data.tables.opening import MAX_ROWS
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.training import training_set_of
 from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.isolation.fences import fence_bounds, probe_of, with_fences
 from forestkit.ensemble.isolation.rarity import (
-    RarityModel,
     count_levels,
     draw_positions,
     steps_of_split,
     with_category_orders,
 )
-from forestkit.io.models import read_model
-from forestkit.io.state import Reader, check_array, check_integer, require
 from forestkit.model.links import Halving
 from forestkit.model.model import Model
 from forestkit.model.trees.nodes import LEAF, renumber_features, tested_feature
@@ -226,28 +222,3 @@ def _write_path_lengths(handles: Records, n_trees: int, steps: Floats, by_size: 
                 leaf += 1
             else:
                 depths[node + 1] = depths[nodes[node].right] = depths[node] + steps[tested_feature(nodes[node].test)]
-
-
-def read_fitted_isolation(reader: Reader, header: dict[str, Any]) -> FittedIsolation:
-    model = read_model(reader, header["model"], classifies=False, n_targets=0)
-    fields = reader.fields(header["fitted"])
-    n_trees = len(model.tree_set.trees)
-    sizes = model.schema.n_codes[model.schema.n_codes > 0].tolist() if fields["counts"] else []
-    require(model.outputs == Outputs(1) and len(fields["counts"]) == len(sizes), "it is no isolation forest")
-    counts = [
-        check_array(own, "counts", np.int64, (n,), 0, MAX_ROWS) for own, n in zip(fields["counts"], sizes, strict=True)
-    ]
-    samples, features = (
-        check_array(fields[name], name, np.int32, (n_trees, fields[name].shape[-1]), 0)
-        for name in ("samples", "features")
-    )
-    require(
-        samples.size and all(own.any() for own in counts) and math.isfinite(fields["offset"]),
-        "its state is out of range",
-    )
-    model = replace(model, link=Halving(float(average_path_lengths(np.array(samples.shape[1])))))
-    if counts:
-        model = RarityModel(model.schema, model.outputs, model.tree_set, None, model.link, counts, samples.shape[1])
-    return FittedIsolation(
-        model, samples, features, check_integer(fields["seed"], "seed", 0, 2**64 - 1), fields["offset"]
-    )

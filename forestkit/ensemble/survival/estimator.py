@@ -12,19 +12,18 @@ from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import reread_training_set
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.forest.params import ForestParams
-from forestkit.ensemble.forest.storage import out_of_bag_attributes, write_fitted_forest
 from forestkit.ensemble.out_of_bag.permutation import permutation_importance
 from forestkit.ensemble.out_of_bag.rows import OutOfBag, check_out_of_bag
 from forestkit.ensemble.survival.concordance import concordance
 from forestkit.ensemble.survival.events import N_HORIZONS, read_events
-from forestkit.ensemble.survival.fitting import FittedSurvival, fit_survival, read_fitted_survival
+from forestkit.ensemble.survival.fitting import FittedSurvival, fit_survival
 from forestkit.ensemble.survival.leaves import as_score_tree, mean_curves
-from forestkit.estimators.decision_tree import DecisionTree, DecisionTreeRegressor, tree_params
+from forestkit.ensemble.survival.storage import SURVIVAL
+from forestkit.estimators.decision_tree import DecisionTree, DecisionTreeRegressor
 from forestkit.estimators.stored import GROUPS_NOT_ROUTED, set_fitted
 from forestkit.inspection.plots.colours import class_colours
 from forestkit.inspection.results.importance import Importance
 from forestkit.inspection.results.step_function import StepFunction, check_times
-from forestkit.io.state import Reader, Writer
 from forestkit.model.losses import make_loss_targets
 from forestkit.model.model import Model
 from forestkit.model.trees.tree_set import TreeSet
@@ -65,6 +64,7 @@ class RandomSurvivalForest(TreeEnsemble):
     verbose: int = 0
 
     _quantity: ClassVar = "risk"
+    _storage: ClassVar = SURVIVAL
     _attributes: ClassVar = {
         "unique_times_": "The distinct training times, at which curves are given.",
         "is_event_time_": "Whether each of them had an event.",
@@ -114,16 +114,7 @@ class RandomSurvivalForest(TreeEnsemble):
 
     def _fitted_attributes(self, fitted: FittedSurvival) -> dict[str, Any]:
         times = {"unique_times_": fitted.timeline.times.copy(), "is_event_time_": fitted.timeline.is_event_time.copy()}
-        return super()._fitted_attributes(fitted) | times | out_of_bag_attributes(fitted.forest)
-
-    def _write_fitted(self, writer: Writer) -> dict[str, Any]:
-        forest, timeline = self._fitted
-        stored = write_fitted_forest(writer, forest, vars(forest.tree_params))
-        return stored | {"timeline": writer.fields(timeline._asdict())}
-
-    def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedSurvival:
-        template = DecisionTreeRegressor(**reader.fields(header["fitted"]["tree_parameters"]))
-        return read_fitted_survival(reader, header, tree_params(template))
+        return super()._fitted_attributes(fitted) | times | fitted.forest.out_of_bag_attributes()
 
     def _make_estimators(self) -> list[DecisionTree]:
         forest = self._fitted.forest

@@ -1,4 +1,4 @@
-"""Fitting and storing a survival forest."""
+"""Fitting a survival forest."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,15 +12,12 @@ from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import TrainingSet, open_training_table, read_training_set
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
 from forestkit.ensemble.forest.params import ForestParams
-from forestkit.ensemble.forest.storage import read_fitted_forest
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.out_of_bag.scoring import OutOfBagScore, by_table_row
 from forestkit.ensemble.survival.concordance import concordance
 from forestkit.ensemble.survival.events import N_HORIZONS, Events, Timeline, make_timeline, read_events
 from forestkit.ensemble.survival.leaves import as_risk_tree
-from forestkit.io.state import Reader, check_array, require
 from forestkit.model.model import Model
-from forestkit.tree.params import TreeParams
 
 
 class FittedSurvival(NamedTuple):
@@ -71,15 +68,3 @@ def _score_out_of_bag(forest: FittedForest, data: TrainingSet, events: Events, n
     rows = np.flatnonzero(~np.isnan(risks[:, 0]))
     score = concordance(events.take(rows), risks[rows, 0], data.row_weights[rows]) if len(rows) else np.nan
     return OutOfBagScore(score, by_table_row(risks, data)[:, 0])
-
-
-def read_fitted_survival(reader: Reader, header: dict[str, Any], tree_params: TreeParams) -> FittedSurvival:
-    forest = read_fitted_forest(reader, header, False, tree_params)
-    fields = reader.fields(header["fitted"]["timeline"])
-    times = check_array(fields["times"], "times", np.float64, low=0, high=np.finfo(float).max)
-    is_event_time = check_array(fields["is_event_time"], "is_event_time", np.bool_, times.shape)
-    scores = check_array(fields["scores"], "scores", np.float64, (2 * len(times), N_HORIZONS))
-    require(len(times) and (np.diff(times) > 0).all(), "the times do not ascend")
-    require(forest.targets is None or len(forest.targets) == len(scores), "the leaves do not match the times")
-    require(forest.model.outputs == Outputs(1) and forest.bags, "it is no survival forest")
-    return FittedSurvival(forest, Timeline(times, is_event_time, scores))

@@ -353,7 +353,7 @@ def test_a_damaged_linear_term_is_refused(name, damage, tmp_path):
     blend_for(0, effort=0.1).fit(*raw_problem(0)).save(path := tmp_path / "model")
     with path.open("rb") as file:
         header, arrays = read_file(file)
-        key = header["fitted"]["linear"][name]["array"]
+        key = header["model"]["linear"][name]["array"]
         write_file(tmp_path / "damaged", header, {**arrays, key: damage(arrays[key])})
     with pytest.raises(ValueError, match="is not a model that forestkit can load"):
         forestkit.load(tmp_path / "damaged")
