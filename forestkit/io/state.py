@@ -114,7 +114,7 @@ class Reader:
 
     def value(self, stored: Any) -> Any:
         if isinstance(stored, list):
-            return [self.value(item) for item in stored]
+            return [item if type(item) in (int, str) else self.value(item) for item in stored]
         if not isinstance(stored, dict):
             return stored
         ((tag, content),) = stored.items()

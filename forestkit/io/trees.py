@@ -118,8 +118,8 @@ def _read_trees(arrays: dict[str, np.ndarray], known: Known) -> list[Tree]:
     def by_tree(whole: np.ndarray, array: Array) -> list[np.ndarray]:
         return [whole[start:stop] for start, stop in pairwise([0, *lengths[str(array.shape[0])].cumsum().tolist()])]
 
-    joined: dict[str, np.ndarray] = {}
-    parts = {}
+    joined: dict[str, np.ndarray] = {}  # By part, for all the trees.
+    parts = {}  # Each tree's view of those.
     for name, (part, field, array) in _ARRAYS.items():
         if part not in joined:
             own = arrays[name]
