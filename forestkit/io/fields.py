@@ -40,9 +40,10 @@ class Scalar(Field):
         return writer.value(self.kind(value))
 
     def read(self, stored: Any, reader: Reader, known: Known) -> Any:
-        value = reader.value(stored)
-        value = value.item() if isinstance(value, np.generic) else value
-        require(type(value) is self.kind, f"a value is no {self.kind.__name__}")
+        value = stored
+        if type(value) is not self.kind:  # JSON has no NaN and no NumPy scalars.
+            value = np.asarray(reader.value(stored)).item()
+            require(type(value) is self.kind, f"a value is no {self.kind.__name__}")
         require(self.low is None or self.low <= value <= _highest(self.high, known), "a value is out of range")
         return value
 

@@ -72,11 +72,11 @@ class Trees(Field):
 
 def _narrow(array: np.ndarray) -> np.ndarray:
     """The array in the smallest signed integer type that holds it exactly, or unchanged if none does."""
-    low, high = array.min(initial=0), array.max(initial=0)
+    low, high = (array.min(), array.max()) if array.size else (0, 0)
     for dtype, limit in ((np.int8, 2**7), (np.int16, 2**15), (np.int32, 2**31)):
         if -limit <= low and high < limit:
             narrow = array.astype(dtype)
-            return narrow if np.array_equal(narrow, array) else array
+            return narrow if array.dtype.kind == "i" or np.array_equal(narrow, array) else array
     return array
 
 
