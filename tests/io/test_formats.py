@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_equal
 import forestkit
 from forestkit import load
 
-FORMAT_1, FORMAT_3 = (Path(__file__).parent / f"format_{version}" for version in (1, 3))
+FORMAT_1, FORMAT_3, FORMAT_4 = (Path(__file__).parent / f"format_{version}" for version in (1, 3, 4))
 
 
 def open_model(path):
@@ -113,8 +113,11 @@ def test_format_3_still_opens(name, suffix, is_saved_again):
     if is_saved_again:
         model.save(file := io.BytesIO())
         model = load(io.BytesIO(file.getvalue()))
-    answers = FORMAT_3_ANSWERS[name](model, X)
-    for answer, expected in zip(answers, json.loads((FORMAT_3 / "expected.json").read_text())[name], strict=True):
+    assert_as_expected(FORMAT_3_ANSWERS[name](model, X), FORMAT_3, name)
+
+
+def assert_as_expected(answers, folder, name):
+    for answer, expected in zip(answers, json.loads((folder / "expected.json").read_text())[name], strict=True):
         if np.asarray(answer).dtype.kind == "f":
             assert_allclose(answer, expected, rtol=1e-12, atol=1e-12)
         else:
@@ -128,3 +131,17 @@ def test_format_3_keeps_the_costs_and_knows_its_training_rows():
     assert ((risks > 1 / 6) & (risks < 0.5)).any()
     assert_equal(tree.predict(X) == "bad", risks > 1 / 6)
     assert tree.report(X, y).basis == "training rows"
+
+
+FORMAT_4_ANSWERS = FORMAT_3_ANSWERS | {
+    "fallbacks": lambda model, X: [model.predict(X), model.predict(X.assign(name="new"))],
+    "blend_numbers": FORMAT_3_ANSWERS["quantiles"],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*'name'")
+@pytest.mark.parametrize("suffix", [".fk", ".pickle"])
+@pytest.mark.parametrize("name", FORMAT_4_ANSWERS)
+def test_format_4_still_opens(name, suffix):
+    X = pd.read_parquet(FORMAT_4 / "table.parquet").drop(columns="y")[:20]
+    assert_as_expected(FORMAT_4_ANSWERS[name](open_model(FORMAT_4 / (name + suffix)), X), FORMAT_4, name)
