@@ -23,7 +23,8 @@ from forestkit.comparison.task import CLASSIFICATION, REGRESSION, infer_task
 from forestkit.data.tables.opening import in_memory, open_table, take_rows
 from forestkit.data.tables.text_formats import TextFormat
 from forestkit.data.targets.folds import Fold, make_folds
-from forestkit.data.targets.outputs import Outputs, read_groups, read_labels, read_numbers, warn_of_misaligned_rows
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import read_groups, read_y, warn_of_misaligned_rows
 from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.ensemble import OOBSearch, RandomForestClassifier, RandomForestRegressor
@@ -196,11 +197,8 @@ def _choose_metric(scoring: Any, task: str) -> tuple[str, Any]:
 
 
 def _read(X: Any, y: Any, sample_weight: Any, groups: Any, task: str, n_rows: int) -> _Data:
-    if task == CLASSIFICATION:
-        codes, outputs = read_labels(y, n_rows)
-        targets = outputs.to_user_form(codes).reshape(n_rows, -1)
-    else:
-        targets = read_numbers(y, "y", n_rows)
+    codes, outputs = read_y(y, n_rows, task == CLASSIFICATION)
+    targets = outputs.to_user_form(codes).reshape(n_rows, -1)
     if targets.shape[1] > 1:
         raise ValueError(f"compare takes one target, but y has {targets.shape[1]} columns. Compare on each in turn.")
     return _Data(indexable(X)[0], targets[:, 0], read_weights(sample_weight, n_rows), read_groups(groups, n_rows))

@@ -8,7 +8,7 @@ import numpy as np
 from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.series import read_column
 from forestkit.data.tables.text_formats import parse_column
-from forestkit.data.targets.outputs import split_columns
+from forestkit.data.targets.reading import split_columns
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"

@@ -8,7 +8,10 @@ a third of the trees. So repeats count as copies only on evidence from many rows
 - Most rows of one class repeat, and hardly any of a larger class.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from itertools import accumulate, chain, pairwise
+from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
@@ -17,7 +20,9 @@ from scipy.optimize import nnls
 from forestkit.compiled.buffers import Ints, Longs, as_buffers
 from forestkit.compiled.jit import kernel
 from forestkit.data.columns.codes import FIRST_LEVEL
-from forestkit.data.matrix.blocks import Matrix, add_row_hashes, source_of
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.matrix.hashing import hash_rows
+from forestkit.data.matrix.parts import sample_rows
 
 _MIN_REPEATED = 0.02  # If a smaller fraction of rows repeats an earlier row, no score gains more than its noise.
 _MIN_EVIDENCE = 10  # Distinct rows that are repeated.
@@ -31,7 +36,6 @@ _N_ROWS_CHECKED = 30  # The first rows, which show whether a column holds whole 
 _PAIRS_IN_SAMPLE = 12  # The pairs of copies expected in the sample, if just _MIN_REPEATED of the rows repeat.
 _MIN_PAIRS_IN_SAMPLE = 3  # A sample with fewer rules copies out. Far below the expectation, so few are missed.
 _MAX_SAMPLED_FRACTION = 0.25  # A larger sample of the rows would save too little.
-_COMPARED, _IGNORED = range(2)  # The parts that `add_row_hashes` sums a row's columns into.
 
 
 class Repeats(NamedTuple):
@@ -52,33 +56,31 @@ class Repeats(NamedTuple):
         )
 
 
-def find_repeats(matrix: Matrix, columns: np.ndarray, y: np.ndarray, classifies: bool) -> Repeats | None:
-    """None unless many rows repeat that are or might be copies. `columns` are the COLUMN records of the ranks.
+def find_repeats(matrix: Matrix, n_codes: np.ndarray, y: np.ndarray, classifies: bool) -> Repeats | None:
+    """None unless many rows repeat that are or might be copies. `n_codes` is `Schema.n_codes`.
 
-    Copies may differ in whole numbers that no two rows share.
+    Copies may differ in an ID, which is a column of whole numbers that no two rows share.
     """
     n_rows = len(y)
-    n_values = columns["n_ranks"]
-    is_number = ~columns["is_categorical"]
-
-    def has_fractions(is_wanted: np.ndarray) -> bool:
-        return bool((_dense(matrix[:_N_ROWS_CHECKED][:, np.flatnonzero(is_wanted)]) % 1 > 0).any())
-
-    is_unique = is_number & (n_values > (1 - _MIN_REPEATED) * n_rows + 1)
-    if is_unique.any() and (n_values[is_unique].min() < n_rows or has_fractions(is_unique)):
+    fractional, ids = _fractional_and_possible_ids(matrix, n_codes)
+    # A sample spares most large tables the hashing of every row, and one column of measurements often settles it.
+    n_sampled = int((_PAIRS_IN_SAMPLE * n_rows / _MIN_REPEATED) ** 0.5)
+    is_sampled = n_sampled <= _MAX_SAMPLED_FRACTION * n_rows
+    sample = sample_rows(n_rows, n_sampled) if is_sampled else np.arange(n_rows)
+    if _never_repeating(matrix, sample, fractional[:1]):
         return None
-    parts = np.where(is_unique, _IGNORED, _COMPARED).astype(np.int32)
-    if not _sample_repeats(matrix, parts, y):
-        return None
-    numbers, firsts, counts = _number_distinct(_hash_rows(matrix, parts) + _hash_targets(y))
+    ids = _never_repeating(matrix, sample, ids)
+    if is_sampled:
+        n_distinct = len(_number_distinct(hash_rows(matrix[sample], y[sample], ids))[1])
+        if n_sampled - n_distinct < _MIN_PAIRS_IN_SAMPLE:
+            return None
+        ids = _never_repeating(matrix, np.arange(n_rows), ids)
+    numbers, firsts, counts = _number_distinct(hash_rows(matrix, y, ids))
     if len(firsts) > (1 - _MIN_REPEATED) * n_rows or np.count_nonzero(counts > 1) < _MIN_EVIDENCE:
         return None
 
-    tells_apart = (2 * n_values > len(firsts)) & ~is_unique
-    is_measured = has_fractions(tells_apart & is_number & (n_values > _DOZENS))
-    is_name = tells_apart & ~is_number
-    n_levels = (n_values - FIRST_LEVEL * ~is_number).clip(1)[~is_name & ~is_unique]
-    if not is_measured and np.log(n_levels).sum() <= np.log(_MAX_IN_A_GRID + 0.5):
+    is_measured = any(n > max(_DOZENS, len(firsts) / 2) for n in _count_values(matrix, firsts, fractional))
+    if not is_measured and _is_grid(matrix, firsts, n_codes, ids):
         return None
     is_copied = (counts > 1) & (counts < _DOZENS)
     is_oversampled = _oversampled(counts, y[firsts, 0]) if classifies else np.zeros(len(counts), bool)
@@ -87,6 +89,37 @@ def find_repeats(matrix: Matrix, columns: np.ndarray, y: np.ndarray, classifies:
         return None
     representatives = np.where((is_copied | is_oversampled)[numbers], firsts[numbers], np.arange(n_rows))
     return Repeats(np.unique(representatives, return_inverse=True)[1], are_copies)
+
+
+def _fractional_and_possible_ids(matrix: Matrix, n_codes: np.ndarray) -> tuple[list[int], list[int]]:
+    """By the first rows: the columns of numbers that have fractions, and the others in which hardly a value repeats."""
+    head = matrix[:_N_ROWS_CHECKED]
+    columns = np.unique(head.indices) if sparse.issparse(head) else np.flatnonzero(n_codes == 0)
+    cells = np.sort(head[:, columns].toarray() if sparse.issparse(head) else head[:, columns], axis=0)
+    has_fractions = (cells > np.floor(cells)).any(axis=0)
+    is_varied = (cells[1:] > cells[:-1]).sum(axis=0) >= len(cells) - 3  # One cell may be NaN, and one may tie.
+    return columns[has_fractions].tolist(), columns[is_varied & ~has_fractions].tolist()
+
+
+def _count_values(matrix: Matrix, rows: np.ndarray, columns: list[int]) -> Iterator[int]:
+    """The number of distinct values in each column, lazily, since each takes a sort. A sparse column has a zero."""
+    if not (columns and sparse.issparse(matrix)):
+        return (len(np.unique(matrix[:, column][rows])) for column in columns)
+    cells = matrix[rows][:, columns].tocsc()
+    return (len(np.union1d(cells.data[start:stop], [0])) for start, stop in pairwise(cells.indptr))
+
+
+def _never_repeating(matrix: Matrix, rows: np.ndarray, columns: list[int]) -> list[int]:
+    """Those of the columns that have another value in each of the rows. Too few rows show nothing."""
+    pairs = zip(columns, _count_values(matrix, rows, columns), strict=True)
+    return [column for column, n in pairs if n >= len(rows) and n > (1 - _MIN_REPEATED) * len(rows) + 1]
+
+
+def _is_grid(matrix: Matrix, rows: np.ndarray, n_codes: np.ndarray, ids: list[int]) -> bool:
+    """Whether the columns allow few different rows. IDs do not count, nor do names that tell the `rows` apart."""
+    n_levels = (n_codes[(n_codes > 0) & (2 * n_codes <= len(rows))] - FIRST_LEVEL).clip(1).tolist()
+    n_values = _count_values(matrix, rows, np.setdiff1d(np.flatnonzero(n_codes == 0), ids).tolist())
+    return all(size <= _MAX_IN_A_GRID for size in accumulate(chain(n_levels, n_values), mul))
 
 
 def _oversampled(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -111,46 +144,6 @@ def _are_beyond_chance(counts: np.ndarray) -> bool:
     deviance = 2 * special.kl_div(observed, expected + 0.1).sum()
     by_chance = special.chdtri(np.count_nonzero(observed) + _SPARE_DEGREES, _FALSE_ALARMS)
     return bool(deviance > by_chance + _DEVIANCE_PER_ROW * observed[1:].sum())
-
-
-def _dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
-
-
-def _sample_repeats(matrix: Matrix, parts: np.ndarray, y: np.ndarray) -> bool:
-    """Whether a sample of the rows leaves copies possible.
-
-    This spares most large tables the hashing of every row.
-    """
-    n_sampled = int((_PAIRS_IN_SAMPLE * len(y) / _MIN_REPEATED) ** 0.5)
-    if n_sampled > _MAX_SAMPLED_FRACTION * len(y):
-        return True
-    rows = np.sort(np.random.default_rng(0).choice(len(y), n_sampled, replace=False))
-    hashes = _hash_rows(matrix[rows], parts) + _hash_targets(y[rows])
-    return n_sampled - len(_number_distinct(hashes)[1]) >= _MIN_PAIRS_IN_SAMPLE
-
-
-def hash_rows(matrix: Matrix, y: np.ndarray) -> np.ndarray:
-    """A hash of each row with its targets, wherever it stands in its table."""
-    return _hash_rows(matrix, np.zeros(matrix.shape[1], np.int32)) + _hash_targets(y)
-
-
-def _hash_targets(y: np.ndarray) -> np.ndarray:
-    # The factor keeps a target from cancelling a feature that equals it.
-    return _hash_rows(y.astype(np.float64), np.zeros(y.shape[1], np.int32)) * np.uint64(0x9E3779B97F4A7C15)
-
-
-def _hash_rows(matrix: Matrix, parts: np.ndarray) -> np.ndarray:
-    """A hash of each row's cells in the columns that are _COMPARED."""
-    hashes = np.zeros((2, matrix.shape[0]), np.uint64)
-    _add_hashes(source_of(matrix), matrix.shape[0], matrix.shape[1], parts, hashes)
-    return hashes[_COMPARED]
-
-
-@kernel
-def _add_hashes(source: Any, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
-    source, parts, hashes = as_buffers((source, parts, hashes))
-    add_row_hashes(source, n_rows, n_columns, parts, hashes)
 
 
 def _number_distinct(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,29 +1,34 @@
-"""From the arguments of `fit` to checked arrays."""
+"""From the arguments of `fit` to a `TrainingSet`. This file runs the stages that `data/__init__.py` lists."""
 
 import warnings
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, MISSING
-from forestkit.data.columns.learning import learn_schema
-from forestkit.data.columns.pooling import LevelEffects, choose_pooled, pool_levels
+from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED
+from forestkit.data.columns.learning import (
+    continue_schema,
+    learn_schema,
+    with_missing_and_percent_columns,
+    with_new_levels_apart,
+)
+from forestkit.data.columns.pooling import LevelEffects, pool_levels
 from forestkit.data.columns.schema import Schema
-from forestkit.data.duplicates import Repeats, find_repeats, hash_rows
+from forestkit.data.duplicates import Repeats, find_repeats
 from forestkit.data.matrix.blocks import Matrix
-from forestkit.data.ranks.arrays import Ranks, checksum_of
+from forestkit.data.matrix.hashing import checksum_of, hash_rows
+from forestkit.data.matrix.parts import take
+from forestkit.data.ranks.arrays import Ranks
 from forestkit.data.ranks.dense import rank_dense
 from forestkit.data.ranks.sparse import rank_sparse
-from forestkit.data.tables.cells import Kind
-from forestkit.data.tables.opening import MAX_ROWS, Table, describe_column, open_table
-from forestkit.data.targets.outputs import (
-    Outputs,
+from forestkit.data.tables.opening import Table, open_table, open_training_table
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import (
     read_groups,
-    read_labels,
-    read_numbers,
+    read_y,
+    renumber_classes,
     warn_of_measurements,
     warn_of_misaligned_rows,
 )
@@ -31,9 +36,7 @@ from forestkit.data.targets.weights import normalize, read_weights, weigh_classe
 from forestkit.threads import thread_count
 from forestkit.warning import warn
 
-_N_SAMPLED = 256  # The rows that are checked for numbers too large to be fractions. See `Schema.takes_percent`.
-_N_HASHED = 64
-_LARGEST_FRACTION = 2.0  # A column with a larger number does not hold fractions. Above 1, since a ratio may pass 100%.
+_N_HASHED = 64  # The training rows that `Schema.row_hashes` remembers.
 
 
 @dataclass(frozen=True)
@@ -59,28 +62,39 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class TrainingSet:
-    """The checked training data. Rows of zero weight are left out of every array."""
+class Targets:
+    """What a fit is given for each row beside X, checked. Rows of zero weight are left out of every array."""
 
-    schema: Schema
-    outputs: Outputs
-    matrix: Matrix
-    ranks: Ranks
     y: np.ndarray  # `(n_rows, n_outputs)` numbers or class indices.
-    weights: np.ndarray | None  # Sample weights times class weights, scaled to be near 1. None if they are all equal.
-    weight_unit: float  # One of `weights` times this is in the units of `sample_weight`.
-    sample_weight: np.ndarray | None  # As given, without the class weights.
-    rows: np.ndarray | None  # Each row's index in the user's table, or None if no row was left out.
+    outputs: Outputs
     n_table_rows: int  # The number of rows in the user's table.
-    groups: np.ndarray | None  # Each row's group, numbered consecutively from 0.
-    duplicate_ids: np.ndarray | None  # A number that each row shares with its copies. None without any, or with groups.
-    noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
-    stored_ranks: np.ndarray | None = None  # By row: what its leaves keep with `store_targets`, if not the rank of y.
+    rows: np.ndarray | None = None  # Each row's index in the user's table, or None if no row was left out.
+    weights: np.ndarray | None = None  # Sample times class weights, scaled to be near 1. None if they are all equal.
+    weight_unit: float = 1.0  # One of `weights` times this is in the units of `sample_weight`.
+    sample_weight: np.ndarray | None = None  # As given, without the class weights.
+    groups: np.ndarray | None = None  # Each row's group, numbered consecutively from 0.
 
     @property
     def row_weights(self) -> np.ndarray:
         """`weights`, or ones if the rows have equal weight."""
         return np.ones(len(self.y)) if self.weights is None else self.weights
+
+    @property
+    def table_rows(self) -> np.ndarray:
+        """Each row's index in the user's table."""
+        return np.arange(self.n_table_rows) if self.rows is None else self.rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSet(Targets):
+    """The targets, and X for the same rows: all that a tree needs to grow."""
+
+    schema: Schema
+    matrix: Matrix
+    ranks: Ranks
+    duplicate_ids: np.ndarray | None  # A number that each row shares with its copies. None without any, or with groups.
+    noise_ratios: np.ndarray  # By column: how unreliable the levels' means are. See pooling.py.
+    stored_ranks: np.ndarray | None = None  # By row: what its leaves keep with `store_targets`, if not the rank of y.
 
     @property
     def units(self) -> np.ndarray | None:
@@ -89,223 +103,126 @@ class TrainingSet:
 
     @property
     def checksum(self) -> int:
-        return checksum_of(self.ranks, self.y)
-
-    @property
-    def table_rows(self) -> np.ndarray:
-        """Each row's index in the user's table."""
-        return np.arange(self.n_table_rows) if self.rows is None else self.rows
+        return checksum_of(self.matrix, self.y, self.ranks.columns["checksum"])
 
 
-class _Weighting(NamedTuple):
-    """The fields of a TrainingSet that follow from `sample_weight` and `class_weight`."""
-
-    weights: np.ndarray | None = None
-    weight_unit: float = 1.0
-    sample_weight: np.ndarray | None = None
-    rows: np.ndarray | None = None
-
-
-def read_training_set(X: Any, y: Any, sample_weight: Any, read_options: ReadOptions, groups: Any = None) -> TrainingSet:
-    """Check the arguments of `fit`, encode and rank X, find duplicate rows, and pool the levels without signal."""
-    table = open_training_table(X, None if read_options.schema is None else read_options.schema.labels)
-    n_rows = table.shape[0]
+def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, groups: Any = None) -> TrainingSet:
+    """The arguments of a supervised `fit`, taken through all stages."""
+    table = open_training_table(X, None if options.schema is None else options.schema.labels)
     if y is None:
-        raise ValueError(f"{read_options.model_name} requires y to be passed, but the target y is None.")
+        raise ValueError(f"{options.model_name} requires y to be passed, but the target y is None.")
     warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
-    targets, outputs = _read_targets(y, n_rows, read_options)
+    targets = _read_targets(y, sample_weight, groups, table.shape[0], options)
+    schema, matrix = _read_features(table, targets.rows, options)
 
-    weighting = _read_weighting(sample_weight, targets, outputs, read_options)
-    rows = weighting.rows
-    targets = targets if rows is None else targets[rows]
-    if (groups := read_groups(groups, n_rows)) is not None:
-        groups = np.unique(groups if rows is None else groups[rows], return_inverse=True)[1]
+    repeats = None
+    # Even if no rows are held out, copies would make a category's small levels seem to predict the target.
+    if groups is None and (options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED):
+        repeats = find_repeats(matrix, schema.n_codes, targets.y, options.classifies)
+    data = make_training_set(
+        schema,
+        matrix,
+        targets,
+        options.n_jobs,
+        in_forest=options.in_forest,
+        repeats=repeats,
+        pools=options.schema is None or options.is_shard,
+        keeps_schema=options.is_shard,
+        keeps_distinct_values=options.keeps_distinct_values,
+    )
+    if repeats and options.holds_out_rows:
+        warn(repeats.message)
 
-    if read_options.schema is None:
-        schema, matrix = learn_schema(table, read_options.categorical_features, rows, read_options.n_jobs)
-        warn_if_all_are_identifiers(schema)
-    else:
-        schema = _reuse_schema(read_options.schema, table, rows, read_options)
-        matrix = schema.encode(table, read_options.model_name, read_options.n_jobs, is_training=True)
-        matrix = matrix if rows is None else matrix[rows]
-
-    ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_distinct_values)
-    repeats = None if groups is not None else _find_repeats(schema, matrix, ranks, targets, read_options)
-    effects = LevelEffects(matrix, targets, read_options.classifies, repeats.ids if repeats else None)
-    if (read_options.schema is None or read_options.is_shard) and (pooled := choose_pooled(effects, schema)):
-        schema = pool_levels(schema, matrix, pooled, effects, keeps_schema=read_options.is_shard)
-        ranks = _rank(schema, matrix, rows, read_options.n_jobs, read_options.keeps_distinct_values)
-    probed = slice(None, None, len(targets) // _N_HASHED + 1)
-    schema = replace(schema, row_hashes=tuple(hash_rows(matrix[probed], targets[probed]).tolist()))
-    noise_ratios = effects.noise_ratios(schema, read_options.in_forest)
-    schema = _with_missing_and_percent_columns(schema, matrix, ranks)
-    if read_options.in_forest and read_options.schema is None:
+    # The model keeps no training rows, so its schema notes what later tables are compared with.
+    schema = with_missing_and_percent_columns(data.schema, matrix, np.flatnonzero(data.ranks.columns["has_missing"]))
+    if options.in_forest and options.schema is None:
         schema = with_new_levels_apart(schema)
+    hashed = slice(None, None, len(data.y) // _N_HASHED + 1)
+    row_hashes = tuple(hash_rows(matrix[hashed], data.y[hashed]).tolist())
+    return replace(data, schema=replace(schema, row_hashes=row_hashes))
+
+
+def _read_targets(y: Any, sample_weight: Any, groups: Any, n_rows: int, options: ReadOptions) -> Targets:
+    y, outputs = read_y(y, n_rows, options.classifies)
+    warn_of_measurements(outputs, n_rows)
+    if options.outputs is None:
+        outputs = outputs.with_costs(options.costs)
+    else:  # A shard may lack some of the whole table's classes.
+        y, outputs = renumber_classes(y, outputs, options.outputs), options.outputs
+
+    weights = sample_weight = read_weights(sample_weight, n_rows)
+    if options.class_weight is not None:
+        weights = weigh_classes(options.class_weight, y, outputs, weights)
+    rows, weight_unit = None, 1.0
+    if weights is not None:
+        if not weights.any():
+            raise ValueError(
+                "Every row has zero weight. sample_weight and class_weight must leave a non-zero number of rows."
+            )
+        rows = None if weights.all() else np.flatnonzero(weights)
+        sample_weight = None if sample_weight is None else take(sample_weight, rows)
+        weights, weight_unit = normalize(take(weights, rows), to_mean_one=options.in_forest)
+    if groups is not None:
+        groups = np.unique(take(read_groups(groups, n_rows), rows), return_inverse=True)[1]
+    return Targets(take(y, rows), outputs, n_rows, rows, weights, weight_unit, sample_weight, groups)
+
+
+def _read_features(table: Table, rows: np.ndarray | None, options: ReadOptions) -> tuple[Schema, Matrix]:
+    """The schema, learned unless the options give one, and the matrix of the given rows."""
+    if (schema := options.schema) is None:
+        return learn_schema(table, options.categorical_features, rows, options.n_jobs)
+    if not options.is_shard:
+        schema = continue_schema(schema, table, options.categorical_features, rows, options.n_jobs)
+    return schema, take(schema.encode(table, options.model_name, options.n_jobs, is_training=True), rows)
+
+
+def make_training_set(
+    schema: Schema,
+    matrix: Matrix,
+    targets: Targets,
+    n_jobs: int | None,
+    *,
+    in_forest: bool = False,
+    repeats: Repeats | None = None,
+    pools: bool = False,
+    keeps_schema: bool = True,
+    keeps_distinct_values: bool = True,
+) -> TrainingSet:
+    """Measure the categories against the targets, and rank. With `pools`, `pool_levels` first edits the matrix."""
+    effects = LevelEffects(matrix, targets.y, targets.outputs.classes is not None, repeats.ids if repeats else None)
+    if pools:
+        schema = pool_levels(schema, matrix, effects, keeps_schema)
+    ranks: Ranks
+    with schema.locating_infinity(matrix, targets.rows):
+        if sparse.issparse(matrix):
+            ranks = rank_sparse(matrix, thread_count(n_jobs))
+        else:
+            ranks = rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_distinct_values)
     return TrainingSet(
+        **vars(targets),
         schema=schema,
-        outputs=outputs,
         matrix=matrix,
         ranks=ranks,
-        y=targets,
-        weights=weighting.weights,
-        weight_unit=weighting.weight_unit,
-        sample_weight=weighting.sample_weight,
-        rows=rows,
-        n_table_rows=n_rows,
-        groups=groups,
         duplicate_ids=repeats.ids if repeats and repeats.are_copies else None,
-        noise_ratios=noise_ratios,
+        noise_ratios=effects.noise_ratios(schema, in_forest),
     )
-
-
-def open_training_table(X: Any, labels: list[Hashable] | None = None) -> Table:
-    """X as a Table, checked to be neither empty nor too tall."""
-    table = open_table(X, labels)
-    for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
-        if count == 0:
-            raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
-    if (n_rows := table.shape[0]) > MAX_ROWS:
-        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Fit on a sample of them.")
-    return table
-
-
-def _read_targets(y: Any, n_rows: int, read_options: ReadOptions) -> tuple[np.ndarray, Outputs]:
-    """y as `(n_rows, n_outputs)` numbers or class indices, and its outputs."""
-    if not read_options.classifies:
-        targets = read_numbers(y, "y", n_rows)
-        return targets, Outputs(targets.shape[1])
-    targets, outputs = read_labels(y, n_rows)
-    warn_of_measurements(outputs, n_rows)
-    if read_options.outputs is None:
-        return targets, outputs.with_costs(read_options.costs)
-    # A shard may lack some classes, so its indices are renumbered into the whole table's classes.
-    triples = zip(read_options.outputs.classes_by_output, outputs.classes_by_output, targets.T, strict=True)
-    renumbered = [np.searchsorted(all_classes, shard_classes)[codes] for all_classes, shard_classes, codes in triples]
-    return np.column_stack(renumbered), read_options.outputs
-
-
-def _read_weighting(sample_weight: Any, targets: np.ndarray, outputs: Outputs, read_options: ReadOptions) -> _Weighting:
-    """Combine the sample and class weights, leave out the rows of zero weight, and scale the remaining weights."""
-    weights = sample_weight = read_weights(sample_weight, len(targets))
-    if read_options.class_weight is not None:
-        weights = weigh_classes(read_options.class_weight, targets, outputs, weights)
-    if weights is None:
-        return _Weighting()
-    if not weights.any():
-        raise ValueError(
-            "Every row has zero weight. sample_weight and class_weight must leave a non-zero number of rows."
-        )
-    rows = None
-    if not weights.all():
-        rows = np.flatnonzero(weights)
-        weights = weights[rows]
-        sample_weight = None if sample_weight is None else sample_weight[rows]
-    weights, weight_unit = normalize(weights, to_mean_one=read_options.in_forest)
-    return _Weighting(weights, weight_unit, sample_weight, rows)
-
-
-def _reuse_schema(schema: Schema, table: Table, rows: np.ndarray | None, read_options: ReadOptions) -> Schema:
-    """The given schema: unchanged for a shard, and checked against the new table for a warm start."""
-    if read_options.is_shard:
-        return schema
-    formatted = schema.with_learned_formats(table)
-    new_schema, _ = learn_schema(formatted, read_options.categorical_features, rows, read_options.n_jobs)
-    return schema.continued_by(new_schema)
-
-
-def _find_repeats(
-    schema: Schema, matrix: Matrix, ranks: Ranks, y: np.ndarray, read_options: ReadOptions
-) -> Repeats | None:
-    # Even if no rows are held out, copies would make a category's small levels seem to predict the target.
-    if not (read_options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED):
-        return None
-    repeats = find_repeats(matrix, ranks.columns, y, read_options.classifies)
-    if repeats and read_options.holds_out_rows:
-        warn(repeats.message)
-    return repeats
-
-
-def warn_if_all_are_identifiers(schema: Schema) -> None:
-    if all(column.expects_new and not column.levels for column in schema.columns):
-        warn(
-            f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of column, "
-            "so the model is a constant. If X comes from a CSV file, check the separator."
-        )
-
-
-def _with_missing_and_percent_columns(schema: Schema, matrix: Matrix, ranks: Ranks) -> Schema:
-    """The schema, with the columns that had missing values and those whose numbers were not fractions."""
-    coded = [i for i in np.flatnonzero(ranks.columns["is_categorical"]).tolist() if matrix[:, i].min() == MISSING]
-    with_missing = schema.with_missing.union(coded, np.flatnonzero(ranks.columns["has_missing"]).tolist())
-    return with_percent_columns(replace(schema, with_missing=with_missing), matrix)
-
-
-def with_new_levels_apart(schema: Schema) -> Schema:
-    """A new name must reach a tree's fallback, so it cannot count as missing where the trees have learned that."""
-    columns = (
-        [
-            replace(column, is_pooled=True)
-            if index in schema.with_missing and column.n_codes >= MIN_CODES_OF_NAMES
-            else column
-            for index, column in enumerate(schema.columns)
-        ]
-        if schema.n_codes.any()
-        else schema.columns
-    )
-    return replace(schema, columns=columns)
-
-
-def with_percent_columns(schema: Schema, matrix: Matrix) -> Schema:
-    if schema.labels is None:
-        return schema
-    is_large = (np.abs(matrix[:: len(matrix) // _N_SAMPLED + 1]) > _LARGEST_FRACTION).any(axis=0)
-    large = [index for index in np.flatnonzero(is_large).tolist() if schema.columns[index].kind == Kind.NUMBER]
-    return replace(schema, takes_percent=schema.takes_percent.union(large))
-
-
-def _rank(
-    schema: Schema, matrix: Matrix, rows: np.ndarray | None, n_jobs: int | None, keeps_distinct_values: bool
-) -> Ranks:
-    with schema.locating_infinity(matrix, rows):
-        if sparse.issparse(matrix):
-            return rank_sparse(matrix, thread_count(n_jobs))
-        return rank_dense(matrix, schema.n_codes, thread_count(n_jobs), keeps_distinct_values)
 
 
 def reread_training_set(
     X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
 ) -> tuple[Matrix, np.ndarray, int]:
-    """The matrix, targets and checksum of a table that should be a fitted model's training set.
+    """The matrix, targets and checksum of a table that should be a fitted model's training set. Nothing is ranked.
 
     `rows` are the rows that had weight at fit. The checksum is -1 if the outputs or the number of rows already show
     that this is another table.
     """
     table = open_table(X, schema.labels)
-    n_rows = table.shape[0]
-    kept = slice(None) if rows is None else rows
-    targets, found = (read_numbers(y, "y", n_rows), outputs) if outputs.classes is None else read_labels(y, n_rows)
+    y, found = read_y(y, table.shape[0], outputs.classes is not None)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # Rows of zero weight may have some.
         matrix = schema.encode(table, model_name, n_jobs)
-    if not outputs.matches(found) or n_rows <= (0 if rows is None else rows[-1]):
-        return matrix, targets, -1
-    matrix = matrix[kept]
-    targets = targets[kept]
-    return matrix, targets, checksum_for(schema, matrix, targets, rows, n_jobs)
-
-
-def checksum_for(schema: Schema, matrix: Matrix, y: np.ndarray, rows: np.ndarray | None, n_jobs: int | None) -> int:
-    """The checksum that these rows would have as a training set."""
-    return checksum_of(_rank(schema, matrix, rows, n_jobs, keeps_distinct_values=False), y)
-
-
-def training_set_of(
-    schema: Schema, matrix: Matrix, y: np.ndarray, outputs: Outputs, n_jobs: int | None, in_forest: bool
-) -> TrainingSet:
-    """An unweighted training set of rows that are already encoded. No levels are pooled, so the schema stays valid."""
-    ranks = _rank(schema, matrix, None, n_jobs, keeps_distinct_values=True)
-    classifies = outputs.classes is not None
-    repeats = find_repeats(matrix, ranks.columns, y, classifies) if in_forest else None
-    duplicate_ids = repeats.ids if repeats and repeats.are_copies else None
-    ratios = LevelEffects(matrix, y, classifies, duplicate_ids).noise_ratios(schema, in_forest)
-    return TrainingSet(schema, outputs, matrix, ranks, y, None, 1.0, None, None, len(y), None, duplicate_ids, ratios)
+    if not outputs.matches(found) or len(y) <= (0 if rows is None else rows[-1]):
+        return matrix, y, -1
+    matrix, y = take(matrix, rows), take(y, rows)
+    schema.refuse_infinity(matrix, rows)
+    return matrix, y, checksum_of(matrix, y)

@@ -1,20 +1,29 @@
 """A forest on a Dask table that no one machine can hold. Each tree sees one random shard of the rows."""
 
 import math
+import operator
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from forestkit.data.columns.column import Column
-from forestkit.data.columns.learning import ColumnStats, column_stats_of, marked_columns, refuse_infinity
+from forestkit.data.columns.learning import (
+    ColumnStats,
+    column_stats_of,
+    marked_columns,
+    refuse_infinity,
+    with_new_levels_apart,
+)
 from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import Cells
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, learn_format
-from forestkit.data.targets.outputs import Outputs, read_labels, read_numbers
-from forestkit.data.training import ReadOptions, read_training_set, with_new_levels_apart
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import read_y
+from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.ensemble.forest.estimator import Forest, forest_params
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
 from forestkit.ensemble.forest.params import ForestParams
@@ -27,9 +36,7 @@ from forestkit.warning import warn
 
 AnyForest = TypeVar("AnyForest", bound=Forest)
 
-_MAX_LEVELS_REPORTED = (
-    200_000  # Levels of one column that a partition reports. A column of IDs would be gathered whole.
-)
+_MAX_LEVELS_REPORTED = 200_000  # For one column of a partition. Without a limit, IDs would be gathered whole.
 _MERGED_AT_ONCE = 16
 
 
@@ -94,14 +101,15 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         read_options = replace(read_options, class_weight=by_output)
 
     # One task holds what every shard needs, so that it travels once and Dask does not search through the levels.
-    shared = dask.delayed(_Shared(params, replace(read_options, schema=schema, outputs=outputs), seed), traverse=False)
+    read_options = replace(read_options, schema=schema, outputs=outputs)
+    grow = dask.delayed(partial(_grow, params, read_options, seed), traverse=False)
     pieces_by_partition = [
         dask.delayed(_assign_to_shards, nout=n_shards)(*part, n_shards, [seed, index])
         for index, part in enumerate(parts)
     ]
     n_trees = np.diff(np.linspace(0, n_estimators, n_shards + 1).astype(int)).tolist()
     shards = [
-        dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
+        dask.delayed(operator.call)(grow, shard, n_trees[shard], *pieces)
         for shard, pieces in enumerate(zip(*pieces_by_partition, strict=True))
     ]
     grown = dask.compute(*shards)
@@ -115,15 +123,6 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         model, params.tree, bags=[], seed=seed, max_features=grown[0].max_features, shrinkage=float(params.shrinkage)
     )
     return set_fitted(forest, fitted)
-
-
-class _Shared:
-    """What every shard needs. It is no dataclass or tuple, which Dask would take apart."""
-
-    def __init__(self, params: ForestParams, read_options: ReadOptions, seed: int) -> None:
-        self.params = params
-        self.read_options = read_options
-        self.seed = seed
 
 
 class _GrownShard(NamedTuple):
@@ -169,13 +168,11 @@ def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionS
             column_stats.append(_trim(column_stats_of(cells, name, column in marked)))
         outputs = None
         class_counts = Counter[tuple[int, Any]]()
-        if len(X) and read_options.classifies:
-            codes, outputs = read_labels(y, len(X))
+        if len(X):
+            codes, outputs = read_y(y, len(X), read_options.classifies)
             for output, classes in enumerate(outputs.classes_by_output):
                 pairs = zip(classes.tolist(), np.bincount(codes[:, output]).tolist(), strict=True)
                 class_counts.update({(output, label): count for label, count in pairs})
-        elif len(X):
-            outputs = Outputs(read_numbers(y, "y", len(X)).shape[1])
     except (ValueError, TypeError) as error:
         raise type(error)(f"In partition {index}: {error}") from None
     return _PartitionStats(len(X), table.labels or [], column_stats, outputs, class_counts)
@@ -233,19 +230,19 @@ def _assign_to_shards(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tu
     ]
 
 
-def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> _GrownShard:
+def _grow(
+    params: ForestParams, options: ReadOptions, seed: int, shard: int, n_trees: int, *pieces: tuple[Any, Any]
+) -> _GrownShard:
     """Join one shard's pieces of X and y, and grow its trees."""
     import pandas
 
     if not (filled := [piece for piece in pieces if len(piece[0])]):
         raise ValueError("A shard was dealt no rows. Raise shard_rows.")
     X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
-    seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
-    params = replace(
-        shared.params, tree=replace(shared.params.tree, random_state=seed), n_estimators=n_trees, verbose=0
-    )
+    seed = int(np.random.SeedSequence([seed, shard, 1]).generate_state(1, np.uint64)[0])
+    params = replace(params, tree=replace(params.tree, random_state=seed), n_estimators=n_trees, verbose=0)
     try:
-        data = read_training_set(X, y, None, shared.read_options)
+        data = read_training_set(X, y, None, options)
         forest = fit_forest(params, data)
     except ValueError as error:
         raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None

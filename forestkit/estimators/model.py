@@ -33,16 +33,12 @@ class ModelEstimator(StoredEstimator):
     def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
         schema = self._schema
-        matrix: Any
-        if type(X) is np.ndarray and X.shape == schema.plain_row_shape and X.dtype.char in "fd" and X.dtype.isnative:
-            matrix = X  # For one row of floats, encoding would take longer than predicting, and change nothing.
-        elif (matrix := schema.encode_record(X)) is None:
-            matrix = schema.encode(open_table(X, schema.labels), type(self).__name__, self.n_jobs)
+        matrix = schema.encode(X, type(self).__name__, self.n_jobs)
         try:
             return compute(matrix, self.n_jobs)
         except InfiniteValue:
-            with schema.locating_infinity(matrix):
-                raise
+            schema.refuse_infinity(matrix)
+            raise
 
     def predict(self, X: Any) -> np.ndarray:
         """For each row, the predicted number, the most probable class or, with `costs`, the cheapest."""

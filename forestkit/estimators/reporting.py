@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import r2_score
 
-from forestkit.data.duplicates import hash_rows
 from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.matrix.hashing import checksum_of, hash_rows
 from forestkit.data.matrix.parts import dense_column, sample_rows
 from forestkit.data.tables.opening import open_table
-from forestkit.data.targets.outputs import Outputs, read_known_targets, warn_of_misaligned_rows
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import read_y, renumber_classes, warn_of_misaligned_rows
 from forestkit.data.targets.weights import read_weights
-from forestkit.data.training import checksum_for, training_set_of
+from forestkit.data.training import Targets, make_training_set
 from forestkit.inspection.axis import make_axis
 from forestkit.inspection.effects.dependence import dependence_on
 from forestkit.inspection.report.evidence import Assessment, Basis, Evidence, Mimic, Rows
@@ -39,7 +40,7 @@ _ROWS_TO_MIMIC = 50_000
 _MAX_CELLS = 1 << 23
 
 
-def read_rows(model: Model, X: Any, y: Any, sample_weight: Any, matrix: Matrix, n_jobs: int | None) -> Rows:
+def read_rows(model: Model, X: Any, y: Any, sample_weight: Any, matrix: Matrix) -> Rows:
     schema, outputs = model.schema, model.outputs
     if outputs.n_outputs > 1:
         raise ValueError(f"report needs a model of one target, but this one has {outputs.n_outputs}. Fit one for each.")
@@ -49,14 +50,16 @@ def read_rows(model: Model, X: Any, y: Any, sample_weight: Any, matrix: Matrix, 
         raise ValueError("report needs a row that has weight.")
     known = set(map(str, schema.labels or ()))
     others = [str(label) for label in open_table(X, schema.labels).labels or () if known and str(label) not in known]
-    rows = Rows(matrix, read_known_targets(y, matrix.shape[0], outputs), weights, 0, others)
+    y, found = read_y(y, matrix.shape[0], outputs.classes is not None)
+    rows = Rows(matrix, renumber_classes(y, found, outputs), weights, 0, others)
     if weights is None:
-        return with_checksum(model, rows, n_jobs)
-    return with_checksum(model, rows._replace(weights=weights / weights.max()).take(np.flatnonzero(weights)), n_jobs)
+        return with_checksum(model, rows)
+    return with_checksum(model, rows._replace(weights=weights / weights.max()).take(np.flatnonzero(weights)))
 
 
-def with_checksum(model: Model, rows: Rows, n_jobs: int | None) -> Rows:
-    return rows._replace(checksum=checksum_for(model.schema, rows.matrix, rows.y, None, n_jobs))
+def with_checksum(model: Model, rows: Rows) -> Rows:
+    model.schema.refuse_infinity(rows.matrix)
+    return rows._replace(checksum=checksum_of(rows.matrix, rows.y))
 
 
 def _sample(rows: Rows, max_rows: int, values_per_row: int) -> Rows:
@@ -111,11 +114,11 @@ def _fit_mimic(model: Model, rows: Rows, n_jobs: int | None) -> Mimic:
     values = model.values(matrix, n_jobs)
     learns_values = outputs.n_values <= _MAX_MIMICKED_VALUES
     if learns_values:
-        data = training_set_of(schema, matrix, values, Outputs(outputs.n_values), n_jobs, in_forest=False)
+        data = make_training_set(schema, matrix, Targets(values, Outputs(outputs.n_values), len(values)), n_jobs)
     else:
         outputs = replace(outputs, costs=None)  # They have already had their say in these classes.
         labels = model.outputs.decide(values)
-        data = training_set_of(schema, matrix, labels, outputs, n_jobs, in_forest=False)
+        data = make_training_set(schema, matrix, Targets(labels, outputs, len(labels)), n_jobs)
     params = TreeParams(criterion="squared_error" if learns_values else "gini", max_leaf_nodes=_MIMIC_LEAVES)
     mimic = fit_tree(params, data, lambda seed: [], n_jobs)
     own = mimic.model.values(matrix, n_jobs)

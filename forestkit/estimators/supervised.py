@@ -1,6 +1,5 @@
 """What classifiers and regressors have in common: they know the targets, and so can score and report."""
 
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +7,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
 from forestkit.data.tables.opening import in_memory
-from forestkit.data.targets.outputs import accuracy, read_labels, read_numbers, warn_of_misaligned_rows
+from forestkit.data.targets.outputs import accuracy
+from forestkit.data.targets.reading import read_numbers, read_y, warn_of_misaligned_rows
 from forestkit.data.targets.weights import read_weights
 from forestkit.estimators.model import ModelEstimator
 from forestkit.estimators.reporting import assess_by_predicting, make_report, read_rows
@@ -50,7 +50,7 @@ class SupervisedEstimator(ModelEstimator):
         Given the training table, a forest reports out of bag.
         """
         X = in_memory(X)
-        rows = self._on_table(X, partial(read_rows, self._fitted.model, X, y, sample_weight))
+        rows = self._on_table(X, lambda matrix, _: read_rows(self._fitted.model, X, y, sample_weight, matrix))
         return make_report(self, self._model, self._assess(rows), self.n_jobs)
 
     def _assess(self, rows: Rows) -> Assessment:
@@ -80,7 +80,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy: the share of the rows whose labels are all right."""
         predicted = self.predict(X)
-        codes, given = read_labels(y, len(predicted))
+        codes, given = read_y(y, len(predicted), classifies=True)
         if given.n_outputs != self.n_outputs_ or given.holds_text != self._fitted.model.outputs.holds_text:
             raise ValueError("y has other columns or another type of label than at fit. Pass it in the same form.")
         for labels, classes in zip(given.classes_by_output, self._fitted.model.outputs.classes_by_output, strict=True):

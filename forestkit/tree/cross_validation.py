@@ -11,7 +11,7 @@ from forestkit.compiled.buffers import Floats, Longs, as_buffers, offset
 from forestkit.compiled.jit import kernel
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.targets.folds import Fold, make_folds
-from forestkit.data.targets.outputs import read_groups
+from forestkit.data.targets.reading import read_groups
 from forestkit.data.training import TrainingSet
 from forestkit.inspection.results.pruning_table import PruningTable
 from forestkit.model.losses import LossTargets, loss_name, make_loss_targets, mean_and_error, row_loss

@@ -1,7 +1,7 @@
 """The codes that stand for an unordered category's levels in the matrix."""
 
 MISSING = 0
-RARE = 1  # All pooled levels: those seen once (column_stats.py), and small ones without signal (pooling.py).
+RARE = 1  # All pooled levels: those seen once (learning.py), and small ones without signal (pooling.py).
 FIRST_LEVEL = 2  # Level i has the code FIRST_LEVEL + i.
 
 MIN_CODES_OF_NAMES = FIRST_LEVEL + 10  # From ten levels, a forest prepares for new ones: see bagging/fallbacks.py.

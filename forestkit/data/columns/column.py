@@ -2,7 +2,6 @@
 
 import contextlib
 import unicodedata
-from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -19,6 +18,11 @@ NEW_LEVEL = -1  # Stands in for the code of a level that was not seen at fit.
 _MIN_LOST_NULLS = 10  # A table with fewer nulls in a column gives no warning that a level such as "NA" was lost.
 _MAX_PLAIN_NUMBER = 1e308  # Larger numbers, such as infinity, are left to the full checks.
 _MAX_LEVELS_LISTED = 5  # In a warning.
+
+
+def list_some(items: list[Any], limit: int) -> str:
+    """The first few items, for a message."""
+    return ", ".join(map(repr, items[:limit])) + (", ..." if len(items) > limit else "")
 
 
 def fold_spelling(text: str) -> str:
@@ -84,11 +88,14 @@ class Column:
 
     @cached_property
     def _code_by_spelling(self) -> dict[Any, int]:
-        """The codes by `fold_spelling` of the level, for texts that match no level exactly."""
+        """The codes by `fold_spelling` of the level, for texts that match no level exactly. NEW_LEVEL if ambiguous."""
+        codes: dict[str, int] = {}
         # If the pooled levels are unknown, another spelling of a level may have been one of them.
-        if self.kind != Kind.TEXT or self._matches_exactly:
-            return {}
-        return _unique_codes((fold_spelling(level), code) for level, code in self._code_by_level.items())
+        if self.kind == Kind.TEXT and not self._matches_exactly:
+            for level, code in self._code_by_level.items():
+                spelling = fold_spelling(level)
+                codes[spelling] = code if codes.get(spelling, code) == code else NEW_LEVEL
+        return codes
 
     @cached_property
     def _code_by_value(self) -> dict[Kind, dict[Any, int]]:
@@ -107,8 +114,7 @@ class Column:
                     value, unit = read_value(level, kind)
                     is_digits = kind == Kind.BOOLEAN and not level.strip().isalpha()
                     pairs += [] if unit or value != value or is_digits else [(value, code)]
-            codes = _unique_codes(pairs)
-            self._code_by_value[kind] = codes if len(codes) == len(dict(pairs)) else {}
+            self._code_by_value[kind] = dict(pairs) if len(dict(pairs)) == len(set(pairs)) else {}
         return self._code_by_value[kind]
 
     def _code_of_value(self, kind: Kind, value: float) -> int:
@@ -131,7 +137,7 @@ class Column:
         """The types of the cells that enter the matrix as they are."""
         return (float, int, bool) if self.kind in NUMERIC and self.levels is None else ()
 
-    def encode_plain(self, cell: Any) -> float | None:
+    def encode_cell(self, cell: Any) -> float | None:
         """The matrix entry for a null, a plain number or date, or a known level. None if it needs the full `encode`."""
         cell_type = type(cell)
         if cell_type in self._plain_types and -_MAX_PLAIN_NUMBER < cell < _MAX_PLAIN_NUMBER:
@@ -186,8 +192,7 @@ class Column:
         lookup.take(codes, out=encoded, mode="wrap")  # The code -1 wraps round to the null code.
         if self.expects_new or not is_new.any() or not len(new := np.unique(codes[is_new[codes]])):
             return self._warning_of_lost_nulls(name, distinct, codes)
-        ellipsis = ", ..." if len(new) > _MAX_LEVELS_LISTED else ""
-        examples = ", ".join(map(repr, distinct[new[:_MAX_LEVELS_LISTED]].tolist())) + ellipsis
+        examples = list_some(distinct[new].tolist(), _MAX_LEVELS_LISTED)
         counted_as = "rare" if self.is_pooled else "missing"
         return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
 
@@ -217,14 +222,6 @@ class Column:
         holds_identifiers = self.expects_new and not self._code_by_level
         kinds = NUMERIC if cells.kind == Kind.BOOLEAN or cells.unmerged else (cells.kind,)
         return holds_identifiers or (any(map(self._codes_of_values, kinds)) and not cells.loses_digits)
-
-
-def _unique_codes(pairs: Iterable[tuple[Hashable, int]]) -> dict[Any, int]:
-    """`dict(pairs)` without the keys that have more than one code."""
-    codes: dict[Any, int] = {}
-    for key, code in pairs:
-        codes[key] = code if codes.get(key, code) == code else NEW_LEVEL
-    return {key: code for key, code in codes.items() if code != NEW_LEVEL}
 
 
 NUMBERS = Column(Kind.NUMBER)  # Every column of a purely numeric table.

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import zoneinfo
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -37,11 +37,8 @@ def decode(column: Column, encoded: np.ndarray) -> np.ndarray:
         return times
     if column.kind == Kind.DATETIME:
         return np.datetime64(EPOCH) + times
-    return np.array([None if span is None else _as_object(EPOCH + span, column) for span in times.tolist()], object)
-
-
-def _as_object(moment: dt.datetime, column: Column) -> Any:
-    return moment.time() if column.kind == Kind.TIME else in_zone(moment, column)
+    as_object = dt.datetime.time if column.kind == Kind.TIME else partial(in_zone, column=column)
+    return np.array([None if span is None else as_object(EPOCH + span) for span in times.tolist()], object)
 
 
 def in_zone(moment: dt.datetime, column: Column) -> dt.datetime:

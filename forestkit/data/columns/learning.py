@@ -1,6 +1,7 @@
 """Learning a schema from a training table, or from the parts of one."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -8,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED
+from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, MISSING
 from forestkit.data.columns.column import NUMBERS, Column
 from forestkit.data.columns.schema import Schema, for_each_column, infinity_error, resolve_columns
 from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.matrix.parts import take
 from forestkit.data.tables.cells import DAY, MINUTE, NUMERIC, SECOND, Cells, Kind
 from forestkit.data.tables.opening import Table, describe_column
-from forestkit.data.tables.text_formats import TextFormat, apply_format, parse_column
+from forestkit.data.tables.text_formats import apply_format, parse_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
+from forestkit.warning import warn
 
 # A single is a level seen once, and a pair is a level seen twice. If singles outnumber pairs by this factor then, by
 # Good and Turing's estimate, a new row is twice as likely to bring a new level as to repeat a single. The singles are
@@ -26,6 +29,8 @@ _MIN_POOLED_SINGLES = 10
 # A spelling such as "NA" that makes up this fraction of all nulls, spelled or real, stands for the real nulls too.
 _NULL_LEVEL_FRACTION = 0.8
 _N_TIMES_CHECKED_FIRST = 100  # A look at so few times rules out most ticks without a pass over the column.
+_N_SAMPLED = 256  # The rows that are checked for numbers too large to be fractions. See `Schema.takes_percent`.
+_LARGEST_FRACTION = 2.0  # A column with a larger number does not hold fractions. Above 1, since a ratio may pass 100%.
 
 
 class ColumnStats(NamedTuple):
@@ -103,36 +108,107 @@ def learn_schema(
     table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
 ) -> tuple[Schema, Matrix]:
     """The schema learned from the given rows (all, if None), and those rows encoded as a matrix."""
+    columns, matrix = _learn_columns(table, categorical_features, rows, n_jobs)
+    if all(column.expects_new and not column.levels for column in columns):
+        warn(
+            f"{describe_column(table.labels, 0)} has another value in every row, and X has no other kind of column, "
+            "so the model is a constant. If X comes from a CSV file, check the separator."
+        )
+    return Schema(table.labels, columns), matrix
+
+
+def continue_schema(
+    schema: Schema, table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
+) -> Schema:
+    """An earlier fit's schema for a warm start, checked against the new table. Only ticks can change."""
+    placed = zip(schema.positions_in(table), schema.columns, strict=True)
+    formats = {position: old.text_format for position, old in placed if old.text_format or old.kind == Kind.TEXT}
+    learned, _ = _learn_columns(table._replace(text_formats=formats), categorical_features, rows, n_jobs)
+    if len(learned) != len(schema.columns):
+        raise ValueError(
+            f"warm_start needs the {len(schema.columns)} columns of the first fit, but X has {len(learned)}."
+        )
+    by_label = dict(zip(table.labels or (), learned, strict=False))
+    columns = []
+    for index, old in enumerate(schema.columns):
+        new = by_label.get(schema.labels[index], old) if by_label and schema.labels else learned[index]
+        if new.kind != Kind.EMPTY and (old.kind == Kind.EMPTY or (old.levels is None) != (new.levels is None)):
+            raise ValueError(
+                f"{describe_column(schema.labels, index)} has another type than at first. Set warm_start=False."
+            )
+        columns.append(old if new.kind == Kind.EMPTY else replace(old, tick=min(old.tick, new.tick)))
+    return replace(schema, columns=columns)
+
+
+def _learn_columns(
+    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
+) -> tuple[list[Column], Matrix]:
     marked = marked_columns(table, categorical_features)
     if table.numbers is not None and not marked:
-        return Schema(table.labels, [NUMBERS] * table.shape[1]), table.numbers if rows is None else table.numbers[rows]
+        return [NUMBERS] * table.shape[1], take(table.numbers, rows)
     if sparse.issparse(table.numbers):
         raise ValueError("categorical_features cannot be used with a sparse X. Pass X as an array or a frame.")
     matrix = np.empty((table.shape[0] if rows is None else len(rows), table.shape[1]), order="F")
+    given_formats = table.text_formats or {}
 
     def learn(index: int) -> Column:
         cells = table.read_column(index)
         name = describe_column(table.labels, index)
         text_format = None
         if cells.kind == Kind.TEXT and index not in marked:
-            cells, text_format = _parse(cells if rows is None else cells.only(rows), name, table, index)
+            cells = cells if rows is None else cells.only(rows)  # Errors still name the table's own row.
+            if index not in given_formats:
+                cells, text_format = parse_column(cells, name)
+            elif text_format := given_formats[index]:
+                cells = apply_format(cells, text_format.kind, text_format, takes_percent=False, name=name)
         cells = cells if rows is None else cells.take(rows)
         column = column_stats_of(cells, name, index in marked).to_column()
         column = column if column.kind == Kind.EMPTY else replace(column, text_format=text_format)
         column.encode(cells, name, matrix[:, index])
         return column
 
-    return Schema(table.labels, for_each_column(learn, matrix.shape, n_jobs)), matrix
+    return for_each_column(learn, matrix.shape, n_jobs), matrix
 
 
-def _parse(cells: Cells, name: str, table: Table, index: int) -> tuple[Cells, TextFormat | None]:
-    """A text column's values and format. The format is learned, unless the table already gives one for this column."""
-    if table.text_formats is None or index not in table.text_formats:
-        return parse_column(cells, name)
-    given = table.text_formats[index]
-    if given is None:
-        return cells, None
-    return apply_format(cells, given.kind, given, takes_percent=False, name=name), given
+def with_missing_and_percent_columns(schema: Schema, matrix: Matrix, with_nan: np.ndarray) -> Schema:
+    """The schema with `with_missing` and `takes_percent` filled in. `with_nan` lists the columns that hold a NaN."""
+    coded = [index for index in np.flatnonzero(schema.n_codes).tolist() if matrix[:, index].min() == MISSING]
+    large = []
+    if schema.labels is not None:
+        is_large = (np.abs(matrix[:: len(matrix) // _N_SAMPLED + 1]) > _LARGEST_FRACTION).any(axis=0)
+        large = [index for index in np.flatnonzero(is_large).tolist() if schema.columns[index].kind == Kind.NUMBER]
+    with_missing = schema.with_missing.union(coded, with_nan.tolist())
+    return replace(schema, with_missing=with_missing, takes_percent=schema.takes_percent.union(large))
+
+
+def with_new_levels_apart(schema: Schema) -> Schema:
+    """A new name must reach a tree's fallback, so it cannot count as missing where the trees have learned that."""
+    columns = list(schema.columns)
+    for index in schema.with_missing:
+        if columns[index].n_codes >= MIN_CODES_OF_NAMES:
+            columns[index] = replace(columns[index], is_pooled=True)
+    return replace(schema, columns=columns)
+
+
+def learn_unlabelled_schema(
+    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None, revise: Callable[..., Schema]
+) -> tuple[Schema, Matrix]:
+    """`learn_schema` for a model without a target, which may `revise` the schema before it is final.
+
+    A new level always gets the code RARE, so that it can be told from a missing one.
+    """
+    schema, matrix = learn_schema(table, categorical_features, rows, n_jobs)
+    cells = matrix.data if sparse.issparse(matrix) else matrix
+    with_nan = np.empty(0, np.intp)
+    if not np.isfinite(cells).all():
+        schema.refuse_infinity(matrix, rows)  # No later step need read every cell.
+        is_nan = np.isnan(cells)
+        with_nan = matrix.indices[is_nan] if sparse.issparse(matrix) else np.flatnonzero(is_nan.any(axis=0))
+    columns = [replace(column, is_pooled=True) if column.n_codes else column for column in schema.columns]
+    revised = revise(replace(with_missing_and_percent_columns(schema, matrix, with_nan), columns=columns))
+    if revised.columns != columns:
+        matrix = take(revised.encode(table, "the model", n_jobs, is_training=True), rows)
+    return revised, matrix
 
 
 def column_stats_of(cells: Cells, name: str, is_marked: bool) -> ColumnStats:

@@ -174,33 +174,25 @@ class _Pairs:
         return float(products / ((self._factors * self._n_partners * squares).sum() or np.inf))
 
 
-def choose_pooled(effects: LevelEffects, schema: Schema) -> dict[int, np.ndarray]:
-    """A mask of the codes to pool, by the index of each column that has many small levels and shows no signal."""
-    pooled = {}
-    n_codes = schema.n_codes
-    for index in np.flatnonzero(n_codes > FIRST_LEVEL + MAX_LEVELS_UNPOOLED).tolist():
-        counts = np.bincount(effects.codes(index), minlength=n_codes[index])
-        is_small = (counts < _SMALL_LEVEL) & (np.arange(len(counts)) >= FIRST_LEVEL)
-        if counts[is_small].sum() >= _MIN_FRACTION_POOLED * counts.sum() and not effects.is_significant(index, n_codes):
-            pooled[index] = is_small
-    return pooled
-
-
-def pool_levels(
-    schema: Schema, matrix: np.ndarray, pooled: dict[int, np.ndarray], effects: LevelEffects, keeps_schema: bool
-) -> Schema:
-    """Give the pooled levels the code RARE in the matrix, in place, and return the schema that encodes them so.
+def pool_levels(schema: Schema, matrix: np.ndarray, effects: LevelEffects, keeps_schema: bool) -> Schema:
+    """Where a column has many small levels and no signal, give those the code RARE, in place. Returns the new schema.
 
     With `keeps_schema` the other levels keep their codes and the schema is unchanged, as the shards of one table need.
     That is safe because a forest's tree sends the levels that it has not seen the same way as the rare ones.
     """
+    n_codes = schema.n_codes
     columns = list(schema.columns)
-    for index, is_pooled in pooled.items():
-        if not keeps_schema:
-            columns[index] = _without_levels(columns[index], is_pooled, np.bincount(effects.codes(index)))
-        codes = np.arange(len(is_pooled)) if keeps_schema else np.cumsum(~is_pooled) - 1
-        matrix[:, index] = np.where(is_pooled, RARE, codes)[matrix[:, index].astype(np.intp)]
-    return replace(schema, columns=columns)
+    new_codes = {}
+    for index in np.flatnonzero(n_codes > FIRST_LEVEL + MAX_LEVELS_UNPOOLED).tolist():
+        counts = np.bincount(effects.codes(index), minlength=n_codes[index])
+        codes = np.arange(len(counts))
+        is_small = (counts < _SMALL_LEVEL) & (codes >= FIRST_LEVEL)
+        if counts[is_small].sum() >= _MIN_FRACTION_POOLED * counts.sum() and not effects.is_significant(index, n_codes):
+            new_codes[index] = np.where(is_small, RARE, codes if keeps_schema else np.cumsum(~is_small) - 1)
+            columns[index] = columns[index] if keeps_schema else _without_levels(columns[index], is_small, counts)
+    for index, codes in new_codes.items():  # Only now, since each column is judged beside the others as they came.
+        matrix[:, index] = codes[matrix[:, index].astype(np.intp)]
+    return replace(schema, columns=columns) if new_codes else schema
 
 
 def _without_levels(column: Column, is_pooled: np.ndarray, counts: np.ndarray) -> Column:

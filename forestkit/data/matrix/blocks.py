@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, Longs, as_buffers, offset, prefetch, read_only
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, as_buffers, offset, prefetch, read_only
 from forestkit.compiled.jit import as_int, generic, helper, kernel
 from forestkit.compiled.vectors import reinterpret
 
@@ -44,8 +44,8 @@ def release_block(source: Any, window: Window, block: Floats, stride: int) -> No
 
 
 @generic
-def add_row_hashes(source: Any, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
-    """Add each cell's hash to `hashes[parts[column], row]`, where `hashes` is a flat `(n_parts, n_rows)` array."""
+def add_row_hashes(source: Any, n_rows: int, n_columns: int, is_hashed: Bytes, mixes: bool, hashes: Longs) -> None:
+    """Add `_hash_cell` of each cell to `hashes[row]`, in the columns that are hashed."""
     raise NotImplementedError
 
 
@@ -59,13 +59,14 @@ def scramble(cell: float, position: int) -> np.uint64:
 
 
 @helper
-def _hash_cell(cell: float, column: int) -> np.uint64:
+def _hash_cell(cell: float, column: int, mixes: bool) -> np.uint64:
     """A cell's term in its row's hash.
 
-    `scramble` is nearly linear in the position, so without more mixing, rows such as 1001 and 0110 would have one sum.
+    `scramble` is nearly linear in the position, so unless it `mixes` more, rows such as 1001 and 0110 have one sum.
     """
-    mixed = scramble(np.float64(cell), column) * np.uint64(0xBF58476D1CE4E5B9)
-    return mixed ^ mixed >> np.uint64(31)
+    scrambled = scramble(np.float64(cell), column)
+    mixed = scrambled * np.uint64(0xBF58476D1CE4E5B9)
+    return mixed ^ mixed >> np.uint64(31) if mixes else scrambled
 
 
 class DenseSource(NamedTuple):
@@ -95,13 +96,13 @@ class DenseSource(NamedTuple):
                     has_infinity |= abs(value) == np.inf
         return has_nan * HAS_NAN | has_infinity * HAS_INFINITY
 
-    def add_row_hashes(self, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
+    def add_row_hashes(self, n_rows: int, n_columns: int, is_hashed: Bytes, mixes: bool, hashes: Longs) -> None:
         for first in range(0, n_rows, _TILE_ROWS):
             for column in range(n_columns):
                 cells = offset(self.values, first * self.row_step + column * self.column_step)
-                sums = offset(hashes, parts[column] * n_rows + first)
-                for row in range(min(_TILE_ROWS, n_rows - first)):
-                    sums[row] += _hash_cell(cells[row * self.row_step], column)
+                sums = offset(hashes, first)
+                for row in range(min(_TILE_ROWS, n_rows - first) if is_hashed[column] else 0):
+                    sums[row] += _hash_cell(cells[row * self.row_step], column, mixes)
 
 
 class SparseSource(NamedTuple):
@@ -127,11 +128,12 @@ class SparseSource(NamedTuple):
             for entry in range(self.row_starts[window.first_row + row], self.row_starts[window.first_row + row + 1]):
                 block[self.columns[entry] * stride + row] = 0.0
 
-    def add_row_hashes(self, n_rows: int, n_columns: int, parts: Ints, hashes: Longs) -> None:
+    def add_row_hashes(self, n_rows: int, n_columns: int, is_hashed: Bytes, mixes: bool, hashes: Longs) -> None:
         for row in range(n_rows):
             for entry in range(self.row_starts[row], self.row_starts[row + 1]):
                 column = as_int(self.columns[entry])
-                hashes[parts[column] * n_rows + row] += _hash_cell(self.values[entry], column)
+                if is_hashed[column]:
+                    hashes[row] += _hash_cell(self.values[entry], column, mixes)
 
 
 def copy_window(source: DenseSource | SparseSource, window: Window, block: np.ndarray, stride: int) -> None:

@@ -4,7 +4,6 @@ A value's rank is its index among its column's sorted distinct values. Missing v
 The rank of a category's level is its code.
 """
 
-import zlib
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,8 +69,3 @@ def value_at(columns: Records, values: Floats, source: DenseSource, feature: int
     # Both values are loaded, the unwanted one from index 0, so that there is no branch.
     in_row = source.values[select(is_kept, 0, rank_or_row * source.row_step + feature * source.column_step)]
     return select(is_kept, values[select(is_kept, first_value + rank_or_row, 0)], np.float64(in_row))
-
-
-def checksum_of(ranks: Ranks, y: np.ndarray) -> int:
-    """A checksum of a training set's matrix and targets, which is the same whether X was dense or sparse."""
-    return zlib.crc32(np.ascontiguousarray(y + 0.0).data, zlib.crc32(ranks.columns["checksum"].tobytes()))

@@ -46,9 +46,8 @@ def read_array(array: np.ndarray, name: str) -> Cells:
 
 def read_objects(objects: Sequence[Any], name: str) -> Cells:
     """The cells of a list of Python objects."""
-    if (
-        {float, int} >= (types := set(map(type, objects)) - {type(None)}) > set()
-    ):  # Plain numbers need no loop in Python.
+    types = set(map(type, objects)) - {type(None)}
+    if types and types <= {float, int}:  # Plain numbers need no loop in Python.
         with contextlib.suppress(OverflowError):
             floats = np.array(objects, np.float64)
             if not (np.isnan(floats).all() or (int in types and reaches_inexact_integers(floats))):

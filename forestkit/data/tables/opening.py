@@ -23,12 +23,21 @@ class Table(NamedTuple):
     labels: list[Hashable] | None  # The column labels, if X has any.
     read_column: Callable[[int], Cells]
     numbers: Matrix | None = None  # The whole table as floats, if it is numeric and can be converted at once.
-    # Set for a small frame. Returns the rows as Python objects, or None if it cannot.
-    read_rows: Callable[[], Any] | None = None
+    read_rows: Callable[[], Any] = lambda: None  # Gives a small table's rows as Python objects, and otherwise None.
     # Formats by column index that were learned elsewhere, as on a table that this one is part of. A format of None
     # keeps its column as text.
     text_formats: dict[int, TextFormat | None] | None = None
     has_column_order: bool = True  # False for records, whose keys may come in any order.
+
+    def select(self, positions: list[int]) -> "Table":
+        """The columns at these positions, in this order and without their labels."""
+        return Table(
+            shape=(self.shape[0], len(positions)),
+            labels=None,
+            read_column=lambda index: self.read_column(positions[index]),
+            numbers=None if self.numbers is None else self.numbers[:, positions],
+            read_rows=lambda: (rows := self.read_rows()) and [[row[index] for index in positions] for row in rows],
+        )
 
 
 def describe_column(labels: list[Hashable] | None, index: int) -> str:
@@ -100,15 +109,25 @@ def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
     return _open_array(as_array(X, "X"))
 
 
+def open_training_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
+    """`open_table`, checked to be neither empty nor too tall."""
+    table = open_table(X, wanted_labels)
+    for count, noun in zip(table.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise ValueError(f"X has 0 {noun}(s) (shape={table.shape}) while a minimum of 1 is required.")
+    if (n_rows := table.shape[0]) > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}. Fit on a sample of them.")
+    return table
+
+
 def _open_records(records: Sequence[Any], labels: list[Hashable]) -> Table:
     rows = record_rows(records, labels)
 
     def read_column(index: int) -> Cells:
-        name = describe_column(labels, index)
-        return read_objects([row[index] for row in rows], name)
+        return read_objects([row[index] for row in rows], describe_column(labels, index))
 
-    is_small = len(rows) * len(labels) <= _MAX_CELLS_AS_OBJECTS
-    return Table((len(rows), len(labels)), labels, read_column, None, (lambda: rows) if is_small else None, None, False)
+    small_rows = rows if len(rows) * len(labels) <= _MAX_CELLS_AS_OBJECTS else None
+    return Table((len(rows), len(labels)), labels, read_column, read_rows=lambda: small_rows, has_column_order=False)
 
 
 def without_stored_index(frame: nw.DataFrame[Any], wanted_labels: list[Hashable]) -> nw.DataFrame[Any]:
@@ -169,11 +188,11 @@ def _open_frame(frame: nw.DataFrame[Any]) -> Table:
 
     def read_rows() -> Any:
         try:
-            return native.to_numpy(object).tolist() if is_pandas else frame.rows()
+            return (native.to_numpy(object).tolist() if is_pandas else frame.rows()) if is_small else None
         except NotImplementedError:  # pandas cannot convert every Arrow type.
             return None
 
-    return Table(shape, labels, read_column, numbers, read_rows if is_small else None)
+    return Table(shape, labels, read_column, numbers, read_rows)
 
 
 def _as_numbers(frame: Any) -> np.ndarray | None:

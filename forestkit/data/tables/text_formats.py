@@ -177,8 +177,8 @@ class _FormatLearner:
             return self.is_whole or not self.is_mostly_distinct
         return self.is_whole and max(map(len, digits)) > _MAX_EXACT_DIGITS
 
-    def _has_many_values(self, many: int) -> bool:
-        return len(self.readings) > many or (self.is_mostly_distinct and len(self.readings) > 2)
+    def _has_many_values(self) -> bool:
+        return len(self.readings) > _MANY_VALUES or (self.is_mostly_distinct and len(self.readings) > 2)
 
     def _is_nearly_readable(self) -> bool:
         """Whether so many texts are readable that the others must be mistakes.
@@ -188,7 +188,7 @@ class _FormatLearner:
         """
         readable_fraction = len(self.readings) / self.n_texts
         if not self.is_whole:
-            return readable_fraction >= _ENOUGH_IF_NOT_WHOLE and self._has_many_values(_MANY_VALUES)
+            return readable_fraction >= _ENOUGH_IF_NOT_WHOLE and self._has_many_values()
         if _CODE.fullmatch(self.stray or "") and not self.is_mostly_distinct:
             return False
         many = _MANY_VALUES if self.unit else _MANY_WHOLE_NUMBERS
@@ -200,7 +200,7 @@ class _FormatLearner:
         if not self.is_number:
             return not self.is_mostly_distinct and len(self.readings) <= _MANY_DATES
         are_measures = len(self.units) == 1 or all(map(spellings.MEASURES.fullmatch, self.units))
-        return not (are_measures or self._has_many_values(_MANY_VALUES))
+        return not (are_measures or self._has_many_values())
 
     def _check_one_form(self) -> None:
         """Raise Unreadable unless all texts have the column's kind and unit, and a clear century."""

@@ -61,7 +61,8 @@ def _shuffled_folds(
     if groups is None and duplicate_ids is not None and duplicate_ids.max() + 1 >= n_folds:
         firsts = np.unique(duplicate_ids, return_index=True)[1]
         folds = _shuffled_folds(n_folds, len(firsts), None if labels is None else labels[firsts], None, seed, None)
-        return [(_rows_of(duplicate_ids, train), _rows_of(duplicate_ids, test)) for train, test in folds]
+        is_tested = [np.isin(duplicate_ids, test) for _, test in folds]
+        return [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in is_tested]
     n_units = n_rows if groups is None else len(np.unique(groups))
     if n_folds > n_units:
         unit = "n_samples" if groups is None else "the number of groups"
@@ -75,11 +76,6 @@ def _shuffled_folds(
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # A class may have fewer rows than folds.
         splitter = splitter_class(int(n_folds), shuffle=True, random_state=seed % 2**32)
         return list(splitter.split(np.empty(n_rows), labels, groups))
-
-
-def _rows_of(duplicate_ids: np.ndarray, distinct_rows: np.ndarray) -> np.ndarray:
-    """The indices of all rows that are one of the given distinct rows, or a copy of one."""
-    return np.flatnonzero(np.isin(duplicate_ids, distinct_rows))
 
 
 def _reunite_duplicates(folds: list[Fold], duplicate_ids: np.ndarray | None) -> list[Fold]:

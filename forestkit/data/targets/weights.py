@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.targets.outputs import Outputs, read_numbers
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import read_numbers
 
 _LOWEST_RELATIVE_WEIGHT = 2.0**-300  # Products of two weights must not underflow.
 

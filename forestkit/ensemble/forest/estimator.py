@@ -162,9 +162,7 @@ class Forest(TreeEnsemble, SupervisedEstimator):
     def _assess(self, rows: Rows) -> Assessment:
         bags = self._fitted.bags
         if bags and (kept := bags[-1].rows) is not None and len(kept) < len(rows.y) > kept[-1]:
-            weighted = with_checksum(
-                self._fitted.model, rows.take(kept), self.n_jobs
-            )  # Some rows had no weight at fit.
+            weighted = with_checksum(self._fitted.model, rows.take(kept))  # Some rows had no weight at fit.
             rows = weighted if weighted.checksum == bags[-1].checksum else rows
         try:
             check_out_of_bag("report", self._require_bags("report"), rows.checksum, len(rows.y))

@@ -9,12 +9,10 @@ from scipy import sparse
 from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
+from forestkit.data.columns.learning import learn_unlabelled_schema
 from forestkit.data.columns.schema import Schema
-from forestkit.data.matrix.blocks import InfiniteValue
-from forestkit.data.tables.opening import describe_column, in_memory, open_table
+from forestkit.data.tables.opening import describe_column, in_memory, open_table, open_training_table
 from forestkit.data.tables.records import record_rows
-from forestkit.data.training import open_training_table
-from forestkit.data.unlabelled import missing_cells, read_unlabelled
 from forestkit.ensemble.imputing.choices import Choices, find_choices
 from forestkit.ensemble.imputing.filling import Fill, fill_table
 from forestkit.ensemble.imputing.fitting import FittedImputer, ImputerParams, fit_imputer
@@ -74,11 +72,7 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
             raise ValueError(
                 f"X has {table.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Fill them in groups."
             )
-        schema, matrix = read_unlabelled(table, self.categorical_features, None, self.n_jobs)
-        if any(column.null_level for column in schema.columns):  # A level such as "NA" must not hide the gaps.
-            columns = [replace(column, null_level=None) for column in schema.columns]
-            schema = replace(schema, columns=columns, with_missing=frozenset(range(len(columns))))
-            matrix = schema.encode(table, type(self).__name__, self.n_jobs, is_training=True)
+        schema, matrix = learn_unlabelled_schema(table, self.categorical_features, None, self.n_jobs, _with_gaps_shown)
         seed = draw_seed(self.random_state)
         params = ImputerParams(self.n_estimators, self.max_iter, self.max_samples, seed, self.n_jobs, self.verbose)
         choices = find_choices(table, schema, matrix, self.max_samples)
@@ -97,10 +91,8 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
         table = open_table(X, schema.labels)
         # The columns with gaps are no surprise here.
         matrix = schema.encode(table, type(self).__name__, self.n_jobs, is_training=True)
-        with schema.locating_infinity(matrix):
-            if np.isinf(matrix).any():
-                raise InfiniteValue
-        is_missing = missing_cells(schema, matrix)
+        schema.refuse_infinity(matrix)
+        is_missing = schema.missing_cells(matrix)
         positions = schema.positions_in(table)
         labels = [position if table.labels is None else table.labels[position] for position in positions]
         given = {
@@ -145,6 +137,14 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
 
     def _read_fitted(self, reader: Reader, header: dict[str, Any]) -> FittedImputer:
         return read_fitted_imputer(reader, header)
+
+
+def _with_gaps_shown(schema: Schema) -> Schema:
+    """A level such as "NA" must not stand for the nulls, which would hide the gaps."""
+    if not any(column.null_level for column in schema.columns):
+        return schema
+    columns = [replace(column, null_level=None) for column in schema.columns]
+    return replace(schema, columns=columns, with_missing=frozenset(range(len(columns))))
 
 
 def _refuse_sparse(X: Any) -> Any:

@@ -10,11 +10,11 @@ import numpy as np
 from forestkit.data.columns.codes import RARE
 from forestkit.data.columns.decoding import levels_of
 from forestkit.data.columns.schema import Schema
+from forestkit.data.duplicates import find_repeats
 from forestkit.data.matrix.parts import sample_rows
 from forestkit.data.tables.cells import NUMERIC, Kind
 from forestkit.data.targets.outputs import Outputs
-from forestkit.data.training import training_set_of
-from forestkit.data.unlabelled import missing_cells
+from forestkit.data.training import Targets, make_training_set
 from forestkit.ensemble.bagging.sampling import Bag
 from forestkit.ensemble.forest.fitting import fit_forest
 from forestkit.ensemble.forest.params import ForestParams
@@ -80,7 +80,7 @@ class _Rounds:
         self.choices = choices
         self.params = params
         self.schema = schema
-        self.is_missing = missing_cells(schema, matrix)
+        self.is_missing = schema.missing_cells(matrix)
         self.is_known = ~self.is_missing & ~((matrix == RARE) & (schema.n_codes > 0))  # A pool is no value to fill in.
         self.has_levels = [column.levels is not None or column.kind == Kind.BOOLEAN for column in schema.columns]
         order = np.argsort(self.is_missing.sum(axis=0), kind="stable").tolist()
@@ -113,7 +113,10 @@ class _Rounds:
         )
         n_draws = min(round(_DRAWS_PER_ROW * len(rows)), params.max_samples)
         forest_params = ForestParams("ForestImputer", classifies, tree, params.n_estimators, params.n_jobs)
-        data = training_set_of(self.schema, matrix, y, outputs, params.n_jobs, in_forest=True)
+        repeats = find_repeats(matrix, self.schema.n_codes, y, classifies)
+        copies = repeats if repeats and repeats.are_copies else None
+        targets = Targets(y, outputs, len(y))
+        data = make_training_set(self.schema, matrix, targets, params.n_jobs, in_forest=True, repeats=copies)
         forest = fit_forest(replace(forest_params, max_samples=n_draws), data)
         return _ColumnForest(forest.model, forest.bags, rows)
 

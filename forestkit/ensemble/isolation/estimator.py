@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from forestkit.data.tables.opening import in_memory
-from forestkit.data.targets.outputs import warn_of_misaligned_rows
+from forestkit.data.columns.learning import learn_unlabelled_schema
+from forestkit.data.matrix.parts import take
+from forestkit.data.tables.opening import in_memory, open_training_table
+from forestkit.data.targets.reading import warn_of_misaligned_rows
 from forestkit.data.targets.weights import normalize, read_weights
-from forestkit.data.training import open_training_table
-from forestkit.data.unlabelled import read_unlabelled
 from forestkit.ensemble.base import TreeEnsemble, as_estimators
 from forestkit.ensemble.isolation.fitting import FittedIsolation, IsolationParams, fit_isolation, read_fitted_isolation
 from forestkit.ensemble.isolation.rarity import with_plain_categories
@@ -71,14 +71,11 @@ class IsolationForest(OutlierMixin, TreeEnsemble):
                 raise ValueError("Every row has zero weight. sample_weight must leave a non-zero number of rows.")
             weights, _ = normalize(weights[rows], to_mean_one=True)
         if earlier:
-            schema, matrix = earlier.model.schema, None
+            schema = earlier.model.schema
+            matrix = take(schema.encode(table, type(self).__name__, self.n_jobs, is_training=True), rows)
         else:
-            learned, read = read_unlabelled(table, self.categorical_features, rows, self.n_jobs)
-            schema = with_plain_categories(learned)
-            matrix = read if schema == learned else None
-        if matrix is None:
-            matrix = schema.encode(table, type(self).__name__, self.n_jobs, is_training=True)
-            matrix = matrix if rows is None else matrix[rows]
+            marked = self.categorical_features
+            schema, matrix = learn_unlabelled_schema(table, marked, rows, self.n_jobs, with_plain_categories)
         params = self._params(matrix.shape[0], matrix.shape[1], earlier)
         with schema.locating_infinity(matrix, rows):
             return set_fitted(self, fit_isolation(params, schema, matrix, weights, rows, earlier))

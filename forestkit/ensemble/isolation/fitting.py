@@ -14,7 +14,7 @@ from forestkit.data.columns.schema import Schema
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.tables.opening import MAX_ROWS
 from forestkit.data.targets.outputs import Outputs
-from forestkit.data.training import training_set_of
+from forestkit.data.training import Targets, make_training_set
 from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.isolation.fences import fence_bounds, probe_of, with_fences
 from forestkit.ensemble.isolation.rarity import (
@@ -171,9 +171,8 @@ def _grow(
             cells = cells[:, columns]
             cells = cells.sorted_indices() if sparse.issparse(cells) else cells
         inner_threads = -(-n_threads // len(firsts))
-        data = training_set_of(
-            Schema(None, [NUMBERS] * cells.shape[1]), cells, targets, Outputs(1), inner_threads, False
-        )
+        schema = Schema(None, [NUMBERS] * cells.shape[1])
+        data = make_training_set(schema, cells, Targets(targets, Outputs(1), len(targets)), inner_threads)
         plan = make_plan(_tree_params(params.n_sampled), data, in_forest=True)
         indices = indices.reshape(own.shape)
 

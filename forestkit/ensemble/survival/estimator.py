@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from forestkit.data.tables.opening import in_memory, open_table
-from forestkit.data.targets.outputs import Outputs, warn_of_misaligned_rows
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import warn_of_misaligned_rows
 from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import reread_training_set
 from forestkit.ensemble.base import TreeEnsemble, as_estimators

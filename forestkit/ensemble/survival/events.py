@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from forestkit.data.tables.opening import in_memory, without_stored_index
-from forestkit.data.targets.outputs import read_numbers
+from forestkit.data.targets.reading import read_numbers
 
 N_HORIZONS = 4
 

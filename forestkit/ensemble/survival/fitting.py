@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.data.tables.opening import in_memory
-from forestkit.data.targets.outputs import Outputs, warn_of_misaligned_rows
+from forestkit.data.tables.opening import in_memory, open_training_table
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import warn_of_misaligned_rows
 from forestkit.data.targets.weights import read_weights
-from forestkit.data.training import TrainingSet, open_training_table, read_training_set
+from forestkit.data.training import TrainingSet, read_training_set
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
 from forestkit.ensemble.forest.params import ForestParams
 from forestkit.ensemble.forest.storage import read_fitted_forest

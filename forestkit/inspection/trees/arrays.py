@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from forestkit.compiled.buffers import read_only
-from forestkit.data.tables.opening import open_table
 from forestkit.inspection.trees.view import TreeView
 from forestkit.model.split import split_of
 from forestkit.model.trees.nodes import sends_missing_left, tested_feature
@@ -69,7 +68,7 @@ class TreeArrays:
 
     def apply(self, X: Any) -> np.ndarray:
         schema = self._view.schema
-        with schema.locating_infinity(matrix := schema.encode(open_table(X, schema.labels), "the tree")):
+        with schema.locating_infinity(matrix := schema.encode(X, "the tree")):
             return find_leaves(TreeSet([self._view.tree]), matrix)[:, 0]
 
     def predict(self, X: Any) -> np.ndarray:
