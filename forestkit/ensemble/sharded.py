@@ -1,10 +1,8 @@
 """A forest on a Dask table that no one machine can hold. Each tree sees one random shard of the rows."""
 
 import math
-import operator
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -101,15 +99,14 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         read_options = replace(read_options, class_weight=by_output)
 
     # One task holds what every shard needs, so that it travels once and Dask does not search through the levels.
-    read_options = replace(read_options, schema=schema, outputs=outputs)
-    grow = dask.delayed(partial(_grow, params, read_options, seed), traverse=False)
+    shared = dask.delayed(_Shared(params, replace(read_options, schema=schema, outputs=outputs), seed), traverse=False)
     pieces_by_partition = [
         dask.delayed(_assign_to_shards, nout=n_shards)(*part, n_shards, [seed, index])
         for index, part in enumerate(parts)
     ]
     n_trees = np.diff(np.linspace(0, n_estimators, n_shards + 1).astype(int)).tolist()
     shards = [
-        dask.delayed(operator.call)(grow, shard, n_trees[shard], *pieces)
+        dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
         for shard, pieces in enumerate(zip(*pieces_by_partition, strict=True))
     ]
     grown = dask.compute(*shards)
@@ -123,6 +120,15 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         model, params.tree, bags=[], seed=seed, max_features=grown[0].max_features, shrinkage=float(params.shrinkage)
     )
     return set_fitted(forest, fitted)
+
+
+class _Shared:
+    """What every shard needs. It is no dataclass or tuple, which Dask would take apart."""
+
+    def __init__(self, params: ForestParams, read_options: ReadOptions, seed: int) -> None:
+        self.params = params
+        self.read_options = read_options
+        self.seed = seed
 
 
 class _GrownShard(NamedTuple):
@@ -230,19 +236,19 @@ def _assign_to_shards(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tu
     ]
 
 
-def _grow(
-    params: ForestParams, options: ReadOptions, seed: int, shard: int, n_trees: int, *pieces: tuple[Any, Any]
-) -> _GrownShard:
+def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> _GrownShard:
     """Join one shard's pieces of X and y, and grow its trees."""
     import pandas
 
     if not (filled := [piece for piece in pieces if len(piece[0])]):
         raise ValueError("A shard was dealt no rows. Raise shard_rows.")
     X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
-    seed = int(np.random.SeedSequence([seed, shard, 1]).generate_state(1, np.uint64)[0])
-    params = replace(params, tree=replace(params.tree, random_state=seed), n_estimators=n_trees, verbose=0)
+    seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
+    params = replace(
+        shared.params, tree=replace(shared.params.tree, random_state=seed), n_estimators=n_trees, verbose=0
+    )
     try:
-        data = read_training_set(X, y, None, options)
+        data = read_training_set(X, y, None, shared.read_options)
         forest = fit_forest(params, data)
     except ValueError as error:
         raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None

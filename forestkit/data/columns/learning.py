@@ -191,7 +191,11 @@ def with_new_levels_apart(schema: Schema) -> Schema:
 
 
 def learn_unlabelled_schema(
-    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None, revise: Callable[..., Schema]
+    table: Table,
+    categorical_features: Any,
+    rows: np.ndarray | None,
+    n_jobs: int | None,
+    revise: Callable[[Schema], Schema],
 ) -> tuple[Schema, Matrix]:
     """`learn_schema` for a model without a target, which may `revise` the schema before it is final.
 

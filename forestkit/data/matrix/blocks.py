@@ -20,7 +20,7 @@ _MAX_AUTO_PREFETCH_STEP = 16  # In cells. The processor does not prefetch by its
 
 
 class InfiniteValue(Exception):
-    """A kernel met an infinity. `Schema.locating_infinity` turns this into an error that names the column and row."""
+    """A kernel met an infinity. `Schema.refuse_infinity` gives the error that names the column and row."""
 
 
 class Window(NamedTuple):

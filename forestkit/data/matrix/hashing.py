@@ -22,7 +22,7 @@ def checksum_of(matrix: Matrix, y: np.ndarray, column_sums: np.ndarray | None = 
 
     `column_sums` are the sums of `scramble` over each column. A fit has them already, from ranking.
     """
-    if column_sums is None:
+    if column_sums is None:  # A column is a row of the transpose.
         column_sums = _sum_rows(matrix.T.tocsr() if sparse.issparse(matrix) else matrix.T, mixes=False)
     return zlib.crc32(np.ascontiguousarray(y + 0.0).data, zlib.crc32(column_sums.tobytes()))
 

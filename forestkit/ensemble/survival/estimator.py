@@ -203,14 +203,14 @@ class RandomSurvivalForest(TreeEnsemble):
         """
         forest, timeline = self._with_curves("oob_importance")
         schema, tree_set = forest.model.schema, forest.model.tree_set
-        X = in_memory(X)
-        events = read_events(y, open_table(X, schema.labels).shape[0])
+        table = open_table(X, schema.labels)
+        events = read_events(y, table.shape[0])
         ranks = 2 * np.searchsorted(timeline.times, events.times).clip(max=len(timeline.times) - 1) + ~events.is_event
         outputs = Outputs(N_HORIZONS)
         bag = forest.bags[-1]
         name = type(self).__name__
         matrix, scores, checksum = reread_training_set(
-            X, timeline.scores[ranks], schema, outputs, bag.rows, name, self.n_jobs
+            table, timeline.scores[ranks], schema, outputs, bag.rows, name, self.n_jobs
         )
         check_out_of_bag("oob_importance", forest.bags, checksum, len(scores))
         model = Model(schema, outputs, TreeSet([as_score_tree(own, timeline.scores) for own in tree_set.trees]))

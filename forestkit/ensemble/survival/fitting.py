@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.data.tables.opening import in_memory, open_training_table
+from forestkit.data.tables.opening import open_training_table
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.targets.reading import warn_of_misaligned_rows
 from forestkit.data.targets.weights import read_weights
@@ -42,10 +42,10 @@ def fit_survival(
     earlier: FittedSurvival | None,
     has_curves: bool,
 ) -> FittedSurvival:
-    X = in_memory(X)
     options = replace(params.read_options(), schema=earlier.model.schema if earlier else None)
-    n_rows = open_training_table(X, earlier.model.schema.labels if earlier else None).shape[0]
-    warn_of_misaligned_rows(X, y=y)
+    table = open_training_table(X, earlier.model.schema.labels if earlier else None)
+    n_rows = table.shape[0]
+    warn_of_misaligned_rows(X, y=y, sample_weight=sample_weight, groups=groups)
     events = read_events(y, n_rows)
     weights = read_weights(sample_weight, n_rows)
     rows = slice(None) if weights is None else np.flatnonzero(weights)
@@ -53,7 +53,7 @@ def fit_survival(
     timeline, ranks = make_timeline(events, None if weights is None else weights[rows] / (weights.max() or 1))
     scores = np.zeros((n_rows, N_HORIZONS))
     scores[rows] = timeline.scores[ranks]
-    data = replace(read_training_set(X, scores, sample_weight, options, groups), stored_ranks=ranks)
+    data = replace(read_training_set(table, scores, sample_weight, options, groups), stored_ranks=ranks)
     if earlier and not np.array_equal(earlier.timeline.times, timeline.times):
         raise ValueError("With warm_start, a survival forest needs the same X and y in every fit.")
 
