@@ -118,8 +118,12 @@ def _never_repeating(matrix: Matrix, rows: np.ndarray, columns: list[int]) -> li
 def _is_grid(matrix: Matrix, rows: np.ndarray, n_codes: np.ndarray, ids: list[int]) -> bool:
     """Whether the columns allow few different rows. IDs do not count, nor do names that tell the `rows` apart."""
     n_levels = (n_codes[(n_codes > 0) & (2 * n_codes <= len(rows))] - FIRST_LEVEL).clip(1).tolist()
-    n_values = _count_values(matrix, rows, np.setdiff1d(np.flatnonzero(n_codes == 0), ids).tolist())
-    return all(size <= _MAX_IN_A_GRID for size in accumulate(chain(n_levels, n_values), mul))
+    columns = np.setdiff1d(np.flatnonzero(n_codes == 0), ids).tolist()
+    return all(
+        size <= _MAX_IN_A_GRID
+        for part in (rows[:_MAX_IN_A_GRID], rows)  # The first rows rule out most tables.
+        for size in accumulate(chain(n_levels, _count_values(matrix, part, columns)), mul)
+    )
 
 
 def _oversampled(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
