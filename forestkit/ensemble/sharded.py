@@ -8,13 +8,20 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from forestkit.data.columns.column import Column
-from forestkit.data.columns.learning import ColumnStats, column_stats_of, marked_columns, refuse_infinity
+from forestkit.data.columns.learning import (
+    ColumnStats,
+    column_stats_of,
+    marked_columns,
+    refuse_infinity,
+    with_new_levels_apart,
+)
 from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import Cells
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, learn_format
-from forestkit.data.targets.outputs import Outputs, read_labels, read_numbers
-from forestkit.data.training import ReadOptions, read_training_set, with_new_levels_apart
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import read_y
+from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.ensemble.forest.estimator import Forest, forest_params
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
 from forestkit.ensemble.forest.params import ForestParams
@@ -27,9 +34,7 @@ from forestkit.warning import warn
 
 AnyForest = TypeVar("AnyForest", bound=Forest)
 
-_MAX_LEVELS_REPORTED = (
-    200_000  # Levels of one column that a partition reports. A column of IDs would be gathered whole.
-)
+_MAX_LEVELS_REPORTED = 200_000  # For one column of a partition. Without a limit, IDs would be gathered whole.
 _MERGED_AT_ONCE = 16
 
 
@@ -169,13 +174,11 @@ def _count(X: Any, y: Any, index: int, read_options: ReadOptions) -> _PartitionS
             column_stats.append(_trim(column_stats_of(cells, name, column in marked)))
         outputs = None
         class_counts = Counter[tuple[int, Any]]()
-        if len(X) and read_options.classifies:
-            codes, outputs = read_labels(y, len(X))
+        if len(X):
+            codes, outputs = read_y(y, len(X), read_options.classifies)
             for output, classes in enumerate(outputs.classes_by_output):
                 pairs = zip(classes.tolist(), np.bincount(codes[:, output]).tolist(), strict=True)
                 class_counts.update({(output, label): count for label, count in pairs})
-        elif len(X):
-            outputs = Outputs(read_numbers(y, "y", len(X)).shape[1])
     except (ValueError, TypeError) as error:
         raise type(error)(f"In partition {index}: {error}") from None
     return _PartitionStats(len(X), table.labels or [], column_stats, outputs, class_counts)
