@@ -25,8 +25,9 @@ from forestkit.data.matrix.hashing import hash_rows
 from forestkit.data.matrix.parts import sample_rows
 
 _MIN_REPEATED = 0.02  # If a smaller fraction of rows repeats an earlier row, no score gains more than its noise.
-_MIN_EVIDENCE = 10  # Distinct rows that are repeated.
+_MIN_EVIDENCE = 5  # Distinct rows that are repeated.
 _MIN_OVERSAMPLED = 0.25  # The fraction of an oversampled class's distinct rows that are repeated.
+_OVERSAMPLED_RATIO = 20  # Its repeats for each distinct row, over the fraction of the largest class that is repeated.
 _DOZENS = 24  # A row that is there so often is a common case, unless its whole class is oversampled as much.
 _MAX_IN_A_GRID = 1000  # If the columns allow no more different rows, the table may be a design, which repeats evenly.
 _FALSE_ALARMS = 1e-4  # The share of the tables with natural repeats in which these are taken for copies.
@@ -51,7 +52,7 @@ class Repeats(NamedTuple):
                 "drop them or pass groups that keep them together."
             )
         return (
-            f"{said}, as after a join or oversampling, so samples and folds keep these copies together. If new rows "
+            f"{said}, as after a join or oversampling, so the fit keeps these copies together. If new rows "
             "will repeat them too, pass groups=range(len(y))."
         )
 
@@ -127,12 +128,13 @@ def _is_grid(matrix: Matrix, rows: np.ndarray, n_codes: np.ndarray, ids: list[in
 
 
 def _oversampled(counts: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each distinct row, whether its class is mostly repeated, while the class with the most such rows is not."""
-    n_distinct = np.bincount(labels)
+    """For each distinct row, whether its class repeats far more than the class with the most such rows does."""
+    n_distinct = np.bincount(labels).clip(1)
     n_repeated = np.bincount(labels, counts > 1)
-    largest = n_distinct.argmax()
-    is_repeated = (n_repeated >= _MIN_EVIDENCE) & (_MIN_OVERSAMPLED * n_distinct < n_repeated)
-    return is_repeated[labels] & (n_repeated[largest] < _MIN_REPEATED * n_distinct[largest])
+    usual = (n_repeated / n_distinct)[n_distinct.argmax()]
+    is_repeated = (n_repeated >= _MIN_EVIDENCE) & (n_repeated > _MIN_OVERSAMPLED * n_distinct)
+    is_far_more = np.bincount(labels, counts - 1) > _OVERSAMPLED_RATIO * usual * n_distinct
+    return (is_repeated & is_far_more & (usual < _MIN_OVERSAMPLED))[labels]
 
 
 def _are_beyond_chance(counts: np.ndarray) -> bool:

@@ -130,7 +130,7 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, 
         keeps_schema=options.is_shard,
         keeps_distinct_values=options.keeps_distinct_values,
     )
-    if repeats and options.holds_out_rows:
+    if repeats and (repeats.are_copies or options.holds_out_rows):
         warn(repeats.message)
 
     # The model keeps no training rows, so its schema notes what later tables are compared with.
@@ -189,7 +189,8 @@ def make_training_set(
     keeps_distinct_values: bool = True,
 ) -> TrainingSet:
     """Measure the categories against the targets, and rank. With `pools`, `pool_levels` first edits the matrix."""
-    effects = LevelEffects(matrix, targets.y, targets.outputs.classes is not None, repeats.ids if repeats else None)
+    duplicate_ids = repeats.ids if repeats and repeats.are_copies else None
+    effects = LevelEffects(matrix, targets.y, targets.outputs.classes is not None, duplicate_ids)
     if pools:
         schema = pool_levels(schema, matrix, effects, keeps_schema)
     ranks: Ranks
@@ -203,7 +204,7 @@ def make_training_set(
         schema=schema,
         matrix=matrix,
         ranks=ranks,
-        duplicate_ids=repeats.ids if repeats and repeats.are_copies else None,
+        duplicate_ids=duplicate_ids,
         noise_ratios=effects.noise_ratios(schema, in_forest),
     )
 

@@ -159,7 +159,7 @@ def test_a_large_crossed_table_is_not_taken_for_a_design_and_a_constant_one_has_
 )
 def test_one_warning_counts_the_copies_and_names_groups(fit):
     rows = np.tile(np.arange(200), 3)
-    with pytest.warns(UserWarning, match="^400 rows repeat.*keep these copies together.*groups") as caught:
+    with pytest.warns(UserWarning, match="^400 rows repeat.*keeps these copies together.*groups") as caught:
         fit(X[rows], Y[rows])
     assert len(caught) == 1
 
@@ -248,3 +248,20 @@ def test_a_pruned_tree_keeps_groups_in_one_fold():
     assert tree.set_params(cv=GroupKFold(3)).fit(table, y, groups=groups).get_n_leaves() == 1
     with pytest.raises(ValueError, match="one group on both sides"):
         tree.set_params(cv=[(np.arange(0, 600, 2), np.arange(1, 600, 2))]).fit(table, y, groups=groups)
+
+
+@pytest.mark.parametrize("n_orders", [1000, 2000, 3000])
+@pytest.mark.parametrize("model", [RandomForestRegressor(30), DecisionTreeRegressor()], ids=repr)
+def test_repeats_that_could_be_either_do_not_cost_the_column_of_names(model, n_orders):
+    rng = np.random.default_rng(0)
+    products = pd.DataFrame({"name": [f"p{i}" for i in range(200)], "kg": rng.lognormal(size=200).round(2)})
+    prices, ordered = rng.normal(size=200), rng.integers(0, 200, n_orders)
+    table, y = products.iloc[ordered], prices[ordered]
+    assert model.set_params(random_state=0).fit(table, y).score(table, y) > 0.98
+
+
+@pytest.mark.parametrize(("n_positives", "n_natural"), [(150, 40), (150, 120), (8, 0)])
+def test_oversampling_is_found_beside_natural_repeats_and_from_few_rows(n_positives, n_natural):
+    labels = np.arange(1500) < n_positives
+    rows = np.r_[np.arange(1500), 1499 - np.arange(n_natural), np.random.default_rng(0).choice(n_positives, 1000)]
+    assert RandomForestClassifier(oob_score="roc_auc", random_state=0).fit(X[rows], labels[rows]).oob_score_ < 0.7

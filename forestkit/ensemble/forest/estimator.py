@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.training import read_training_set, reread_training_set

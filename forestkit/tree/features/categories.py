@@ -272,18 +272,28 @@ def _jitter_direction(categories: Categories, n_channels: int) -> None:
 def _perturb_scores(categories: Categories, weights: Floats, n_slots: int, noise_ratio: float) -> None:
     """Add to each score, a shrunk mean, a random error with that mean's posterior variance.
 
-    If the true means have variance v, a shrunk mean of reliability r has variance r v, and its error (1 - r) v.
+    If the true means have variance v, a shrunk mean of reliability r has variance r v, and its error (1 - r) v. The
+    farthest level is left out of v and of the centre, since one wild target would drown the order of all the others.
     """
-    squares = 0.0
-    reliabilities = 0.0
+    scores = categories.scores
+    farthest = 0
     for slot in range(n_slots):
-        squares += categories.scores[slot] * categories.scores[slot]
-        reliabilities += weights[slot] / (weights[slot] + noise_ratio)
+        farthest = slot if abs(scores[slot]) > abs(scores[farthest]) else farthest
+    total = 0.0
+    reliabilities = _TINY_SCORE
+    for slot in range(n_slots):
+        if slot != farthest:
+            total += scores[slot]
+            reliabilities += weights[slot] / (weights[slot] + noise_ratio)
+    squares = 0.0
+    for slot in range(n_slots):
+        scores[slot] -= total / reliabilities * weights[slot] / (weights[slot] + noise_ratio)
+        squares += 0.0 if slot == farthest else scores[slot] * scores[slot]
     for slot in range(n_slots):
         variance = squares / reliabilities * noise_ratio / (weights[slot] + noise_ratio)
         # A uniform error has variance width^2 / 12. Unlike a normal one it needs no logarithm, so platforms agree.
         width = np.sqrt(12 * variance)
-        categories.scores[slot] += width * (random_fraction(categories.random_state) - 0.5)
+        scores[slot] += width * (random_fraction(categories.random_state) - 0.5)
 
 
 @helper
