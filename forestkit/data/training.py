@@ -49,7 +49,8 @@ class ReadOptions:
     categorical_features: Any
     n_jobs: int | None = 1
     costs: Any = None
-    in_forest: bool = False  # False for a single tree. It decides how weights are scaled and which noise ratios apply.
+    # False for a single tree. It decides how weights are scaled, which noise ratios apply and how new names are coded.
+    in_forest: bool = False
     holds_out_rows: bool = True  # The model draws samples or folds, which must keep duplicate rows together.
     # The ranks keep every column's distinct values, for growers that draw random thresholds or cannot see the matrix.
     keeps_distinct_values: bool = False

@@ -22,7 +22,7 @@ class Sharpening(NamedTuple):
     """
 
     power: float  # Above 1, it makes the probabilities more decided.
-    softness: float  # A score of zero becomes half of this, and a much larger one stays as it is.
+    softness: float  # Before the power, a score of zero becomes this, and a much larger one is doubled.
 
     def __call__(self, score: Any) -> Any:
         return (score + (score * score + self.softness**2) ** 0.5) ** self.power
@@ -45,5 +45,6 @@ def apply_link(link: Link | None, scores: np.ndarray, outputs: Outputs) -> np.nd
         return link(scores)
     if outputs.is_binary:
         first, second = link(1 - scores), link(scores)
+        # An output with only one class has no second class, so its value is 0.
         return second / (first + second) * np.equal(outputs.n_classes, 2)
     return np.hstack([part / part.sum(axis=1, keepdims=True) for part in outputs.probabilities(link(scores))])

@@ -27,7 +27,7 @@ class TreeTask:
     plan: Plan
     sampler: Sampler
     labels_to_balance: np.ndarray | None  # y, for class_weight="balanced_subsample".
-    names: Names | None  # None if no column needs a fallback.
+    names: Names | None  # The categories that may need a fallback, if there are any.
     finish: Callable[[Tree], Tree] | None = None
 
     def sample(self, seeds: TreeSeeds) -> tuple[np.ndarray, int]:

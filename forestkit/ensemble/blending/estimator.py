@@ -83,12 +83,12 @@ class BlendedForest(SupervisedEstimator):
 
 @with_parameters()
 class BlendedForestClassifier(Classifier, BlendedForest):
-    """Unlike forests and a linear term, weighed and calibrated out of bag, that predict classes."""
+    """A blend of forests, boosted trees and a linear term, weighed on held-out rows, that predicts classes."""
 
 
 @with_parameters()
 class BlendedForestRegressor(Regressor, BlendedForest):
-    """Unlike forests and a linear term, weighed and calibrated out of bag, that predict numbers."""
+    """A blend of forests, boosted trees and a linear term, weighed on held-out rows, that predicts numbers."""
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Rows by 2: intervals that hold this share of new targets, and that are wider where the blend errs more."""

@@ -39,9 +39,9 @@ _TREES_PER_WEIGHT = 200  # A forest keeps its weight times this many trees, sinc
 
 
 class FittedBlend(NamedTuple):
-    model: (
-        Model  # Its leaves hold their trees' weights. For numbers they hold the calibration too, and no link is needed.
-    )
+    # The leaves' values are multiplied by their members' weights. For numbers, the calibration is a factor and a shift,
+    # which the leaves and the linear term hold too, so no link is needed.
+    model: Model
     importances: np.ndarray
     summary: BlendSummary
     spread: Spread | None  # Only for one numeric output.
@@ -49,6 +49,10 @@ class FittedBlend(NamedTuple):
 
 
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
+    """Fit the members, weigh and calibrate them on held-out rows, and join them into one `Model`.
+
+    `task.py` explains the judged rows, `held_out` and `noisier`.
+    """
     task = make_task(params, data, draw_seed(params.random_state))
     members = []
     with progress(params.verbose, None, "member") as report:
@@ -85,7 +89,7 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
 
 
 def _fit_members(task: BlendTask) -> Iterator[Member]:
-    """One forest and one boosted member, and then the others of each kind unless its first was far behind."""
+    """Yield one forest and, if the task allows it, one boosted member. Their losses decide which others follow."""
     boosts = task.has_few_values and task.n_effective >= _MIN_ROWS_TO_BOOST
     is_large = boosts and len(task.folds) >= _LARGE_TABLE
     first_forest, *other_forests = forest_recipes(task, stand_alone=not boosts)
@@ -99,6 +103,7 @@ def _fit_members(task: BlendTask) -> Iterator[Member]:
         boosted_loss = task.loss(boosted.held_out)
         if boosted_loss <= FAR_BEHIND * forest_loss:
             yield from (fit_boosted_member(task, recipe) for recipe in BOOSTING_RECIPES[1:])
+        # Half of the trees have twice the excess loss, so this estimates the loss of an endless forest.
         endless_forest_loss = 2 * forest_loss - task.loss(forest.noisier)
         all_chains_loss = boosted_loss * task.kept_with_all_trees(boosted.held_out, boosted.noisier)
         forests_lead = endless_forest_loss <= _FORESTS_AHEAD * all_chains_loss
@@ -132,7 +137,7 @@ def _join_trees(members: list[Member], kept: list[list[Tree]], factors: np.ndarr
 
 
 def _join_terms(members: list[Member], factors: np.ndarray, shift: np.ndarray) -> LinearTerm:
-    """At most one member has curves."""
+    """Sum `shift` and the members' linear terms, each times its factor. At most one member has curves."""
     pairs = list(zip(members, factors, strict=True))
     intercept = shift + sum(factor * member.linear.intercept for member, factor in pairs)
     for member, factor in pairs:

@@ -22,6 +22,7 @@ _ROWS_PER_TASK = 256  # Enough to hide the call for each tree, and few enough to
 
 
 def voting_model(model: Model, shrinkage: float, voting: str, n_jobs: int | None) -> Model:
+    """Apply shrinkage and hard voting to the leaves. With neither, the model is returned as it is."""
     PARAMETERS["voting"].allowed.check("voting", voting)  # It may have been set after the fit.
     outputs = model.outputs
     if voting == "soft" and not shrinkage:

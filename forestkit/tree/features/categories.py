@@ -34,7 +34,7 @@ _MIN_ROWS_PER_COPY = 8  # With no more rows than this for each column, clearing 
 _SLOT_BITS = 24  # Levels are sorted as integers, with the score above this many bits for the slot.
 _SCORE_SCALE = 2.0 ** (61 - _SLOT_BITS)  # Makes a score in [0, 2] an integer that fits above the slot in an int64.
 _TINY_SCORE = 1e-280  # Avoids a division by zero if every score is zero.
-_INITIAL_POSITIONS_PER_ROW = 4  # A first guess for a tree that orders per node. `Grower` doubles the array if needed.
+_INITIAL_POSITIONS_PER_ROW = 4  # A first guess for a tree that orders per node. `Worker` doubles the array if needed.
 _WEIGHT = ROW_COUNT  # Levels' weights are summed in the one channel that the criterion does not write.
 _ABSENT = -1  # No slot, no position or no stored order.
 
