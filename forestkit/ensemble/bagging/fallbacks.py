@@ -27,6 +27,7 @@ Grown = TypeVar("Grown")
 
 _SMALL_NODE = 16  # In rows. What splits gain in a node this small is mostly noise.
 _MIN_GAIN = 0.3  # A tree leans on a column that gains more than this fraction of that noise.
+_MANY_CODES = 32  # A column with fewer must gain more in proportion, since it seldom gets a new level.
 _MAX_COLUMNS = 3  # Each column with a fallback may double the size of a tree.
 
 
@@ -70,7 +71,9 @@ class Names:
         gains = np.zeros(tree.meta.n_features)
         nodes, losses, sizes, orders = map(read_only, (tree.nodes, tree.losses, tree.leaf_sizes, tree.category_orders))
         noise = _add_gains(nodes, len(nodes), losses, sizes, orders, len(gains), np.empty_like(sizes), gains)
-        leaned_on = [column for column in self.codes if gains[column] > _MIN_GAIN * noise]
+        n_codes = self.ranks.columns["n_ranks"]
+        bars = {column: _MIN_GAIN * noise * max(_MANY_CODES / n_codes[column], 1) for column in self.codes}
+        leaned_on = [column for column, bar in bars.items() if gains[column] > bar]
         return sorted(leaned_on, key=lambda column: -gains[column])
 
 

@@ -73,7 +73,7 @@ print(tree.get_depth())
 def test_criteria_added_by_the_recipes_find_the_best_splits(tmp_path):
     package = tmp_path / "forestkit"
     shutil.copytree(Path(forestkit.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    criteria, page = package / "tree" / "criteria", ARCHITECTURE.read_text("utf-8")
+    criteria, page = package / "tree" / "criteria", ARCHITECTURE.read_text("utf-8").partition("### A criterion")[2]
     (criteria / "cubic.py").write_text(re.search(r"```python\n(.*?class Cubic.*?)```", page, re.DOTALL)[1], "utf-8")
     (criteria / "swept.py").write_text(SWEPT)
     entry = re.search(r'`("cubic": .*?)`', page)[1]
