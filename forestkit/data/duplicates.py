@@ -22,7 +22,7 @@ from forestkit.compiled.jit import kernel
 from forestkit.data.columns.codes import FIRST_LEVEL
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.matrix.hashing import hash_rows
-from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.matrix.parts import dense, sample_rows
 
 _MIN_REPEATED = 0.02  # If a smaller fraction of rows repeats an earlier row, no score gains more than its noise.
 _MIN_EVIDENCE = 5  # Distinct rows that are repeated.
@@ -96,7 +96,7 @@ def _fractional_and_possible_ids(matrix: Matrix, n_codes: np.ndarray) -> tuple[l
     """By the first rows: the columns of numbers that have fractions, and the others in which hardly a value repeats."""
     head = matrix[:_N_ROWS_CHECKED]
     columns = np.unique(head.indices) if sparse.issparse(head) else np.flatnonzero(n_codes == 0)
-    cells = np.sort(head[:, columns].toarray() if sparse.issparse(head) else head[:, columns], axis=0)
+    cells = np.sort(dense(head[:, columns]), axis=0)
     has_fractions = (cells > np.floor(cells)).any(axis=0)
     is_varied = (cells[1:] > cells[:-1]).sum(axis=0) >= len(cells) - 3  # One cell may be NaN, and one may tie.
     return columns[has_fractions].tolist(), columns[is_varied & ~has_fractions].tolist()

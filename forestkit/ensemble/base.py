@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.matrix.blocks import Matrix
 from forestkit.ensemble.bagging.sampling import tree_seeds
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.estimators.decision_tree import DecisionTree
@@ -45,7 +44,8 @@ class TreeEnsemble(ModelEstimator):
         integer(1).check("k", k)
         tree_set = self._fitted.model.tree_set
         try:
-            matrix = self._on_table(among, partial(_checked, tree_set))
+            matrix = self._schema.encode(among, type(self).__name__, self.n_jobs)
+            self._schema.refuse_infinity(matrix)
         except (TypeError, ValueError) as error:
             raise (TypeError if isinstance(error, TypeError) else ValueError)(f"With among as X: {error}") from None
         return self._on_table(X, partial(similar_rows, self._schema, tree_set, matrix, int(k)))
@@ -69,11 +69,6 @@ class TreeEnsemble(ModelEstimator):
 
     def __iter__(self) -> Iterator[DecisionTree]:
         return iter(self.estimators_)
-
-
-def _checked(tree_set: TreeSet, matrix: Matrix, n_jobs: int | None) -> Matrix:
-    find_leaves(TreeSet(tree_set.trees[:1]), matrix, n_jobs)  # A walk refuses infinity.
-    return matrix
 
 
 def as_estimators(

@@ -85,6 +85,7 @@ class ModelEstimator(StoredEstimator):
         """One SQL expression over the table's columns that gives `predict`, in a dialect such as 'postgres'.
 
         With a class as `output`, it gives that class's probability. With several outputs, `output` chooses one.
+        An isolation forest gives `score_samples`.
         """
         from forestkit.io.sql.export import to_sql
 

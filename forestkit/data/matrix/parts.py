@@ -6,6 +6,11 @@ from scipy import sparse
 from forestkit.data.matrix.blocks import Matrix
 
 
+def dense(matrix: Matrix) -> np.ndarray:
+    """The matrix as an array. One that is already is not copied."""
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
 def dense_column(matrix: Matrix, index: int) -> np.ndarray:
     """A copy of one column, as float64."""
     return matrix[:, [index]].toarray()[:, 0] if sparse.issparse(matrix) else matrix[:, index].astype(np.float64)

@@ -2,7 +2,7 @@
 
 A tree that can order 2,000 product names by their mean target needs no other column, so it has nothing to go on for a
 new name. Such a tree gets a fallback: a second tree on the same rows, grown without that column, which takes the rows
-whose level the first lacks. Known levels lose nothing by it.
+whose level the first lacks. The first tree stays as it was grown.
 """
 
 from collections.abc import Callable

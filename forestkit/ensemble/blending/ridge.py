@@ -8,9 +8,9 @@ for each of its commonest levels.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from forestkit.data.columns.codes import MIN_CODES_OF_NAMES
+from forestkit.data.matrix.parts import dense
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask
 from forestkit.model.linear import LinearTerm
 
@@ -90,7 +90,7 @@ def fit_linear_terms(task: BlendTask) -> list[LinearTerm] | None:
         return None
     n_sampled = min(n_rows, max(_MAX_CELLS // n_columns, _MIN_ROWS))
     rows = np.sort(np.random.default_rng(task.seed_for("ridge")).choice(n_rows, n_sampled, replace=False))
-    matrix = np.asarray(data.matrix[rows].toarray() if sparse.issparse(data.matrix) else data.matrix[rows], np.float64)
+    matrix = np.asarray(dense(data.matrix[rows]), np.float64)
     folds = task.folds[rows]
     if not (curves := _curves_of(matrix, data.schema.n_codes)) or len(np.unique(folds)) < N_FOLDS:
         return None

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.matrix.blocks import Matrix
-from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.matrix.parts import dense, sample_rows
 from forestkit.model.trees.nodes import LEAF, NODE, make_test
 from forestkit.model.trees.tree import Tree
 
@@ -34,7 +34,7 @@ class Probe(NamedTuple):
 
 def probe_of(matrix: Matrix) -> Probe:
     rows = matrix[sample_rows(matrix.shape[0], _ROWS_TO_PROBE)]
-    ordered = np.sort(_dense(rows[:: rows.shape[0] // _ROWS_TO_SORT + 1]), axis=0)
+    ordered = np.sort(dense(rows[:: rows.shape[0] // _ROWS_TO_SORT + 1]), axis=0)
     n_odd = len(ordered) // 8
     return Probe(rows.tocsc() if sparse.issparse(rows) else rows, ordered[n_odd] == ordered[-1 - n_odd])
 
@@ -43,7 +43,7 @@ def fence_bounds(
     sample: Matrix, columns: np.ndarray, positions: dict[int, np.ndarray], probe: Probe, seed: int
 ) -> tuple[dict[int, float], dict[int, float]]:
     """One tree's lower and upper fences, by column. `sample` has these columns, with `positions` for the levels."""
-    lows, highs = _dense(sample.min(0)).ravel(), _dense(sample.max(0)).ravel()
+    lows, highs = dense(sample.min(0)).ravel(), dense(sample.max(0)).ravel()
     has_levels = np.isin(columns, list(positions)) if positions else np.zeros(len(columns), bool)
     is_blind = (lows == highs) | has_levels  # These come first, since without a fence the tree sees nothing there.
     if not len(candidates := np.flatnonzero(is_blind | probe.is_steady[columns])):
@@ -55,14 +55,10 @@ def fence_bounds(
     with np.errstate(over="ignore"):
         margins = (highs - lows) * ~has_levels * _RANGES_AWAY + np.abs(lows) * _ROUNDING.eps + _ROUNDING.tiny
         lower, upper = lows - margins, highs + margins
-    cells = _dense(probe.rows[:, columns])
+    cells = dense(probe.rows[:, columns])
     stopped = ((cells <= lower) | (cells > upper)).mean(axis=0) * ~has_levels
     kept = np.flatnonzero(((stopped == 0) | (stopped.cumsum() <= _MAX_STOPPED)) & np.isfinite(margins))
     return {columns[i]: lower[i] for i in kept}, {columns[i]: upper[i] for i in kept if not has_levels[i]}
-
-
-def _dense(matrix: Matrix) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
 def with_fences(tree: Tree, lower: dict[int, float], upper: dict[int, float]) -> Tree:

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers, offset, prefetch
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
@@ -26,6 +25,7 @@ from forestkit.compiled.vectors import (
     whole_vectors,
 )
 from forestkit.data.matrix.blocks import Matrix, Window, copy_window, source_of
+from forestkit.data.matrix.parts import dense
 from forestkit.model.trees.nodes import LEAF, NODE, goes_left, sends_missing_left, tested_feature
 from forestkit.model.trees.tree_set import TreeSet, category_order_of, entries_of, nodes_of, position_in
 from forestkit.model.walking.predict import EVERY_ROW, Sink, visit_leaves
@@ -80,7 +80,7 @@ def sum_on_grid(tree_set: TreeSet, matrix: Matrix, grid: Grid, n_threads: int) -
 
 def _sum_point_by_point(tree_set: TreeSet, matrix: Matrix, grid: Grid, n_threads: int) -> np.ndarray:
     """A copy of each row for each point, in one ordinary walk."""
-    rows = matrix.toarray() if sparse.issparse(matrix) else matrix
+    rows = dense(matrix)
     copies = np.repeat(rows[:, None].astype(np.float64), len(grid.points), axis=1)
     copies[:, :, grid.columns] = grid.points
     sums = np.zeros((*copies.shape[:2], tree_set.meta.n_values))
