@@ -109,6 +109,9 @@ PARAMETERS = {
         "Columns of codes to split by subsets, in addition to text and category columns. Text in them is never read "
         "as numbers or dates.",
     ),
+    "extract_features": Parameter(
+        BOOLEAN, "Also use the calendar of a date, the number in a text, and a score that is learned from its words."
+    ),
     "random_state": Parameter(
         Allowed("an int in [0, 2**32)", lambda value: is_integer(value) and 0 <= value < 2**32)
         | instance("a NumPy random generator", np.random.RandomState, np.random.Generator)

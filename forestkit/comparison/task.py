@@ -7,7 +7,7 @@ import numpy as np
 
 from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.series import read_column
-from forestkit.data.tables.text_formats import parse_column
+from forestkit.data.tables.text_formats import Use, parse_column
 from forestkit.data.targets.reading import split_columns
 
 CLASSIFICATION = "classification"
@@ -22,7 +22,7 @@ def infer_task(y: Any, n_rows: int) -> str:
     column: nw.Series[Any] | np.ndarray = split_columns(y, "y", n_rows)[0]
     cells = read_column(column, "y")
     if cells.kind == Kind.TEXT and len(cells.values) > _MAX_NUMBERED_CLASSES:
-        parsed = parse_column(cells, "y", is_feature=False)[0]
+        parsed = parse_column(cells, "y", Use.TARGET)[0]
         cells = parsed if parsed.kind == Kind.NUMBER else cells
     if cells.kind in (Kind.TEXT, Kind.BOOLEAN, Kind.EMPTY) or cells.is_category:
         return CLASSIFICATION

@@ -8,22 +8,29 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED
+from forestkit.data.columns.constraints import directions_by_column
 from forestkit.data.columns.learning import (
     continue_schema,
     learn_schema,
+    marked_columns,
+    warn_of_identifiers,
     with_missing_and_percent_columns,
     with_new_levels_apart,
 )
 from forestkit.data.columns.pooling import LevelEffects, pool_levels
 from forestkit.data.columns.schema import Schema
 from forestkit.data.duplicates import Repeats, find_repeats
+from forestkit.data.extraction.choosing import extract_features, rescore
+from forestkit.data.extraction.ridge import Teacher
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.matrix.hashing import checksum_of, hash_rows
 from forestkit.data.matrix.parts import take
 from forestkit.data.ranks.arrays import Ranks
 from forestkit.data.ranks.dense import rank_dense
 from forestkit.data.ranks.sparse import rank_sparse
+from forestkit.data.tables.cells import Cells
 from forestkit.data.tables.opening import Table, open_table, open_training_table
+from forestkit.data.tables.text_formats import Use
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.targets.reading import (
     read_groups,
@@ -49,6 +56,8 @@ class ReadOptions:
     categorical_features: Any
     n_jobs: int | None = 1
     costs: Any = None
+    extract_features: bool = True
+    monotonic_cst: Any = None  # A constrained column gives only features that keep its order.
     # False for a single tree. It decides how weights are scaled, which noise ratios apply and how new names are coded.
     in_forest: bool = False
     holds_out_rows: bool = True  # The model draws samples or folds, which must keep duplicate rows together.
@@ -104,7 +113,7 @@ class TrainingSet(Targets):
 
     @property
     def checksum(self) -> int:
-        return checksum_of(self.matrix, self.y, self.ranks.columns["checksum"])
+        return checksum_of(self.matrix, self.y, self.ranks.columns["checksum"][: self.schema.n_unscored])
 
 
 def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, groups: Any = None) -> TrainingSet:
@@ -119,7 +128,10 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, 
     repeats = None
     # Even if no rows are held out, copies would make a category's small levels seem to predict the target.
     if groups is None and (options.holds_out_rows or schema.n_codes.max() > MAX_LEVELS_UNPOOLED):
-        repeats = find_repeats(matrix, schema.n_codes, targets.y, options.classifies)
+        n_columns = len(schema.columns)
+        own = matrix[:, :n_columns] if schema.extractions else matrix
+        repeats = find_repeats(own, schema.n_codes[:n_columns], targets.y, options.classifies)
+    schema, matrix = _extract(table, schema, matrix, targets, repeats, options)
     data = make_training_set(
         schema,
         matrix,
@@ -139,7 +151,7 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, 
     if options.in_forest and options.schema is None:
         schema = with_new_levels_apart(schema)
     hashed = slice(None, None, len(data.y) // _N_HASHED + 1)
-    row_hashes = tuple(hash_rows(matrix[hashed], data.y[hashed]).tolist())
+    row_hashes = tuple(hash_rows(schema.unscored(matrix[hashed]), data.y[hashed]).tolist())
     return replace(data, schema=replace(schema, row_hashes=row_hashes))
 
 
@@ -171,10 +183,37 @@ def _read_targets(y: Any, sample_weight: Any, groups: Any, n_rows: int, options:
 def _read_features(table: Table, rows: np.ndarray | None, options: ReadOptions) -> tuple[Schema, Matrix]:
     """The schema, learned unless the options give one, and the matrix of the given rows."""
     if (schema := options.schema) is None:
-        return learn_schema(table, options.categorical_features, rows, options.n_jobs)
+        use = Use.EXTRACTION if options.extract_features else Use.COLUMN
+        return learn_schema(table, options.categorical_features, rows, options.n_jobs, use)
     if not options.is_shard:
         schema = continue_schema(schema, table, options.categorical_features, rows, options.n_jobs)
     return schema, take(schema.encode(table, options.model_name, options.n_jobs, is_training=True), rows)
+
+
+def _extract(
+    table: Table, schema: Schema, matrix: Matrix, targets: Targets, repeats: Repeats | None, options: ReadOptions
+) -> tuple[Schema, Matrix]:
+    """The schema and the matrix with the extracted features. No row's text score has seen its own target."""
+    if table.numbers is not None:
+        return schema, matrix
+    duplicate_ids = repeats.ids if repeats and repeats.are_copies else None
+    units = duplicate_ids if targets.groups is None else targets.groups
+    teacher = Teacher(targets.y, targets.outputs, targets.row_weights, units, thread_count(options.n_jobs))
+    positions = schema.positions_in(table)
+
+    def read_column(index: int) -> Cells:
+        cells = table.read_column(positions[index])
+        return cells if targets.rows is None else cells.take(targets.rows)
+
+    if options.schema is not None:
+        schema = rescore(schema, matrix, read_column, teacher)
+    elif options.extract_features:
+        marked = marked_columns(table, options.categorical_features)
+        directions = directions_by_column(options.monotonic_cst, schema)
+        effects = LevelEffects(matrix, targets.y, options.classifies, duplicate_ids)
+        schema, matrix = extract_features(schema, matrix, read_column, marked, directions, teacher, effects)
+    warn_of_identifiers(schema)
+    return schema, matrix
 
 
 def make_training_set(
@@ -221,10 +260,10 @@ def reread_training_set(
     table = open_table(X, schema.labels)
     y, found = read_y(y, table.shape[0], outputs.classes is not None)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*levels that were not seen at fit")  # Rows of zero weight may have some.
+        warnings.filterwarnings("ignore", ".*(not seen at fit|count as missing)")  # Rows of zero weight may have some.
         matrix = schema.encode(table, model_name, n_jobs)
     if not outputs.matches(found) or len(y) <= (0 if rows is None else rows[-1]):
         return matrix, y, -1
     matrix, y = take(matrix, rows), take(y, rows)
     schema.refuse_infinity(matrix, rows)
-    return matrix, y, checksum_of(matrix, y)
+    return matrix, y, checksum_of(schema.unscored(matrix), y)

@@ -29,7 +29,7 @@ from forestkit.model.losses import make_loss_targets
 from forestkit.parameters import draw_seed, is_integer
 
 # A grid over one of these reads the table for each value.
-_READING_PARAMETERS = "class_weight", "costs", "categorical_features"
+_READING_PARAMETERS = "class_weight", "costs", "categorical_features", "extract_features", "monotonic_cst"
 _LEAF_SIZES = [1, 5]
 _WIDEST_FOR_CLASSES = 3  # Times the default. More features rarely help a classifier, and cost time in proportion.
 

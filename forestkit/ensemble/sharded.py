@@ -18,7 +18,7 @@ from forestkit.data.columns.learning import (
 from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import Cells
 from forestkit.data.tables.opening import describe_column, open_table
-from forestkit.data.tables.text_formats import Unreadable, learn_format
+from forestkit.data.tables.text_formats import Unreadable, Use, learn_format
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.targets.reading import read_y
 from forestkit.data.training import ReadOptions, read_training_set
@@ -195,7 +195,7 @@ def _column_of(stats: ColumnStats, name: str) -> Column:
     """Text is read by one format in all shards, which is learned from the values that were counted."""
     if stats.may_spell_values and stats.counts:
         try:
-            learned = learn_format(list(stats.counts), np.fromiter(stats.counts.values(), np.int64))
+            learned = learn_format(list(stats.counts), np.fromiter(stats.counts.values(), np.int64), Use.EXTRACTION)
         except Unreadable as fault:
             raise fault.in_column(name, may_be_labels=True) from None
         if learned is not None:

@@ -94,6 +94,8 @@ class DecisionTree(SupervisedEstimator):
             categorical_features=params.categorical_features,
             n_jobs=self.n_jobs,
             costs=getattr(self, "costs", None),
+            extract_features=params.extract_features,
+            monotonic_cst=params.monotonic_cst,
             holds_out_rows=params.prunes_by_cv,
             keeps_distinct_values=params.splitter == "random",
         )

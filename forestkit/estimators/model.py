@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from forestkit.data.extractors.parts import TEXT_PARTS
 from forestkit.data.matrix.blocks import InfiniteValue, Matrix
 from forestkit.data.tables.opening import in_memory, open_table
 from forestkit.estimators.stored import Result, StoredEstimator
@@ -74,6 +75,13 @@ class ModelEstimator(StoredEstimator):
         which is 64 for one column and 16 for each of a pair. `grid` gives the values, or a pair of lists of them.
         """
         return self._on_table(X, partial(partial_dependence, self._model, features, grid, grid_resolution))
+
+    def extracted_features(self, X: Any) -> dict[str, np.ndarray]:
+        """The features of text, by name, which exports take as further inputs. All are floats, and NaN is a gap."""
+        first = len(self._schema.columns)
+        matrix = self._schema.encode(X, type(self).__name__, self.n_jobs)
+        features = enumerate(self._schema.extracted, first)
+        return {feature.name: matrix[:, index].copy() for index, feature in features if feature.part in TEXT_PARTS}
 
     def to_onnx(self) -> "ModelProto":
         """The model as ONNX, with the same leaves and predictions. A linear term or link may round otherwise."""

@@ -59,7 +59,7 @@ def read_rows(model: Model, X: Any, y: Any, sample_weight: Any, matrix: Matrix) 
 
 def with_checksum(model: Model, rows: Rows) -> Rows:
     model.schema.refuse_infinity(rows.matrix)
-    return rows._replace(checksum=checksum_of(rows.matrix, rows.y))
+    return rows._replace(checksum=checksum_of(model.schema.unscored(rows.matrix), rows.y))
 
 
 def _sample(rows: Rows, max_rows: int, values_per_row: int) -> Rows:
@@ -79,7 +79,7 @@ def assess_by_predicting(
 def _basis(model: Model, rows: Rows, training_checksums: set[int]) -> Basis:
     if rows.checksum in training_checksums:
         return Basis.TRAINING
-    hashes = np.unique(hash_rows(rows.matrix, rows.y))
+    hashes = np.unique(hash_rows(model.schema.unscored(rows.matrix), rows.y))
     known = np.array(model.schema.row_hashes, np.uint64)
     # In a table whose rows repeat by nature, new rows equal training rows too.
     if not len(known) or len(hashes) < _MOSTLY_DISTINCT * len(rows.y):

@@ -138,7 +138,7 @@ class StoredEstimator(BaseEstimator):
     @property
     def is_categorical_(self) -> np.ndarray | None:
         """A mask of the columns that are split by subsets of their levels, or None if there are none."""
-        mask = self._schema.n_codes > 0
+        mask = self._schema.n_codes[: self.n_features_in_] > 0
         return mask if mask.any() else None
 
 

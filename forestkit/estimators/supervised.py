@@ -42,7 +42,7 @@ class SupervisedEstimator(ModelEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in impurity. It favours features with many distinct values."""
-        return impurity_importances(self._fitted.model.tree_set.trees)
+        return self._schema.by_column(impurity_importances(self._fitted.model.tree_set.trees))
 
     def report(self, X: Any, y: Any, sample_weight: Any = None) -> Report:
         """A page on the model: its columns, its scores on these rows, what matters, and a tree that sums it up.

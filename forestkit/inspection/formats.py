@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from forestkit.data.columns.column import Column
-from forestkit.data.columns.decoding import in_zone, zone_of
-from forestkit.data.tables.cells import DAY, EPOCH, MINUTE, SECOND, Kind
+from forestkit.data.columns.decoding import in_zone
+from forestkit.data.tables.cells import DAY, EPOCH, MINUTE, SECOND, Kind, find_zone
 
 # NumPy's name for each length in microseconds, from the coarsest.
 _TIME_UNITS: dict[int, Any] = {DAY: "D", MINUTE: "m", SECOND: "s", 1: "us"}
@@ -75,7 +75,7 @@ def _format_time(microseconds: float, column: Column) -> str:
     suffix = ""
     if column.kind == Kind.ZONED:
         suffix = " UTC"
-        if str(zone_of(column)) != "UTC" and abs(whole) < 6e16:  # Python's dates span the years 1 to 9999.
+        if str(find_zone(column.zone)) != "UTC" and abs(whole) < 6e16:  # Python's dates span the years 1 to 9999.
             local = in_zone(EPOCH + dt.timedelta(microseconds=whole), column)
             whole = whole + int((local.utcoffset() or dt.timedelta()).total_seconds()) * SECOND
             suffix = f" {local:%z}"

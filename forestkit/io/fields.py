@@ -130,7 +130,7 @@ class Record(Field):
         self, kind: Callable[..., Any], check: Callable[[Any], None] | None = None, /, **fields: Field
     ) -> None:
         assert set(getattr(kind, "__match_args__", ())) <= set(fields), f"A field of {kind} would not be stored."
-        self._kind = kind
+        self.kind = kind
         self._check = check
         self._fields = fields
 
@@ -145,10 +145,24 @@ class Record(Field):
                 values[name] = known[name] = field.read(stored[name], reader, known)
             except ValueError as error:
                 raise ValueError(f"in {name}, {error}") from None
-        record = self._kind(**values)
+        record = self.kind(**values)
         if self._check:
             self._check(record)
         return record
+
+
+class OneOf(Field):
+    """One of several records, under the name of its class."""
+
+    def __init__(self, *records: Record) -> None:
+        self.by_name = {record.kind.__name__: record for record in records}
+
+    def write(self, value: Any, writer: Writer) -> Any:
+        return {type(value).__name__: self.by_name[type(value).__name__].write(value, writer)}
+
+    def read(self, stored: Any, reader: Reader, known: Known) -> Any:
+        ((name, fields),) = stored.items()
+        return self.by_name[name].read(fields, reader, known)
 
 
 ANY = Field()

@@ -14,7 +14,7 @@ def migrate_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dic
     version = header["format"]
     require(version != 2, "it has format 2, which no release wrote. Fit the model again.")
     require(
-        version in (1, 3, FORMAT),
+        version in (1, 3, 4, FORMAT),
         f"it has format {version!r}, and this release reads up to {FORMAT}. Upgrade forestkit.",
     )
     if "model" not in header or version == FORMAT:
@@ -22,7 +22,9 @@ def migrate_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dic
     header = copy.deepcopy(header)
     if version == 1:
         _from_format_1(header["model"], header["fitted"])
-    _from_format_3(header, arrays)
+    if version <= 3:
+        _from_format_3(header, arrays)
+    _from_format_4(header["model"])
     return header
 
 
@@ -70,3 +72,11 @@ def _from_format_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Non
         fitted |= {"schema": None, "models": {"dict": models}, "choices": {"dict": []}}
     else:  # A tree.
         fitted |= {"max_features": fitted["n_tried"], "ccp_alpha": fitted["alpha"]}
+
+
+def _from_format_4(model: dict[str, Any]) -> None:
+    """Format 4 extracted no features."""
+    model["extractions"] = []
+    for column in model["columns"]:
+        if column.get("text_format"):
+            column["text_format"]["has_century"] = True

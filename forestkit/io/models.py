@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.columns.column import NUMBERS, Column
 from forestkit.data.columns.schema import Schema
-from forestkit.data.tables.cells import DAY, Kind
-from forestkit.data.tables.text_formats import TextFormat, conventions_of
 from forestkit.data.targets.outputs import Outputs
-from forestkit.io.fields import ANY, FLAG, LARGEST, TEXT, Array, Converted, Field, Known, ListOf, Maybe, Record, Scalar
+from forestkit.io.fields import ANY, LARGEST, Array, Field, Known, ListOf, Maybe, Record, Scalar
+from forestkit.io.schemas import SCHEMA_RECORD
 from forestkit.io.state import Reader, Writer, require
 from forestkit.io.trees import Trees
 from forestkit.model.linear import LinearTerm
@@ -19,23 +17,6 @@ from forestkit.model.model import Model
 from forestkit.model.trees.statistics import node_values
 
 _MAX_OUTPUTS = 1 << 20
-
-
-def _check_column(column: Column) -> None:
-    levels = [*(column.levels or ()), *column.unused_levels, *(column.rare_levels or ())]
-    require(set(map(type, levels)) <= {str if column.kind == Kind.TEXT else float}, "a level has the wrong type")
-    require(column.levels is not None or column.kind != Kind.TEXT, "a text column has no levels")
-    require(not column.rare_levels or column.n_codes, "a column cannot have rare levels")
-    if own := column.text_format:
-        is_known = own.kind == column.kind and set(own.conventions) <= set(conventions_of(own.kind))
-        require(is_known, "a text format is unknown")
-
-
-def _check_schema(schema: Schema) -> None:
-    require(schema.columns, "there are no columns")
-    if (labels := schema.labels) is not None:
-        require(isinstance(labels, list), "the labels are no list")
-        require(len(set(labels)) == len(labels) == len(schema.columns), "the labels do not match the columns")
 
 
 def _checked_outputs(n_outputs: int, classes: list[Any] | None, costs: Any, rarer_class: int) -> Outputs:
@@ -62,16 +43,6 @@ def _check_model(model: Model) -> None:
             require((np.abs(own[1:]) <= LARGEST / 2).all() and (own[2:] > own[1:-1]).all(), "the knots do not ascend")
 
 
-class _ColumnRecord(Record):
-    """A column of plain numbers is `{}`, since a sparse table may have millions."""
-
-    def write(self, value: Column, writer: Writer) -> Any:
-        return {} if value is NUMBERS or value == NUMBERS else super().write(value, writer)
-
-    def read(self, stored: Any, reader: Reader, known: Known) -> Column:
-        return NUMBERS if stored == {} else super().read(stored, reader, known)
-
-
 class _Link(Field):
     """One of our links, under its name. Any other is code, which only a pickle can hold."""
 
@@ -87,33 +58,6 @@ class _Link(Field):
         return link
 
 
-_KIND = Converted(TEXT, lambda kind: kind.name, lambda name: Kind[name])
-_TUPLE = Converted(ANY, list, tuple)
-_SET = Converted(ANY, sorted, frozenset)
-_COLUMN = _ColumnRecord(
-    Column,
-    _check_column,
-    kind=_KIND,
-    levels=Maybe(_TUPLE),
-    is_ordered=FLAG,
-    unused_levels=_SET,
-    is_pooled=FLAG,
-    rare_levels=Maybe(_SET),
-    expects_new=FLAG,
-    null_level=Maybe(TEXT),
-    text_format=Maybe(Record(TextFormat, kind=_KIND, conventions=_TUPLE, unit=TEXT)),
-    zone=Maybe(TEXT),
-    tick=Scalar(int, 0, DAY),
-)
-_SCHEMA = Record(
-    Schema,
-    _check_schema,
-    labels=ANY,
-    columns=ListOf(_COLUMN),
-    with_missing=_SET,
-    takes_percent=_SET,
-    row_hashes=Converted(ListOf(Scalar(int, 0, 2**64 - 1)), list, tuple),
-)
 _OUTPUTS = Record(
     _checked_outputs,
     n_outputs=Scalar(int, 1, _MAX_OUTPUTS),
@@ -124,7 +68,7 @@ _OUTPUTS = Record(
 _LINEAR = Record(
     LinearTerm,
     intercept=Array(np.float64, ("n_values",), -LARGEST, LARGEST),
-    columns=Array(np.int64, (None,), 0, "n_columns"),
+    columns=Array(np.int64, (None,), 0, "n_features"),
     starts=Array(np.int64, low=0),
     knots=Array(np.float64, ("n_knots",)),
     values=Array(np.float64, ("n_knots", "n_values"), -LARGEST, LARGEST),
@@ -137,14 +81,14 @@ _LINEAR_AND_LINK = Record(dict, linear=Maybe(_LINEAR), link=Maybe(_Link()))
 
 
 class _MainSchema(Field):
-    """The estimator's schema, which is in the header's "model". It makes "n_columns" known."""
+    """The estimator's schema, which is in the header's "model". It makes "n_columns" and "n_features" known."""
 
     def write(self, value: Schema, writer: Writer) -> None:
-        writer.header["model"] = _SCHEMA.write(value, writer)
+        writer.header["model"] = SCHEMA_RECORD.write(value, writer)
 
     def read(self, stored: Any, reader: Reader, known: Known) -> Schema:
-        schema = _SCHEMA.read(reader.header["model"], reader, known)
-        known |= {"schema": schema, "n_columns": len(schema.columns)}
+        schema = SCHEMA_RECORD.read(reader.header["model"], reader, known)
+        known |= {"schema": schema, "n_columns": len(schema.columns), "n_features": len(schema.feature_columns)}
         return schema
 
 

@@ -32,7 +32,7 @@ _ARRAYS = {
     "entry_values": ("entries", "value", Array(np.float64, ("entries",))),
     "entry_columns": ("entries", "column", Array(np.int32, ("entries",), 0, "n_values")),
     "entry_is_last": ("entries", "is_last", Array(np.bool_, ("entries",))),
-    "ordering_features": ("category_orders", "feature", Array(np.int32, ("category_orders",), 0, "n_columns")),
+    "ordering_features": ("category_orders", "feature", Array(np.int32, ("category_orders",), 0, "n_features")),
     "ordering_sizes": ("category_orders", "size", Array(np.int32, ("category_orders",), 1)),
     "placement_codes": ("category_positions", "code", Array(np.int32, ("positions",), 0)),
     "placement_positions": ("category_positions", "position", Array(np.float32, ("positions",))),
@@ -132,7 +132,7 @@ def _read_trees(arrays: dict[str, np.ndarray], known: Known) -> list[Tree]:
     stack = np.empty(lengths["nodes"].max() + 2, np.int32)
     trees = []
     for index, units in enumerate(_UNITS.check(arrays["tree_units"], known, "tree_units").tolist()):
-        meta = TreeMeta(known["n_columns"], known["n_values"], *units)
+        meta = TreeMeta(known["n_features"], known["n_values"], *units)
         tree = Tree(meta, **{part: own[index] for part, own in parts.items()})
         trees.append(_complete(tree, values[index] if len(values[index]) else None, known["n_targets"] > 0, stack))
     return trees

@@ -20,6 +20,7 @@ class TreeParams:
     ccp_alpha: float | str = 0.0
     monotonic_cst: Any = None
     categorical_features: Any = "from_dtype"
+    extract_features: bool = True
     random_state: Any = None
 
     @classmethod

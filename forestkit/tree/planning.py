@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.columns.schema import Schema
+from forestkit.data.columns.constraints import directions_by_feature
 from forestkit.data.ranks.arrays import value_source
 from forestkit.data.training import TrainingSet
 from forestkit.model.trees.tree import TreeMeta
@@ -121,30 +121,11 @@ def is_constrained(monotonic_cst: Any) -> bool:
 
 
 def _directions(monotonic_cst: Any, data: TrainingSet) -> np.ndarray | None:
-    """1, -1 or 0 for each column, or None if no column is constrained."""
     if monotonic_cst is None:
         return None
-    schema = data.schema
-    if hasattr(monotonic_cst, "to_dict") and list(monotonic_cst.keys()) != list(range(len(monotonic_cst))):
-        monotonic_cst = monotonic_cst.to_dict()  # A pandas series with labels.
-    directions = _by_position(monotonic_cst, schema) if isinstance(monotonic_cst, Mapping) else list(monotonic_cst)
-    if len(directions) != len(schema.columns) or not all(direction in (-1, 0, 1) for direction in directions):
-        raise ValueError(f"monotonic_cst must give 1, -1 or 0 for each of the {len(schema.columns)} columns of X.")
+    directions = directions_by_feature(monotonic_cst, data.schema)
     if data.outputs.n_values > 1:
         raise ValueError(
             "monotonic_cst is not supported with multiple outputs or with multiclass targets. Leave it None."
         )
-    for index, (column, direction) in enumerate(zip(schema.columns, directions, strict=True)):
-        if direction and column.n_codes:
-            name = schema.name_of(index)
-            raise ValueError(
-                f"monotonic_cst constrains {name!r}, whose levels have no order. Make it an ordered category."
-            )
-    return np.array(directions, np.int8) if any(directions) else None
-
-
-def _by_position(by_label: Mapping[Any, int], schema: Schema) -> list[int]:
-    labels = schema.labels or range(len(schema.columns))
-    if unknown := set(by_label) - set(labels):
-        raise ValueError(f"monotonic_cst has the key {unknown.pop()!r}, which is not a column of X.")
-    return [by_label.get(label, 0) for label in labels]
+    return directions if directions.any() else None

@@ -1,7 +1,6 @@
 """What a model knows of one column, and how it turns that column of any table into floats."""
 
 import contextlib
-import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -11,13 +10,21 @@ import numpy as np
 
 from forestkit.data.columns.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.tables.cells import NUMERIC, Cells, Kind, Spelled
-from forestkit.data.tables.text_formats import TextFormat, Unreadable, apply_format, read_value
-from forestkit.data.tables.text_values import NULL_SPELLINGS, read_plain_date
+from forestkit.data.tables.text_formats import (
+    TextFormat,
+    Unreadable,
+    apply_format,
+    check_early_dates,
+    read_value,
+    strays_in,
+)
+from forestkit.data.tables.text_values import NULL_SPELLINGS, fold_spelling, read_plain_date
 
 NEW_LEVEL = -1  # Stands in for the code of a level that was not seen at fit.
 _MIN_LOST_NULLS = 10  # A table with fewer nulls in a column gives no warning that a level such as "NA" was lost.
 _MAX_PLAIN_NUMBER = 1e308  # Larger numbers, such as infinity, are left to the full checks.
 _MAX_LEVELS_LISTED = 5  # In a warning.
+_MAX_QUOTED = 60  # Characters of one cell.
 
 
 def list_some(items: list[Any], limit: int) -> str:
@@ -25,9 +32,12 @@ def list_some(items: list[Any], limit: int) -> str:
     return ", ".join(map(repr, items[:limit])) + (", ..." if len(items) > limit else "")
 
 
-def fold_spelling(text: str) -> str:
-    """A form of the text that ignores letter case, spacing and the encoding of accents."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+def describe_strays(name: str, text_format: TextFormat, strays: list[str]) -> str | None:
+    if not strays:
+        return None
+    examples = list_some(list(dict.fromkeys(stray[:_MAX_QUOTED] for stray in strays)), _MAX_LEVELS_LISTED)
+    cells = "1 cell" if len(strays) == 1 else f"{len(strays):,} cells"
+    return f"{name} holds {text_format}, so {cells} of another kind will count as missing: {examples}."
 
 
 @dataclass(frozen=True)
@@ -152,7 +162,7 @@ class Column:
         if cell_type in (float, int, bool):
             is_level = self.kind in NUMERIC and abs(cell) < _MAX_PLAIN_NUMBER
             return self._exact_codes.get(float(cell)) if is_level else None
-        if self.levels is not None:
+        if self.levels is not None or not (self.text_format is None or self.text_format.has_century):
             return None
         if (date := read_plain_date(cell)) is not None:
             return date[1] if date[0] is self.kind else None
@@ -169,14 +179,17 @@ class Column:
         if not self._accepts_kind(cells.kind) and (self.kind == Kind.EMPTY or cells.is_empty()):
             encoded[:] = self.null_code
             return None
-        cells = self.parsed(cells, name, takes_percent)
+        given, cells = cells.unmerged or cells, self.parsed(cells, name, takes_percent)
         if not self._accepts_kind(cells.kind) and not self._has_levels_for(cells):
             alternative = ", or have the CSV reader keep it as text" if self.kind == Kind.TEXT else ""
             advice = f"Convert it to match{alternative}"
             raise TypeError(f"{name} held {self.kind} at fit, but now holds {cells.kind}. {advice}.")
         if self.levels is None:
             encoded[:] = cells.by_row()
-            return None
+            if self.text_format is None:
+                return None
+            check_early_dates(self.text_format, encoded, name)
+            return describe_strays(name, self.text_format, strays_in(given, cells)) if given.kind == Kind.TEXT else None
         if self.kind == Kind.TEXT:
             cells = cells.unmerged or cells
         distinct, codes = cells.coded()

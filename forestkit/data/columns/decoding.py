@@ -1,14 +1,13 @@
 """From the floats of the matrix back to a column's own values."""
 
 import datetime as dt
-import zoneinfo
 from functools import partial
 
 import numpy as np
 
 from forestkit.data.columns.codes import FIRST_LEVEL
 from forestkit.data.columns.column import Column
-from forestkit.data.tables.cells import EPOCH, Kind
+from forestkit.data.tables.cells import EPOCH, Kind, find_zone
 
 
 def levels_of(column: Column, encoded: np.ndarray) -> np.ndarray:
@@ -43,12 +42,4 @@ def decode(column: Column, encoded: np.ndarray) -> np.ndarray:
 
 def in_zone(moment: dt.datetime, column: Column) -> dt.datetime:
     """A moment in UTC, as the column shows it. `fromtimestamp` would fail on Windows for dates before 1970."""
-    return moment.replace(tzinfo=dt.UTC).astimezone(zone_of(column))
-
-
-def zone_of(column: Column) -> dt.tzinfo:
-    """The zone in which a column's dates are shown: its own if that has a name, and else UTC."""
-    try:
-        return zoneinfo.ZoneInfo(column.zone or "UTC")
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):  # The name is looked up as a file's path.
-        return dt.UTC
+    return moment.replace(tzinfo=dt.UTC).astimezone(find_zone(column.zone))

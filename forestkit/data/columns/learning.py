@@ -10,13 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, MISSING
-from forestkit.data.columns.column import NUMBERS, Column
+from forestkit.data.columns.column import NUMBERS, Column, describe_strays
 from forestkit.data.columns.schema import Schema, for_each_column, infinity_error, resolve_columns
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.matrix.parts import take
 from forestkit.data.tables.cells import DAY, MINUTE, NUMERIC, SECOND, Cells, Kind
 from forestkit.data.tables.opening import Table, describe_column
-from forestkit.data.tables.text_formats import apply_format, parse_column
+from forestkit.data.tables.text_formats import Use, apply_format, parse_column, strays_in
 from forestkit.data.tables.text_values import NULL_SPELLINGS
 from forestkit.warning import warn
 
@@ -105,16 +105,21 @@ def marked_columns(table: Table, categorical_features: Any) -> set[int]:
 
 
 def learn_schema(
-    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
+    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None, use: Use
 ) -> tuple[Schema, Matrix]:
     """The schema learned from the given rows (all, if None), and those rows encoded as a matrix."""
-    columns, matrix = _learn_columns(table, categorical_features, rows, n_jobs)
-    if all(column.expects_new and not column.levels for column in columns):
+    columns, matrix, strays = _learn_columns(table, categorical_features, rows, n_jobs, use)
+    if strays:
+        warn(" ".join(strays))
+    return Schema(table.labels, columns), matrix
+
+
+def warn_of_identifiers(schema: Schema) -> None:
+    if not schema.extractions and all(column.expects_new and not column.levels for column in schema.columns):
         warn(
-            f"{describe_column(table.labels, 0)} has another value in every row, and X has no other kind of column, "
+            f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of column, "
             "so the model is a constant. If X comes from a CSV file, check the separator."
         )
-    return Schema(table.labels, columns), matrix
 
 
 def continue_schema(
@@ -123,7 +128,7 @@ def continue_schema(
     """An earlier fit's schema for a warm start, checked against the new table. Only ticks can change."""
     placed = zip(schema.positions_in(table), schema.columns, strict=True)
     formats = {position: old.text_format for position, old in placed if old.text_format or old.kind == Kind.TEXT}
-    learned, _ = _learn_columns(table._replace(text_formats=formats), categorical_features, rows, n_jobs)
+    learned, _, _ = _learn_columns(table._replace(text_formats=formats), categorical_features, rows, n_jobs, Use.COLUMN)
     if len(learned) != len(schema.columns):
         raise ValueError(
             f"warm_start needs the {len(schema.columns)} columns of the first fit, but X has {len(learned)}."
@@ -141,33 +146,37 @@ def continue_schema(
 
 
 def _learn_columns(
-    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None
-) -> tuple[list[Column], Matrix]:
+    table: Table, categorical_features: Any, rows: np.ndarray | None, n_jobs: int | None, use: Use
+) -> tuple[list[Column], Matrix, list[str]]:
+    """The columns, their matrix, and what is to be said of each column in which some text became a gap."""
     marked = marked_columns(table, categorical_features)
     if table.numbers is not None and not marked:
-        return [NUMBERS] * table.shape[1], take(table.numbers, rows)
+        return [NUMBERS] * table.shape[1], take(table.numbers, rows), []
     if sparse.issparse(table.numbers):
         raise ValueError("categorical_features cannot be used with a sparse X. Pass X as an array or a frame.")
     matrix = np.empty((table.shape[0] if rows is None else len(rows), table.shape[1]), order="F")
     given_formats = table.text_formats or {}
+    strays: list[str | None] = [None] * table.shape[1]
 
     def learn(index: int) -> Column:
         cells = table.read_column(index)
         name = describe_column(table.labels, index)
         text_format = None
         if cells.kind == Kind.TEXT and index not in marked:
-            cells = cells if rows is None else cells.only(rows)  # Errors still name the table's own row.
+            cells = texts = cells if rows is None else cells.only(rows)  # Errors still name the table's own row.
             if index not in given_formats:
-                cells, text_format = parse_column(cells, name)
+                cells, text_format = parse_column(cells, name, use)
             elif text_format := given_formats[index]:
                 cells = apply_format(cells, text_format.kind, text_format, takes_percent=False, name=name)
+            if text_format:
+                strays[index] = describe_strays(name, text_format, strays_in(texts, cells))
         cells = cells if rows is None else cells.take(rows)
         column = column_stats_of(cells, name, index in marked).to_column()
         column = column if column.kind == Kind.EMPTY else replace(column, text_format=text_format)
         column.encode(cells, name, matrix[:, index])
         return column
 
-    return for_each_column(learn, matrix.shape, n_jobs), matrix
+    return for_each_column(learn, matrix.shape, n_jobs), matrix, [*filter(None, strays)]
 
 
 def with_missing_and_percent_columns(schema: Schema, matrix: Matrix, with_nan: np.ndarray) -> Schema:
@@ -175,7 +184,9 @@ def with_missing_and_percent_columns(schema: Schema, matrix: Matrix, with_nan: n
     coded = [index for index in np.flatnonzero(schema.n_codes).tolist() if matrix[:, index].min() == MISSING]
     large = []
     if schema.labels is not None:
-        is_large = (np.abs(matrix[:: len(matrix) // _N_SAMPLED + 1]) > _LARGEST_FRACTION).any(axis=0)
+        is_large = (np.abs(matrix[:: len(matrix) // _N_SAMPLED + 1, : len(schema.columns)]) > _LARGEST_FRACTION).any(
+            axis=0
+        )
         large = [index for index in np.flatnonzero(is_large).tolist() if schema.columns[index].kind == Kind.NUMBER]
     with_missing = schema.with_missing.union(coded, with_nan.tolist())
     return replace(schema, with_missing=with_missing, takes_percent=schema.takes_percent.union(large))
@@ -185,7 +196,7 @@ def with_new_levels_apart(schema: Schema) -> Schema:
     """A new name must reach a tree's fallback, so it cannot count as missing where the trees have learned that."""
     columns = list(schema.columns)
     for index in schema.with_missing:
-        if columns[index].n_codes >= MIN_CODES_OF_NAMES:
+        if index < len(columns) and columns[index].n_codes >= MIN_CODES_OF_NAMES:
             columns[index] = replace(columns[index], is_pooled=True)
     return replace(schema, columns=columns)
 
@@ -201,7 +212,8 @@ def learn_unlabelled_schema(
 
     A new level always gets the code RARE, so that it can be told from a missing one.
     """
-    schema, matrix = learn_schema(table, categorical_features, rows, n_jobs)
+    schema, matrix = learn_schema(table, categorical_features, rows, n_jobs, Use.COLUMN)
+    warn_of_identifiers(schema)
     cells = matrix.data if sparse.issparse(matrix) else matrix
     with_nan = np.empty(0, np.intp)
     if not np.isfinite(cells).all():

@@ -40,20 +40,21 @@ class LevelEffects:
     """
 
     def __init__(self, matrix: np.ndarray, y: np.ndarray, classifies: bool, duplicate_ids: np.ndarray | None) -> None:
-        self._matrix = matrix
+        self.matrix = matrix
         self._y = y
         self._classifies = classifies
         self._duplicate_ids = duplicate_ids
 
     @cached_property
-    def _rows(self) -> np.ndarray | slice:
+    def rows(self) -> np.ndarray:
         """The first of each set of duplicates, or all rows."""
-        return slice(None) if self._duplicate_ids is None else np.unique(self._duplicate_ids, return_index=True)[1]
+        ids = self._duplicate_ids
+        return np.arange(len(self._y)) if ids is None else np.unique(ids, return_index=True)[1]
 
     @cached_property
     def _targets(self) -> list[np.ndarray]:
         """The ranks of each output, on which no single row has much effect, or an indicator for each class."""
-        outputs = list(self._y[self._rows].T)
+        outputs = list(self._y[self.rows].T)
         if not self._classifies:
             return _varying(map(rankdata, outputs))
         buckets = [(output % _CLASS_BUCKETS, min(int(output.max()) + 1, _CLASS_BUCKETS)) for output in outputs]
@@ -63,17 +64,22 @@ class LevelEffects:
     @cached_property
     def _plain_targets(self) -> list[np.ndarray]:
         """The outputs themselves, if they are numbers. Ranks would hide that a few levels have huge targets."""
-        return [] if self._classifies else _varying(self._y[self._rows].T)
+        return [] if self._classifies else _varying(self._y[self.rows].T)
+
+    @property
+    def targets(self) -> list[np.ndarray]:
+        """Standardised readings of y, for the `rows`."""
+        return self._targets + self._plain_targets
 
     def codes(self, index: int) -> np.ndarray:
         """The codes in the categorical column `index`, for the distinct rows."""
-        return self._matrix[self._rows, index].astype(np.intp)
+        return self.matrix[self.rows, index].astype(np.intp)
 
     def noise_ratios(self, schema: Schema, in_forest: bool) -> np.ndarray:
         """Each column's noise ratio, or 0 if it is not an unordered category or its levels' means can be trusted."""
-        ratios = np.zeros(len(schema.columns))
+        ratios = np.zeros(len(schema.n_codes))
         for index in np.flatnonzero(schema.n_codes).tolist():
-            ratios[index] = self._noise_ratio(index, schema.columns[index], in_forest)
+            ratios[index] = self._noise_ratio(index, schema.feature_columns[index], in_forest)
         return ratios
 
     def _noise_ratio(self, index: int, column: Column, in_forest: bool) -> float:
@@ -84,7 +90,7 @@ class LevelEffects:
         trusted_size = _PRECISE_LEVEL if has_many else (_SMALL_LEVEL if in_forest else 0)
         if not n_levels or (len(self._y) >= trusted_size * n_levels and not column.is_pooled):
             return 0.0
-        if not (self._targets and (pairs := _Pairs(self.codes(index))).weight):
+        if not (self._targets and (pairs := Pairs(self.codes(index))).weight):
             return 0.0
         readings = filter(None, (self._targets, self._plain_targets))
         correlation = max(1 / _MAX_NOISE_RATIO, *(fmean(map(pairs.correlation, own)) for own in readings))
@@ -94,24 +100,24 @@ class LevelEffects:
     def is_significant(self, index: int, n_codes: np.ndarray) -> bool:
         """Whether the levels clearly matter: for the target itself, or for what the other columns leave unexplained."""
         codes = self.codes(index)
-        if not (pairs := _Pairs(codes)).weight:
+        if not (pairs := Pairs(codes)).weight:
             return False
-        targets = self._targets + self._plain_targets
+        targets = self.targets
         if any(pairs.correlation(target) > _MARGIN * pairs.standard_error for target in targets):
             return True
         step = len(codes) // _MAX_ROWS + 1
         rows = np.flatnonzero(codes % step == codes[len(codes) // 2] % step)  # A sample of whole levels.
-        pairs = _Pairs(codes[rows])
+        pairs = Pairs(codes[rows])
         others = [other for other in range(min(len(n_codes), _MAX_COLUMNS)) if other != index]
-        binned = [_bins(self._matrix[self._rows, other][rows], n_codes[other]) for other in others]
+        binned = [bins_of(self.matrix[self.rows[rows], other], n_codes[other]) for other in others]
         return any(
-            pairs.correlation(_standardised(score)) > margin * pairs.standard_error
+            pairs.correlation(standardised(score)) > margin * pairs.standard_error
             for target in self._targets
-            for score, margin in _hidden_signals(target[rows], binned)
+            for score, margin in hidden_signals(target[rows], binned)
         )
 
 
-def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
+def hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
     """Yield scores in which a category's signal may hide, each with the margin that its correlation must pass.
 
     The first is the residual after the other columns' additive effects. The rest are each row's contribution to the
@@ -129,26 +135,26 @@ def _hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tu
         yield residuals * (bins - bins.mean()), _MARGIN_OF_SLOPES
 
 
-def _bins(values: np.ndarray, n_codes: int) -> np.ndarray:
+def bins_of(values: np.ndarray, n_codes: int, max_bins: int = _MAX_BINS) -> np.ndarray:
     """Each row's code in an unordered category, or its quantile bin in any other column."""
     if n_codes:
         return values.astype(np.intp)
-    n_bins = min(_MAX_BINS, int(len(values) ** 0.5))
+    n_bins = min(max_bins, int(len(values) ** 0.5))
     edges = np.unique(np.sort(values)[np.arange(n_bins) * len(values) // n_bins])
     return np.searchsorted(edges, values)
 
 
 def _varying(targets: Iterable[np.ndarray]) -> list[np.ndarray]:
-    return [_standardised(target) for target in targets if target.min() < target.max()]
+    return [standardised(target) for target in targets if target.min() < target.max()]
 
 
-def _standardised(values: np.ndarray) -> np.ndarray:
+def standardised(values: np.ndarray) -> np.ndarray:
     centred = values - np.mean(values, dtype=np.float64)
     centred /= np.abs(centred).max() or 1  # Squares of the target itself may overflow or vanish.
     return centred / (np.sqrt(np.square(centred).mean()) or 1)
 
 
-class _Pairs:
+class Pairs:
     """The pairs of rows that share a level.
 
     A level's weight stops growing at _SMALL_LEVEL rows, since the signal of the small levels is what matters.

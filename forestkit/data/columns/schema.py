@@ -13,8 +13,12 @@ from scipy import sparse
 
 from forestkit.data.columns.codes import MISSING
 from forestkit.data.columns.column import Column, list_some
+from forestkit.data.columns.features import Extraction, Feature
+from forestkit.data.extractors.parts import Part
+from forestkit.data.extractors.words import TextScorer
 from forestkit.data.matrix.blocks import InfiniteValue, Matrix
-from forestkit.data.tables.cells import NUMERIC, Cells
+from forestkit.data.tables.arrays import as_text
+from forestkit.data.tables.cells import NUMERIC, Cells, Kind
 from forestkit.data.tables.opening import Table, describe_column, open_table
 from forestkit.threads import map_on_threads, thread_count
 from forestkit.warning import warn
@@ -26,20 +30,75 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns that a model was fitted on, in the order of the matrix."""
+    """The columns that a model was fitted on. The matrix has a feature for each, and then the `extracted` ones."""
 
     labels: list[Hashable] | None  # None for a table without column labels, such as an array.
     columns: list[Column]
-    with_missing: frozenset[int] = frozenset()  # The indices of the columns that had missing values at fit.
+    with_missing: frozenset[int] = frozenset()  # The indices of the features that had missing values at fit.
     # The columns whose numbers were too large to be fractions, so that "5%" can only mean 5 there.
     takes_percent: frozenset[int] = frozenset()
     # `hash_rows` of a few training rows, by which a report knows them in another table.
     row_hashes: tuple[int, ...] = field(default=(), compare=False)
+    extractions: tuple[Extraction, ...] = ()  # Text scores come last.
+
+    @cached_property
+    def extracted(self) -> list[Feature]:
+        """The features that follow the columns in the matrix. No two have the same name, nor that of a column."""
+        features = []
+        taken = set(map(self.name_of, range(len(self.columns)))) if self.extractions else set()
+        for source, extractor, kept in self.extractions:
+            for result, column in kept.items():
+                name = (part := extractor.parts[result]).format(self.name_of(source))
+                if isinstance(extractor, TextScorer):
+                    name = f"{name} {extractor.scores[result].subject}".rstrip()
+                while name in taken:
+                    name += "'"
+                taken.add(name)
+                features.append(Feature(name, source, column, part, extractor, result))
+        return features
+
+    def feature(self, index: int) -> Feature:
+        """What a column of the matrix holds."""
+        if index >= len(self.columns):
+            return self.extracted[index - len(self.columns)]
+        return Feature(self.name_of(index), index, self.columns[index])
+
+    @cached_property
+    def feature_columns(self) -> list[Column]:
+        """`Feature.column` for each feature."""
+        return self.columns + [feature.column for feature in self.extracted]
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """`Feature.source` for each feature."""
+        return np.array([*range(len(self.columns)), *(feature.source for feature in self.extracted)], np.intp)
 
     @cached_property
     def n_codes(self) -> np.ndarray:
-        """`Column.n_codes` for each column."""
-        return np.array([column.n_codes for column in self.columns])
+        """`Column.n_codes` for each feature."""
+        return np.array([column.n_codes for column in self.feature_columns])
+
+    def by_column(self, by_feature: np.ndarray, axis: int = 0) -> np.ndarray:
+        """The sums over each column's features, along an axis."""
+        if not self.extracted:
+            return by_feature
+        sums, extracted = np.split(np.moveaxis(by_feature, axis, 0).copy(), [len(self.columns)])
+        np.add.at(sums, self.sources[len(self.columns) :], extracted)
+        return np.ascontiguousarray(np.moveaxis(sums, 0, axis))
+
+    @cached_property
+    def n_unscored(self) -> int:
+        """The features before the text scores. Only these are the same for a training row as at predict."""
+        return len(self.columns) + sum(feature.part != Part.SCORE for feature in self.extracted)
+
+    def unscored(self, matrix: Matrix) -> Matrix:
+        return matrix if self.n_unscored == matrix.shape[1] else matrix[:, : self.n_unscored]
+
+    def with_held_out_scores(self, matrix: Matrix) -> Matrix:
+        """The matrix of the training rows, with the text scores that the trees were grown on."""
+        scorers = [own for _, own, _ in self.extractions if isinstance(own, TextScorer)]
+        scores = [scorer.held_out for scorer in scorers if scorer.held_out is not None]
+        return np.hstack([self.unscored(matrix), *scores]) if scores else matrix
 
     def name_of(self, index: int) -> str:
         """A column's name for display: its label, or "x3" for an integer label or index."""
@@ -108,20 +167,55 @@ class Schema:
 
     def _encode_rows(self, rows: Any) -> np.ndarray | None:
         """A fast path for serving: the matrix of a few rows of Python objects, or None if a cell needs more care."""
+        rows = [list(row) for row in rows] if self.extractions else rows
         codes = [encode(cell) for row in rows for encode, cell in zip(self._cell_encoders, row, strict=True)]
-        return None if None in codes else np.array(codes, np.float64).reshape(-1, len(self.columns))
+        if None in codes:
+            return None
+        matrix = np.array(codes, np.float64).reshape(-1, len(self.columns))
+        if not self.extractions:
+            return matrix
+        extracted: list[list[float | None]] = [[] for _ in rows]
+        for source, extractor, kept in self.extractions:
+            is_text = self.columns[source].kind == Kind.TEXT
+            for row, values, own in zip(rows, matrix.tolist(), extracted, strict=True):
+                if is_text and type(row[source]) is not str:  # Only a null can have come so far.
+                    own += [column.null_code for column in kept.values()]
+                    continue
+                results = extractor.of_cell(row[source] if is_text else values[source])
+                own += [it.encode_cell(results[index]) if it.n_codes else results[index] for index, it in kept.items()]
+        return np.hstack([matrix, np.array(extracted, np.float64).reshape(len(rows), len(self.extracted))])
 
     def _encode_columns(self, table: Table, n_jobs: int | None) -> np.ndarray:
-        matrix = np.empty(table.shape, order="F")
+        matrix = np.empty((table.shape[0], len(self.feature_columns)), order="F")
 
         def encode(index: int) -> str | None:
-            cells = table.read_column(index)
-            name = describe_column(self.labels, index)
-            return self.columns[index].encode(cells, name, matrix[:, index], index in self.takes_percent)
+            return self.encode_column(index, table.read_column(index), describe_column(self.labels, index), matrix)
 
-        for message in filter(None, for_each_column(encode, matrix.shape, n_jobs)):
+        for message in filter(None, for_each_column(encode, table.shape, n_jobs)):
             warn(message)
         return matrix
+
+    @cached_property
+    def _placed_extractions(self) -> dict[int, list[tuple[Extraction, int]]]:
+        """By column: its extractions, each with the index of its first feature."""
+        placed: dict[int, list[tuple[Extraction, int]]] = {}
+        first = len(self.columns)
+        for extraction in self.extractions:
+            placed.setdefault(extraction.source, []).append((extraction, first))
+            first += len(extraction.kept)
+        return placed
+
+    def encode_column(self, index: int, cells: Cells, name: str, matrix: np.ndarray) -> str | None:
+        """Write all the features of one column into the matrix. Returns the text of a warning, or None."""
+        column = self.columns[index]
+        placed = self._placed_extractions.get(index, ())
+        if placed and column.kind == Kind.TEXT:
+            cells = as_text(cells)
+        message = column.encode(cells, name, matrix[:, index], index in self.takes_percent)
+        for extraction, first in placed:
+            own = cells if column.kind == Kind.TEXT else Cells(column.kind, matrix[:, index])
+            extraction.encode(own, matrix[:, first : first + len(extraction.kept)])
+        return message
 
     def _match_columns(self, table: Table, model_name: str) -> Table:
         """The table with just the schema's columns, in order. They match by label if both sides have labels."""
@@ -188,7 +282,9 @@ class Schema:
         suspects = np.isnan(matrix[0])  # Only a column that is missing in the first row needs a full look.
         if len(coded := self._coded_columns):
             suspects[coded] = matrix[0, coded] == MISSING
-        if empty := sorted(filter(is_empty, set(suspects.nonzero()[0].tolist()) - self.with_missing)):
+        if empty := sorted(
+            filter(is_empty, set(suspects[: len(self.columns)].nonzero()[0].tolist()) - self.with_missing)
+        ):
             others = list_some([*map(self.name_of, empty[1:])], _MAX_COLUMNS_LISTED - 1)
             warn(
                 f"{describe_column(self.labels, empty[0])} is missing in every row, but never was when {model_name} "
@@ -224,8 +320,27 @@ def infinity_error(name: str, row: int) -> ValueError:
 
 
 def for_each_column(function: Callable[[int], Any], shape: tuple[int, ...], n_jobs: int | None) -> list[Any]:
-    """`function(index)` for each column of a table of this shape, on several threads if the table is tall."""
-    return map_on_threads(function, range(shape[1]), thread_count(n_jobs) if shape[0] >= _MIN_ROWS_FOR_THREADS else 1)
+    """`function(index)` for each column of a table of this shape, on several threads if the table is tall.
+
+    If it refuses several columns, one error lists them.
+    """
+    errors = {}
+
+    def attempt(index: int) -> Any:
+        try:
+            return function(index)
+        except (TypeError, ValueError) as error:
+            errors[index] = error
+
+    results = map_on_threads(attempt, range(shape[1]), thread_count(n_jobs) if shape[0] >= _MIN_ROWS_FOR_THREADS else 1)
+    if not errors:
+        return results
+    first, *others = (errors[index] for index in sorted(errors))
+    if others:
+        n_unlisted = len(errors) - _MAX_COLUMNS_LISTED
+        listed = [*map(str, [first, *others][:_MAX_COLUMNS_LISTED]), *[f"And {n_unlisted:,} more."] * (n_unlisted > 0)]
+        first.args = ("\n".join([f"{len(errors):,} columns cannot be read.", *listed]),)
+    raise first
 
 
 def resolve_columns(wanted: Iterable[Any], labels: list[Hashable] | None, n_columns: int, argument: str) -> set[int]:

@@ -5,6 +5,7 @@ import datetime as dt
 import numbers
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -146,6 +147,18 @@ def read_distinct(
         loses_digits=kinds[0] == Kind.NUMBER and len(merged) < len({distinct[code] for code in present}),
         unmerged=unmerged,
     )
+
+
+def as_text(cells: Cells) -> Cells:
+    """A column as text, in which numbers are `Spelled`. A CSV reader makes numbers of a batch without words."""
+    if cells.is_empty():
+        return Cells(Kind.TEXT, np.empty(0, object), np.full(len(cells.by_row()), -1))
+    if cells.unmerged or cells.kind not in NUMERIC:
+        return cells.unmerged or cells
+    values, codes = cells.coded()
+    originals = values.astype(bool) if cells.kind == Kind.BOOLEAN else values
+    texts = map(_spell, originals.tolist(), repeat(cells.kind), values.tolist())
+    return Cells(Kind.TEXT, np.fromiter(texts, object), codes)
 
 
 def _spell(original: Any, kind: Kind, value: Any) -> str:

@@ -1,6 +1,7 @@
 """One column of any table as numbers or text, whichever library held it. The readers are in `tables/`."""
 
 import datetime as dt
+import zoneinfo
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -27,6 +28,15 @@ class Kind(StrEnum):
 
 
 NUMERIC = Kind.NUMBER, Kind.BOOLEAN
+DATES = Kind.DATETIME, Kind.ZONED
+
+
+def find_zone(name: str | None) -> dt.tzinfo:
+    """The time zone of this name. UTC stands in for one that has none, such as a fixed offset."""
+    try:
+        return dt.UTC if name in (None, "UTC") else zoneinfo.ZoneInfo(name or "")
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):  # The name is looked up as a file's path.
+        return dt.UTC
 
 
 class Spelled(str):

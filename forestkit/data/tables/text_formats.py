@@ -1,32 +1,44 @@
-"""Text columns that hold numbers or times. A fit learns one format for the column, and predicting keeps to it."""
+"""Text columns that hold numbers or times. A fit learns one format for the column, and predicting keeps to it.
 
+A column of numbers that has no one format stays text, and `extractors/numbers.py` finds the numbers in it.
+"""
+
+import datetime as dt
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from forestkit.data.tables import text_values as spellings
-from forestkit.data.tables.cells import NUMERIC, Cells, Kind, Spelled
+from forestkit.data.tables.cells import DATES, DAY, EPOCH, NUMERIC, Cells, Kind, Spelled
+from forestkit.data.tables.conventions import POINT_CURRENCIES, likeliest_marks, likeliest_orders
 from forestkit.data.tables.text_values import DATE_CONVENTIONS, NUMBER_CONVENTIONS, Reading, is_null_marker
 
-_N_SAMPLED = 32  # So many texts are enough to see that a column holds neither numbers nor times.
+_N_SAMPLED = 32  # So many texts are enough to see what a column holds.
 _MIN_READABLE_IN_SAMPLE = 0.25  # A kind is tried on the whole column only if it reads this fraction of the sample.
-# Up to these numbers of distinct texts, a column that cannot be read still works as levels, and is no error.
-_MANY_VALUES = 32
-_MANY_WHOLE_NUMBERS = 100  # Higher, since whole numbers without a unit are often codes.
+_MANY_VALUES = 32  # Up to so many distinct numbers, or dates, that repeat lose nothing as levels.
 _MANY_DATES = 12
-_NEARLY_ALL = 0.9  # If this fraction of a column's texts are numbers or times, the other texts are errors, not levels.
-_ENOUGH_IF_NOT_WHOLE = 0.5  # The lower fraction that suffices unless the readable texts are all whole numbers.
+_FEW = 0.1  # The fraction of a column's texts that may be strays.
 _MAX_EXACT_DIGITS = 15  # A float64 may round longer whole numbers, which are taken for identifiers.
-_POINT_CURRENCIES = "$", "£", "¥", "₹"  # Amounts in these currencies have commas between thousands.
 _DECIMAL_COMMA = re.compile(r",(?:[0-9]{1,2}|[0-9]{4,})(?![0-9,])")  # A comma that cannot separate thousands.
 # A text's kind, and a column's that takes it too. Python writes a duration under a day as a time of day.
 _READ_ALIKE = {(Kind.NUMBER, Kind.BOOLEAN), (Kind.TIME, Kind.DURATION)}
 _DIGIT = re.compile(r"\d")
-_CODE = re.compile(r"[A-Za-z]{0,2}[0-9]+[A-Za-z]{0,2}")  # Such as "A12" or "7b".
 _LEADING_ZERO = re.compile(r"0[0-9]")
+_POSTCODE = re.compile(r"(?!(?:18|19|20)..$)[0-9]{4,}")  # Four digits or more that are no year.
+# Two-digit years are read as 1969 to 2068. Spreadsheets take those from 30 for the last century, and most do from 50.
+_FIRST_SHORT, _DOUBTFUL, _UNCLEAR = ((dt.datetime(year, 1, 1) - EPOCH).days * DAY for year in (1969, 2030, 2050))
+
+
+class Use(Enum):
+    """What a column is read for."""
+
+    TARGET = auto()  # It keeps no format, so each batch of its rows must be clear by itself.
+    COLUMN = auto()  # One feature. Amounts that have no one format are refused, since levels would lose their order.
+    EXTRACTION = auto()  # As text, it would still give its numbers.
 
 
 class TextFormat(NamedTuple):
@@ -36,6 +48,7 @@ class TextFormat(NamedTuple):
     # Every convention that fits the training texts. All of them give those texts the same values.
     conventions: tuple[str, ...]
     unit: str = ""
+    has_century: bool = True  # False if some dates had two-digit years that may have meant the 1930s or 1940s.
 
     def __str__(self) -> str:
         convention = f", {self.conventions[0]}" if len(self.conventions) == 1 else ""
@@ -62,20 +75,20 @@ def _reader_of(kind: Kind) -> Callable[[str], Reading | None]:
     return {Kind.NUMBER: spellings.read_number, Kind.BOOLEAN: spellings.read_boolean}.get(kind, spellings.read_time)
 
 
-def parse_column(cells: Cells, name: str, is_feature: bool = True) -> tuple[Cells, TextFormat | None]:
+def parse_column(cells: Cells, name: str, use: Use) -> tuple[Cells, TextFormat | None]:
     """A training column's cells, parsed if its text spells numbers or times, and their format or else None."""
-    if cells.kind != Kind.TEXT or cells.is_category or not any(map(_DIGIT.search, _sample_of(cells.values))):
+    if cells.kind != Kind.TEXT or cells.is_category or not any(map(_DIGIT.search, sample_of(cells.values))):
         return cells, None
     try:
-        learned = learn_format(*cells.used_values(), is_feature)
+        learned = learn_format(*cells.used_values(), use)
     except Unreadable as fault:
-        raise fault.in_column(name, cells, may_be_labels=is_feature) from None
+        raise fault.in_column(name, cells, may_be_labels=use != Use.TARGET) from None
     return (cells, None) if learned is None else (cells.with_values(learned[0].kind, learned[1]), learned[0])
 
 
 def parse_numbers(cells: Cells, name: str) -> Cells:
     """Parse a text column that has to hold numbers, such as a target. A column of words is returned as it is."""
-    if (parsed := parse_column(cells._replace(is_category=False), name, is_feature=False)[0]).kind != Kind.TEXT:
+    if (parsed := parse_column(cells._replace(is_category=False), name, Use.TARGET)[0]).kind != Kind.TEXT:
         return parsed
     texts = cells.used_values()[0]
     words = [text for text in texts if spellings.read_number(text) is None]
@@ -85,167 +98,126 @@ def parse_numbers(cells: Cells, name: str) -> Cells:
     return cells if words else apply_format(cells, Kind.NUMBER, None, False, name)
 
 
-def learn_format(
-    texts: Sequence[str], counts: np.ndarray, is_feature: bool = True
-) -> tuple[TextFormat, np.ndarray] | None:
-    """The format and the values of some distinct texts, or None if they are levels. `counts` gives each text's rows.
-
-    A target (`is_feature=False`) keeps no format, so any subset of its rows must be unambiguous, and no convention is
-    preferred for being likelier.
-    """
+def learn_format(texts: Sequence[str], counts: np.ndarray, use: Use) -> tuple[TextFormat, np.ndarray] | None:
+    """The format and the values of some distinct texts, or None if they stay text. `counts` gives each text's rows."""
+    repeats = 2 * len(texts) <= counts.sum()
     # Whole numbers that repeat are codes, unless a null marker among them explains why a CSV reader left them as text.
-    if "".join(texts).isdigit() and all(texts) and 2 * len(texts) <= counts.sum():
+    if repeats and "".join(texts).isdigit() and all(texts):
         return None
-    for kind in _kinds_to_try(texts):
-        read = _reader_of(kind)
-        present = [index for index, text in enumerate(texts) if not is_null_marker(text)]
-        readings = {texts[index]: read(texts[index]) for index in present}
-        learner = _FormatLearner(readings, counts[present], takes_likeliest=is_feature)
-        if (learned := learner.learn()) is not None:
-            values = np.full(len(texts), np.nan)
-            values[present] = learned[1]
-            return learned[0], values
+    sample = sample_of(texts)
+    for read, learn in ((spellings.read_number, _learn_numbers), (spellings.read_time, _learn_times)):
+        if (
+            sum(bool(_DIGIT.search(text) and read(text)) for text in sample)
+            >= _MIN_READABLE_IN_SAMPLE * len(sample)
+            > 0
+        ):
+            readings = {text: read(text) for text in texts if not is_null_marker(text)}
+            if (found := learn(readings, repeats, use)) is not None:
+                index = conventions_of(found.kind).index(found.conventions[0])
+                own = (readings.get(text) for text in texts)
+                return found, np.array([it.values[index] if it and it.kind == found.kind else np.nan for it in own])
     # As levels, values that hardly repeat would be taken for identifiers and lost.
-    if is_feature and len(texts) > _MANY_VALUES and 2 * len(texts) > counts.sum():
-        unknown = list(filter(spellings.UNKNOWN_FORMAT.fullmatch, sample := _sample_of(texts)))
-        if len(unknown) >= _NEARLY_ALL * len(sample):
+    if use != Use.TARGET and len(texts) > _MANY_VALUES and not repeats:
+        pattern = spellings.UNKNOWN_TIME if use == Use.EXTRACTION else spellings.UNKNOWN_FORMAT
+        if len(unknown := list(filter(pattern.fullmatch, sample))) > (1 - _FEW) * len(sample):
             raise Unreadable(unknown[0], "a number or time in a format that is not read", "Convert the column")
     return None
 
 
-def _sample_of(texts: Any) -> list[str]:
+def sample_of(texts: Any) -> list[str]:
     """Up to _N_SAMPLED evenly spaced texts, without the null markers."""
     return [text for text in texts[:: len(texts) // _N_SAMPLED + 1] if not is_null_marker(text)]
 
 
-def _kinds_to_try(texts: Any) -> list[Kind]:
-    sample = _sample_of(texts)
-    if not (with_digits := list(filter(_DIGIT.search, sample))):
-        return []
-    min_readable = _MIN_READABLE_IN_SAMPLE * len(sample)
-    n_readable = {kind: sum(map(bool, map(_reader_of(kind), with_digits))) for kind in (Kind.NUMBER, Kind.DATETIME)}
-    return [kind for kind, count in n_readable.items() if count >= min_readable]
+def holds_amounts(texts: Sequence[str], repeats: bool) -> bool:
+    """Whether there are many distinct texts, and most are amounts and not codes."""
+    sample = sample_of(texts)
+    readings = [*filter(None, map(spellings.read_number, sample))]
+    if len(texts) <= (_MANY_VALUES if repeats else 2) or not readings or _are_identifiers(readings, repeats):
+        return False
+    unit = _commonest_unit(readings)
+    amounts = [reading for reading in readings if reading.unit == unit or spellings.is_known_unit(reading.unit)]
+    return 2 * len(amounts) > len(sample) and not (repeats and all(_is_whole(reading) for reading in amounts))
 
 
-class _FormatLearner:
-    """Decides whether a column's distinct texts, read as numbers or as times, have one format."""
+def _is_whole(reading: Reading) -> bool:
+    return reading.digits.isdigit() and not reading.unit
 
-    def __init__(self, readings: dict[str, Reading | None], counts: np.ndarray, takes_likeliest: bool) -> None:
-        self.n_texts = len(readings)
-        self.takes_likeliest = takes_likeliest
-        found = {text: reading for text, reading in readings.items() if reading}
-        # The commonest kind and unit are the column's. A bare zero has no vote, since zero is the same in any unit.
-        forms = Counter((reading.kind, reading.unit) for reading in found.values() if reading.unit or reading.values[0])
-        self.kind, self.unit = max(forms or [(next(iter(found.values())).kind, "")], key=forms.__getitem__)
-        self.units = {unit for _, unit in forms}
-        known = {unit for unit in self.units if unit in ("", self.unit) or _is_known_unit(unit)}
-        self.readings = {text: reading for text, reading in found.items() if reading.unit in known or not reading.unit}
-        self.stray = next((text for text in readings if text not in self.readings), None)  # The first unreadable text.
-        self.readable_row_fraction = counts[[text in self.readings for text in readings]].sum() / counts.sum()
-        self.is_mostly_distinct = 2 * len(self.readings) > counts.sum()
-        self.is_number = self.kind == Kind.NUMBER
-        self.is_whole = self.is_number and all(reading.digits.isdigit() for reading in self.readings.values())
-        self.noun = "numbers" if self.is_number else "dates or times"
 
-    def learn(self) -> tuple[TextFormat, np.ndarray] | None:
-        """The format and each text's value, or None if the texts are levels. Raises Unreadable if they are neither."""
-        if self.is_number and self._holds_codes():
+def _commonest_unit(readings: list[Reading]) -> str:
+    """A bare zero has no vote, since zero is the same in any unit."""
+    units = Counter(reading.unit for reading in readings if reading.unit or reading.values[0])
+    return max(units, key=units.__getitem__, default="")
+
+
+def _are_identifiers(readings: list[Reading], repeats: bool) -> bool:
+    """Whether the numbers have leading zeros, or more digits than a float holds."""
+    bare = [reading.digits for reading in readings if not reading.unit]
+    is_whole = all(map(_is_whole, readings))
+    return ((is_whole or repeats) and any(map(_LEADING_ZERO.match, bare))) or (
+        is_whole and max(map(len, bare)) > _MAX_EXACT_DIGITS
+    )
+
+
+def _learn_numbers(readings: dict[str, Reading | None], repeats: bool, use: Use) -> TextFormat | None:
+    found = [reading for reading in readings.values() if reading]
+    digits = {reading.digits for reading in found}
+    if not (unit := _commonest_unit(found)):
+        has_versions = any(own[-1] == "0" and "." in own[:-2] and own[:-1] in digits for own in digits)  # 2.1 and 2.10.
+        has_postcodes = len(set(map(len, digits))) == 1 and all(map(_POSTCODE.fullmatch, digits))
+        keeps_all = use == Use.EXTRACTION or (use == Use.COLUMN and len(digits) <= _MANY_VALUES)
+        if _are_identifiers(found, repeats) or (repeats and keeps_all and (has_versions or has_postcodes)):
             return None
-        if self.stray is not None:
-            if self._is_nearly_readable():
-                raise Unreadable(self.stray, f"among {self.noun}", "Mend that value or make it missing")
+    conventions = likeliest_marks(digits, unit, guesses=use != Use.TARGET)
+    index = NUMBER_CONVENTIONS.index(conventions[0])
+    for text, reading in readings.items():
+        if reading is None or (reading.unit != unit and (reading.unit or reading.values[0])):
+            fault = Unreadable(text, f"among numbers{f' in {unit!r}' * bool(unit)}", "Mend it or make it missing")
+        elif np.isnan(reading.values[index]):
+            fault = Unreadable(text, f"but other values are written with the {conventions[0]}", "Write all in one way")
+        else:
+            continue
+        if use != Use.EXTRACTION and holds_amounts(list(readings), repeats):
+            raise fault
+        return None
+    return _unambiguous(TextFormat(Kind.NUMBER, conventions, unit), readings)
+
+
+def _learn_times(readings: dict[str, Reading | None], repeats: bool, use: Use) -> TextFormat | None:
+    """The few texts that are no time at all, as from a shifted row, will be gaps."""
+    kind = Counter(reading.kind for reading in readings.values() if reading).most_common(1)[0][0]
+    found = {text: it for text, it in readings.items() if it and (it.kind == kind or {it.kind, kind} == set(DATES))}
+    strays = [text for text in readings if text not in found]
+    try:
+        if len(strays) > (0 if repeats and len(found) <= _MANY_DATES else max(1, _FEW * len(readings))):
+            raise Unreadable(strays[0], f"among {kind}", "Mend such values or make them missing")
+        conventions = likeliest_orders(np.array([it.values for it in found.values()]), guesses=use != Use.TARGET)
+        index = DATE_CONVENTIONS.index(conventions[0])
+        for text, reading in found.items():
+            if reading.kind != kind:
+                raise Unreadable(text, f"among {kind}", "Give all values one form")
+            if np.isnan(reading.values[index]):
+                raise Unreadable(
+                    text, f"but other values are written with the {conventions[0]}", "Write all in one way"
+                )
+        short = {text: it.values[index] for text, it in found.items() if not it.has_century}
+        earliest = min(reading.values[index] for reading in found.values())
+        for text, value in short.items():
+            _check_century(text, value, _UNCLEAR if _FIRST_SHORT <= earliest < _DOUBTFUL else _DOUBTFUL)
+        return _unambiguous(TextFormat(kind, conventions, "", max(short.values(), default=0) < _DOUBTFUL), found)
+    except Unreadable:
+        if len(strays) > len(found) or (repeats and len(found) <= _MANY_DATES):
             return None
-        try:
-            self._check_one_form()
-            conventions, values = self._choose_conventions()
-        except Unreadable:
-            if self._works_as_levels():
-                return None
-            raise
-        return TextFormat(self.kind, conventions, self.unit), values
-
-    def _holds_codes(self) -> bool:
-        """Whether the numbers are labels that parsing would damage, such as versions, postcodes or long identifiers."""
-        digits = [reading.digits for reading in self.readings.values()]
-        if self.unit:
-            return False
-        if self.takes_likeliest and len(digits) <= _MANY_VALUES and not self.is_mostly_distinct:
-            values = {next(own for own in reading.values if own == own) for reading in self.readings.values()}
-            if len(values) < len(set(digits)):  # Versions or sections, such as 1.1 and 1.10.
-                return True
-        if any(map(_LEADING_ZERO.match, digits)):
-            return self.is_whole or not self.is_mostly_distinct
-        return self.is_whole and max(map(len, digits)) > _MAX_EXACT_DIGITS
-
-    def _has_many_values(self) -> bool:
-        return len(self.readings) > _MANY_VALUES or (self.is_mostly_distinct and len(self.readings) > 2)
-
-    def _is_nearly_readable(self) -> bool:
-        """Whether so many texts are readable that the others must be mistakes.
-
-        Whole numbers need more evidence than decimals and dates: beside words they are often codes, such as tickets or
-        seats.
-        """
-        readable_fraction = len(self.readings) / self.n_texts
-        if not self.is_whole:
-            return readable_fraction >= _ENOUGH_IF_NOT_WHOLE and self._has_many_values()
-        if _CODE.fullmatch(self.stray or "") and not self.is_mostly_distinct:
-            return False
-        many = _MANY_VALUES if self.unit else _MANY_WHOLE_NUMBERS
-        has_many = len(self.readings) > many or (self.is_mostly_distinct and self.readable_row_fraction >= _NEARLY_ALL)
-        return readable_fraction >= _NEARLY_ALL and has_many
-
-    def _works_as_levels(self) -> bool:
-        """Whether the texts lose nothing as labels, like a few dates, or terms such as "6 months" and "1 year"."""
-        if not self.is_number:
-            return not self.is_mostly_distinct and len(self.readings) <= _MANY_DATES
-        are_measures = len(self.units) == 1 or all(map(spellings.MEASURES.fullmatch, self.units))
-        return not (are_measures or self._has_many_values())
-
-    def _check_one_form(self) -> None:
-        """Raise Unreadable unless all texts have the column's kind and unit, and a clear century."""
-        for text, reading in self.readings.items():
-            if reading.kind != self.kind:
-                raise Unreadable(text, f"among {self.kind}", "Give all values one form")
-            if reading.unit != self.unit and (reading.unit or reading.values[0]):
-                others = f"numbers in {self.unit!r}" if self.unit else "numbers without a unit"
-                raise Unreadable(text, f"among {others}", "Convert all values to one unit")
-            _check_century(text, reading)
-
-    def _choose_conventions(self) -> tuple[tuple[str, ...], np.ndarray]:
-        """The conventions that fit every text, and the values. Raises Unreadable if none fits or two disagree."""
-        names = conventions_of(self.kind)
-        texts = list(self.readings)
-        values = np.array([reading.values for reading in self.readings.values()])
-        breaks = np.isnan(values)
-        if not (fitting := np.flatnonzero(~breaks.any(axis=0)).tolist()):
-            likeliest = breaks.sum(axis=0).argmin()
-            cause = f"but other values are written with the {names[likeliest]}"
-            raise Unreadable(texts[breaks[:, likeliest].argmax()], cause, "Write all values in one way")
-        is_split = len(fitting) > 1 and (values[:, fitting] != values[:, fitting[:1]]).any()
-        if len(fitting) > 1 and (self.unit in _POINT_CURRENCIES or (is_split and self.takes_likeliest)):
-            fitting = self._without_unlikely(fitting, values)
-        if (differs := (values[:, fitting] != values[:, fitting[:1]]).any(axis=1)).any():
-            raise _ambiguity(texts[differs.argmax()], [names[index] for index in fitting])
-        return tuple(names[index] for index in fitting), values[:, fitting[0]]
-
-    def _without_unlikely(self, fitting: list[int], values: np.ndarray) -> list[int]:
-        """The indices in `fitting`, without the conventions that the column as a whole makes unlikely."""
-        if not self.is_number:
-            # "13/01/21" could have the year first. That is a rival only if it brings the dates closer together.
-            spans = np.ptp(values, axis=0)
-            year_first = DATE_CONVENTIONS.index(spellings.YEAR_FIRST)
-            is_wider = spans[year_first] > spans[fitting[0]]
-            return [index for index in fitting if index != year_first or not is_wider]
-        # "1.007" is taken as programs write it, unless "987" beside it suggests that the point is for thousands.
-        has_point = ["." in reading.digits for reading in self.readings.values() if reading.values[0]]
-        is_point = not any(has_point) if self.unit in _POINT_CURRENCIES else all(has_point) and self.unit in ("", "%")
-        return [NUMBER_CONVENTIONS.index(spellings.POINT)] if is_point else fitting
+        raise
 
 
-def _is_known_unit(unit: str) -> bool:
-    patterns = spellings.MEASURES, spellings.PERIODS, spellings.MULTIPLES
-    return all(any(pattern.fullmatch(part) for pattern in patterns) for part in unit.split(" ", 1))
+def _unambiguous(learned: TextFormat, readings: dict[str, Any]) -> TextFormat:
+    """The format, if all of its conventions give each text the same value."""
+    indices = [conventions_of(learned.kind).index(name) for name in learned.conventions]
+    for text, reading in readings.items() if len(indices) > 1 else ():
+        if len({reading.values[index] for index in indices}) > 1:
+            raise _ambiguity(text, learned.conventions)
+    return learned
 
 
 def _ambiguity(text: str, conventions: Sequence[str]) -> Unreadable:
@@ -256,30 +228,54 @@ def _ambiguity(text: str, conventions: Sequence[str]) -> Unreadable:
     return Unreadable(text, cause, "Convert the column with pandas.to_datetime(column, format=...)")
 
 
-def _check_century(text: str, reading: Reading) -> None:
-    if not reading.has_century:
+def _check_century(text: str, value: float, limit: float = _UNCLEAR) -> None:
+    if value >= limit:
         raise Unreadable(text, "whose century is unclear", "Write years with four digits")
+
+
+def check_early_dates(learned: TextFormat, times: np.ndarray, name: str) -> None:
+    """Refuse dates which show that the two-digit years of the fit may have been read a century too late."""
+    if not learned.has_century and (is_early := times < _FIRST_SHORT).any():
+        raise ValueError(
+            f"{name} holds a date before 1969 in row {is_early.argmax()}, but at fit its two-digit years were read as "
+            "2030 and later. Fit again with years of four digits."
+        )
 
 
 def apply_format(cells: Cells, kind: Kind, learned: TextFormat | None, takes_percent: bool, name: str) -> Cells:
     """Parse a text column that held `kind` at fit, by the `learned` format if it was text then too.
 
-    A text's value never depends on the other rows, though they may show that it is ambiguous, which is an error.
+    A stray that does not fit a learned format is a gap. A text's value never depends on the other rows, though they may
+    show that it is ambiguous, or that the whole column has another format, which are errors.
     """
-    texts = cells.used_values()[0]
+    texts, counts = cells.used_values()
     units = set()
-    values = np.empty(len(texts))
+    values = np.full(len(texts), np.nan)
+    n_in_other_form = 0
     # Beside a decimal comma, "1.007" is no longer clear.
     trusts_points = learned is not None or not any(_DECIMAL_COMMA.search(text) for text in texts)
-    try:
-        for index, text in enumerate(texts):
+    for index, text in enumerate(texts):
+        try:
             values[index], unit = read_value(text, kind, learned, trusts_points)
             if unit and learned is None:
                 units.add(unit)
                 _check_new_unit(text, units, takes_percent)
-    except Unreadable as fault:
-        raise fault.in_column(name, cells) from None
+        except Unreadable as fault:
+            reading = _reader_of(kind)(text)
+            n_in_other_form += counts[index] * bool(reading or (_DIGIT.search(text) and counts.sum() > 1))
+            if learned is None or (reading and reading.kind in DATES) or 2 * n_in_other_form >= counts.sum():
+                raise fault.in_column(name, cells) from None
     return cells.with_values(kind, values)
+
+
+def strays_in(cells: Cells, parsed: Cells) -> list[str]:
+    """Each row's text that became a gap, though it is no marker of one."""
+    texts, codes = cells.coded()
+    lost = codes[np.isnan(parsed.values) & (codes >= 0)]
+    is_stray = np.zeros(len(texts), bool)
+    distinct = np.unique(lost)
+    is_stray[distinct] = [not is_null_marker(text) for text in texts[distinct]]
+    return texts[lost[is_stray[lost]]].tolist()
 
 
 def read_value(
@@ -296,45 +292,20 @@ def read_value(
     reading = _reader_of(kind)(text)
     names = conventions_of(kind)
     if reading is not None and (reading.kind == kind or (reading.kind, kind) in _READ_ALIKE):
-        _check_century(text, reading)
         allowed = learned.conventions if learned else names
         found = {name: value for name, value in zip(names, reading.values, strict=True) if name in allowed}
         found = {name: value for name, value in found.items() if value == value}
+        if not reading.has_century:
+            _check_century(text, max(found.values(), default=0))
         is_plain = trusts_points and "," not in text and not reading.unit  # As a CSV reader would have read it.
-        is_amount = reading.unit in _POINT_CURRENCIES and "." not in text
+        is_amount = reading.unit in POINT_CURRENCIES and "." not in text
         if learned is None and spellings.POINT in found and (is_plain or is_amount):
             return found[spellings.POINT], reading.unit
         if len(set(found.values())) > 1:
             raise _ambiguity(text, list(found))
-        if found and (learned is None or reading.unit in ("", learned.unit)):
+        if found and (learned is None or spellings.fits_unit(reading.unit, learned.unit)):
             return found.popitem()[1], reading.unit
     raise Unreadable(text, f"but it held {learned or kind} at fit", "Convert it to match, or make it missing")
-
-
-def spell_number(value: float, learned: TextFormat | None, decimals: int | None) -> str:
-    """A number in this format, without separators of thousands. Without `decimals`, it gets six digits."""
-    if decimals is None:
-        text = np.format_float_positional(value, max(6, len(f"{abs(value):.0f}")), fractional=False, trim="-")
-    else:
-        text = f"{value:z.{decimals}f}"
-    text += "0" if text[-4:-3] == "." else ""  # Three decimals could be taken for thousands.
-    if learned is None:
-        return text
-    text = text.replace(".", ",") if learned.conventions == (spellings.COMMA,) else text
-    first, _, rest = learned.unit.partition(" ")
-    if first in _POINT_CURRENCIES or rest:
-        return f"{first}{text} {rest}".strip()
-    return text + ("" if first in ("", "%") else " ") + first
-
-
-def spell_date(iso: str, learned: TextFormat | None, example: str) -> str:
-    """An ISO date with the day or the month first, if the format has it so, and with the example's separator."""
-    year, month, day, clock = iso[:4], iso[5:7], iso[8:10], iso[10:]
-    orders = {(spellings.DAY_FIRST,): (day, month, year), (spellings.MONTH_FIRST,): (month, day, year)}
-    if learned is None or learned.conventions not in orders:
-        return iso
-    separator = next((mark for mark in example if mark in "/.-"), "/")
-    return separator.join(orders[learned.conventions]) + clock.replace("T", " ")
 
 
 def _check_new_unit(text: str, units: set[str], takes_percent: bool) -> None:
@@ -342,7 +313,7 @@ def _check_new_unit(text: str, units: set[str], takes_percent: bool) -> None:
     if len(units) > 1:
         raise Unreadable(text, "and also values in another unit", "Convert them to plain numbers, as at fit")
     (unit,) = units
-    if not (spellings.MEASURES.fullmatch(unit) or spellings.PERIODS.fullmatch(unit)):
+    if not spellings.is_known_unit(unit):
         raise Unreadable(text, "but it held numbers at fit", "Convert it to match, or make it missing")
     if unit == "%" and not takes_percent:
         cause = "but its numbers at fit could have been fractions or percentages"

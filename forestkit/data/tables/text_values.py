@@ -1,7 +1,7 @@
 """The spellings of numbers, dates and nulls that are read from text. docs/tables.md lists them for users.
 
 Some spellings depend on a convention: the decimal mark, or the order of a date's parts. So a text is read under every
-convention, and `text_formats.py` chooses one for the whole column.
+convention, and `conventions.py` chooses one for the whole column.
 """
 
 import datetime as dt
@@ -28,18 +28,19 @@ _NULL_MARKERS = {text.strip().lower() for text in NULL_SPELLINGS} | _OTHER_NULL_
 
 # The units that may stand beside a number, in lower case.
 _CURRENCY = r"[a-z]{0,2}[$€£¥₹₩₽₺₪₫₱฿]|usd|eur|gbp|jpy|chf|cad|aud|inr|cny|sek|nok|dkk|pln|brl|kr\.?|rs\.?|zł"
-MEASURES = re.compile(
+_KNOWN_UNIT = re.compile(
     rf"{_CURRENCY}|%|[km\u03bc]?g|t|lb|oz|[kcm]?m|mi|mile|ft|in|[cdm]?l|gal|cc|°[cf]?|[km]?wh?|hp|[kmgt]b|[kmg]?hz"
-    r"|km/h|mph|m/s|m2|sq ?ft"
+    r"|km/h|mph|m/s|m2|sq ?ft|ms|s|sec|second|min|minute|h|hr|hour|day|week|month|yr|year"
 )
-PERIODS = re.compile(r"ms|s|sec|second|min|minute|h|hr|hour|day|week|month|yr|year")
-MULTIPLES = re.compile(r"k|m|b|bn|thousand|million|billion|lakh|crore")
+_MILLI_OR_MEGA = re.compile(r"(?<![^\W\d])[mM](?:Wh?|Hz|V|A|J|N|Pa|\u03a9|T|S)$")  # These keep their letter case.
 
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+]?)(?:(?P<prefix>{_CURRENCY}|%) *(?P<late_sign>-?))?"
     r"(?P<digits>[.,]?[0-9]+(?:[.,' ][0-9]+)*\.?|inf(?:inity)?\b)(?P<exponent>e[-+]?[0-9]+)?"
     r" ?(?P<suffix>(?!(?:st|nd|rd|th)\b)(?:[/%°$€£¥₹₩₽₺₪₫₱฿]|[^\W\d_])(?:[^\W\d_]|[/.$]|[23]\b| ft){0,11})?"
 )
+# A power, a footnote or a circled number, unless it follows a letter as in "m²". NFKC would make a plain digit of it.
+_RAISED_DIGIT = re.compile(r"(?<![^\W\d])[\u00b2\u00b3\u00b9\u2070-\u2089\u2460-\u24ff]")
 _BRACKETED = re.compile(r"([^(0-9]*)\((.*)\)")  # A negative amount in accounts.
 # Thousands come in threes, or in India in twos before the last three, and always with the same separator.
 _GROUPED = r"(?:[0-9]*|[1-9][0-9]{{0,2}}([{}' ])(?:(?:[0-9]{{3}}\1)*|(?:[0-9]{{2}}\1)*)[0-9]{{3}})(?:[{}][0-9]*)?"
@@ -85,14 +86,13 @@ _DAY_FORMATS = {
 }
 # The years of a date without a day. Otherwise a code such as "1234-05" would be a month.
 _MONTH_YEARS = range(1800, 2200)
-_UNCLEAR_YEARS = range(2050, 2069)  # Programs disagree on the century of these years if they have two digits.
 _QUARTER = re.compile(r"([0-9]{4})[- ]?q([1-4])")
-# Texts that no reader here takes, but that are clearly a fraction, a time or a date.
-UNKNOWN_FORMAT = re.compile(
-    r"[^0-9]{0,8}[0-9]+(?:[, ][0-9]{3})*[.,][0-9]+[^0-9]{0,12}"
-    r"|[^:]{0,24}[0-9]:[0-9]{2}(?::[0-9]{2}){0,2}[^:]{0,12}"
+# Texts that no reader here takes, but that are clearly a time or a date, and those or a fraction.
+UNKNOWN_TIME = re.compile(
+    r"[^:]{0,24}[0-9]:[0-9]{2}(?::[0-9]{2}){0,2}[^:]{0,12}"
     r"|[0-9]{1,2}\.? (?:de )?[^\W\d_]{3,12}\.? (?:de )?[12][0-9]{3}"
 )
+UNKNOWN_FORMAT = re.compile(rf"{UNKNOWN_TIME.pattern}|[^0-9]{{0,8}}[0-9]+(?:[, ][0-9]{{3}})*[.,][0-9]+[^0-9]{{0,12}}")
 
 
 class Reading(NamedTuple):
@@ -102,7 +102,12 @@ class Reading(NamedTuple):
     values: tuple[float, ...]  # The value under each convention for the kind. NaN where the text breaks the convention.
     unit: str = ""  # A number's prefix and suffix, such as "$" or "kg", in lower case and singular.
     digits: str = ""  # A number as it was written, with its sign and separators but without its unit.
-    has_century: bool = True  # False if the year has two digits and may be one of _UNCLEAR_YEARS.
+    has_century: bool = True  # False if the year has two digits.
+
+
+def fold_spelling(text: str) -> str:
+    """A form of the text that ignores letter case, spacing and the encoding of accents."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def is_null_marker(text: str) -> bool:
@@ -110,12 +115,35 @@ def is_null_marker(text: str) -> bool:
     return text.strip().lower() in _NULL_MARKERS
 
 
+def is_known_unit(unit: str) -> bool:
+    return bool(_KNOWN_UNIT.fullmatch(unit.lower()))
+
+
+def fits_unit(unit: str, learned: str) -> bool:
+    """Whether a number with this unit can stand in a column of the learned one. "5 mW" is never "5 MW"."""
+    return unit in ("", learned, learned.lower()) or unit.lower() == learned
+
+
+def read_digits(digits: str, exponent: str = "") -> tuple[float, ...]:
+    """The value of digits with their separators under each of NUMBER_CONVENTIONS, or NaN where they break it."""
+    if digits.isalnum():
+        return (float(digits + exponent),) * 2
+    if not digits.strip("0.,"):  # "0,000" is no evidence of a convention.
+        return 0.0, 0.0
+    return tuple(
+        float(digits.translate(table) + exponent) if pattern.fullmatch(digits) else nan for pattern, table in _DIGITS
+    )
+
+
 def read_number(text: str) -> Reading | None:
     """The reading of a number with an optional unit, or None if the text is not one."""
     if isinstance(text, Spelled) and text.kind == Kind.NUMBER:
         return Reading(Kind.NUMBER, (float(text), float(text)), digits=text)
-    plain = text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
-    plain = plain.strip().lower()
+    if not text.isascii():
+        if _RAISED_DIGIT.search(text):
+            return None
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN_CHARACTERS)
+    plain = (text := text.strip()).lower()
     if bracket := plain.endswith(")") and _BRACKETED.fullmatch(plain):
         plain = "".join(bracket.groups())
     if not (match := _AMOUNT.fullmatch(plain)):
@@ -124,13 +152,12 @@ def read_number(text: str) -> Reading | None:
     minus = "-" if bracket or "-" in (sign, late_sign) else ""
     if digits.startswith("inf") and exponent:
         return None
-    values = tuple(
-        float(minus + digits.translate(table) + exponent) if pattern.fullmatch(digits) or "inf" in digits else nan
-        for pattern, table in _DIGITS
-    )
+    values = tuple(-value if minus else value for value in read_digits(digits, exponent))
     if values[0] != values[0] and values[1] != values[1]:
         return None
     suffix = suffix.removesuffix("s") if len(suffix) > 2 and "/" not in suffix else suffix  # "1 year", "2 years".
+    if suffix.startswith("m") and (cased := _MILLI_OR_MEGA.search(text)):
+        suffix = cased[0]
     return Reading(Kind.NUMBER, values, f"{prefix} {suffix}".strip(), minus + digits + exponent)
 
 
@@ -160,15 +187,17 @@ def read_time(text: str) -> Reading | None:
 
     A time is a date with or without a clock time, a time of day, or a duration as Python and pandas write it.
     """
-    text = text.strip().lower()
-    if len(text) > _MAX_TIME_CHARACTERS:
+    if len(text := text.strip()) > _MAX_TIME_CHARACTERS:
         return None
+    text = text.lower() if text.isascii() else " ".join(text.lower().split())  # Some systems set no-break spaces.
     if not (clock := _CLOCK.search(text)):
         return _read_day(text)
     hour, minute, second, fraction, half, zone = clock.groups("")
     hours = int(hour) % 12 + 12 * (half == "pm") if half and int(hour) <= 12 else int(hour)
+    ends_day = (hours, minute, second.strip("0"), fraction.strip("0")) == (24, "00", "", "")
+    zone = "Z" if zone.isalpha() else zone
     try:
-        time = dt.time.fromisoformat(f"{hours:02}:{minute}:{second or '00'}{'Z' if zone.isalpha() else zone}")
+        time = dt.time.fromisoformat(f"{hours - 24 * ends_day:02}:{minute}:{second or '00'}{zone}")
     except ValueError:
         return None
     seconds = 3600 * hours + 60 * time.minute + time.second - (time.utcoffset() or _NO_OFFSET).total_seconds()
@@ -201,7 +230,7 @@ def _read_day(text: str) -> Reading | None:
         return None
     days = [by_format[form] for form in _DAY_FORMATS[shape]]
     values = tuple(float((day - EPOCH).days * DAY) if day else nan for day in days)
-    return Reading(Kind.DATETIME, values, has_century="Y" in shape or years.isdisjoint(_UNCLEAR_YEARS))
+    return Reading(Kind.DATETIME, values, has_century="Y" in shape)
 
 
 def _parse_day(text: str, form: str) -> dt.datetime | None:

@@ -23,6 +23,7 @@ from forestkit.parameters import PARAMETERS, PROBABILITY, with_parameters
 class BlendedForest(SupervisedEstimator):
     effort: float = 1.0
     categorical_features: Any = "from_dtype"
+    extract_features: bool = True
     random_state: Any = None
     n_jobs: int | None = None
     verbose: int = 0
@@ -54,6 +55,7 @@ class BlendedForest(SupervisedEstimator):
             categorical_features=self.categorical_features,
             n_jobs=self.n_jobs,
             costs=getattr(self, "costs", None),
+            extract_features=self.extract_features,
             in_forest=True,
             keeps_distinct_values=True,
         )

@@ -76,7 +76,7 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
 
     kept = [_trees_kept(member, weight, params.effort) for weight, member in zip(weights, members, strict=True)]
     factors = np.outer(weights, stretch * task.unit)  # By member and output.
-    importances = weights @ [member.importances for member in members]
+    importances = data.schema.by_column(weights @ [member.importances for member in members])
     linear = _join_terms(members, factors, task.centre + shift * task.unit)
     is_one_number = data.outputs.classes is None and data.outputs.n_outputs == 1
     return FittedBlend(

@@ -126,7 +126,8 @@ class Forest(TreeEnsemble, SupervisedEstimator):
             X, y, schema, outputs, bags[-1].rows, type(self).__name__, self.n_jobs
         )
         check_out_of_bag(caller, bags, checksum, len(targets))
-        return OutOfBag(bags, matrix, self.n_jobs), make_loss_targets(targets, bags[-1].sampler.weights, outputs)
+        out_of_bag = OutOfBag(bags, schema.with_held_out_scores(matrix), self.n_jobs)
+        return out_of_bag, make_loss_targets(targets, bags[-1].sampler.weights, outputs)
 
     def oob_curve(self, X: Any, y: Any) -> OOBCurve:
         """The out-of-bag squared error or Brier score against the number of trees. X and y are those of the fit."""
@@ -159,7 +160,7 @@ class Forest(TreeEnsemble, SupervisedEstimator):
             check_out_of_bag("report", self._require_bags("report"), rows.checksum, len(rows.y))
         except ValueError:
             return super()._assess(rows)
-        out_of_bag = OutOfBag(bags, rows.matrix, self.n_jobs)
+        out_of_bag = OutOfBag(bags, self._schema.with_held_out_scores(rows.matrix), self.n_jobs)
         values = out_of_bag_values(out_of_bag, self._model)
         if not len(scored := np.flatnonzero(~np.isnan(values[:, 0]))):
             return super()._assess(rows)

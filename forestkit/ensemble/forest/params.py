@@ -63,6 +63,8 @@ class ForestParams:
             categorical_features=self.tree.categorical_features,
             n_jobs=self.n_jobs,
             costs=self.costs,
+            extract_features=self.tree.extract_features,
+            monotonic_cst=self.tree.monotonic_cst,
             in_forest=True,
             holds_out_rows=self.bootstrap or self.max_samples is not None,
             keeps_distinct_values=self.tree.splitter == "random" or not shares_memory(),

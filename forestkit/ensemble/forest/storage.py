@@ -42,7 +42,7 @@ _MAX_WEIGHT = 1e100  # Stored weights have mean 1, so no fit comes near this or 
 
 
 def check_category_orders(model: Model) -> None:
-    most = max_category_orders(len(model.schema.columns))
+    most = max_category_orders(len(model.schema.feature_columns))
     require(model.tree_set.max_category_orders <= most, "a tree has too many category orders")
 
 

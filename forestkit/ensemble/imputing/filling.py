@@ -14,7 +14,8 @@ from forestkit.data.columns.decoding import decode, levels_of
 from forestkit.data.tables.arrays import is_missing, read_distinct
 from forestkit.data.tables.cells import DAY, NUMERIC, Cells, Kind
 from forestkit.data.tables.opening import as_array
-from forestkit.data.tables.text_formats import Unreadable, read_value, spell_date, spell_number
+from forestkit.data.tables.text_formats import Unreadable, read_value
+from forestkit.ensemble.imputing.spelling import spell_date, spell_number
 
 MAX_DECIMALS = 8
 MANY_DECIMALS = -1

@@ -55,6 +55,7 @@ class RandomSurvivalForest(TreeEnsemble):
     max_features: int | float | str | None = "sqrt"
     max_leaf_nodes: int | None = None
     categorical_features: Any = "from_dtype"
+    extract_features: bool = True
     bootstrap: bool = True
     max_samples: int | float | None = None
     oob_score: bool = False
@@ -199,6 +200,6 @@ class RandomSurvivalForest(TreeEnsemble):
         )
         check_out_of_bag("oob_importance", forest.bags, checksum, len(scores))
         model = Model(schema, outputs, TreeSet([as_score_tree(own, timeline.scores) for own in tree_set.trees]))
-        out_of_bag = OutOfBag(forest.bags, matrix, self.n_jobs)
+        out_of_bag = OutOfBag(forest.bags, schema.with_held_out_scores(matrix), self.n_jobs)
         targets = make_loss_targets(scores, bag.sampler.weights, outputs)
         return permutation_importance(out_of_bag, model, targets, feature_groups, bag.sampler.groups, forest.seed)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.data.columns.decoding import zone_of
 from forestkit.data.matrix.parts import sample_rows
-from forestkit.data.tables.cells import Kind
+from forestkit.data.tables.cells import Kind, find_zone
 from forestkit.inspection.axis import Axis
 from forestkit.inspection.formats import format_percentage, format_value, shorten
 from forestkit.inspection.plots.canvas import Axes, chart_axes, dates, literal_text, pyplot
@@ -40,8 +39,8 @@ def _name_ticks(ticks: Any, axis: Axis, span: float) -> None:
     """Make a continuous axis speak in the column's own values."""
     column = axis.column
     if column.kind in (Kind.DATETIME, Kind.ZONED):
-        locator = dates.AutoDateLocator(zone_of(column), minticks=3, maxticks=8)
-        ticks.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, zone_of(column)))
+        locator = dates.AutoDateLocator(find_zone(column.zone), minticks=3, maxticks=8)
+        ticks.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator, find_zone(column.zone)))
     elif column.kind in (Kind.TIME, Kind.DURATION):
         steps = np.array([1e-6, 1e-3, 1, 60, 3600, 86_400]) * 1e6
         unit = steps[max(np.searchsorted(steps, span / 3) - 1, 0)]

@@ -7,11 +7,11 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
-from forestkit.data.columns.column import fold_spelling
 from forestkit.data.columns.decoding import levels_of
 from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import EPOCH, Kind
 from forestkit.data.tables.opening import describe_column
+from forestkit.data.tables.text_values import fold_spelling
 from forestkit.io.sql.dialects import DIALECTS, supported_name
 from forestkit.model.split import Split
 

@@ -45,7 +45,7 @@ def similar_rows(
     A query with a new level goes to the trees' fallbacks, so the rows that it is compared with are sent there too.
     """
     columns = np.unique([column for tree in tree_set.trees for column in grafted_columns(tree)]).astype(np.intp)
-    new_codes = np.array([schema.columns[column].new_code for column in columns])
+    new_codes = np.array([schema.feature_columns[column].new_code for column in columns])
     is_new = queries[:, columns] == new_codes if len(columns) else np.zeros((queries.shape[0], 0), bool)
     if k > among.shape[0]:
         raise ValueError(f"k is {k}, but among has only {among.shape[0]:,} rows.")

@@ -1,0 +1,63 @@
+"""The first number in a text, and the text's shape, in which each number is a "#".
+
+Together they lose little and need no table of units: a tree can ask for the shape "# kg", and then for the number.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from forestkit.data.extractors.parts import Part
+from forestkit.data.tables.arrays import code_objects
+from forestkit.data.tables.cells import Cells, Kind, Spelled
+from forestkit.data.tables.text_values import NULL_SPELLINGS, NUMBER_CONVENTIONS, read_digits
+
+_MAX_CHARACTERS = 100  # A longer text is prose, and only its start is looked at.
+_NUMBER = re.compile(
+    r"((?<![\w.])[-\u2212](?=[$€£¥₹]?[0-9.]))?([$€£¥₹]?)"  # A minus, unless it is a hyphen, and a currency after it.
+    r"((?:[0-9]{1,3}(?:[' \u00a0\u202f\u2019][0-9]{3})+(?![0-9])|[0-9]+|(?<![\w.])\.[0-9]+)(?:[.,][0-9]+)*)"
+)
+_GROUP_MARKS = str.maketrans("\u00a0\u202f\u2019", "  '")
+_TWO_PARTS = re.compile(r"([0-9]+)[.,]?([0-9]*)")
+
+
+class NumberInText(NamedTuple):
+    convention: str  # One of NUMBER_CONVENTIONS, for digits that both can read.
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return Part.NUMBER, Part.SHAPE
+
+    def __call__(self, cells: Cells) -> list[Cells]:
+        texts, codes = cells.coded()
+        numbers, shapes = zip(*map(self.of_cell, texts.tolist()), (math.nan, ""), strict=True)  # The last is for nulls.
+        distinct, shape_codes = code_objects(("", *shapes), "X")
+        return [
+            Cells(Kind.NUMBER, np.array(numbers)[codes]),
+            Cells(Kind.TEXT, np.array(distinct[1:], object), shape_codes[1:][codes] - 1),
+        ]
+
+    def of_cell(self, text: str) -> tuple[float, str]:
+        if isinstance(text, Spelled) and text.kind == Kind.NUMBER:
+            return text.value, "#"
+        if text in NULL_SPELLINGS:
+            return math.nan, ""
+        text = text[:_MAX_CHARACTERS]
+        shape = " ".join(_NUMBER.sub(r"\2#", text).split())
+        if not (match := _NUMBER.search(text)):
+            return math.nan, shape
+        digits = match[3].translate(_GROUP_MARKS)
+        values = read_digits(digits)
+        number = next((own for own in (values[NUMBER_CONVENTIONS.index(self.convention)], *values) if own == own), None)
+        if number is None:  # Such as the version 16.1.1, which is 16.1 here.
+            number = float(".".join((_TWO_PARTS.findall(digits))[0]))
+        return -number if match[1] else number, shape
+
+
+def first_digits(texts: Sequence[str]) -> list[str]:
+    """The first number in each text that has one, as it is written."""
+    matches = (_NUMBER.search(text, 0, _MAX_CHARACTERS) for text in texts if not isinstance(text, Spelled))
+    return [match[3].translate(_GROUP_MARKS) for match in matches if match]
