@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import forestkit
+from benchmarks import raw_tables
 from benchmarks.tables import PANELS, R_TABLES, Unavailable, as_numbers, is_text, load_frame, parser, split_rows
 from benchmarks.timing import print_header, print_row
 
@@ -148,6 +149,38 @@ def new_levels(folder: Path | None, threads: int) -> None:
         print_row(name, column, *(f"{ratio:.3f}" for ratio in (losses[:, 0] / losses[:, 1]).ravel()))
 
 
+def extraction(folder: Path | None, threads: int) -> None:
+    """Raw columns against features added by hand, and the blend against CatBoost and skrub's `tabular_pipeline`."""
+    import skrub
+
+    def split_loss(model: Any, X: Any, y: np.ndarray, is_train: np.ndarray) -> float:
+        return held_out_loss(model.fit(X[is_train], y[is_train]), X[~is_train], y[~is_train])
+
+    print_header("table", "forest / by hand", "blend / by hand", "blend / CatBoost", "blend / skrub")
+    for names in (raw_tables.DESIGNED_ON, raw_tables.UNSEEN):
+        ratios = []
+        for name in names:
+            try:
+                X, y = raw_tables.load_raw(name, folder)
+            except Unavailable as reason:
+                print_row(name, f"skipped: {reason}")
+                continue
+            task = "Classifier" if y.dtype == object else "Regressor"
+            dated, losses = raw_tables.with_dates(name, X), np.zeros(6)
+            for is_train in raw_tables.training_masks(name, X):
+                tables = {True: X, False: raw_tables.by_hand(dated, y, is_train)}
+                runs = [
+                    (getattr(forestkit, kind + task)(extract_features=is_on, n_jobs=threads, random_state=0), table)
+                    for kind, (is_on, table) in product(["RandomForest", "BlendedForest"], tables.items())
+                ]
+                runs += [raw_tables.for_catboost(dated, y.dtype == object, threads)]
+                runs += [(skrub.tabular_pipeline(task.lower()), dated)]
+                losses += [split_loss(*run, y, is_train) for run in runs]
+            ratios.append((losses[[0, 2, 2, 2]] / losses[[1, 3, 4, 5]]).tolist())
+            print_row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]))
+        print_means(ratios)
+
+
 def peer_predictions(
     peer: str, frame: Any, y: np.ndarray, new: Any, classes: np.ndarray | None, threads: int
 ) -> np.ndarray:
@@ -242,11 +275,11 @@ def false_alarms(folder: Path | None, threads: int) -> None:
         print_row(name, n_rows, f"{n_clear / 400:.1%}")
 
 
-GROUPS = {group.__name__: group for group in (categories, noise, new_levels, tuning, intervals, false_alarms)}
+GROUPS = {group.__name__: group for group in (categories, noise, new_levels, extraction, tuning, intervals, false_alarms)}
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", ".*(not seen at fit|repeat an earlier row)")
+    warnings.filterwarnings("ignore", ".*(not seen at fit|count as missing|repeat an earlier row)")
     arguments = parser(f"{__doc__} The groups are {', '.join(GROUPS)}.").parse_args()
     for group in arguments.names or GROUPS:
         GROUPS[group](arguments.data, arguments.threads)

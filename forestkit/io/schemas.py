@@ -10,7 +10,7 @@ from forestkit.data.columns.schema import Schema
 from forestkit.data.extractors.calendar import Calendar
 from forestkit.data.extractors.numbers import NumberInText
 from forestkit.data.extractors.parts import Part
-from forestkit.data.extractors.words import Score, TextScorer
+from forestkit.data.extractors.words import WEIGHT_UNIT, Score, TextScorer
 from forestkit.data.tables.cells import DATES, DAY, Kind
 from forestkit.data.tables.text_formats import TextFormat, conventions_of
 from forestkit.data.tables.text_values import NUMBER_CONVENTIONS
@@ -87,6 +87,7 @@ _EXTRACTOR = OneOf(
         _check_scorer,
         grams=Converted(TEXT, "\n".join, lambda text: tuple(text.split("\n")) if text else ()),
         weights=Array(np.int32, (None, None)),
+        step=Scalar(float, WEIGHT_UNIT / 2, 2.0**32),
         scores=Converted(ListOf(Record(Score, subject=TEXT, raising=_TEXTS, lowering=_TEXTS)), list, tuple),
         held_out=Maybe(Array(np.float32, (None, None))),
     ),

@@ -3,7 +3,8 @@
 A training row gets the score of the fit that did not see its fold. New rows get that of the fits' mean.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from forestkit.data.extractors.words import WEIGHT_UNIT, Score, TextScorer, count_items, grams_of, scores_from, words_of
+from forestkit.data.extractors.words import JOINT, WEIGHT_UNIT, Score, TextScorer, count_items, grams_of, scores_from, terms_of
 from forestkit.data.tables.cells import Cells
 from forestkit.data.targets.outputs import Outputs
 from forestkit.threads import map_on_threads, threads_worth
@@ -23,7 +24,7 @@ _MIN_TEXTS = 2  # An n-gram must be in so many.
 _PENALTY = 3.0
 _TOLERANCE = 1e-2
 _N_WORDS_SHOWN = 8
-CFG = dict(folds="row", penalty=3.0, rank=False, tol=1e-2, nf=5, grams=50000, mint=2)
+CFG = dict(folds="row", penalty=(1.5,), rank=True, tol=1e-2, nf=5, grams=50000, mint=2, height=2, step=0.5, known=0)
 
 
 @dataclass(frozen=True)
@@ -60,52 +61,85 @@ class Teacher:
         return [""] if outputs.classes is None else [f"for {name}" for name in outputs.names[-outputs.n_values :]]
 
 
+class _Design:
+    """The TF-IDF of some distinct texts, as a product: texts by terms, terms by grams, and a height for each gram."""
+
+    def __init__(self, texts: list[str]) -> None:
+        terms, term_counts = count_items(map(terms_of, texts))
+        self.has_words = np.diff(term_counts.indptr) > 0
+        n_texts = np.bincount(term_counts.indices, minlength=len(terms))
+        # Most pairs are in one text only, and so teach nothing.
+        kept = np.flatnonzero((n_texts >= CFG["mint"]) | np.array([JOINT not in term for term in terms], bool))
+        self.terms = [terms[index] for index in kept.tolist()]
+        self.term_counts = term_counts[:, kept]
+        grams, gram_counts = count_items(map(grams_of, self.terms))
+        n_texts = n_texts[kept] @ gram_counts
+        n_kept = min(CFG["grams"], np.count_nonzero(n_texts >= CFG["mint"]))
+        kept = np.sort(np.argsort(-n_texts, kind="stable")[:n_kept])
+        self.grams = tuple(grams[index] for index in kept.tolist())
+        self.gram_counts = gram_counts[:, kept]
+        # Rounding keeps the last bit of the system's logarithm out of the result.
+        idf = np.rint(16 * np.log1p(len(texts) / n_texts[kept]) + 8) / 16
+        self.heights = idf * np.where([JOINT in gram for gram in self.grams], CFG["height"], 1)
+        self.sizes = np.rint(np.square(self.heights) / WEIGHT_UNIT)
+        self.norms = np.sqrt(np.maximum(self.sum_by_text(self.sizes), 1) * WEIGHT_UNIT)
+
+    def sum_by_text(self, by_gram: np.ndarray) -> np.ndarray:
+        return self.term_counts @ (self.gram_counts @ by_gram)
+
+    def scores(self, weights: np.ndarray) -> np.ndarray:
+        return scores_from(self.sum_by_text(np.column_stack([self.sizes, weights])))
+
+    def solve(self, weights: np.ndarray, sums: np.ndarray, penalty: float) -> np.ndarray:
+        """Each gram's weight, in WEIGHT_UNIT. Each text has a weight, and a weighted sum of its rows' targets."""
+        by_term, by_gram = self.term_counts.T, self.gram_counts.T
+        heights = self.heights
+        weights = weights / np.square(self.norms)
+
+        def multiply(vector: np.ndarray) -> np.ndarray:
+            return heights * (by_gram @ (by_term @ (weights * self.sum_by_text(heights * vector)))) + penalty * vector
+
+        operator = LinearOperator((len(heights), len(heights)), multiply, dtype=np.float64)
+        solution, _ = cg(operator, heights * (by_gram @ (by_term @ (sums / self.norms))), rtol=CFG["tol"])
+        return np.rint(heights * solution / WEIGHT_UNIT)
+
+
 def fit_scorer(cells: Cells, teacher: Teacher) -> TextScorer:
     texts, codes = cells.coded()
-    words, word_counts = count_items(map(words_of, [*texts.tolist(), ""]))  # The last is for nulls.
     codes = np.where(codes < 0, len(texts), codes)
-    grams, gram_counts = count_items(map(grams_of, words))
-    n_texts = gram_counts.T @ word_counts.sum(axis=0)
-    kept = np.sort(np.argsort(-n_texts, kind="stable")[: min(CFG["grams"], np.count_nonzero(n_texts >= CFG["mint"]))])
-    gram_counts = gram_counts[:, kept]
-    idf = np.rint(16 * np.log1p(len(texts) / n_texts[kept]) + 8) / 16
-    sizes = np.rint(np.square(idf) / WEIGHT_UNIT)
-    norms = np.sqrt(np.maximum(word_counts @ (gram_counts @ sizes), 1) * WEIGHT_UNIT)
-    has_words = np.diff(word_counts.indptr) > 0
+    design = _Design([*texts.tolist(), ""])  # The last is for nulls.
     units = teacher.units if teacher.units is not None else np.arange(len(codes)) if CFG["folds"] == "row" else codes
     nf = CFG["nf"]
     folds = (np.random.default_rng(0).permutation(units.max() + 1) % nf)[units]
     targets = teacher.targets
-    by_word, by_gram = word_counts.T, gram_counts.T
+    row_weights = teacher.weights / teacher.weights.mean() * design.has_words[codes]
+    n_threads = threads_worth(teacher.n_threads, design.term_counts.nnz)
 
-    def solve(job: tuple[int, int]) -> np.ndarray:
-        fold, output = job
-        weights = teacher.weights * ((folds != fold) & has_words[codes])
-        weights /= (weights.sum() / np.count_nonzero(weights)) if weights.any() else 1
-        target = targets[:, output] - (weights * targets[:, output]).sum() / max(weights.sum(), 1)
-        by_text = np.bincount(codes, weights, len(norms)) / np.square(norms)
+    def solve(job: tuple[int, int, float]) -> np.ndarray:
+        fold, output, penalty = job
+        weights = row_weights * (folds != fold)
+        centred = targets[:, output] - (weights * targets[:, output]).sum() / (weights.sum() or 1)
+        return design.solve(*(np.bincount(codes, own, len(texts) + 1) for own in (weights, weights * centred)), penalty)
 
-        def multiply(vector: np.ndarray) -> np.ndarray:
-            scores = word_counts @ (gram_counts @ (idf * vector))
-            return idf * (by_gram @ (by_word @ (by_text * scores))) + CFG["penalty"] * vector
-
-        sums = idf * (by_gram @ (by_word @ (np.bincount(codes, weights * target, len(norms)) / norms)))
-        operator = LinearOperator((len(idf), len(idf)), multiply, dtype=np.float64)
-        return idf * cg(operator, sums, rtol=CFG["tol"])[0] / WEIGHT_UNIT
-
-    jobs = list(product(range(nf), range(targets.shape[1])))
-    fits = np.reshape(
-        map_on_threads(solve, jobs, threads_worth(teacher.n_threads, word_counts.nnz)), (nf, targets.shape[1], -1)
-    )
-    held_out = np.empty(targets.shape, np.float32)
+    P = CFG["penalty"]
+    trials = design.scores(np.transpose(map_on_threads(solve, [(0, 0, own) for own in P], n_threads)))
+    errors = np.square(trials[codes] - targets[:, :1]) * (row_weights * (folds == 0))[:, None]
+    jobs = list(product(range(nf), range(targets.shape[1]), [P[errors.sum(axis=0).argmin()]]))
+    fits = np.reshape(map_on_threads(solve, jobs, n_threads), (nf, targets.shape[1], len(design.grams)))
+    held_out = np.empty(targets.shape)
     for fold, fit in enumerate(fits):
-        by_text = scores_from(word_counts @ (gram_counts @ np.column_stack([sizes, np.rint(fit.T)])))
-        held_out[folds == fold] = by_text[codes[folds == fold]]
-    held_out[~has_words[codes]] = np.nan
-    weights = np.column_stack([sizes, np.rint(fits.mean(axis=0).T)]).astype(np.int32)
-    effects = (gram_counts @ weights[:, 1:]) * np.sqrt(by_word @ np.bincount(codes, minlength=len(norms)))[:, None]
-    scores = [_describe(subject, words, own) for subject, own in zip(teacher.subjects, effects.T, strict=True)]
-    return TextScorer(tuple(grams[index] for index in kept.tolist()), weights, tuple(scores), held_out)
+        held_out[folds == fold] = design.scores(fit.T)[codes[folds == fold]]
+    held_out[~design.has_words[codes]] = np.nan
+    weights = np.rint(fits.mean(axis=0).T)
+    noise = np.sqrt(np.square(design.scores((fits[0] - fits[1]).T)[codes]).mean())
+    step = 2.0 ** math.frexp(max(CFG["step"] * noise, WEIGHT_UNIT))[1] / 2
+
+    n_rows = np.bincount(codes, minlength=len(texts) + 1) @ design.term_counts
+    is_word = np.array([JOINT not in term for term in design.terms], bool)
+    effects = (design.gram_counts @ weights) * (np.sqrt(n_rows) * is_word)[:, None]
+    scores = [_describe(subject, design.terms, own) for subject, own in zip(teacher.subjects, effects.T, strict=True)]
+    scorer = TextScorer(design.grams, np.column_stack([design.sizes, weights]).astype(np.int32), step, tuple(scores))
+    return replace(scorer, held_out=scorer.rounded(held_out))
 
 
 def _describe(subject: str, words: list[str], effects: np.ndarray) -> Score:

@@ -1,6 +1,7 @@
-"""Text scores: linear models of the character n-grams in a text's words. `extraction/ridge.py` fits them.
+"""Text scores: linear models of a text's words, pairs of words, and character n-grams. `extraction/ridge.py` fits them.
 
-An n-gram lies within a word, so each distinct word is taken apart once, and a text only sums over its words.
+A text is a set of terms, which are its words and pairs. A term's grams are itself and, for a word, the n-grams in it.
+So each distinct term is taken apart once, and a text only sums over its terms.
 """
 
 import re
@@ -22,8 +23,9 @@ from forestkit.data.tables.text_values import NULL_SPELLINGS, fold_spelling
 
 # Weights are whole multiples of this. Their sums are then exact, and so the same in any order and on any processor.
 WEIGHT_UNIT = 2.0**-14
+JOINT = "\t"  # Between the words of a pair, and around a whole word. No word and no n-gram holds one.
 
-grams_of = CountVectorizer(analyzer="char_wb", ngram_range=(3, 4), lowercase=False).build_analyzer()
+_ngrams_of = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=False).build_analyzer()
 _IDEOGRAPH = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # Chinese and Japanese have no spaces between words.
 
 
@@ -31,6 +33,16 @@ def words_of(text: str) -> list[str]:
     if text in NULL_SPELLINGS:
         return []
     return (text.lower() if text.isascii() else _IDEOGRAPH.sub(r" \1 ", fold_spelling(text))).split()
+
+
+def terms_of(text: str) -> Iterable[str]:
+    """The distinct words and pairs of neighbours. The first and the last word are also paired with nothing."""
+    words = words_of(text)
+    return words and dict.fromkeys([*words, *map(JOINT.join, zip(["", *words], [*words, ""], strict=True))])
+
+
+def grams_of(term: str) -> list[str]:
+    return [term] if JOINT in term else [f"{JOINT}{term}{JOINT}", *_ngrams_of(term)]
 
 
 def count_items(rows: Iterable[Iterable[str]]) -> tuple[list[str], sparse.csr_array]:
@@ -45,8 +57,8 @@ def count_items(rows: Iterable[Iterable[str]]) -> tuple[list[str], sparse.csr_ar
 
 
 def scores_from(sums: np.ndarray) -> np.ndarray:
-    """The scores of texts, from the sums of their n-grams' rows of `TextScorer.weights`."""
-    return (sums[:, 1:] * WEIGHT_UNIT / np.sqrt(np.maximum(sums[:, :1], 1) * WEIGHT_UNIT)).astype(np.float32)
+    """The exact scores of texts, from the sums of their grams' rows of `TextScorer.weights`."""
+    return sums[:, 1:] * WEIGHT_UNIT / np.sqrt(np.maximum(sums[:, :1], 1) * WEIGHT_UNIT)
 
 
 class Score(NamedTuple):
@@ -59,10 +71,11 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TextScorer:
-    """A text's score is the sum of its n-grams' weights, over the root of the sum of their sizes."""
+    """A text's score is the sum of its grams' weights, over the root of the sum of their sizes."""
 
     grams: tuple[str, ...]
     weights: np.ndarray  # (n_grams, 1 + n_scores) integers, in WEIGHT_UNIT: a size, and a weight for each score.
+    step: float  # Scores are rounded to this power of two. Finer digits are noise, by which trees would tell rows apart.
     scores: tuple[Score, ...]
     # (n_training_rows, n_scores): what the trees were grown on, which is each row's score by weights that were fitted
     # without it. A model that predicts its training rows out of bag needs them again.
@@ -76,18 +89,22 @@ class TextScorer:
     def _number_by_gram(self) -> dict[str, int]:
         return {gram: number for number, gram in enumerate(self.grams)}
 
+    def rounded(self, scores: np.ndarray) -> np.ndarray:
+        return (np.rint(scores / self.step) * self.step + 0.0).astype(np.float32)
+
     def of_cell(self, cell: str) -> list[float]:
-        if not (words := words_of(cell)):
+        if not (terms := terms_of(cell)):
             return [np.nan] * len(self.scores)
         known = self._number_by_gram
-        numbers = [known[gram] for gram in grams_of(" ".join(words)) if gram in known]
-        return scores_from(self.weights[numbers].sum(axis=0, keepdims=True, dtype=np.float64))[0].tolist()
+        numbers = [known[gram] for term in terms for gram in grams_of(term) if gram in known]
+        return self.rounded(scores_from(self.weights[numbers].sum(axis=0, keepdims=True, dtype=float)))[0].tolist()
 
     def __call__(self, cells: Cells) -> list[Cells]:
         texts, codes = cells.coded()
-        words, word_counts = count_items(map(words_of, texts.tolist()))
-        grams, gram_counts = count_items(map(grams_of, words))
+        terms, term_counts = count_items(map(terms_of, texts.tolist()))
+        grams, gram_counts = count_items(map(grams_of, terms))
         numbers = np.fromiter(map(self._number_by_gram.get, grams, repeat(-1)), np.intp, len(grams))
-        by_text = scores_from(word_counts @ (gram_counts @ (self.weights[numbers] * (numbers >= 0)[:, None])))
-        by_text[np.diff(word_counts.indptr) == 0] = np.nan
+        by_term = gram_counts[:, numbers >= 0] @ self.weights[numbers[numbers >= 0]]
+        by_text = self.rounded(scores_from(term_counts @ by_term))
+        by_text[np.diff(term_counts.indptr) == 0] = np.nan
         return [Cells(Kind.NUMBER, np.append(own, np.nan)[codes]) for own in by_text.T]
