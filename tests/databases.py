@@ -11,6 +11,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import ClassVar
 
@@ -185,3 +186,20 @@ class MariaDB(Engine):
 
 
 ENGINES = {engine.dialect: engine for engine in (SQLite, DuckDB, Postgres, MariaDB)}
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    yield from postgres_server()
+
+
+@pytest.fixture(scope="module")
+def mysql():
+    yield from mariadb_server()
+
+
+@pytest.fixture(params=["sqlite", "duckdb", "postgres", "mysql"])
+def engine(request):
+    sockets = [request.getfixturevalue(request.param)] if request.param in ("postgres", "mysql") else []
+    with closing(ENGINES[request.param](*sockets)) as engine:
+        yield engine

@@ -37,7 +37,7 @@ class Split:
 
     @property
     def learned(self) -> Column:
-        return self.schema.columns[self.feature]
+        return self.schema.feature_columns[self.feature]
 
     @property
     def has_levels(self) -> bool:

@@ -23,23 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(not seen at fit|missing in ev
 RNG = np.random.default_rng(0)
 Y = RNG.normal(size=N)
 CLASSES = np.array(["it's", "b\\", "--c"])[np.digitize(Y, [-0.5, 0.5])]
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    yield from databases.postgres_server()
-
-
-@pytest.fixture(scope="module")
-def mysql():
-    yield from databases.mariadb_server()
-
-
-@pytest.fixture(params=["sqlite", "duckdb", "postgres", "mysql"])
-def engine(request):
-    sockets = [request.getfixturevalue(request.param)] if request.param in ("postgres", "mysql") else []
-    with closing(databases.ENGINES[request.param](*sockets)) as engine:
-        yield engine
+engine, mysql, postgres = databases.engine, databases.mysql, databases.postgres  # Fixtures.
 
 
 def table_for(dialect):

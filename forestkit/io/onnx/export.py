@@ -86,7 +86,7 @@ def _add_trees(graph: Graph, matrix: str, trees: list[Tree], schema: Schema) -> 
     for index, tree in enumerate(trees):
         # A category order for the whole tree becomes an input column. An order for one split becomes a set of levels.
         is_column = tree.category_orders["size"] == schema.n_codes[tree.category_orders["feature"]]
-        columns = np.where(is_column, len(schema.columns) + len(ordered) + np.cumsum(is_column) - 1, _NO_COLUMN)
+        columns = np.where(is_column, len(schema.n_codes) + len(ordered) + np.cumsum(is_column) - 1, _NO_COLUMN)
         parts.append(_describe_splits(tree, n_splits, n_leaves, columns))
         parts[-1]["leaf_targetids"] = np.full(len(tree.leaf_sizes), index)
         roots.append(n_splits)
@@ -124,7 +124,7 @@ def _repeat_leaves_of_roots(attributes: dict[str, np.ndarray], roots: list[int])
 def _add_positions(graph: Graph, matrix: str, ordered: list[tuple[int, np.ndarray]], schema: Schema) -> str:
     """Add a column for each category order in `ordered`, with the position of each row's level."""
     features = [feature for feature, _ in ordered]
-    starts = np.cumsum([0, *(schema.columns[feature].n_codes for feature in features)])
+    starts = np.cumsum([0, *schema.n_codes[features]])
     positions = np.full(starts[-1], np.nan)
     for first, (_, levels) in zip(starts, ordered, strict=False):
         positions[first + levels["code"]] = levels["position"]

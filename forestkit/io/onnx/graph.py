@@ -49,11 +49,10 @@ class Graph:
     def _private_name(self) -> str:
         return f"forestkit/{next(self._numbers)}"
 
-    def input(self, name: str, dtype: Any, width: int, description: str) -> str:
-        """Declare an input of shape (n_rows, width), and return the name that it got."""
-        self._inputs.append(
-            helper.make_tensor_value_info(self._public_name(name), type_of(dtype), ["rows", width], description)
-        )
+    def input(self, name: str, dtype: Any, width: int | None, description: str) -> str:
+        """Declare an input of shape (n_rows, width) or (n_rows,), and return the name that it got."""
+        shape = ["rows"] if width is None else ["rows", width]
+        self._inputs.append(helper.make_tensor_value_info(self._public_name(name), type_of(dtype), shape, description))
         return self._inputs[-1].name
 
     def output(self, name: str, tensor: str, dtype: Any, *widths: int) -> None:

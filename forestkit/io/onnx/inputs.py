@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from forestkit.data.columns.codes import MISSING
 from forestkit.data.columns.column import NEW_LEVEL, Column
 from forestkit.data.columns.schema import Schema
+from forestkit.data.extractors.parts import CALENDAR_PARTS
 from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import describe_column
 from forestkit.data.tables.text_values import NULL_SPELLINGS
+from forestkit.io.extracted import as_numbers
+from forestkit.io.onnx.calendar import add_calendar_part
 from forestkit.io.onnx.graph import Graph, export_error
 
 MISSING_TIME = int(np.iinfo(np.int64).min)  # The integer behind NumPy's NaT.
@@ -69,6 +73,17 @@ def add_inputs(graph: Graph, schema: Schema) -> tuple[str, dict[str, Any]]:
         if column.text_format is not None:
             facts["parsed"] = f"text at fit, read as {column.text_format}; pass the values and not the text"
         declared[name] = facts
+    for feature in schema.extracted:
+        if feature.part in CALENDAR_PARTS:
+            encoded.append(add_calendar_part(graph, encoded[feature.source], feature))
+            continue
+        # It has one axis, as `extracted_features` gives it.
+        name = graph.input(feature.name, np.float64, None, "from extracted_features; NaN is missing")
+        declared[name] = {"holds": "numbers", "missing": "NaN", "extracted_from": list(declared)[feature.source]}
+        values = graph.apply("Unsqueeze", name, [1])
+        if feature.column.n_codes:
+            values = graph.apply("Where", graph.apply("Equal", values, float(MISSING)), np.nan, values)
+        encoded.append(_encode_numbers(graph, values, as_numbers(feature)))
     return graph.apply("Concat", *encoded, axis=1), declared
 
 

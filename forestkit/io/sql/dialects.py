@@ -57,6 +57,7 @@ class Dialect:
     quotes_names_as: str | None = None  # Another dialect.
     has_nan: bool = True
     ignores_case_of_names: bool = True
+    cuts_names_at: int | None = None  # In bytes, for an engine that shortens a longer name without an error.
     has_correlated_tables: bool = False  # A subquery in FROM can read the row of an outer query.
     # For engines that compare text with numbers or times without complaint: a WHEN clause that raises an error then.
     # It takes the column's quoted name, its kind and the message as a literal.
@@ -129,12 +130,14 @@ DIALECTS = {
         },
         microseconds=dict.fromkeys([*_STANDARD_TIMES, Kind.DURATION], "EXTRACT(EPOCH FROM {name}) * 1000000"),
         ignores_case_of_names=False,
+        cuts_names_at=63,
         has_correlated_tables=True,
     ),
     # Redshift and T-SQL ignore trailing spaces in every collation, so a full stop is put after both sides.
     "redshift": Dialect(
         {Kind.TEXT: Form("{text} || '.'", "(COLLATE({name}, 'case_sensitive') || '.')"), **_STANDARD_TIMES},
         number=_cast_from_text,
+        cuts_names_at=127,
     ),
     "snowflake": Dialect(
         {Kind.TEXT: Form("{text}", "COLLATE({name}, 'utf8')"), **_casts("TIMESTAMP_NTZ", "TIMESTAMP_TZ", "TIME")},

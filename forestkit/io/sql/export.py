@@ -36,8 +36,8 @@ def to_sql(model: Model, dialect_name: str, output: Any) -> str:
         raise ValueError(f"An expression has one value, so output must be one of {outputs.names[:20]}.")
     writer = Writer(dialect_name, model.schema)
     if output is None and outputs.classes is not None:
-        return writer.guarded(_class_sql(writer, model))
-    return writer.guarded(_value_sql(writer, model, 0 if output is None else find_output(output, outputs.names)))
+        return writer.finish(_class_sql(writer, model))
+    return writer.finish(_value_sql(writer, model, 0 if output is None else find_output(output, outputs.names)))
 
 
 def _value_sql(writer: Writer, model: Model, column: int) -> str:
@@ -105,7 +105,7 @@ def _linked_sql(writer: Writer, model: Model, output: int, finish: Callable[[lis
     scores = [_score_sql(writer, model, _only(column, outputs)) for column in columns]
     if not has_subquery:
         return formula(scores)
-    prefix = _free_prefix(writer)
+    prefix = writer.free_prefix("class_")
     names = [f"{prefix}{column}" for column in columns]
     named = ",\n".join(f"{score} AS {name}" for score, name in zip(scores, names, strict=True))
     return f"(SELECT {formula(names)} FROM (SELECT {named}) {prefix}scores)"
@@ -120,7 +120,7 @@ def _check_size(model: Model, n_copies: int) -> None:
     if n_leaves * n_copies > MAX_LEAVES:
         each = f", which the expression repeats {n_copies:,} times" if n_copies > 1 else ""
         raise export_error(f"{n_leaves:,} leaves{each}: the limit is {MAX_LEAVES:,} in all. {_SMALLER}")
-    n_levels = np.array([*(len(column.levels or ()) for column in schema.columns), 0])
+    n_levels = np.array([*(len(column.levels or ()) for column in schema.feature_columns), 0])
     if (n_listed := n_copies * sum(n_levels[tree.features].sum() for tree in trees) // 2) > MAX_LEVELS:
         raise export_error(f"splits that list about {n_listed:,} levels: the limit is {MAX_LEVELS:,}. {_SMALLER}")
 
@@ -149,17 +149,9 @@ def _choice_by_case(scores: list[str], labels: list[str], matches: str) -> str:
     return f"CASE{''.join(branches)} ELSE {labels[-1]} END"
 
 
-def _free_prefix(writer: Writer) -> str:
-    """A start for the names in a subquery, which no column of the table has."""
-    prefix = "class_"
-    while any(name.casefold().startswith(prefix) for name in writer.names):
-        prefix = f"_{prefix}"
-    return prefix
-
-
 def _choice_by_subquery(writer: Writer, scores: list[str], labels: list[str], best: str, matches: str) -> str:
     """A table with a row for each class names each score only once. `best` is an aggregate function."""
-    prefix = _free_prefix(writer)
+    prefix = writer.free_prefix("class_")
     index, label, score, top = (prefix + name for name in ("index", "label", "score", "top"))
     rows = "\nUNION ALL ".join(
         f"SELECT {i} AS {index}, {labels[i]} AS {label}, {scores[i]} AS {score}" for i in range(len(labels))

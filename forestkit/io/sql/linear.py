@@ -15,7 +15,7 @@ def curves_sql(writer: Writer, linear: LinearTerm, values: np.ndarray) -> Iterat
     """`values` has one of the term's values for each item."""
     for feature, (start, stop) in zip(linear.columns.tolist(), pairwise(linear.starts), strict=True):
         knots, own = 2 * linear.knots[start + 1 : stop], values[start + 1 : stop]
-        column = writer.schema.columns[feature]
+        column = writer.columns[feature]
         if (codes := level_codes(column)) is None:
             missing, cell = values[start], writer.as_number(feature)
             cases = [(f"{cell} <= {writer.number(knots[0].item())}", writer.number(own[0].item()))]

@@ -30,11 +30,20 @@ def number(value: float) -> str:
     return f"({(' / ' if power < 0 else ' * ').join(map(str, factors))})"
 
 
+def _fraction(kind: Kind) -> str:
+    point = 9 if kind == Kind.TIME else 20
+    return f"(SUBSTR({{name}}, {point}, 1) = '.') * CAST(SUBSTR({{name}}, {point}) AS REAL)"
+
+
+def seconds(kind: Kind) -> str:
+    """An expression for the whole seconds of the time in the column `{name}`."""
+    origin = _JULIAN_DAY_OF_TIMES if kind == Kind.TIME else _JULIAN_EPOCH
+    return f"ROUND((JULIANDAY({{name}}) - {origin}) * 86400 - {_fraction(kind)})"
+
+
 def microseconds(kind: Kind) -> str:
-    """An expression for the time in the column `{name}`. SQLite's own functions stop at milliseconds."""
-    point, origin = (9, _JULIAN_DAY_OF_TIMES) if kind == Kind.TIME else (20, _JULIAN_EPOCH)
-    fraction = f"(SUBSTR({{name}}, {point}, 1) = '.') * CAST(SUBSTR({{name}}, {point}) AS REAL)"
-    return f"(ROUND((JULIANDAY({{name}}) - {origin}) * 86400 - {fraction}) * 1000000 + ROUND({fraction} * 1000000))"
+    """SQLite's own functions stop at milliseconds."""
+    return f"({seconds(kind)} * 1000000 + ROUND({_fraction(kind)} * 1000000))"
 
 
 def guard(name: str, kind: Kind, message: str) -> str:

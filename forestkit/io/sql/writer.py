@@ -7,11 +7,15 @@ from decimal import Decimal
 from functools import cache
 from typing import Any
 
+from forestkit.data.columns.codes import MISSING
 from forestkit.data.columns.decoding import levels_of
 from forestkit.data.columns.schema import Schema
+from forestkit.data.extractors.parts import CALENDAR_PARTS, TEXT_PARTS, Part
 from forestkit.data.tables.cells import EPOCH, Kind
 from forestkit.data.tables.opening import describe_column
 from forestkit.data.tables.text_values import fold_spelling
+from forestkit.io.extracted import as_numbers, zone_of
+from forestkit.io.sql.clocks import CLOCKS, SAME_ZONES
 from forestkit.io.sql.dialects import DIALECTS, supported_name
 from forestkit.model.split import Split
 
@@ -34,8 +38,13 @@ class Writer:
         self.number = self.dialect.number
         self.schema = schema
         self.double = exp.DataType.build("DOUBLE").sql(self._dialect_name)
-        self.names = [f"x{index}" for index in range(len(schema.columns))]
-        self.names = self.names if schema.labels is None else [*map(str, schema.labels)]
+        self.columns = [*schema.columns, *map(as_numbers, schema.extracted)]  # By feature.
+        labels = map(schema.name_of, range(len(schema.columns))) if schema.labels is None else map(str, schema.labels)
+        self._names = dict(enumerate(labels))  # By feature, for those that are read from the table.
+        extracted = enumerate(schema.extracted, len(schema.columns))
+        self._names |= {index: feature.name for index, feature in extracted if feature.part in TEXT_PARTS}
+        self._clock = CLOCKS[self._dialect_name]
+        self._local_seconds: dict[str, str] = {}  # By the name that the expression uses for them.
         # NaN is not at most this, both where it fails all tests and where it sorts last.
         self._largest = self.number(sys.float_info.max)
         self._used: dict[int, str] = {}  # By feature: the quoted name.
@@ -58,21 +67,29 @@ class Writer:
             return self.number(label)
         raise export_error(f"labels such as {label!r}. Fit on numbers, booleans or text.")
 
-    def guarded(self, expression: str) -> str:
-        """The expression, which now fails if a column that it uses holds text in place of numbers or times."""
+    def free_prefix(self, prefix: str) -> str:
+        """A start for the names in a subquery, which no column of the table has."""
+        while any(name.casefold().startswith(prefix) for name in self._names.values()):
+            prefix = f"_{prefix}"
+        return prefix
+
+    def finish(self, expression: str) -> str:
+        """The whole expression, which fails if a column that it uses holds text in place of numbers or times."""
+        if self._clock.table and self._local_seconds:
+            expression = self._clock.table.bind(expression, self._local_seconds)
         guards = []
         for feature, name in sorted(self._used.items()):
-            kind = self.schema.columns[feature].kind
+            kind = self.columns[feature].kind
             if self.dialect.guard and kind != Kind.TEXT:
                 wanted = "numbers" if kind in _PLAIN_KINDS else "times"
-                message = self.text(f"The column {self.names[feature]} must hold {wanted}")
+                message = self.text(f"The column {self._names[feature]} must hold {wanted}")
                 guards.append(f"{self.dialect.guard(name, kind, message)}\n")
         return f"CASE {''.join(guards)}ELSE {expression} END" if guards else expression
 
     def condition(self, split: Split, left: bool) -> str:
         """True for the rows that go to this side, and false or NULL for the others."""
         name, operand = self._operand(split.feature)
-        column = split.learned
+        column = self.columns[split.feature]
         if split.has_levels:
             takes_others = split.unknown_left == left
             codes = split.codes_on(left != takes_others)
@@ -96,12 +113,12 @@ class Writer:
         return f"{name} IS NULL" + (f" OR NOT {name} <= {self._largest}" if self._may_be_nan(feature) else "")
 
     def _may_be_nan(self, feature: int) -> bool:
-        return self.schema.columns[feature].kind == Kind.NUMBER and self.dialect.has_nan
+        return self.columns[feature].kind == Kind.NUMBER and self.dialect.has_nan and feature in self._names
 
     def as_number(self, feature: int) -> str:
         """A number or a time as the matrix has it."""
         name, operand = self._operand(feature)
-        kind = self.schema.columns[feature].kind
+        kind = self.columns[feature].kind
         if kind != Kind.NUMBER and self.dialect.forms[kind].literal != "{microseconds}":
             if kind not in self.dialect.microseconds:
                 reason = f"a linear term needs {kind} as numbers, which it cannot write for {self._dialect_name}."
@@ -115,18 +132,38 @@ class Writer:
 
     def _make_operand(self, feature: int) -> tuple[str, str]:
         """A column's quoted name, and the expression that is compared with its literals."""
+        if (part := self.schema.feature(feature).part) in CALENDAR_PARTS:
+            name, _ = self._operand(self.schema.feature(feature).source)
+            return name, self._clock.part(part, self._local_time(feature, name))
         self._check_column(feature)
-        identifier = exp.to_identifier(self.names[feature], quoted=True)
+        identifier = exp.to_identifier(self._names[feature], quoted=True)
         name = identifier.sql(self.dialect.quotes_names_as or self._dialect_name)
         self._used[feature] = name
-        kind = self.schema.columns[feature].kind
+        if part == Part.SHAPE:
+            name = f"NULLIF({name}, {MISSING})"
+        kind = self.columns[feature].kind
         if kind in _PLAIN_KINDS:
             return name, name
         return name, (self._folded(feature) or self.dialect.forms[kind].operand).format(name=name)
 
+    def _local_time(self, feature: int, name: str) -> str:
+        """The dates in the column with this quoted name, as clocks show them in the zone of a calendar feature."""
+        dates, clock = self.schema.feature(feature), self._clock
+        if self.columns[dates.source].kind != Kind.ZONED:
+            return clock.naive.format(name=name)
+        zone = zone_of(dates)
+        if clock.table:
+            prefix = self.free_prefix("seconds_")
+            self._local_seconds[f"{prefix}{dates.source}"] = clock.table.local_seconds(name, zone, f"{prefix}utc")
+            return clock.zoned.format(name=f"{prefix}{dates.source}")
+        if zone is not dt.UTC and "{zone}" not in clock.zoned:
+            cure = "Fit on dates in UTC or without a zone, or with extract_features=False."
+            raise self._column_error(feature, f"{self._dialect_name} has no calendar for the zone {zone}. {cure}")
+        return clock.zoned.format(name=name, zone=self.text(SAME_ZONES.get(str(zone), str(zone))))
+
     def _find_folded(self, feature: int) -> str | None:
         """The operand by which other spellings of a level match it, as in `predict`, unless it could confuse two."""
-        column = self.schema.columns[feature]
+        column = self.columns[feature]
         if column.kind != Kind.TEXT or column.rare_levels is None:
             return None
         levels = [*(column.levels or ()), *column.rare_levels]
@@ -141,25 +178,32 @@ class Writer:
                 raise export_error(f"{text!r}: {self._dialect_name} rewrites {part!r}. Rename it, and fit again.")
 
     def _check_column(self, feature: int) -> None:
-        column = self.schema.columns[feature]
-        self._check_text(self.names[feature])
+        column = self.columns[feature]
+        self._check_text(self._names[feature])
         if column.kind not in (*_PLAIN_KINDS, *self.dialect.forms):
             raise self._column_error(
                 feature, f"it writes no {column.kind} for {self._dialect_name}. Convert them to seconds, and fit again."
             )
         if column.kind not in (*_PLAIN_KINDS, Kind.TEXT) and not column.tick:
             raise self._column_error(feature, "its times are finer than microseconds. Round them, and fit again.")
-        folded = self.names[feature].casefold()
-        if self.dialect.ignores_case_of_names and sum(name.casefold() == folded for name in self.names) > 1:
+        folded = self._names[feature].casefold()
+        if self.dialect.ignores_case_of_names and sum(name.casefold() == folded for name in self._names.values()) > 1:
             raise self._column_error(feature, "this dialect cannot tell it from another by letter case. Rename it.")
+        if feature >= len(self.schema.columns) and (limit := self.dialect.cuts_names_at):
+            cut = [name.encode(errors="replace")[:limit].decode(errors="ignore") for name in self._names.values()]
+            if cut.count(cut[list(self._names).index(feature)]) > 1:
+                reason = f"{self._dialect_name} cuts names to {limit} bytes, and then cannot tell it from another."
+                raise self._column_error(feature, f"{reason} Shorten the column's name, and fit again.")
 
     def _column_error(self, feature: int, reason: str) -> ValueError:
+        if feature >= len(self.schema.columns):
+            return export_error(f"the feature {self.schema.feature(feature).name!r}: {reason}")
         description = describe_column(self.schema.labels, feature).replace("Column", "column", 1)
         return export_error(f"{description}: {reason}")
 
     def _cell(self, feature: int, value: Any) -> str:
         """The literal for a level or a threshold, given as `Cells` hold it."""
-        kind = self.schema.columns[feature].kind
+        kind = self.columns[feature].kind
         if kind == Kind.BOOLEAN:
             return self.label(bool(value))
         if kind == Kind.NUMBER:
@@ -176,4 +220,4 @@ class Writer:
             moment = EPOCH + dt.timedelta(microseconds=microseconds)
         except OverflowError:
             raise self._column_error(feature, "SQL's dates span the years 1 to 9999. Check its unit.") from None
-        return str(moment.time() if self.schema.columns[feature].kind == Kind.TIME else moment)
+        return str(moment.time() if self.columns[feature].kind == Kind.TIME else moment)
