@@ -31,7 +31,7 @@ def zone_of(feature: Feature) -> dt.tzinfo:
 def clock_changes(zone: dt.tzinfo) -> tuple[np.ndarray, np.ndarray]:
     """In minutes: when a zone's offset from UTC changes, and the offset before each change and after the last."""
     day = DAY // MINUTE
-    days = np.arange(*_YEARS, day) if zone is not dt.UTC else _YEARS
+    days = np.arange(_YEARS[0], _YEARS[1] + 1, day) if zone is not dt.UTC else _YEARS
     # Only a day that ends with another offset than it began with is searched minute by minute.
     searched = days[:-1][np.diff(offsets_at(days, zone)) != 0]
     minutes = np.append(days[0], searched[:, None] + np.arange(1, day + 1))

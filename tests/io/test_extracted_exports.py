@@ -1,6 +1,7 @@
 """SQL and ONNX compute the calendar of a date, and take the features of text as further inputs."""
 
 import json
+from contextlib import closing
 from functools import cache
 
 import databases
@@ -103,6 +104,19 @@ def test_days_without_a_time(engine):
     assert len(tree._schema.extracted) == 2
     engine.check(tree, pa.table({"day": days[::5] + np.timedelta64(2000, "D")}))
     engine.check(tree, pa.table({"day": days[::5]}))
+
+
+def test_mariadb_does_not_reuse_the_result_for_a_level_that_collates_the_same(mysql):
+    moments, words = random_moments("2019", "2023", 800), ["resume", "Resume", "résumé", "resume "] * 200
+    y = 10 * np.is_busday(moments.astype("M8[D]")) + np.arange(800) % 4
+    tree = DecisionTreeRegressor(max_depth=4).fit(dates(moments, "UTC").append_column("word", [words]), y)
+    table = dates(moments[[0] * 4], "UTC").append_column("word", [words[:4]])
+    assert tree._schema.extracted
+    assert len(set(tree.predict(table))) == 4
+    with closing(databases.MariaDB(mysql)) as engine:
+        engine.load(table)
+        engine.execute("ALTER TABLE t MODIFY word VARCHAR(9) CHARACTER SET utf8mb4")  # It caches nothing for TEXT.
+        assert_array_equal(engine.run(tree), tree.predict(table))
 
 
 def sales(n, seed):

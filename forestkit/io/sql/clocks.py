@@ -24,19 +24,20 @@ class ZoneTable(NamedTuple):
 
     seconds: str  # The whole seconds since 1970, in UTC, in the column `{name}`.
     row: str  # A table of one row, with `{value}` under `{name}`. The value may read the row of an outer query.
+    where: str = ""
 
     def bind(self, expression: str, values: dict[str, str]) -> str:
         """The expression, in which these names now stand for their values."""
         rows = (self.row.format(name=name, value=value) for name, value in values.items())
-        return f"(SELECT {expression} FROM {', '.join(rows)})"
+        return f"(SELECT {expression} FROM {', '.join(rows)}{self.where})"
 
-    def local_seconds(self, name: str, zone: dt.tzinfo, free_name: str) -> str:
+    def local_seconds(self, name: str, zone: dt.tzinfo) -> str:
         """The seconds since 1970 that the zone's clocks show."""
         seconds = self.seconds.format(name=name)
         changes, offsets = ((60 * own).tolist() for own in clock_changes(zone))
-        whens = "".join(f" WHEN {free_name} < {end} THEN {own}" for end, own in zip(changes, offsets, strict=False))
+        whens = "".join(f" WHEN {seconds} < {end} THEN {own}" for end, own in zip(changes, offsets, strict=False))
         offset = f"CASE{whens} ELSE {offsets[-1]} END" if changes else offsets[-1]
-        return self.bind(f"{free_name} + {offset}", {free_name: seconds})
+        return f"{seconds} + {offset}"
 
 
 class Clock(NamedTuple):
@@ -79,6 +80,7 @@ CLOCKS = {
         table=ZoneTable(
             "FLOOR(UNIX_TIMESTAMP({name}))",
             "JSON_TABLE(JSON_ARRAY({value}), '$[0]' COLUMNS ({name} BIGINT PATH '$')) {name}",
+            " WHERE RAND() < 2",  # Or MariaDB would reuse the result of a row whose text only collates the same.
         ),
     ),
     "postgres": _ISO,

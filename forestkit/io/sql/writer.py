@@ -153,9 +153,9 @@ class Writer:
             return clock.naive.format(name=name)
         zone = zone_of(dates)
         if clock.table:
-            prefix = self.free_prefix("seconds_")
-            self._local_seconds[f"{prefix}{dates.source}"] = clock.table.local_seconds(name, zone, f"{prefix}utc")
-            return clock.zoned.format(name=f"{prefix}{dates.source}")
+            seconds = f"{self.free_prefix('seconds_')}{dates.source}"
+            self._local_seconds[seconds] = clock.table.local_seconds(name, zone)
+            return clock.zoned.format(name=seconds)
         if zone is not dt.UTC and "{zone}" not in clock.zoned:
             cure = "Fit on dates in UTC or without a zone, or with extract_features=False."
             raise self._column_error(feature, f"{self._dialect_name} has no calendar for the zone {zone}. {cure}")
