@@ -275,7 +275,7 @@ def test_a_blend_with_every_kind_of_column(engine, n_classes, costs):
         blend = forestkit.BlendedForestClassifier(effort=0.1, costs=costs, random_state=0).fit(table, y)
     else:
         blend = forestkit.BlendedForestRegressor(effort=0.1, random_state=0).fit(table, y)
-    assert len(blend._model.linear.columns) == table.num_columns - 1
+    assert sum(blend._model.linear.columns < table.num_columns) == table.num_columns - 1
     rng = np.random.default_rng(0)
     table = pa.table({name: table[name].take(rng.permutation(N)) for name in table.column_names})
     texts = ["unseen" if row % 5 == 0 else cell for row, cell in enumerate(table["text"].to_pylist())]

@@ -46,8 +46,8 @@ def assert_scores_the_same(model, X):
     else:
         feeds = {
             name: tensor_of(column, facts)[:, None]
-            for (name, facts), column in zip(declared, pa.table(X).columns, strict=True)
-        }
+            for (name, facts), column in zip(declared, pa.table(X).columns, strict=False)
+        } | model.extracted_features(X)
     *results, leaves = session.run(None, feeds)
     assert_array_equal(leaves, model.apply(X).reshape(len(leaves), -1))
     if not hasattr(model, "classes_"):
@@ -163,8 +163,9 @@ def test_what_cannot_be_exported_is_refused_by_name(X, y, message):
 
 @pytest.mark.parametrize("null", [None, np.nan, pd.NA], ids=str)
 def test_nulls_among_the_texts_are_missing(null):
-    texts = np.array([["a"]] * 10 + [[None]] * 10 + [[str(number)] for number in range(40)], object)
-    model = DecisionTreeRegressor().fit(pd.DataFrame(texts, columns=["c"]), [0] * 10 + [1] * 10 + [2] * 40)
+    texts = np.array([["a"]] * 10 + [[None]] * 10 + [[f"id{number}"] for number in range(40)], object)
+    model = DecisionTreeRegressor(extract_features=False)
+    model.fit(pd.DataFrame(texts, columns=["c"]), [0] * 10 + [1] * 10 + [2] * 40)
     session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
     assert session.run(None, {"c": np.array([["a"], [null], ["new"]], object)})[0].tolist() == [0, 1, 2]
 
