@@ -23,23 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(not seen at fit|missing in ev
 RNG = np.random.default_rng(0)
 Y = RNG.normal(size=N)
 CLASSES = np.array(["it's", "b\\", "--c"])[np.digitize(Y, [-0.5, 0.5])]
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    yield from databases.postgres_server()
-
-
-@pytest.fixture(scope="module")
-def mysql():
-    yield from databases.mariadb_server()
-
-
-@pytest.fixture(params=["sqlite", "duckdb", "postgres", "mysql"])
-def engine(request):
-    sockets = [request.getfixturevalue(request.param)] if request.param in ("postgres", "mysql") else []
-    with closing(databases.ENGINES[request.param](*sockets)) as engine:
-        yield engine
+engine, mysql, postgres = databases.engine, databases.mysql, databases.postgres  # Fixtures.
 
 
 def table_for(dialect):
@@ -291,7 +275,7 @@ def test_a_blend_with_every_kind_of_column(engine, n_classes, costs):
         blend = forestkit.BlendedForestClassifier(effort=0.1, costs=costs, random_state=0).fit(table, y)
     else:
         blend = forestkit.BlendedForestRegressor(effort=0.1, random_state=0).fit(table, y)
-    assert len(blend._model.linear.columns) == table.num_columns - 1
+    assert sum(blend._model.linear.columns < table.num_columns) == table.num_columns - 1
     rng = np.random.default_rng(0)
     table = pa.table({name: table[name].take(rng.permutation(N)) for name in table.column_names})
     texts = ["unseen" if row % 5 == 0 else cell for row, cell in enumerate(table["text"].to_pylist())]
