@@ -197,8 +197,7 @@ def _extract(
     if table.numbers is not None:
         return schema, matrix
     duplicate_ids = repeats.ids if repeats and repeats.are_copies else None
-    units = duplicate_ids if targets.groups is None else targets.groups
-    teacher = Teacher(targets.y, targets.outputs, targets.row_weights, units, thread_count(options.n_jobs))
+    teacher = Teacher(targets.y, targets.outputs, targets.row_weights, targets.groups, thread_count(options.n_jobs))
     positions = schema.positions_in(table)
 
     def read_column(index: int) -> Cells:

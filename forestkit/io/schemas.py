@@ -47,6 +47,7 @@ def _check_schema(schema: Schema) -> None:
 
 def _check_scorer(scorer: TextScorer) -> None:
     require(scorer.weights.shape == (len(scorer.grams), 1 + len(scorer.scores)), "a text score lacks weights")
+    require(scorer.known_scores.shape == (len(scorer.known), len(scorer.scores)), "a known text lacks its scores")
     require(scorer.held_out is None or scorer.held_out.shape[1] == len(scorer.scores), "a text score lacks rows")
 
 
@@ -79,16 +80,19 @@ _COLUMN = _ColumnRecord(
     tick=Scalar(int, 0, DAY),
 )
 _TEXTS = Converted(ListOf(TEXT), list, tuple)
+_LINES = Converted(TEXT, "\n".join, lambda text: tuple(text.split("\n")) if text else ())
 _EXTRACTOR = OneOf(
     Record(Calendar, zone=Maybe(TEXT)),
     Record(NumberInText, lambda own: require(own.convention in NUMBER_CONVENTIONS, "it is unknown"), convention=TEXT),
     Record(
         TextScorer,
         _check_scorer,
-        grams=Converted(TEXT, "\n".join, lambda text: tuple(text.split("\n")) if text else ()),
+        grams=_LINES,
         weights=Array(np.int32, (None, None)),
         step=Scalar(float, WEIGHT_UNIT / 2, 2.0**32),
         scores=Converted(ListOf(Record(Score, subject=TEXT, raising=_TEXTS, lowering=_TEXTS)), list, tuple),
+        known=_LINES,
+        known_scores=Array(np.float32, (None, None)),
         held_out=Maybe(Array(np.float32, (None, None))),
     ),
 )

@@ -1,6 +1,5 @@
 """Which features each column gives. They are added beside the column, which keeps its value or its levels."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from forestkit.data.extraction.ridge import Teacher, fit_scorer
 from forestkit.data.extraction.signals import SignalTest
 from forestkit.data.extractors.calendar import PERIODS, Calendar
 from forestkit.data.extractors.numbers import NumberInText, first_digits
-from forestkit.data.extractors.words import TextScorer, words_of
+from forestkit.data.extractors.words import TextScorer, plain_text
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.tables.arrays import as_text
 from forestkit.data.tables.cells import DATES, MINUTE, Cells, Kind
@@ -25,8 +24,7 @@ from forestkit.data.tables.text_formats import holds_amounts, sample_of
 _CALENDAR_COLUMNS = NUMBERS, NUMBERS, Column(Kind.TIME, tick=MINUTE)
 _MIN_WORDS = 1.5  # On average, in the texts that get a score.
 _MIN_LETTERS = 20  # Or so many of these, as in a web address or in a script without spaces.
-_MIN_CORRELATION = 3.0  # Of a held-out score with its target, in standard errors.
-_LETTER = re.compile(r"[^\W\d_]")
+_MAX_CHARACTERS = 200  # Of each text that is looked at for that.
 
 
 def extract_features(
@@ -61,7 +59,7 @@ def extract_features(
                 columns[index].encode(cells, "X", matrix[:, index])
             if not is_amount and _has_words(cells.values):
                 scorer = fit_scorer(cells, teacher)
-                if _is_informative(scorer, teacher):
+                if SignalTest(effects, schema.n_codes, index, False).is_predicted(scorer.held_out, teacher.targets, cells.codes):
                     scored.append(Extraction(index, scorer, dict.fromkeys(range(len(scorer.scores)), NUMBERS)))
     if not (found or scored):
         return schema, matrix
@@ -77,8 +75,8 @@ def rescore(schema: Schema, matrix: Matrix, read_column: Callable[[int], Cells],
     extractions = list(schema.extractions)
     for index, (source, scorer, kept) in enumerate(extractions):
         if isinstance(scorer, TextScorer):
-            held_out = fit_scorer(_used(as_text(read_column(source))), teacher).held_out
-            extractions[index] = Extraction(source, replace(scorer, held_out=held_out), kept)
+            scorer = fit_scorer(_used(as_text(read_column(source))), teacher, scorer)
+            extractions[index] = Extraction(source, scorer, kept)
     schema = replace(schema, extractions=tuple(extractions))
     if schema.n_unscored < matrix.shape[1]:
         matrix[:] = schema.with_held_out_scores(matrix)
@@ -91,11 +89,10 @@ def _has_many_levels(column: Column, n_rows: int) -> bool:
 
 
 def _used(cells: Cells) -> Cells:
-    """The cells with only the texts that some row has, in order, so that every library gives the same ones."""
+    """The cells with only the texts that some row has, in the order of the rows, which is the same in any library."""
     texts, codes = cells.coded()
-    used = np.flatnonzero(cells.counts())
-    listed = texts.tolist()
-    used = np.array(sorted(used.tolist(), key=listed.__getitem__), np.intp)
+    used = codes[np.sort(np.unique(codes, return_index=True)[1])]
+    used = used[used >= 0]
     new_codes = np.full(len(texts) + 1, -1)
     new_codes[used] = np.arange(len(used))
     return Cells(Kind.TEXT, texts[used], new_codes[codes])
@@ -139,16 +136,7 @@ def _numbers(index: int, cells: Cells, is_amount: bool, schema: Schema, effects:
 
 
 def _has_words(texts: np.ndarray) -> bool:
-    sample = sample_of(texts)
-    n_words = sum(len(words_of(text)) for text in sample)
-    n_letters = sum(len(_LETTER.findall(text)) for text in sample)
-    return len(texts) > MAX_LEVELS_UNPOOLED and (
-        n_words > _MIN_WORDS * len(sample) or n_letters > _MIN_LETTERS * len(sample)
-    )
-
-
-def _is_informative(scorer: TextScorer, teacher: Teacher) -> bool:
-    scores = np.nan_to_num(scorer.held_out)
-    products = (scores - scores.mean(axis=0)) * teacher.targets
-    products = products.sum(axis=1)
-    return bool(products.sum() > _MIN_CORRELATION * np.sqrt(np.square(products).sum()))
+    sample = [plain_text(text[:_MAX_CHARACTERS]) for text in sample_of(texts)]
+    has_words = sum(len(text.split()) for text in sample) > _MIN_WORDS * len(sample)
+    has_letters = sum(map(str.isalpha, "".join(sample))) > _MIN_LETTERS * len(sample)
+    return len(texts) > MAX_LEVELS_UNPOOLED and (has_words or has_letters)

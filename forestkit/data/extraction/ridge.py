@@ -1,30 +1,43 @@
-"""Fitting a `TextScorer`: ridge regression on the TF-IDF of character n-grams, once for each fold.
+"""Fitting a `TextScorer`: ridge regression on the TF-IDF of a text's grams, once for each fold.
 
-A training row gets the score of the fit that did not see its fold. New rows get that of the fits' mean.
+A training row gets the score of the fit that did not see its fold, and a new text that of the fits' mean. Equal texts
+share a fold. So a score is only as good as it will be for a new text, and what a known one adds is left to its level.
 """
 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
+from scipy.stats import rankdata
 
-from forestkit.data.extractors.words import JOINT, WEIGHT_UNIT, Score, TextScorer, count_items, grams_of, scores_from, terms_of
+from forestkit.data.extractors.words import (
+    JOINT,
+    WEIGHT_UNIT,
+    Score,
+    TextScorer,
+    count_items,
+    grams_of,
+    plain_texts,
+    scores_from,
+    terms_of,
+)
 from forestkit.data.tables.cells import Cells
 from forestkit.data.targets.outputs import Outputs
 from forestkit.threads import map_on_threads, threads_worth
 
 _N_FOLDS = 5
-_MAX_SCORES = 32  # More classes or outputs share so many.
-_MAX_GRAMS = 50_000
-_MIN_TEXTS = 2  # An n-gram must be in so many.
-_PENALTY = 3.0
-_TOLERANCE = 1e-2
+_MAX_SCORES = 32  # More classes or outputs share so many, each of which is for a random half of them.
+_MAX_GRAMS = 50_000  # The commonest are kept.
+_MIN_TEXTS = 2  # A gram that is in fewer teaches nothing.
+_TERM_HEIGHT = 2  # A whole word or pair counts as much as several of the n-grams in a word.
+_PENALTY = 1.5
+_TOLERANCE = 0.01  # Of the solver. Stopping early is one more penalty.
+_STEPS_PER_NOISE = 2  # Scores are rounded to about the difference between two folds' scores, over this.
 _N_WORDS_SHOWN = 8
-CFG = dict(folds="row", penalty=(1.5,), rank=True, tol=1e-2, nf=5, grams=50000, mint=2, height=2, step=0.5, known=0)
 
 
 @dataclass(frozen=True)
@@ -34,18 +47,13 @@ class Teacher:
     y: np.ndarray
     outputs: Outputs
     weights: np.ndarray
-    units: np.ndarray | None  # Groups or copies, which must share a fold.
+    groups: np.ndarray | None  # If given, these share folds, and equal texts need not.
     n_threads: int
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """A column for each score, with a variance of about 1."""
-        if self.outputs.classes is None:
-            from scipy.stats import rankdata
-
-            values = rankdata(self.y, axis=0) if CFG["rank"] else self.y
-        else:
-            values = self.outputs.one_hot(self.y)
+        """A standardised column for each score. Numbers are ranked, so that no wild one decides a word's weight."""
+        values = rankdata(self.y, axis=0) if self.outputs.classes is None else self.outputs.one_hot(self.y)
         if values.shape[1] > _MAX_SCORES:
             values = values @ np.random.default_rng(0).choice([-1.0, 1.0], (values.shape[1], _MAX_SCORES))
         values = values.toarray() if sparse.issparse(values) else values
@@ -57,7 +65,7 @@ class Teacher:
         """What each score is for."""
         outputs = self.outputs
         if outputs.n_values > _MAX_SCORES or outputs.n_outputs > 1:
-            return [str(number + 1) for number in range(self.targets.shape[1])]
+            return [f"no. {number + 1}" for number in range(self.targets.shape[1])]
         return [""] if outputs.classes is None else [f"for {name}" for name in outputs.names[-outputs.n_values :]]
 
 
@@ -66,84 +74,87 @@ class _Design:
 
     def __init__(self, texts: list[str]) -> None:
         terms, term_counts = count_items(map(terms_of, texts))
-        self.has_words = np.diff(term_counts.indptr) > 0
         n_texts = np.bincount(term_counts.indices, minlength=len(terms))
-        # Most pairs are in one text only, and so teach nothing.
-        kept = np.flatnonzero((n_texts >= CFG["mint"]) | np.array([JOINT not in term for term in terms], bool))
-        self.terms = [terms[index] for index in kept.tolist()]
-        self.term_counts = term_counts[:, kept]
+        is_word = np.array([JOINT not in term for term in terms], bool)
+        is_kept = is_word | (n_texts >= _MIN_TEXTS)  # A rare word may still hold common n-grams.
+        self.terms = list(compress(terms, is_kept.tolist()))
+        self.is_word = is_word[is_kept]
+        self.term_counts = term_counts[:, is_kept]
+
         grams, gram_counts = count_items(map(grams_of, self.terms))
-        n_texts = n_texts[kept] @ gram_counts
-        n_kept = min(CFG["grams"], np.count_nonzero(n_texts >= CFG["mint"]))
-        kept = np.sort(np.argsort(-n_texts, kind="stable")[:n_kept])
+        n_texts = n_texts[is_kept] @ gram_counts
+        kept = np.sort(np.argsort(-n_texts, kind="stable")[: min(_MAX_GRAMS, np.count_nonzero(n_texts >= _MIN_TEXTS))])
         self.grams = tuple(grams[index] for index in kept.tolist())
         self.gram_counts = gram_counts[:, kept]
-        # Rounding keeps the last bit of the system's logarithm out of the result.
-        idf = np.rint(16 * np.log1p(len(texts) / n_texts[kept]) + 8) / 16
-        self.heights = idf * np.where([JOINT in gram for gram in self.grams], CFG["height"], 1)
-        self.sizes = np.rint(np.square(self.heights) / WEIGHT_UNIT)
-        self.norms = np.sqrt(np.maximum(self.sum_by_text(self.sizes), 1) * WEIGHT_UNIT)
 
-    def sum_by_text(self, by_gram: np.ndarray) -> np.ndarray:
+        # Rounding keeps the last bit of the system's logarithm out of the result.
+        idf = np.rint(16 * (np.log1p(len(texts) / n_texts[kept]) + 0.5)) / 16
+        self.heights = idf * np.where([JOINT in gram for gram in self.grams], _TERM_HEIGHT, 1)
+        self.sizes = np.square(self.heights) / WEIGHT_UNIT
+        self.norms = np.sqrt(np.maximum(self._sum_by_text(self.sizes), 1) * WEIGHT_UNIT)
+
+    def _sum_by_text(self, by_gram: np.ndarray) -> np.ndarray:
         return self.term_counts @ (self.gram_counts @ by_gram)
 
     def scores(self, weights: np.ndarray) -> np.ndarray:
-        return scores_from(self.sum_by_text(np.column_stack([self.sizes, weights])))
+        """By text, for weights of shape (n_grams, n_scores)."""
+        return scores_from(self._sum_by_text(np.column_stack([self.sizes, weights])))
 
-    def solve(self, weights: np.ndarray, sums: np.ndarray, penalty: float) -> np.ndarray:
+    def solve(self, weights: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """Each gram's weight, in WEIGHT_UNIT. Each text has a weight, and a weighted sum of its rows' targets."""
-        by_term, by_gram = self.term_counts.T, self.gram_counts.T
-        heights = self.heights
+        by_term, by_gram, heights = self.term_counts.T, self.gram_counts.T, self.heights
         weights = weights / np.square(self.norms)
 
         def multiply(vector: np.ndarray) -> np.ndarray:
-            return heights * (by_gram @ (by_term @ (weights * self.sum_by_text(heights * vector)))) + penalty * vector
+            return heights * (by_gram @ (by_term @ (weights * self._sum_by_text(heights * vector)))) + _PENALTY * vector
 
         operator = LinearOperator((len(heights), len(heights)), multiply, dtype=np.float64)
-        solution, _ = cg(operator, heights * (by_gram @ (by_term @ (sums / self.norms))), rtol=CFG["tol"])
+        solution, _ = cg(operator, heights * (by_gram @ (by_term @ (sums / self.norms))), rtol=_TOLERANCE)
         return np.rint(heights * solution / WEIGHT_UNIT)
 
+    def describe(self, subject: str, weights: np.ndarray) -> Score:
+        """A word counts by its weight, and by the root of the number of texts that have it."""
+        effects = (self.gram_counts @ weights) * np.sqrt(self.term_counts.sum(axis=0)) * self.is_word
+        order = np.argsort(effects, kind="stable")
+        raising = [self.terms[index] for index in order[::-1][:_N_WORDS_SHOWN] if effects[index] > 0]
+        lowering = [self.terms[index] for index in order[:_N_WORDS_SHOWN] if effects[index] < 0]
+        return Score(subject, tuple(raising), tuple(lowering))
 
-def fit_scorer(cells: Cells, teacher: Teacher) -> TextScorer:
-    texts, codes = cells.coded()
-    codes = np.where(codes < 0, len(texts), codes)
-    design = _Design([*texts.tolist(), ""])  # The last is for nulls.
-    units = teacher.units if teacher.units is not None else np.arange(len(codes)) if CFG["folds"] == "row" else codes
-    nf = CFG["nf"]
-    folds = (np.random.default_rng(0).permutation(units.max() + 1) % nf)[units]
+
+def fit_scorer(cells: Cells, teacher: Teacher, earlier: TextScorer | None = None) -> TextScorer:
+    """A scorer, with these rows' held-out scores. With an `earlier` one, that one with these held-out scores."""
+    texts, codes = plain_texts(cells)
+    design = _Design(texts)
+    units = codes if teacher.groups is None else teacher.groups
+    folds = (np.random.default_rng(0).permutation(units.max() + 1) % _N_FOLDS)[units]
     targets = teacher.targets
-    row_weights = teacher.weights / teacher.weights.mean() * design.has_words[codes]
-    n_threads = threads_worth(teacher.n_threads, design.term_counts.nnz)
+    row_weights = teacher.weights / teacher.weights.mean() * (codes > 0)
 
-    def solve(job: tuple[int, int, float]) -> np.ndarray:
-        fold, output, penalty = job
+    def solve(job: tuple[int, int]) -> np.ndarray:
+        fold, output = job
         weights = row_weights * (folds != fold)
         centred = targets[:, output] - (weights * targets[:, output]).sum() / (weights.sum() or 1)
-        return design.solve(*(np.bincount(codes, own, len(texts) + 1) for own in (weights, weights * centred)), penalty)
+        return design.solve(*(np.bincount(codes, own, len(texts)) for own in (weights, weights * centred)))
 
-    P = CFG["penalty"]
-    trials = design.scores(np.transpose(map_on_threads(solve, [(0, 0, own) for own in P], n_threads)))
-    errors = np.square(trials[codes] - targets[:, :1]) * (row_weights * (folds == 0))[:, None]
-    jobs = list(product(range(nf), range(targets.shape[1]), [P[errors.sum(axis=0).argmin()]]))
-    fits = np.reshape(map_on_threads(solve, jobs, n_threads), (nf, targets.shape[1], len(design.grams)))
+    jobs = list(product(range(_N_FOLDS), range(targets.shape[1])))
+    solved = map_on_threads(solve, jobs, threads_worth(teacher.n_threads, design.term_counts.nnz))
+    fits = np.reshape(solved, (_N_FOLDS, targets.shape[1], len(design.grams))).transpose(0, 2, 1)
     held_out = np.empty(targets.shape)
     for fold, fit in enumerate(fits):
-        held_out[folds == fold] = design.scores(fit.T)[codes[folds == fold]]
-    held_out[~design.has_words[codes]] = np.nan
-    weights = np.rint(fits.mean(axis=0).T)
-    noise = np.sqrt(np.square(design.scores((fits[0] - fits[1]).T)[codes]).mean())
-    step = 2.0 ** math.frexp(max(CFG["step"] * noise, WEIGHT_UNIT))[1] / 2
+        held_out[folds == fold] = design.scores(fit)[codes[folds == fold]]
+    if earlier:
+        return replace(earlier, held_out=earlier.finished(held_out, [texts[code] for code in codes.tolist()]))
 
-    n_rows = np.bincount(codes, minlength=len(texts) + 1) @ design.term_counts
-    is_word = np.array([JOINT not in term for term in design.terms], bool)
-    effects = (design.gram_counts @ weights) * (np.sqrt(n_rows) * is_word)[:, None]
-    scores = [_describe(subject, design.terms, own) for subject, own in zip(teacher.subjects, effects.T, strict=True)]
-    scorer = TextScorer(design.grams, np.column_stack([design.sizes, weights]).astype(np.int32), step, tuple(scores))
-    return replace(scorer, held_out=scorer.rounded(held_out))
+    weights = np.rint(fits.mean(axis=0))
+    noise = np.sqrt(np.square(design.scores(fits[0] - fits[1])[codes]).mean())
+    step = math.ldexp(0.5, math.frexp(max(noise / _STEPS_PER_NOISE, WEIGHT_UNIT))[1])
+    scores = tuple(map(design.describe, teacher.subjects, weights.T))
+    scorer = TextScorer(design.grams, np.column_stack([design.sizes, weights]).astype(np.int32), step, scores)
+    held_out = np.where(codes[:, None] > 0, scorer.rounded(held_out), np.float32(np.nan))
 
-
-def _describe(subject: str, words: list[str], effects: np.ndarray) -> Score:
-    order = np.argsort(effects, kind="stable")
-    raising = [words[index] for index in order[::-1][:_N_WORDS_SHOWN] if effects[index] > 0]
-    lowering = [words[index] for index in order[:_N_WORDS_SHOWN] if effects[index] < 0]
-    return Score(subject, tuple(raising), tuple(lowering))
+    last_rows = np.zeros(len(texts), np.intp)
+    last_rows[codes] = np.arange(len(codes))
+    is_known = (np.bincount(codes, minlength=len(texts)) > 1) & (np.arange(len(texts)) > 0)
+    is_known[codes[folds != folds[last_rows[codes]]]] = False  # Groups have put this text in several folds.
+    known = tuple(compress(texts, is_known.tolist()))
+    return replace(scorer, known=known, known_scores=held_out[last_rows[is_known]], held_out=held_out)

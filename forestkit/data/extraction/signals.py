@@ -57,5 +57,12 @@ class SignalTest:
                 return True
         return False
 
-    def follows(self, scores: np.ndarray, targets: np.ndarray) -> bool:
-        raise NotImplementedError
+    def is_predicted(self, scores: np.ndarray, targets: np.ndarray, units: np.ndarray) -> bool:
+        """Whether held-out scores follow their targets, or what the other columns leave of those. All are by row."""
+        scores, targets = np.nan_to_num(scores[self.rows]), targets[self.rows]
+        residuals = np.transpose([next(hidden_signals(target, self._binned))[0] for target in targets.T])
+        for own in (targets, residuals):
+            products = np.bincount(units[self.rows] + 1, ((scores - scores.mean(axis=0)) * own).sum(axis=1))
+            if products.sum() > _MARGIN * np.sqrt(np.square(products).sum()):
+                return True
+        return False

@@ -1,6 +1,7 @@
 """The weekday, the day of the year and the time of day of a date."""
 
 import datetime as dt
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ EPOCH_WEEKDAY = EPOCH.weekday()
 DAYS_PER_MONTH = 31  # Every month gets as many, so that 1 March is the same day in a leap year.
 PERIODS = 7 * DAY, 366 * DAY, DAY  # By part: the time after which it repeats.
 
-_CHANGE_STEP = 15  # In minutes. Clocks are changed on a quarter of an hour.
-_ZONED_MINUTES = [(dt.datetime(year, 1, 1) - EPOCH) // dt.timedelta(minutes=1) for year in (2, 9999)]
+_MINUTES_PER_DAY = DAY // MINUTE
+_ONE_MINUTE = dt.timedelta(minutes=1)
+_FIRST_MINUTE, _LAST_MINUTE = ((dt.datetime(year, 1, 1) - EPOCH) // _ONE_MINUTE for year in (2, 9999))  # Of Python.
 
 
 def _days_of_year() -> np.ndarray:
@@ -47,14 +49,23 @@ class Calendar(NamedTuple):
     def _parts_of(self, minutes: Any) -> tuple[Any, Any, Any]:
         """For minutes since EPOCH: an integer, or an array of them."""
         if (zone := find_zone(self.zone)) is not dt.UTC:
-            minutes = minutes + offsets_at(np.asarray(minutes), zone)
-        days, minutes = divmod(minutes, DAY // MINUTE)
+            minutes = minutes + offsets_at(minutes, zone)
+        days, minutes = divmod(minutes, _MINUTES_PER_DAY)
         return (days + EPOCH_WEEKDAY) % 7, DAYS_OF_YEAR[days % len(DAYS_OF_YEAR)], minutes * MINUTE
 
 
-def offsets_at(minutes: np.ndarray, zone: dt.tzinfo) -> np.ndarray:
-    """The minutes by which a zone's clocks are ahead of UTC, at these minutes since EPOCH."""
-    steps, by_row = np.unique(minutes.clip(*_ZONED_MINUTES) // _CHANGE_STEP, return_inverse=True)
-    minute = dt.timedelta(minutes=1)
-    moments = (EPOCH.replace(tzinfo=dt.UTC) + step * _CHANGE_STEP * minute for step in steps.tolist())
-    return np.array([(own.astimezone(zone).utcoffset() or 0 * minute) // minute for own in moments], np.int64)[by_row]
+def _offset_at(minute: int, zone: dt.tzinfo) -> int:
+    moment = EPOCH.replace(tzinfo=dt.UTC) + min(max(int(minute), _FIRST_MINUTE), _LAST_MINUTE) * _ONE_MINUTE
+    return (moment.astimezone(zone).utcoffset() or dt.timedelta()) // _ONE_MINUTE
+
+
+def offsets_at(minutes: Any, zone: dt.tzinfo) -> Any:
+    """The minutes by which a zone's clocks are ahead of UTC, at one or at an array of minutes since EPOCH."""
+    if isinstance(minutes, int):
+        return _offset_at(minutes, zone)
+    ask_zone = np.vectorize(partial(_offset_at, zone=zone), [np.int64])
+    days, by_row = np.unique(minutes // _MINUTES_PER_DAY, return_inverse=True)
+    offsets, at_end = (ask_zone(own * _MINUTES_PER_DAY)[by_row] for own in (days, days + 1))
+    is_changing = offsets != at_end  # Only on the days on which clocks change is the zone asked for each row.
+    offsets[is_changing] = ask_zone(minutes[is_changing])
+    return offsets

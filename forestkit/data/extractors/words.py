@@ -8,9 +8,9 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, repeat
+from itertools import count, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
 
 from forestkit.data.extractors.parts import Part
+from forestkit.data.tables.arrays import code_objects
 from forestkit.data.tables.cells import Cells, Kind
 from forestkit.data.tables.text_values import NULL_SPELLINGS, fold_spelling
 
@@ -29,16 +30,24 @@ _ngrams_of = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=F
 _IDEOGRAPH = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # Chinese and Japanese have no spaces between words.
 
 
-def words_of(text: str) -> list[str]:
+def plain_text(text: str) -> str:
+    """The text in lower case, with one space between its words. Empty for a null."""
     if text in NULL_SPELLINGS:
-        return []
-    return (text.lower() if text.isascii() else _IDEOGRAPH.sub(r" \1 ", fold_spelling(text))).split()
+        return ""
+    return " ".join((text.lower() if text.isascii() else _IDEOGRAPH.sub(r" \1 ", fold_spelling(text))).split())
 
 
-def terms_of(text: str) -> Iterable[str]:
+def plain_texts(cells: Cells) -> tuple[list[str], np.ndarray]:
+    """The distinct `plain_text`s, of which the first is empty, and each row's index into them."""
+    texts, codes = cells.coded()
+    distinct, by_text = code_objects(["", *map(plain_text, texts.tolist())], "X")
+    return distinct, by_text[codes + 1]
+
+
+def terms_of(plain: str) -> Iterable[str]:
     """The distinct words and pairs of neighbours. The first and the last word are also paired with nothing."""
-    words = words_of(text)
-    return words and dict.fromkeys([*words, *map(JOINT.join, zip(["", *words], [*words, ""], strict=True))])
+    words = plain.split()
+    return words and dict.fromkeys([*words, *map(JOINT.join, pairwise(["", *words, ""]))])
 
 
 def grams_of(term: str) -> list[str]:
@@ -75,8 +84,11 @@ class TextScorer:
 
     grams: tuple[str, ...]
     weights: np.ndarray  # (n_grams, 1 + n_scores) integers, in WEIGHT_UNIT: a size, and a weight for each score.
-    step: float  # Scores are rounded to this power of two. Finer digits are noise, by which trees would tell rows apart.
+    step: float  # Scores are rounded to this power of two. By finer digits, trees would only tell rows apart.
     scores: tuple[Score, ...]
+    # The plain texts that several training rows had keep the score that the trees learned for them.
+    known: tuple[str, ...] = ()
+    known_scores: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
     # (n_training_rows, n_scores): what the trees were grown on, which is each row's score by weights that were fitted
     # without it. A model that predicts its training rows out of bag needs them again.
     held_out: np.ndarray | None = None
@@ -89,22 +101,32 @@ class TextScorer:
     def _number_by_gram(self) -> dict[str, int]:
         return {gram: number for number, gram in enumerate(self.grams)}
 
+    @cached_property
+    def _number_by_text(self) -> dict[str, int]:
+        return {text: number for number, text in enumerate(self.known)}
+
     def rounded(self, scores: np.ndarray) -> np.ndarray:
-        return (np.rint(scores / self.step) * self.step + 0.0).astype(np.float32)
+        return (np.rint(scores / self.step) * self.step + 0.0).astype(np.float32)  # Adding 0 turns -0 into 0.
+
+    def finished(self, scores: np.ndarray, texts: list[str]) -> np.ndarray:
+        """The scores of these plain texts, from the exact ones: rounded, replaced if known, and NaN for a null."""
+        scores = self.rounded(scores)
+        for row, text in enumerate(texts):
+            if not text or text in self._number_by_text:
+                scores[row] = self.known_scores[self._number_by_text[text]] if text else np.nan
+        return scores
 
     def of_cell(self, cell: str) -> list[float]:
-        if not (terms := terms_of(cell)):
-            return [np.nan] * len(self.scores)
-        known = self._number_by_gram
-        numbers = [known[gram] for term in terms for gram in grams_of(term) if gram in known]
-        return self.rounded(scores_from(self.weights[numbers].sum(axis=0, keepdims=True, dtype=float)))[0].tolist()
+        text, known = plain_text(cell), self._number_by_gram
+        numbers = [known[gram] for term in terms_of(text) for gram in grams_of(term) if gram in known]
+        sums = self.weights[numbers].sum(axis=0, keepdims=True, dtype=np.float64)
+        return self.finished(scores_from(sums), [text])[0].tolist()
 
     def __call__(self, cells: Cells) -> list[Cells]:
-        texts, codes = cells.coded()
-        terms, term_counts = count_items(map(terms_of, texts.tolist()))
+        texts, codes = plain_texts(cells)
+        terms, term_counts = count_items(map(terms_of, texts))
         grams, gram_counts = count_items(map(grams_of, terms))
         numbers = np.fromiter(map(self._number_by_gram.get, grams, repeat(-1)), np.intp, len(grams))
         by_term = gram_counts[:, numbers >= 0] @ self.weights[numbers[numbers >= 0]]
-        by_text = self.rounded(scores_from(term_counts @ by_term))
-        by_text[np.diff(term_counts.indptr) == 0] = np.nan
-        return [Cells(Kind.NUMBER, np.append(own, np.nan)[codes]) for own in by_text.T]
+        by_text = self.finished(scores_from(term_counts @ by_term), texts)
+        return [Cells(Kind.NUMBER, own.astype(np.float64)[codes]) for own in by_text.T]

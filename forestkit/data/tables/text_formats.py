@@ -21,6 +21,7 @@ _N_SAMPLED = 32  # So many texts are enough to see what a column holds.
 _MIN_READABLE_IN_SAMPLE = 0.25  # A kind is tried on the whole column only if it reads this fraction of the sample.
 _MANY_VALUES = 32  # Up to so many distinct numbers, or dates, that repeat lose nothing as levels.
 _MANY_DATES = 12
+_MANY_CODES = 100  # Higher, for whole numbers without a unit.
 _FEW = 0.1  # The fraction of a column's texts that may be strays.
 _MAX_EXACT_DIGITS = 15  # A float64 may round longer whole numbers, which are taken for identifiers.
 _DECIMAL_COMMA = re.compile(r",(?:[0-9]{1,2}|[0-9]{4,})(?![0-9,])")  # A comma that cannot separate thousands.
@@ -137,7 +138,9 @@ def holds_amounts(texts: Sequence[str], repeats: bool) -> bool:
         return False
     unit = _commonest_unit(readings)
     amounts = [reading for reading in readings if reading.unit == unit or spellings.is_known_unit(reading.unit)]
-    return 2 * len(amounts) > len(sample) and not (repeats and all(_is_whole(reading) for reading in amounts))
+    # Whole numbers need more evidence: beside words they are often codes, such as tickets or seats.
+    share = 1 - _FEW if all(reading.digits.isdigit() for reading in amounts) else 0.5
+    return len(amounts) > share * len(sample) and not (repeats and all(map(_is_whole, amounts)))
 
 
 def _is_whole(reading: Reading) -> bool:
@@ -177,7 +180,8 @@ def _learn_numbers(readings: dict[str, Reading | None], repeats: bool, use: Use)
             fault = Unreadable(text, f"but other values are written with the {conventions[0]}", "Write all in one way")
         else:
             continue
-        if use != Use.EXTRACTION and holds_amounts(list(readings), repeats):
+        may_be_codes = use == Use.COLUMN and len(digits) <= _MANY_CODES and all(map(_is_whole, found))
+        if use != Use.EXTRACTION and not may_be_codes and holds_amounts(list(readings), repeats):
             raise fault
         return None
     return _unambiguous(TextFormat(Kind.NUMBER, conventions, unit), readings)
