@@ -19,9 +19,11 @@ from forestkit.model.trees.tree import Tree
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Split:
-    """How a node sends rows to its children, in the column's own values. `feature` is the column's position.
+    """How a node sends rows to its children, in the values of the feature that it tests.
 
-    A split has either a `threshold`, or `left_levels` and `right_levels`.
+    That is the `column` itself, or something that was extracted from it, and `feature_name` says which. `feature` is
+    its position: extracted features follow the columns. A split has either a `threshold`, or `left_levels` and
+    `right_levels`.
     """
 
     feature: int
@@ -33,11 +35,17 @@ class Split:
     @property
     def column(self) -> Hashable:
         """The column's label, or its position if it has none."""
-        return self.feature if self.schema.labels is None else self.schema.labels[self.feature]
+        source = self.schema.feature(self.feature).source
+        return source if self.schema.labels is None else self.schema.labels[source]
+
+    @property
+    def feature_name(self) -> str:
+        """The column's name, or one such as "weekday of sold" or "number in area"."""
+        return self.schema.feature(self.feature).name
 
     @property
     def learned(self) -> Column:
-        return self.schema.columns[self.feature]
+        return self.schema.feature_columns[self.feature]
 
     @property
     def has_levels(self) -> bool:
@@ -98,7 +106,8 @@ class Split:
 
     def __repr__(self) -> str:
         names = ["left_levels", "right_levels", "missing_left", "unknown_left"]
-        shown = ["column", *(names if self.has_levels else ["threshold", "missing_left"])]
+        tested = ["column"] if self.feature < len(self.schema.columns) else ["column", "feature_name"]
+        shown = [*tested, *(names if self.has_levels else ["threshold", "missing_left"])]
         return f"Split({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
 
