@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ _MAX_DIGITS = 17  # Significant digits that identify any float64.
 _MAX_WHOLE = 1e15  # A larger number is printed with an exponent.
 _MIN_ROUNDED = 1e-290  # A threshold nearer to zero is printed exactly, since its tolerance could underflow.
 _MAX_PERCENT_DECIMALS = 5
+# Python's own names would follow the locale.
+WEEKDAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
+MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
 
 def one_line(text: Any) -> str:
@@ -28,6 +32,11 @@ def format_number(value: float, digits: int = 4) -> str:
     if 1 <= abs(value) < _MAX_WHOLE:
         digits = max(digits, len(str(round(abs(value)))))
     return f"{value:.{digits}g}"
+
+
+def with_thousands(number: str) -> str:
+    """A printed number with commas in its whole part."""
+    return re.sub(r"(?<![\d.])\d{4,}", lambda digits: f"{int(digits[0]):,}", number)
 
 
 def format_signed(value: float, digits: int) -> str:

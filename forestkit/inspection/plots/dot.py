@@ -1,7 +1,7 @@
 """A tree in Graphviz's DOT language."""
 
 from forestkit.inspection.plots.colours import GREY, node_colours
-from forestkit.inspection.plots.labels import branch_label, outcome_label, size_label
+from forestkit.inspection.plots.labels import branch_label, note_lines, outcome_label, size_label
 from forestkit.inspection.trees.view import TreeView
 
 # Graphviz reads backslash escapes and HTML entities in a quoted label.
@@ -27,4 +27,7 @@ def to_dot(view: TreeView, max_leaves: int | None, shown: int | None) -> str:
         lines.append(f'  {index} [label={label}, fillcolor="{colour}"{style}];')
         if index:
             lines.append(f"  {view.parents[index]} -> {index} [label={_quote(branch_label(view, index))}];")
+    if notes := note_lines(view, is_open):
+        label = "".join(f"{line.translate(_ESCAPES)}\\l" for line in ["", *notes])  # \l ends a line that is set left.
+        lines.append(f'  graph [label="{label}", labeljust=l, fontname="Helvetica", fontsize=10];')
     return "\n".join([*lines, "}"]) + "\n"

@@ -1,10 +1,12 @@
 """The short texts of a drawn tree."""
 
 import textwrap
+from collections.abc import Iterable
 
 from forestkit.inspection.trees.view import TreeView
 
 _LINE_LENGTH = 34  # In characters.
+_NOTE_LENGTH = 80
 _MAX_LEVELS = 8  # A label lists this many levels of a category, and counts the rest.
 
 
@@ -20,6 +22,12 @@ def branch_label(view: TreeView, index: int) -> str:
         if len(lines) <= 2:
             break
     return "\n".join(lines).replace("\N{NO-BREAK SPACE}", " ")
+
+
+def note_lines(view: TreeView, nodes: Iterable[int]) -> list[str]:
+    """The footnotes for a picture of these nodes."""
+    wrapper = textwrap.TextWrapper(_NOTE_LENGTH, subsequent_indent="    ", break_on_hyphens=False)
+    return [line for note in view.notes(nodes) for line in wrapper.wrap(note)]
 
 
 def outcome_label(view: TreeView, index: int, shown: int | None) -> str:

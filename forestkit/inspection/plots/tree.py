@@ -8,7 +8,7 @@ from typing import Any
 from forestkit.inspection.formats import one_line
 from forestkit.inspection.plots.canvas import Axes, literal_text, pyplot
 from forestkit.inspection.plots.colours import GREY, INK, class_colours, node_colours
-from forestkit.inspection.plots.labels import branch_label, outcome_label, size_label
+from forestkit.inspection.plots.labels import branch_label, note_lines, outcome_label, size_label
 from forestkit.inspection.trees.view import TreeView
 
 _FONT_SIZE = 11.0
@@ -21,6 +21,7 @@ _BAR_WIDTH = 70.0
 _MIN_THICKNESS = 0.7
 _MAX_THICKNESS = 4.0
 _MAX_BAR_CLASSES = 10  # With more classes the colours repeat, so no bars of probabilities are drawn.
+_MUTED = "#5c646c"
 _POINTS_PER_INCH = 72
 _MAX_SCALE = 1.5  # How much a small tree may be enlarged to fill the caller's axes.
 
@@ -72,6 +73,7 @@ class _Drawing:
                 xs, ys, color=GREY, linewidth=thickness, solid_joinstyle="round", solid_capstyle="butt", zorder=1
             )
         self._draw_ends(left, heights)
+        self._draw_notes()
 
     def _stack(self, labels: dict[int, str]) -> dict[int, float]:
         """Each node's y, measured downwards. An end leaves space above it for the tallest label on its way."""
@@ -101,7 +103,7 @@ class _Drawing:
             linestyle = "--" if is_cut_off else "-"
             self._box(left, heights[index], box_width, _BOX_HEIGHT, colour, edgecolor=GREY, linestyle=linestyle)
             outcome.set_position((left + box_width / 2, heights[index]))
-            size, width = self.write(size_label(view, index, self.shown, is_cut_off), "#5c646c")
+            size, width = self.write(size_label(view, index, self.shown, is_cut_off), _MUTED)
             size.set_position((right, heights[index]))
             self.width = max(self.width, right + width)
             if has_bars:
@@ -132,6 +134,13 @@ class _Drawing:
             right = left + _LINE_HEIGHT + width
             self.width = max(self.width, right)
             left = right + 2 * _PADDING
+
+    def _draw_notes(self) -> None:
+        for number, line in enumerate(note_lines(self.view, self.is_open)):
+            self.height += _LINE_HEIGHT * (1 if number else 2)
+            note, width = self.write(line, _MUTED)
+            note.set_position((_PADDING, self.height - _LINE_HEIGHT / 2))
+            self.width = max(self.width, _PADDING + width)
 
     def _box(self, left: float, middle: float, width: float, height: float, colour: str, **options: Any) -> None:
         box = pyplot.Rectangle(

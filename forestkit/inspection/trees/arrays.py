@@ -19,7 +19,10 @@ _UNDEFINED = -2
 
 
 class TreeArrays:
-    """Read-only arrays by node, named and shaped as in scikit-learn's `tree_`."""
+    """Read-only arrays by node, named and shaped as in scikit-learn's `tree_`.
+
+    Its features are the columns of X. A split on an extracted feature counts as one on its column.
+    """
 
     def __init__(self, view: TreeView) -> None:
         tree = view.tree
@@ -29,14 +32,14 @@ class TreeArrays:
         self.node_count = self.capacity = len(is_leaf)
         self.n_leaves = len(tree.leaf_sizes)
         self.max_depth = int(view.depths.max())
-        self.n_features = tree.meta.n_features
+        self.n_features = len(view.schema.columns)
         self.n_outputs = outputs.n_outputs
         self.n_classes = np.array(outputs.n_classes or [1] * outputs.n_outputs, np.intp)
         self.max_n_classes = int(self.n_classes.max())
 
         self.children_left = read_only(np.where(is_leaf, _NO_CHILD, np.arange(1, len(is_leaf) + 1)))
         self.children_right = read_only(np.where(is_leaf, _NO_CHILD, view.rights.astype(np.intp)))
-        self.feature = read_only(np.where(is_leaf, _UNDEFINED, tree.features))
+        self.feature = read_only(np.where(is_leaf, _UNDEFINED, view.schema.sources[tree.features]))
         self.impurity = read_only(view.impurities)
         self.n_node_samples = read_only(view.sizes)
         self.weighted_n_node_samples = read_only(view.weights)
@@ -47,6 +50,11 @@ class TreeArrays:
     @cached_property
     def threshold(self) -> np.ndarray:
         tree = self._view.tree
+        if (feature := int(tree.features.max())) >= self.n_features:
+            raise ValueError(
+                f"This tree tests the {self._view.schema.feature(feature).name}, which no threshold on a column "
+                "expresses. Read tree.root instead, or fit with extract_features=False."
+            )
         if self._is_subset.any():
             raise ValueError(
                 "This tree splits categories by subsets, which no threshold expresses. Read tree.root instead."
@@ -64,7 +72,7 @@ class TreeArrays:
     @property
     def _is_subset(self) -> np.ndarray:
         """By node: whether it splits a category by subsets."""
-        return tested_feature(self._view.tree.nodes["test"]) >= self.n_features
+        return tested_feature(self._view.tree.nodes["test"]) >= self._view.tree.meta.n_features
 
     def apply(self, X: Any) -> np.ndarray:
         schema = self._view.schema
@@ -81,8 +89,8 @@ class TreeArrays:
     def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
         tree = self._view.tree
         if normalize:
-            return impurity_importances([tree])
-        return feature_gains(tree) * tree.meta.loss_unit / tree.leaf_weights.sum()
+            return self._view.schema.by_column(impurity_importances([tree]))
+        return self._view.schema.by_column(feature_gains(tree)) * tree.meta.loss_unit / tree.leaf_weights.sum()
 
     def compute_node_depths(self) -> np.ndarray:
         """Each node's depth, with the root at 1 as in scikit-learn."""

@@ -1,4 +1,4 @@
-"""What must hold of one column for a row to reach a node."""
+"""What must hold of one feature for a row to reach a node."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,11 @@ import numpy as np
 from forestkit.data.columns.codes import FIRST_LEVEL, MISSING, RARE
 from forestkit.data.columns.column import Column
 from forestkit.data.columns.schema import Schema
+from forestkit.data.extractors.parts import CALENDAR_PARTS, Part
 from forestkit.data.tables.cells import Kind
-from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten
+from forestkit.inspection.extracted import extracted_columns
+from forestkit.inspection.formats import format_level, format_threshold, one_line, shorten, with_thousands
+from forestkit.inspection.trees.calendar import describe_period
 from forestkit.model.split import split_of
 from forestkit.model.trees.tree import Tree
 
@@ -23,6 +26,7 @@ class Bound(NamedTuple):
 _LOWEST = Bound(-math.inf)
 _HIGHEST = Bound(math.inf)
 _MIN_DIGITS = 6  # Significant digits of a printed threshold. More are used where the training rows need them.
+_MIN_SCORE_DIGITS = 2  # A text score has no unit, and nobody looks its value up.
 _MAX_LISTED_IN_ORDER = 2  # More levels of an ordered category are given as a range.
 
 
@@ -33,7 +37,7 @@ class LevelNames(dict[int, np.ndarray]):
         self._schema = schema
 
     def __missing__(self, feature: int) -> np.ndarray:
-        column = self._schema.columns[feature]
+        column = self._schema.feature_columns[feature]
         levels = (0.0, 1.0) if column.levels is None else column.levels
         names = [None if level in column.unused_levels else format_level(level, column) for level in levels]
         return self.setdefault(feature, np.array(names, object))
@@ -53,8 +57,10 @@ class Condition:
 
     def describe(self, schema: Schema, level_names: LevelNames, max_levels: int | None = None) -> str:
         """The condition as text. "or missing" is added only for a column that had missing values at fit."""
-        column = schema.columns[self.feature]
-        name = one_line(schema.name_of(self.feature))
+        feature = schema.feature(self.feature)
+        column = feature.column
+        is_period = feature.part in CALENDAR_PARTS
+        name = one_line(schema.name_of(feature.source) if is_period else feature.name)
         or_missing = " or missing" if self.allows_missing and self.feature in schema.with_missing else ""
         or_other = ""
         listed = None
@@ -64,17 +70,23 @@ class Condition:
             or_other = " or other" if others.max(initial=0) >= (RARE if column.is_pooled else FIRST_LEVEL) else ""
         if self.above.threshold >= self.up_to.threshold or (listed is not None and not len(listed)):
             return f"{name} is missing{or_other}"
-        if self.codes is None and (self.above, self.up_to) == (_LOWEST, _HIGHEST):
+        is_any_text = column.levels == () and self.feature in extracted_columns(schema)
+        if is_any_text or (self.codes is None and (self.above, self.up_to) == (_LOWEST, _HIGHEST)):
             return f"{name} is not missing"
-        if column.levels is not None or column.kind == Kind.BOOLEAN:
+        if is_period:
+            text = f"{name} is {describe_period(feature, self.above.threshold, self.up_to.threshold)}"
+        elif column.levels is not None or column.kind == Kind.BOOLEAN:
             levels = self._levels(column, level_names[self.feature], listed)
             is_range = column.is_ordered and len(levels) > _MAX_LISTED_IN_ORDER
             text = self._describe_range(name, levels) if is_range else _describe_levels(name, levels, max_levels)
         else:
+            digits = _MIN_SCORE_DIGITS if feature.part == Part.SCORE else _MIN_DIGITS
             above, up_to = (
-                format_threshold(*bound, column, _MIN_DIGITS) if math.isfinite(bound.threshold) else ""
+                format_threshold(*bound, column, digits) if math.isfinite(bound.threshold) else ""
                 for bound in (self.above, self.up_to)
             )
+            if feature.part == Part.NUMBER:
+                above, up_to = with_thousands(above), with_thousands(up_to)
             if above and up_to:
                 text = f"{above} < {name} <= {up_to}"
             else:

@@ -1,7 +1,7 @@
 """A tree as linked nodes."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from forestkit.data.columns.schema import Schema
+from forestkit.data.extractors.parts import CALENDAR_PARTS
 from forestkit.data.targets.outputs import Outputs, find_output
+from forestkit.inspection.extracted import score_notes
 from forestkit.inspection.formats import format_number, format_percentage, one_line
 from forestkit.inspection.trees.conditions import Condition, LevelNames, condition_of
 from forestkit.model.split import Split, split_of
@@ -55,16 +57,23 @@ class TreeView:
         return merged
 
     def last_condition(self, index: int) -> Condition:
-        """The condition of the split just above a node. It lists only the levels that higher splits let through."""
+        """The condition of the split just above a node. It has only the levels or days that higher splits allow."""
         parent = int(self.parents[index])
         merged = self.conditions(index)[feature := int(self._features[parent])]
-        if self.schema.columns[feature].levels is not None:
+        tested = self.schema.feature(feature)
+        if tested.column.levels is not None or tested.part in CALENDAR_PARTS:
             return merged
         condition = condition_of(self.tree, self.schema, parent, index == parent + 1, {})
         return Condition(condition.feature, merged.allows_missing, condition.above, condition.up_to)
 
     def describe(self, condition: Condition, max_levels: int | None = None) -> str:
         return condition.describe(self.schema, self.level_names, max_levels)
+
+    def notes(self, shown: Iterable[int]) -> list[str]:
+        """A footnote for each text score in the conditions of these nodes."""
+        if self.schema.n_unscored == self.tree.meta.n_features:
+            return []
+        return score_notes(self.schema, self._features[self.parents[[index for index in shown if index]]].tolist())
 
     def top_nodes(self, max_leaves: int | None) -> dict[int, bool]:
         """The nodes to show with at most `max_leaves` leaves, in order, and whether each is open: shows its children.
@@ -189,7 +198,7 @@ class Node:
 
     @property
     def rule(self) -> str:
-        """All the conditions on the way here, merged by column."""
+        """All the conditions on the way here, merged by feature."""
         texts = [self.view.describe(condition) for condition in self.view.conditions(self.index).values()]
         if len(texts) > 1:
             texts = [f"({text})" if text.endswith((" or missing", " or other")) else text for text in texts]
