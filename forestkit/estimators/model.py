@@ -46,7 +46,7 @@ class ModelEstimator(StoredEstimator):
         return self._on_table(X, self._model.predictions)
 
     def explain(self, X: Any) -> Explanation:
-        """Path-dependent Shapley (SHAP) values: how each feature moves each row's prediction from the average."""
+        """Path-dependent Shapley (SHAP) values: how each column moves each row's prediction from the average."""
         schema = self._schema
         X = in_memory(X)
         explainer = self._derive(("explainer", self._model), Explainer, self._model)
@@ -73,8 +73,10 @@ class ModelEstimator(StoredEstimator):
 
         By default the grid has a column's levels, or its values at evenly spaced quantiles: up to `grid_resolution`,
         which is 64 for one column and 16 for each of a pair. `grid` gives the values, or a pair of lists of them.
+        What the model extracts from a column is set with it. A date with a weekly pattern gets a grid for each weekday.
         """
-        return self._on_table(X, partial(partial_dependence, self._model, features, grid, grid_resolution))
+        X = in_memory(X)
+        return self._on_table(X, partial(partial_dependence, self._model, X, features, grid, grid_resolution))
 
     def extracted_features(self, X: Any) -> dict[str, np.ndarray]:
         """The features of text, by name, which exports take as further inputs. All are floats, and NaN is a gap."""

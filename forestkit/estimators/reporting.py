@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.matrix.hashing import checksum_of, hash_rows
-from forestkit.data.matrix.parts import dense_column, sample_rows
+from forestkit.data.matrix.parts import sample_rows
 from forestkit.data.tables.opening import open_table
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.targets.reading import read_y, renumber_classes, warn_of_misaligned_rows
@@ -17,6 +17,8 @@ from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import Targets, make_training_set
 from forestkit.inspection.axis import make_axis
 from forestkit.inspection.effects.dependence import dependence_on
+from forestkit.inspection.extracted import extracted_columns, features_of, read_texts
+from forestkit.inspection.formats import WEEKDAYS
 from forestkit.inspection.report.evidence import Assessment, Basis, Evidence, Mimic, Rows
 from forestkit.inspection.report.result import Report
 from forestkit.inspection.results.importance import Importance
@@ -51,7 +53,9 @@ def read_rows(model: Model, X: Any, y: Any, sample_weight: Any, matrix: Matrix) 
     known = set(map(str, schema.labels or ()))
     others = [str(label) for label in open_table(X, schema.labels).labels or () if known and str(label) not in known]
     y, found = read_y(y, matrix.shape[0], outputs.classes is not None)
-    rows = Rows(matrix, renumber_classes(y, found, outputs), weights, 0, others)
+    without_levels = (index for index, column in enumerate(schema.columns) if column.levels == ())
+    texts = read_texts(schema, X, extracted_columns(schema).union(without_levels))
+    rows = Rows(matrix, renumber_classes(y, found, outputs), weights, 0, others, texts)
     if weights is None:
         return with_checksum(model, rows)
     return with_checksum(model, rows._replace(weights=weights / weights.max()).take(np.flatnonzero(weights)))
@@ -96,16 +100,17 @@ def _permute(model: Model, rows: Rows, columns: np.ndarray, n_jobs: int | None) 
     targets = make_loss_targets(rows.y, rows.weights, outputs)
     losses = targets.row_losses(model.values(matrix, n_jobs))
     rng = np.random.default_rng(0)
-    sums = np.zeros((2, matrix.shape[1]))
+    sums = np.zeros((2, len(schema.columns)))
     for column in columns:
-        cells = dense_column(matrix, column)
-        matrix[:, column] = rng.permutation(cells)
+        features = features_of(schema, column)
+        cells = matrix[:, features]
+        matrix[:, features] = cells[rng.permutation(len(cells))]
         rises = targets.row_losses(model.values(matrix, n_jobs)) - losses
-        matrix[:, column] = cells
+        matrix[:, features] = cells
         sums[:, column] = targets.weights @ rises, targets.weights @ np.square(rises)
     results = mean_and_error(sums, targets.weights.sum(), np.square(targets.weights).sum())
     means, errors = map(targets.in_users_units, results)
-    return Importance([*map(schema.name_of, range(matrix.shape[1]))], means, errors, loss_name(outputs))
+    return Importance([*map(schema.name_of, range(len(schema.columns)))], means, errors, loss_name(outputs))
 
 
 def _fit_mimic(model: Model, rows: Rows, n_jobs: int | None) -> Mimic:
@@ -136,17 +141,29 @@ def make_report(estimator: Any, model: Model, assessment: Assessment, n_jobs: in
     from forestkit.inspection.report.page import render
 
     schema, outputs, tree_set = model.schema, model.outputs, model.tree_set
-    is_used = np.zeros(len(schema.columns) + 1, bool)  # Leaves mark the last.
+    is_used = np.zeros(len(schema.sources) + 1, bool)  # Leaves mark the last.
     for tree in tree_set.trees:
         is_used[tree.features] = True
     if model.linear is not None:
         is_used[model.linear.columns] = True
+    is_used = is_used[:-1]
+    # A feature without levels or gaps is a constant, although a linear term has a curve for it.
+    is_used[
+        list({i for i, column in enumerate(schema.feature_columns) if column.levels == ()} - schema.with_missing)
+    ] = False
     order = np.argsort(-assessment.importance.mean, kind="stable")
-    matrix = _sample(assessment.rows, _ROWS_FOR_EFFECTS, _RESOLUTION * outputs.n_values).matrix
+    # A date may have a curve for each weekday, at one hour. A sample would have too few rows to choose its grid from.
+    n_points = _RESOLUTION * (len(WEEKDAYS) if schema.extracted else 1)
+    sample = _sample(assessment.rows, _ROWS_FOR_EFFECTS, n_points * outputs.n_values)
+    spans = assessment.rows if schema.extracted else sample
     effects = [
-        dependence_on(model, [column], [make_axis(schema, matrix, column, None, _RESOLUTION)], matrix, n_jobs)
-        for column in order[is_used[order]][:_N_EFFECTS].tolist()
+        dependence_on(
+            model, [make_axis(schema, spans.matrix, spans.texts, column, None, _RESOLUTION)], sample.matrix, n_jobs
+        )
+        for column in order[schema.by_column(is_used)[order]][:_N_EFFECTS].tolist()
     ]
     mimic = None if assessment.tree else _fit_mimic(model, assessment.rows, n_jobs)
     name = type(estimator).__name__
-    return render(Evidence(name, repr(estimator), model, assessment, is_used[:-1], effects, mimic))
+    marks = getattr(estimator, "categorical_features", None)  # A column that is marked as a category gets no score.
+    reads_words = getattr(estimator, "extract_features", False) and (marks is None or isinstance(marks, str))
+    return render(Evidence(name, repr(estimator), model, assessment, is_used, reads_words, effects, mimic))

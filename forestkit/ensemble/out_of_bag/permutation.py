@@ -103,9 +103,9 @@ def permutation_importance(
     clusters: np.ndarray | None,
     seed: int,
 ) -> Importance:
-    """`feature_groups` is as the user gave it."""
+    """`feature_groups` is as the user gave it. The features of a column are permuted together."""
     names, groups = group_features(feature_groups, model.schema)
-    rises = _rises(out_of_bag, model, loss_targets, groups, clusters, seed)
+    rises = _rises(out_of_bag, model, loss_targets, groups[model.schema.sources], clusters, seed)
     means, errors = map(loss_targets.in_users_units, rises)
     return Importance(names, means, errors, loss_name(model.outputs))
 

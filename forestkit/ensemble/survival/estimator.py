@@ -119,7 +119,7 @@ class RandomSurvivalForest(TreeEnsemble):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the decrease in squared error on the log-rank scores."""
-        return impurity_importances(self._model.tree_set.trees)
+        return self._schema.by_column(impurity_importances(self._model.tree_set.trees))
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's risk: its cumulative hazard, summed over the event times. A higher one means an earlier event."""

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from forestkit.data.columns.decoding import decode
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.targets.outputs import find_output
 from forestkit.inspection.axis import Axis, make_axis
+from forestkit.inspection.extracted import extracted_columns, read_texts
 from forestkit.inspection.formats import format_number, one_line, output_title
 from forestkit.inspection.tables import Tabular, TextTable
 from forestkit.model.model import Model
@@ -79,7 +79,7 @@ class PartialDependence(Tabular):
 
 
 def partial_dependence(
-    model: Model, features: Any, grid: Any, resolution: int | None, matrix: Matrix, n_jobs: int | None
+    model: Model, X: Any, features: Any, grid: Any, resolution: int | None, matrix: Matrix, n_jobs: int | None
 ) -> PartialDependence:
     schema = model.schema
     (integer(2) | NONE).check("grid_resolution", resolution)
@@ -93,13 +93,15 @@ def partial_dependence(
     if len(given) != len(columns):
         raise ValueError("For a pair of features, grid must be a pair of lists of values.")
     resolution = resolution or _RESOLUTIONS[len(columns)]
-    axes = [make_axis(schema, matrix, *pair, resolution) for pair in zip(columns, given, strict=True)]
-    return dependence_on(model, columns, axes, matrix, n_jobs)
+    texts = read_texts(schema, X, extracted_columns(schema).intersection(columns))
+    axes = [
+        make_axis(schema, matrix, texts, column, values, resolution, in_pair=len(columns) == 2)
+        for column, values in zip(columns, given, strict=True)
+    ]
+    return dependence_on(model, axes, matrix, n_jobs)
 
 
-def dependence_on(
-    model: Model, columns: list[int], axes: list[Axis], matrix: Matrix, n_jobs: int | None
-) -> PartialDependence:
+def dependence_on(model: Model, axes: list[Axis], matrix: Matrix, n_jobs: int | None) -> PartialDependence:
     outputs = model.outputs
     names = outputs.names
     shape = matrix.shape[0], *(len(axis.points) for axis in axes)
@@ -108,8 +110,10 @@ def dependence_on(
             f"The curves would hold {n_values:,.0f} values, and the limit is {MAX_VALUES:,}. "
             "Pass a sample of the rows, or lower grid_resolution."
         )
-    points = np.column_stack([own.ravel() for own in np.meshgrid(*(axis.points for axis in axes), indexing="ij")])
-    values = model.values_on_grid(matrix, Grid(columns, points), thread_count(n_jobs))
+    indices = np.indices(shape[1:]).reshape(len(axes), -1)
+    points = np.hstack([axis.grid.points[own] for axis, own in zip(axes, indices, strict=True)])
+    features = [feature for axis in axes for feature in axis.grid.columns]
+    values = model.values_on_grid(matrix, Grid(features, points), thread_count(n_jobs))
     individual = outputs.expand(values.reshape(-1, outputs.n_values)).reshape(*shape, len(names))
     average = individual.mean(axis=0)
     default_output = 0
@@ -118,7 +122,7 @@ def dependence_on(
         default_output = outputs.rarer_class if outputs.n_classes == [2] else int(by_class.argmax())
     elif outputs.n_outputs == 1:
         individual, average = individual[..., 0], average[..., 0]
-    grids = tuple(decode(axis.column, axis.points) for axis in axes)
+    grids = tuple(axis.values for axis in axes)
     return PartialDependence(
         features=[axis.name for axis in axes],
         grid=grids[0] if len(axes) == 1 else grids,

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.column import Column
+from forestkit.data.columns.codes import FIRST_LEVEL, MISSING
+from forestkit.data.columns.column import NUMBERS, Column
 from forestkit.data.columns.schema import Schema
 from forestkit.data.tables.cells import DAY, Cells, Kind
 from forestkit.data.targets.outputs import Outputs, find_output
+from forestkit.inspection.extracted import amount_of, extracted_columns
 from forestkit.inspection.formats import format_number, format_value, one_line, output_title
 from forestkit.inspection.tables import Tabular, TextTable, more_rows
 from forestkit.model.links import Link
@@ -44,7 +46,7 @@ class _Label:
 class Explanation(Tabular):
     """`base_values + values.sum(axis=1)` is `predict`, `predict_proba` or an isolation forest's `score_samples`.
 
-    `values` is rows by features, and by classes or outputs if there are several. `base_values` has no feature axis.
+    `values` is rows by columns of X, and by classes or outputs if there are several. `base_values` has no feature axis.
     `feature_names` and `output_names` label the axes. If `is_scaled`, as for a blended classifier or an isolation
     forest, the exact Shapley values of a score were scaled, row by row, to add up to the prediction.
     """
@@ -54,12 +56,13 @@ class Explanation(Tabular):
     feature_names: list[str]
     output_names: list[Any]  # Labels of the last axis. Several outputs' classes are (output, class) pairs.
     is_probability: bool  # Whether the model is a classifier.
-    data: np.ndarray  # X as the model reads it: categories are codes.
+    data: np.ndarray  # X as the model reads it: categories are codes, and "1200 sqft" is its number.
     schema: Schema = field(repr=False)
     cells: dict[int, Cells] = field(repr=False)  # By feature: the columns with levels, as they were given.
     is_scaled: bool = False
     quantity: str = "prediction"  # What the values add up to, if that is one number.
     rarer_class: int = 1  # The one of two classes that is shown by default.
+    sentences: frozenset[str] = frozenset()  # The names of the columns whose texts count one by one, even if pooled.
     has_all_features: bool = True  # If not, `base_values` include those that indexing has left out.
 
     def __len__(self) -> int:
@@ -108,6 +111,8 @@ class Explanation(Tabular):
             value = np.nan if cells.codes[row] < 0 else cells.values[cells.codes[row]]
         elif cells is not None:
             value = cells.values[row]
+        if isinstance(value, str) and self.feature_names[feature] in self.sentences:
+            return one_line(value)  # Most sentences would get quotes as levels.
         if cells is not None and cells.kind != column.kind:  # Such as numbers for levels that were text.
             column = Column(cells.kind, zone=cells.zone)
         return format_value(value, column)
@@ -156,12 +161,17 @@ class Explanation(Tabular):
             )
         values, base_values, title = self._for_output(output, row)
         is_categorical = self.schema.n_codes > 0
+        data = self.data.copy() if self.sentences else self.data
+        for feature, cells in self.cells.items():
+            if self.feature_names[feature] in self.sentences:
+                codes = cells.coded()[1].astype(np.intp)
+                data[:, feature] = np.where(codes < 0, MISSING, FIRST_LEVEL + codes)
         explained = ExplainedRows(
             values,
             base_values,
             title,
             self.feature_names,
-            self.data,
+            data,
             is_categorical,
             self.describe_cell,
             "average" if self.has_all_features else "with the other features",
@@ -186,7 +196,7 @@ class Explanation(Tabular):
                 origin, unit = _SHAP_UNITS[column.kind]
                 data[:, feature] = origin + data[:, feature] / unit
                 shown[:, feature] = [_Label(self.describe_cell(row, feature)) for row in range(len(shown))]
-            elif column.kind != Kind.NUMBER or column.levels is not None:
+            elif column.kind != Kind.NUMBER or feature in self.cells:
                 shown[:, feature] = [self.describe_cell(row, feature) for row in range(len(shown))]
         names = [str(name) for name in self.output_names] if self.values.ndim == 3 else None
         return shap.Explanation(
@@ -212,20 +222,28 @@ def make_explanation(
         values = values[:, :, 0]
         base = base[0]
     data = matrix.toarray() if sparse.issparse(matrix) else np.array(matrix)
+    columns = list(schema.columns)
+    sentences = set()
+    for index in extracted_columns(schema) & cells.keys():
+        if (amount := amount_of(schema, index)) is None:
+            sentences.add(schema.name_of(index))
+        else:
+            columns[index], data[:, index] = NUMBERS, data[:, amount]
     bases = np.repeat(base[None], len(values), axis=0)
-    features = [schema.name_of(i) for i in range(data.shape[1])]
+    features = [schema.name_of(i) for i in range(len(columns))]
     return Explanation(
         values,
         bases,
         features,
         outputs.names,
         outputs.classes is not None,
-        data,
-        schema,
+        data[:, : len(columns)],
+        replace(schema, columns=columns, extractions=()) if schema.extractions else schema,
         cells,
         model.link is not None,
         quantity,
         outputs.rarer_class,
+        frozenset(sentences),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from forestkit.data.columns.schema import resolve_columns
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.matrix.parts import dense_column, sample_rows
+from forestkit.inspection.extracted import features_of
 from forestkit.inspection.formats import format_number, one_line, shorten
 from forestkit.inspection.plots.colours import BLUE
 from forestkit.inspection.tables import Tabular, TextTable, more_rows
@@ -76,12 +77,13 @@ def find_interactions(
 
     def effect_of(own: tuple[int, ...]) -> np.ndarray:
         """The centred partial dependence on these columns, at each row's own values."""
-        cells = np.column_stack([dense_column(sample, column) for column in own])
+        tested = [feature for column in own for feature in features_of(schema, column)]
+        cells = np.column_stack([dense_column(sample, feature) for feature in tested])
         # Sorted points that lie close together share more of their walk.
         points, inverse = np.unique(np.nan_to_num(cells, nan=np.inf), axis=0, return_inverse=True)
         points[points == np.inf] = np.nan
         parts = np.split(points, range(_POINTS_AT_ONCE, len(points), _POINTS_AT_ONCE))
-        means = np.vstack([model.values_on_grid(sample, Grid([*own], part), 1).mean(axis=0) for part in parts])
+        means = np.vstack([model.values_on_grid(sample, Grid(tested, part), 1).mean(axis=0) for part in parts])
         effects = means[inverse.ravel()]
         return effects - effects.mean(axis=0)
 

@@ -5,6 +5,8 @@ through, and o_j, 1 if the row passes them all and 0 if not. With f_j(t) = q_j +
 leaf gives feature i its value times the integral over [0, 1] of G (o_i - q_i) / f_i. That is a polynomial of degree
 below the number d of features, so ceil(d / 2) Gauss-Legendre points integrate it exactly, and since every factor lies
 in (0, 1], nothing grows with depth. Summing G over a subtree first leaves one step for each edge.
+
+The players are the columns of X: a split on an extracted feature counts as one more split on its column.
 """
 
 from functools import cache
@@ -13,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import roots_legendre
 
-from forestkit.compiled.buffers import Bytes, Floats, Ints, Records, as_buffers, offset
+from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, unrolled_kernel
 from forestkit.compiled.vectors import LANES, Vector, load, select, splat, store, total, whole_vectors
 from forestkit.data.matrix.blocks import Matrix, Window, copy_window, source_of
@@ -56,6 +58,7 @@ class _Path(NamedTuple):
     products: Floats  # G, times the weights of the points.
     sums: Floats  # The sum of G times the leaf's value, over the leaves below.
     depth_by_feature: Ints
+    sources: Longs  # As in `Schema`.
     n_rows: int
 
 
@@ -97,8 +100,8 @@ class Explainer:
 
 
 def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """The Shapley values of the model's scores, of shape (n_rows, n_features, n_values), and the base values."""
-    trees = explainer.model.tree_set.trees
+    """The Shapley values of the model's scores, of shape (n_rows, n_columns, n_values), and the base values."""
+    schema, trees = explainer.model.schema, explainer.model.tree_set.trees
     n_rows, n_features = matrix.shape
     n_values = trees[0].meta.n_values
     source = source_of(matrix)
@@ -112,7 +115,7 @@ def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tupl
         copy_window(source, Window(first, n, 0, n_features), cells[1:], n)
         n_levels = max(tree.depth for tree in batch) + 1
         by_row = np.ones(n_levels * n, bool), np.empty(n_levels * n * LANES), np.empty(n_levels * n * LANES)
-        path = _Path(np.ones(n_levels, _EDGE), *by_row, np.zeros(n_features, np.int32), n)
+        path = _Path(np.ones(n_levels, _EDGE), *by_row, np.zeros(n_features, np.int32), schema.sources, n)
         for tree in batch:
             _explain(tree, Block(cells, n, n_features, n_features), path, n_values, contributions[first:])
 
@@ -127,7 +130,7 @@ def shapley_values(explainer: Explainer, matrix: Matrix, n_threads: int) -> tupl
     if (linear := explainer.model.linear) is not None:  # Each curve has mean zero, so it is its own Shapley value.
         linear.add_curves(matrix, contributions, n_threads)
         base += linear.intercept
-    return contributions, base
+    return schema.by_column(contributions, axis=1), base
 
 
 @unrolled_kernel
@@ -173,6 +176,7 @@ def _enter(
     split = nodes_of(handle)[parent]
     tested = tested_feature(split.test)
     feature = tested if tested < block.n_features else category_order_of(handle, tested - block.n_features)[0]
+    feature = path.sources[feature]
     edge.node, edge.n_children_done, edge.feature, edge.earlier = child, 0, feature, path.depth_by_feature[feature]
     path.depth_by_feature[feature] = depth
     ratio = tree.weights[child] / tree.weights[parent]

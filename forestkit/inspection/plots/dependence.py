@@ -1,21 +1,26 @@
 """Partial dependence as a curve, as dots by level, or for a pair of columns as a heat map."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from forestkit.data.extractors.parts import Part
 from forestkit.data.matrix.parts import sample_rows
 from forestkit.data.tables.cells import Kind, find_zone
 from forestkit.inspection.axis import Axis
-from forestkit.inspection.formats import format_percentage, format_value, shorten
+from forestkit.inspection.formats import WEEKDAYS, format_percentage, format_value, shorten
 from forestkit.inspection.plots.canvas import Axes, chart_axes, dates, literal_text, pyplot
-from forestkit.inspection.plots.colours import BLUE, GREY, INK, ORANGE
+from forestkit.inspection.plots.colours import BLUE, GREY, INK, ORANGE, class_colours
 
 MAX_LEVELS = 20  # The commonest are drawn.
 _N_BINS = 40
 _HISTOGRAM_HEIGHT = 0.12  # A share of the axes.
 _MAX_TICKS = 16
 _MAX_DOTS = 1000
+_MIN_SHARE = 0.01  # If all texts are rarer, their labels have more words in place of a share.
+_MAX_CURVES = len(WEEKDAYS)
+_GOLDEN_RATIO = 0.618  # The fractions of its multiples spread evenly, however few are taken.
 
 
 def plot_dependence(
@@ -56,11 +61,22 @@ def _name_ticks(ticks: Any, axis: Axis, span: float) -> None:
 def _plot_curve(axis: Axis, average: np.ndarray, curves: np.ndarray, title: str, ax: Axes) -> Axes:
     order = np.argsort(axis.points)[: np.count_nonzero(~np.isnan(axis.points))]
     x = _positions(axis, axis.points[order])
-    ax.plot(x, curves[:, order].T, color=GREY, linewidth=0.6, alpha=0.35)
-    ax.plot(x, average[order], color=BLUE, linewidth=2.4, marker="o" if len(x) <= _MAX_TICKS else "", markersize=5)
-    for level in average[np.isnan(axis.points)][:1]:
-        ax.axhline(level, color=ORANGE, linestyle="--", label="missing")
-        ax.legend(frameon=False)
+    names = [] if axis.curves is None else [axis.curves[point] for point in order]
+    legend = {}
+    if len(set(names)) > 1:
+        legend = _plot_named_curves(x, average[order], names, ax)
+    else:
+        ax.plot(x, curves[:, order].T, color=GREY, linewidth=0.6, alpha=0.35)
+        ax.plot(x, average[order], color=BLUE, linewidth=2.4, marker="o" if len(x) <= _MAX_TICKS else "", markersize=5)
+    for point in np.flatnonzero(np.isnan(axis.points))[:1]:
+        line = ax.axhline(average[point], color=INK if legend else ORANGE, linestyle="--", label="missing")
+        legend[axis.labels[point]] = line
+    if legend:
+        # Several curves leave no corner free.
+        beside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "handlelength": 1, "fontsize": 9}
+        labels = [shorten(name, 18) for name in legend]
+        for text in ax.legend(legend.values(), labels, frameon=False, **(beside if len(legend) > 1 else {})).texts:
+            text.set(**literal_text())
     low, high = ax.get_ylim()
     ticks = [tick for tick in ax.get_yticks() if low <= tick <= high]
     ax.set_ylim(low - (high - low) * _HISTOGRAM_HEIGHT / (1 - _HISTOGRAM_HEIGHT), high)
@@ -74,9 +90,22 @@ def _plot_curve(axis: Axis, average: np.ndarray, curves: np.ndarray, title: str,
     ax.set_xlim(limits)
     _name_ticks(ax.xaxis, axis, float(np.ptp(axis.points[order])))
     note = f" ({format_percentage(is_missing.mean())} missing)" if is_missing.any() else ""
-    ax.set_xlabel(shorten(axis.name) + note, **literal_text())
+    ax.set_xlabel(shorten(axis.name if axis.texts is None else Part.NUMBER.format(axis.name)) + note, **literal_text())
     ax.set_ylabel(shorten(title), **literal_text())
     return ax
+
+
+def _plot_named_curves(x: np.ndarray, average: np.ndarray, names: list[str], ax: Axes) -> dict[str, Any]:
+    """A curve for each of the commonest names, and dots for the rest. Returns the curves by name."""
+    commonest = [name for name, _ in Counter(names).most_common(_MAX_CURVES)]
+    commonest.sort(key=lambda name: (WEEKDAYS.index(name[:3]) if name[:3] in WEEKDAYS else 0, name))
+    is_rest = ~np.isin(names, commonest)
+    ax.plot(x[is_rest], average[is_rest], ".", color=GREY)
+    lines = {}
+    for name, colour in zip(commonest, class_colours(len(commonest)), strict=True):
+        own = np.isin(names, name)
+        (lines[name],) = ax.plot(x[own], average[own], color=colour, marker="." if own.sum() <= _MAX_TICKS else "")
+    return lines
 
 
 def _shares(axis: Axis) -> np.ndarray:
@@ -87,7 +116,9 @@ def _shares(axis: Axis) -> np.ndarray:
 
 def _levels_to_draw(axis: Axis, effects: np.ndarray) -> np.ndarray:
     """The indices of the commonest points: in their own order if they have one, and else by their effect."""
-    shown = np.sort(np.argsort(-_shares(axis), kind="stable")[:MAX_LEVELS])
+    # Sentences are in the order of their score and seldom repeat, so the first ones would all be alike.
+    ties = np.arange(len(axis.points)) * (0 if axis.texts is None else _GOLDEN_RATIO) % 1
+    shown = np.sort(np.lexsort((ties, -_shares(axis)))[:MAX_LEVELS])
     return shown[np.argsort(-effects[shown], kind="stable")] if axis.column.n_codes else shown
 
 
@@ -99,6 +130,8 @@ def _plot_levels(axis: Axis, average: np.ndarray, individual: np.ndarray, title:
     ax.plot(average[shown], positions, "o", color=BLUE, markersize=7)
     names, shares = axis.labels, _shares(axis)
     labels = [f"{shorten(names[i], 22)} ({format_percentage(shares[i])})" for i in shown]
+    if axis.texts is not None and shares.max() < _MIN_SHARE:
+        labels = [shorten(names[i], 32) for i in shown]
     ax.set_yticks(positions, labels, **literal_text())
     ax.set_ylim(len(shown) - 0.4, -0.6)
     n_hidden = len(axis.points) - len(shown)

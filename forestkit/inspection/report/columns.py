@@ -3,16 +3,21 @@
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.codes import MISSING
+from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED, MISSING
 from forestkit.data.columns.column import Column
 from forestkit.data.columns.schema import Schema
-from forestkit.data.matrix.blocks import Matrix
-from forestkit.data.tables.cells import Kind
+from forestkit.data.extractors.parts import Part
+from forestkit.data.extractors.words import words_of
+from forestkit.data.tables.cells import Cells, Kind
+from forestkit.data.tables.text_formats import sample_of
+from forestkit.inspection.extracted import extracted_columns, features_of, score_words
 from forestkit.inspection.formats import format_level, format_percentage, one_line, shorten
+from forestkit.inspection.report.evidence import Rows
 from forestkit.inspection.tables import TextTable, more_rows
 
 _MAX_ROWS = 200
 _N_EXAMPLES = 3
+_MIN_WORDS = 2  # On average, in a column that is called sentences.
 
 
 def _reading_of(column: Column) -> str:
@@ -28,31 +33,65 @@ def _reading_of(column: Column) -> str:
     return f"{n_levels:,} {noun} ({listed}){pooled}"
 
 
-def _why_ignored(column: Column) -> str:
+def _describe_parts(schema: Schema, index: int, is_used: np.ndarray) -> str:
+    """What was extracted from a column, as in "weekday, day of the year (not used)"."""
+    by_part: dict[Part, list[bool]] = {}
+    for feature in features_of(schema, index)[1:]:
+        by_part.setdefault(schema.feature(feature).part, []).append(is_used[feature])
+    return ", ".join(
+        (part.rsplit(" ", 2)[0] if len(used) == 1 else f"{len(used)} scores") + ("" if any(used) else " (not used)")
+        for part, used in by_part.items()
+    )
+
+
+def _holds_sentences(texts: Cells | None) -> bool:
+    """Whether these are plainly texts for which a fit tries a score."""
+    if texts is None or texts.is_category or len(texts.values) <= MAX_LEVELS_UNPOOLED:
+        return False
+    return bool(np.mean([len(words_of(text)) for text in sample_of(texts.values)]) >= _MIN_WORDS)
+
+
+def _why_ignored(column: Column, has_features: bool, had_no_score: bool) -> str:
     if column.kind == Kind.EMPTY:
         return "it had no values"
-    if column.levels == ():
-        return "nearly every row has its own value" if column.expects_new else "its levels showed no signal"
-    return "no split uses it"
+    if column.levels != () or has_features:
+        return "no split uses it"
+    if had_no_score:
+        return "its words showed no signal"
+    return "nearly every row has its own value" if column.expects_new else "its levels showed no signal"
 
 
-def column_tables(schema: Schema, matrix: Matrix, is_used: np.ndarray, others: list[str]) -> list[TextTable]:
-    """A table of all the columns, and one of those that the model ignores, if there are any."""
-    shown = np.sort(np.argsort(~is_used, kind="stable")[:_MAX_ROWS])
+def column_tables(schema: Schema, table: Rows, is_used: np.ndarray) -> list[TextTable]:
+    """A table of all the columns, and one of the text scores if there are any. `is_used` is by feature."""
+    matrix, n_columns = table.matrix, len(schema.columns)
+    shown = np.sort(np.argsort(schema.by_column(is_used) == 0, kind="stable")[:_MAX_ROWS])
     if sparse.issparse(matrix):
-        missing = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=len(is_used))[shown] / matrix.shape[0]
+        missing = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=n_columns)[shown] / matrix.shape[0]
     else:
         missing = [np.mean(matrix[:, i] == MISSING if schema.n_codes[i] else np.isnan(matrix[:, i])) for i in shown]
-    rows = [
-        [one_line(schema.name_of(index)), _reading_of(schema.columns[index]), format_percentage(share) if share else ""]
-        for index, share in zip(shown.tolist(), missing, strict=True)
-    ]
-    tables = [TextTable(["column", "read as", "missing"], rows, 2, footer=more_rows(len(is_used) - len(rows)))]
-    ignored = [
-        [one_line(schema.name_of(i)), _why_ignored(schema.columns[i])] for i in np.flatnonzero(~is_used).tolist()
-    ]
-    ignored += [[one_line(name), "it was not there at fit"] for name in others]
-    if ignored:
-        footer = more_rows(len(ignored) - _MAX_ROWS)
-        tables.append(TextTable(["ignored column", "because"], ignored[:_MAX_ROWS], 2, footer=footer))
+    rows = [["column", "read as", "also gave", "missing"]]
+    for index, share in zip(shown.tolist(), missing, strict=True):
+        column, parts = schema.columns[index], _describe_parts(schema, index, is_used)
+        reading = (
+            "text"
+            if column.levels == () and (parts or _holds_sentences(table.texts.get(index)))
+            else _reading_of(column)
+        )
+        rows.append([one_line(schema.name_of(index)), reading, parts, format_percentage(share) if share else ""])
+    header, *rows = rows if schema.extracted else [[*row[:2], row[3]] for row in rows]
+    tables = [TextTable(header, rows, len(header) - 1, footer=more_rows(n_columns - len(rows)))]
+    if words := score_words(schema, np.flatnonzero(is_used).tolist()):
+        tables.append(TextTable(["text score", "rises with", "falls with"], words, 3))
     return tables
+
+
+def ignored_table(schema: Schema, rows: Rows, is_used: np.ndarray, reads_words: bool) -> TextTable:
+    """The columns of which the model uses no feature. See `Evidence` for the arguments."""
+    extracted = extracted_columns(schema)
+    ignored = []
+    for index in np.flatnonzero(schema.by_column(is_used) == 0).tolist():
+        had_no_score = reads_words and _holds_sentences(rows.texts.get(index))
+        reason = _why_ignored(schema.columns[index], index in extracted, had_no_score)
+        ignored.append([one_line(schema.name_of(index)), reason])
+    ignored += [[one_line(name), "it was not there at fit"] for name in rows.other_columns]
+    return TextTable(["ignored column", "because"], ignored[:_MAX_ROWS], 2, footer=more_rows(len(ignored) - _MAX_ROWS))

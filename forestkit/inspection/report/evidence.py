@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.tables.cells import Cells
 from forestkit.inspection.effects.dependence import PartialDependence
 from forestkit.inspection.results.importance import Importance
 from forestkit.inspection.trees.view import TreeView
@@ -30,10 +31,12 @@ class Rows(NamedTuple):
     weights: np.ndarray | None
     checksum: int  # As `TrainingSet.checksum`.
     other_columns: list[str]  # The table's columns that the model was not fitted on.
+    texts: dict[int, Cells]  # By column: the texts that have extracted features or no levels.
 
     def take(self, rows: np.ndarray) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
-        return self._replace(matrix=self.matrix[rows], y=self.y[rows], weights=weights)
+        texts = {column: cells.take(rows) for column, cells in self.texts.items()}
+        return self._replace(matrix=self.matrix[rows], y=self.y[rows], weights=weights, texts=texts)
 
 
 class Assessment(NamedTuple):
@@ -60,6 +63,7 @@ class Evidence(NamedTuple):
     description: str  # The estimator with its parameters.
     model: Model
     assessment: Assessment
-    is_used: np.ndarray  # By column: whether any prediction can depend on it.
+    is_used: np.ndarray  # By feature: whether any prediction can depend on it.
+    reads_words: bool  # Whether the fit tried a score for every column of sentences.
     effects: list[PartialDependence]
     mimic: Mimic | None

@@ -12,7 +12,7 @@ from forestkit.inspection.metrics import class_scores, regression_scores
 from forestkit.inspection.plots.dependence import MAX_LEVELS
 from forestkit.inspection.plots.diagnostics import plot_against, plot_calibration, plot_roc
 from forestkit.inspection.plots.images import Image, chart_image, tree_image
-from forestkit.inspection.report.columns import column_tables
+from forestkit.inspection.report.columns import column_tables, ignored_table
 from forestkit.inspection.report.evidence import Assessment, Basis, Evidence
 from forestkit.inspection.report.result import Report, score_table
 from forestkit.inspection.tables import NO_FORMULAS, TextTable, more_rows
@@ -165,7 +165,9 @@ def render(evidence: Evidence) -> Report:
         effects=[_effect_chart(effect) for effect in evidence.effects],
         tree=tree_image(view, _MAX_LEAVES),
         fidelity=_fidelity(evidence),
-        columns=column_tables(schema, rows.matrix, evidence.is_used, rows.other_columns),
+        columns=column_tables(schema, rows, evidence.is_used),
+        ignored=ignored_table(schema, rows, evidence.is_used, evidence.reads_words),
+        has_curves=any(effect.axes[0].curves for effect in evidence.effects),
     )
     page = _TEMPLATES.get_template("page.html").render(title=evidence.title, fragment=fragment)
     return Report(str(assessment.basis), scores, constant_scores, importance, page, summary, fragment)
