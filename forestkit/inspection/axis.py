@@ -132,7 +132,7 @@ def _typical_texts(
     key = parts.get(Part.SCORE, parts.get(Part.NUMBER, index if schema.columns[index].levels else max(parts.values())))
     keys = matrix[:, key]
     wanted = _default_points(schema.feature_columns[key], keys, resolution)
-    if np.isnan(keys).any() and not np.isnan(wanted).any() and not in_pair:
+    if np.isnan(keys).mean() >= _TAIL and not np.isnan(wanted).any() and not in_pair:
         wanted = np.append(wanted, np.nan)  # Such as "Ask for price".
     _, firsts, counts = np.unique(texts.coded()[1], return_index=True, return_counts=True)
     rows = firsts[np.lexsort((firsts, -counts))]

@@ -18,7 +18,7 @@ _N_BINS = 40
 _HISTOGRAM_HEIGHT = 0.12  # A share of the axes.
 _MAX_TICKS = 16
 _MAX_DOTS = 1000
-_MIN_SHARE = 0.01  # If all texts are rarer, their labels have more words in place of a share.
+_MIN_SHARE = 0.01  # The label of a rarer text, such as a sentence, gives no share.
 _MAX_CURVES = len(WEEKDAYS)
 _GOLDEN_RATIO = 0.618  # The fractions of its multiples spread evenly, however few are taken.
 
@@ -129,9 +129,8 @@ def _plot_levels(axis: Axis, average: np.ndarray, individual: np.ndarray, title:
     ax.hlines(positions, *np.quantile(individual[:, shown], [0.25, 0.75], axis=0), color=GREY, linewidth=2, alpha=0.6)
     ax.plot(average[shown], positions, "o", color=BLUE, markersize=7)
     names, shares = axis.labels, _shares(axis)
-    labels = [f"{shorten(names[i], 22)} ({format_percentage(shares[i])})" for i in shown]
-    if axis.texts is not None and shares.max() < _MIN_SHARE:
-        labels = [shorten(names[i], 32) for i in shown]
+    has_share = shares >= (0 if axis.texts is None else _MIN_SHARE)
+    labels = [shorten(names[i], 22) + (f" ({format_percentage(shares[i])})" if has_share[i] else "") for i in shown]
     ax.set_yticks(positions, labels, **literal_text())
     ax.set_ylim(len(shown) - 0.4, -0.6)
     n_hidden = len(axis.points) - len(shown)
