@@ -275,7 +275,9 @@ def false_alarms(folder: Path | None, threads: int) -> None:
         print_row(name, n_rows, f"{n_clear / 400:.1%}")
 
 
-GROUPS = {group.__name__: group for group in (categories, noise, new_levels, extraction, tuning, intervals, false_alarms)}
+GROUPS = {
+    group.__name__: group for group in (categories, noise, new_levels, extraction, tuning, intervals, false_alarms)
+}
 
 
 def main() -> None:

@@ -150,6 +150,8 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, 
     schema = with_missing_and_percent_columns(data.schema, matrix, np.flatnonzero(data.ranks.columns["has_missing"]))
     if options.in_forest and options.schema is None:
         schema = with_new_levels_apart(schema)
+    if not options.in_forest:  # Only a model with rows out of bag needs them again.
+        schema = schema.without_held_out_scores()
     hashed = slice(None, None, len(data.y) // _N_HASHED + 1)
     row_hashes = tuple(hash_rows(schema.unscored(matrix[hashed]), data.y[hashed]).tolist())
     return replace(data, schema=replace(schema, row_hashes=row_hashes))
@@ -213,6 +215,14 @@ def _extract(
         schema, matrix = extract_features(schema, matrix, read_column, marked, directions, teacher, effects)
     warn_of_identifiers(schema)
     return schema, matrix
+
+
+def learn_extractors(X: Any, y: Any, options: ReadOptions) -> Schema:
+    """The schema in a shard's options, with the extractors that these rows call for."""
+    table = open_training_table(X)
+    targets = _read_targets(y, None, None, table.shape[0], options)
+    schema, matrix = _read_features(table, targets.rows, options)
+    return _extract(table, schema, matrix, targets, None, replace(options, schema=None))[0].without_held_out_scores()
 
 
 def make_training_set(

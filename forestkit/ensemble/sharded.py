@@ -16,12 +16,12 @@ from forestkit.data.columns.learning import (
     with_new_levels_apart,
 )
 from forestkit.data.columns.schema import Schema
-from forestkit.data.tables.cells import Cells
+from forestkit.data.tables.cells import DATES, Cells, Kind
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, Use, learn_format
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.targets.reading import read_y
-from forestkit.data.training import ReadOptions, read_training_set
+from forestkit.data.training import ReadOptions, learn_extractors, read_training_set
 from forestkit.ensemble.forest.estimator import Forest, forest_params
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
 from forestkit.ensemble.forest.params import ForestParams
@@ -89,7 +89,10 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
     ]
     rarer_class = int(len(counts_of_first) != 2 or counts_of_first[1] <= counts_of_first[0])
     outputs = replace(outputs, rarer_class=rarer_class).with_costs(params.costs)
-    schema = Schema(labels, [_column_of(stats, describe_column(labels, i)) for i, stats in enumerate(column_stats)])
+    use = Use.EXTRACTION if read_options.extract_features else Use.COLUMN
+    schema = Schema(
+        labels, [_column_of(stats, describe_column(labels, i), use) for i, stats in enumerate(column_stats)]
+    )
 
     if read_options.class_weight == "balanced":  # Over the table, and not over each shard.
         by_output = [
@@ -105,11 +108,11 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         for index, part in enumerate(parts)
     ]
     n_trees = np.diff(np.linspace(0, n_estimators, n_shards + 1).astype(int)).tolist()
-    shards = [
-        dask.delayed(_grow)(shared, shard, n_trees[shard], *pieces)
-        for shard, pieces in enumerate(zip(*pieces_by_partition, strict=True))
-    ]
-    grown = dask.compute(*shards)
+    pieces_by_shard = list(zip(*pieces_by_partition, strict=True))
+    if read_options.extract_features and any(column.kind in (*DATES, Kind.TEXT) for column in schema.columns):
+        shared = dask.delayed(_with_features)(shared, *pieces_by_shard[0])
+    shards = [dask.delayed(_grow)(shared, shard, n_trees[shard], *own) for shard, own in enumerate(pieces_by_shard)]
+    schema, *grown = dask.compute(shared.read_options.schema, *shards)
     schema = replace(
         schema,
         with_missing=frozenset[int]().union(*(shard.with_missing for shard in grown)),
@@ -191,11 +194,11 @@ def _trim(stats: ColumnStats) -> ColumnStats:
     return stats._replace(counts=dict(Counter(stats.counts).most_common(_MAX_LEVELS_REPORTED)), is_complete=False)
 
 
-def _column_of(stats: ColumnStats, name: str) -> Column:
+def _column_of(stats: ColumnStats, name: str, use: Use) -> Column:
     """Text is read by one format in all shards, which is learned from the values that were counted."""
     if stats.may_spell_values and stats.counts:
         try:
-            learned = learn_format(list(stats.counts), np.fromiter(stats.counts.values(), np.int64), Use.EXTRACTION)
+            learned = learn_format(list(stats.counts), np.fromiter(stats.counts.values(), np.int64), use)
         except Unreadable as fault:
             raise fault.in_column(name, may_be_labels=True) from None
         if learned is not None:
@@ -236,13 +239,24 @@ def _assign_to_shards(X: Any, y: Any, n_shards: int, seed: list[int]) -> list[tu
     ]
 
 
-def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> _GrownShard:
-    """Join one shard's pieces of X and y, and grow its trees."""
+def _join(pieces: tuple[tuple[Any, Any], ...]) -> list[Any]:
+    """One shard's X and y."""
     import pandas
 
     if not (filled := [piece for piece in pieces if len(piece[0])]):
         raise ValueError("A shard was dealt no rows. Raise shard_rows.")
-    X, y = (pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True))
+    return [pandas.concat(parts, ignore_index=True) for parts in zip(*filled, strict=True)]
+
+
+def _with_features(shared: _Shared, *pieces: tuple[Any, Any]) -> _Shared:
+    """Learn the extractors on one shard, which is a random sample of the table, for all the shards."""
+    X, y = _join(pieces)
+    schema = learn_extractors(X, y, shared.read_options)
+    return _Shared(shared.params, replace(shared.read_options, schema=schema), shared.seed)
+
+
+def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -> _GrownShard:
+    X, y = _join(pieces)
     seed = int(np.random.SeedSequence([shared.seed, shard, 1]).generate_state(1, np.uint64)[0])
     params = replace(
         shared.params, tree=replace(shared.params.tree, random_state=seed), n_estimators=n_trees, verbose=0

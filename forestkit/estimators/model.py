@@ -79,7 +79,7 @@ class ModelEstimator(StoredEstimator):
         return self._on_table(X, partial(partial_dependence, self._model, X, features, grid, grid_resolution))
 
     def extracted_features(self, X: Any) -> dict[str, np.ndarray]:
-        """The features of text, by name, which exports take as further inputs. All are floats, and NaN is a gap."""
+        """The features of text, by name, which exports take as further inputs. All are floats; a shape is its code."""
         first = len(self._schema.columns)
         matrix = self._schema.encode(X, type(self).__name__, self.n_jobs)
         features = enumerate(self._schema.extracted, first)

@@ -83,7 +83,12 @@ _TEXTS = Converted(ListOf(TEXT), list, tuple)
 _LINES = Converted(TEXT, "\n".join, lambda text: tuple(text.split("\n")) if text else ())
 _EXTRACTOR = OneOf(
     Record(Calendar, zone=Maybe(TEXT)),
-    Record(NumberInText, lambda own: require(own.convention in NUMBER_CONVENTIONS, "it is unknown"), convention=TEXT),
+    Record(
+        NumberInText,
+        lambda own: require(own.convention in NUMBER_CONVENTIONS, "the convention is unknown"),
+        convention=TEXT,
+        exponents=DictOf(TEXT, Scalar(int, -15, 15)),
+    ),
     Record(
         TextScorer,
         _check_scorer,

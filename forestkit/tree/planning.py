@@ -61,7 +61,7 @@ def make_plan(
         criterion_spec=criterion_spec,
         meta=TreeMeta(n_features, outputs.n_values, data.weight_unit, loss_unit),
         limits=_limits(params, n_rows, loss_unit),
-        max_features=_count_features(params.max_features, n_features),
+        max_features=_count_features(params.max_features, n_features, data.schema.n_minor),
         widens_for_names=params.max_features == "sqrt" and max(outputs.n_classes or [0]) > _FEW_CLASSES,
         in_forest=in_forest,
         store_targets=store_targets,
@@ -105,13 +105,15 @@ def _limits(params: TreeParams, n_rows: int, loss_unit: float) -> Limits:
     )
 
 
-def _count_features(max_features: Any, n_features: int) -> int:
+def _count_features(max_features: Any, n_features: int, n_minor: int) -> int:
     if max_features is None:
         return n_features
     if is_integer(max_features):
         return min(int(max_features), n_features)
     if isinstance(max_features, str):
-        return max(1, int(math.sqrt(n_features) if max_features == "sqrt" else math.log2(n_features)))
+        n_major = n_features - n_minor  # A node draws as many of these as it would without the others.
+        count = max(1, int(math.sqrt(n_major) if max_features == "sqrt" else math.log2(n_major)))
+        return round(count * n_features / n_major)
     return max(1, int(max_features * n_features))
 
 

@@ -113,16 +113,12 @@ class LevelEffects:
         return any(
             pairs.correlation(standardised(score)) > margin * pairs.standard_error
             for target in self._targets
-            for score, margin in hidden_signals(target[rows], binned)
+            for score, margin in hidden_signals(residuals_of(target[rows], binned), binned)
         )
 
 
-def hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
-    """Yield scores in which a category's signal may hide, each with the margin that its correlation must pass.
-
-    The first is the residual after the other columns' additive effects. The rest are each row's contribution to the
-    residual's slope on one of those columns.
-    """
+def residuals_of(target: np.ndarray, binned: list[np.ndarray]) -> np.ndarray:
+    """What the additive effects of some binned columns leave of the target."""
     residuals = target - target.mean()
     for bins in binned:
         counts = np.bincount(bins)
@@ -130,6 +126,14 @@ def hidden_signals(target: np.ndarray, binned: list[np.ndarray]) -> Iterator[tup
         by_chance = np.count_nonzero(counts) / len(bins) * np.square(residuals).sum()
         if np.square(fitted).sum() > 2 * by_chance:  # An effect counts if it explains twice what chance would.
             residuals = residuals - fitted
+    return residuals
+
+
+def hidden_signals(residuals: np.ndarray, binned: list[np.ndarray]) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield scores in which a category's signal may hide, each with the margin that its correlation must pass.
+
+    The first is the residuals. The rest are each row's contribution to their slope on one of the binned columns.
+    """
     yield residuals, _MARGIN
     for bins in binned:
         yield residuals * (bins - bins.mean()), _MARGIN_OF_SLOPES

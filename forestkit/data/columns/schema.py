@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.codes import MISSING
+from forestkit.data.columns.codes import MIN_CODES_OF_NAMES, MISSING
 from forestkit.data.columns.column import Column, list_some
 from forestkit.data.columns.features import Extraction, Feature
 from forestkit.data.extractors.parts import Part
@@ -78,6 +78,14 @@ class Schema:
         """`Column.n_codes` for each feature."""
         return np.array([column.n_codes for column in self.feature_columns])
 
+    @property
+    def n_minor(self) -> int:
+        """The features that say little: shapes beside a number, and text columns whose levels are all but gone."""
+        numbered = {feature.source for feature in self.extracted if feature.part == Part.NUMBER}
+        shapes = [feature for feature in self.extracted if feature.part == Part.SHAPE and feature.source in numbered]
+        sources = {source for source, _, _ in self.extractions}
+        return len(shapes) + sum(0 < self.n_codes[source] < MIN_CODES_OF_NAMES for source in sources)
+
     def by_column(self, by_feature: np.ndarray, axis: int = 0) -> np.ndarray:
         """The sums over each column's features, along an axis."""
         if not self.extracted:
@@ -90,6 +98,15 @@ class Schema:
     def n_unscored(self) -> int:
         """The features before the text scores. Only these are the same for a training row as at predict."""
         return len(self.columns) + sum(feature.part != Part.SCORE for feature in self.extracted)
+
+    def without_held_out_scores(self) -> "Schema":
+        extractions = (
+            own._replace(extractor=replace(own.extractor, held_out=None))
+            if isinstance(own.extractor, TextScorer)
+            else own
+            for own in self.extractions
+        )
+        return replace(self, extractions=tuple(extractions))
 
     def unscored(self, matrix: Matrix) -> Matrix:
         return matrix if self.n_unscored == matrix.shape[1] else matrix[:, : self.n_unscored]

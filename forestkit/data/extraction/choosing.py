@@ -1,7 +1,8 @@
-"""Which features each column gives. They are added beside the column, which keeps its value or its levels."""
+"""Which features each column gives. They are added beside the column, and only if they show a signal."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from forestkit.data.columns.schema import Schema
 from forestkit.data.extraction.ridge import Teacher, fit_scorer
 from forestkit.data.extraction.signals import SignalTest
 from forestkit.data.extractors.calendar import PERIODS, Calendar
-from forestkit.data.extractors.numbers import NumberInText, first_digits
-from forestkit.data.extractors.words import TextScorer, plain_text
+from forestkit.data.extractors.numbers import NumberInText, exponents_of, first_digits
+from forestkit.data.extractors.words import TextScorer, holds_words
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.tables.arrays import as_text
 from forestkit.data.tables.cells import DATES, MINUTE, Cells, Kind
@@ -22,9 +23,16 @@ from forestkit.data.tables.conventions import likeliest_marks
 from forestkit.data.tables.text_formats import holds_amounts, sample_of
 
 _CALENDAR_COLUMNS = NUMBERS, NUMBERS, Column(Kind.TIME, tick=MINUTE)
-_MIN_WORDS = 1.5  # On average, in the texts that get a score.
-_MIN_LETTERS = 20  # Or so many of these, as in a web address or in a script without spaces.
-_MAX_CHARACTERS = 200  # Of each text that is looked at for that.
+_NUMBER, _SHAPE = range(2)  # The results of `NumberInText`.
+
+
+class Source(NamedTuple):
+    """One column of the training set."""
+
+    index_in_schema: int
+    column: Column
+    cells: Cells
+    test: SignalTest
 
 
 def extract_features(
@@ -36,47 +44,45 @@ def extract_features(
     teacher: Teacher,
     effects: LevelEffects,
 ) -> tuple[Schema, Matrix]:
-    """The schema and the matrix with the further features. `marked` columns and categories stay levels alone."""
+    """The schema and the matrix with the further features.
+
+    Categories and `marked` columns give none. A column with a direction gives none that could undo its order.
+    """
     columns = list(schema.columns)
-    found: list[tuple[Extraction, Cells]] = []
+    found: list[tuple[Extraction, np.ndarray]] = []
     scored: list[Extraction] = []
     for index, column in enumerate(schema.columns):
         if column.kind in DATES and column.levels is None and not directions[index]:
             cells = Cells(column.kind, matrix[:, index])
-            found += [(own, cells) for own in _calendar(index, column, cells, schema, effects)]
+            extraction = _calendar(Source(index, column, cells, SignalTest(effects, schema.n_codes, index, True)))
+            found += [(extraction, _encoded(extraction, cells))] if extraction else []
         elif column.kind == Kind.TEXT and index not in marked and _has_many_levels(column, len(matrix)):
             if (cells := read_column(index)).is_category:
                 continue
-            cells = _used(cells)
-            repeats = 2 * len(cells.values) <= cells.counts().sum()
-            is_amount = holds_amounts(cells.values, repeats)
-            numbers = [*_numbers(index, cells, is_amount, schema, effects)]
-            found += [(own, cells) for own in numbers]
-            if is_amount:
-                columns[index] = replace(column, expects_new=True)
-            if is_amount and directions[index]:
-                columns[index] = Column(Kind.TEXT, (), is_pooled=True, expects_new=True)
+            source = Source(index, column, cells := _used(cells), SignalTest(effects, schema.n_codes, index, False))
+            is_amount = holds_amounts(cells.values, repeats=2 * len(cells.values) <= cells.counts().sum())
+            if extraction := _number_and_shape(source, is_amount):
+                found.append((extraction, encoded := _encoded(extraction, cells)))
+                if _NUMBER in extraction.kept:
+                    columns[index] = _beside_number(source, encoded, is_amount, bool(directions[index]))
+            if not is_amount and holds_words(cells.values):
+                scored += filter(None, [_scores(source, teacher)])
+            if columns[index] is not column:
                 columns[index].encode(cells, "X", matrix[:, index])
-            if not is_amount and _has_words(cells.values):
-                scorer = fit_scorer(cells, teacher)
-                if SignalTest(effects, schema.n_codes, index, False).is_predicted(scorer.held_out, teacher.targets, cells.codes):
-                    scored.append(Extraction(index, scorer, dict.fromkeys(range(len(scorer.scores)), NUMBERS)))
     if not (found or scored):
         return schema, matrix
-    blocks = [np.empty((len(matrix), len(own.kept)), order="F") for own, _ in found]
-    for (own, cells), block in zip(found, blocks, strict=True):
-        own.encode(cells, block)
-    schema = replace(schema, columns=columns, extractions=(*(own for own, _ in found), *scored))
-    return schema, schema.with_held_out_scores(np.hstack([matrix, *blocks]))
+    schema = replace(schema, columns=columns, extractions=(*(extraction for extraction, _ in found), *scored))
+    return schema, schema.with_held_out_scores(np.hstack([matrix, *(encoded for _, encoded in found)]))
 
 
 def rescore(schema: Schema, matrix: Matrix, read_column: Callable[[int], Cells], teacher: Teacher) -> Schema:
     """For a schema that is given: put held-out scores in the matrix, since its scorers may have seen these rows."""
-    extractions = list(schema.extractions)
-    for index, (source, scorer, kept) in enumerate(extractions):
-        if isinstance(scorer, TextScorer):
-            scorer = fit_scorer(_used(as_text(read_column(source))), teacher, scorer)
-            extractions[index] = Extraction(source, scorer, kept)
+    extractions = [
+        Extraction(source, fit_scorer(_used(as_text(read_column(source))), teacher, extractor), kept)
+        if isinstance(extractor, TextScorer)
+        else Extraction(source, extractor, kept)
+        for source, extractor, kept in schema.extractions
+    ]
     schema = replace(schema, extractions=tuple(extractions))
     if schema.n_unscored < matrix.shape[1]:
         matrix[:] = schema.with_held_out_scores(matrix)
@@ -91,15 +97,21 @@ def _has_many_levels(column: Column, n_rows: int) -> bool:
 def _used(cells: Cells) -> Cells:
     """The cells with only the texts that some row has, in the order of the rows, which is the same in any library."""
     texts, codes = cells.coded()
-    used = codes[np.sort(np.unique(codes, return_index=True)[1])]
-    used = used[used >= 0]
+    first_rows = np.full(len(texts) + 1, len(codes))  # The last is for nulls.
+    first_rows[codes[::-1]] = np.arange(len(codes))[::-1]
+    used = np.argsort(first_rows[:-1])[: np.count_nonzero(first_rows[:-1] < len(codes))]
     new_codes = np.full(len(texts) + 1, -1)
     new_codes[used] = np.arange(len(used))
     return Cells(Kind.TEXT, texts[used], new_codes[codes])
 
 
-def _calendar(index: int, column: Column, cells: Cells, schema: Schema, effects: LevelEffects) -> Iterator[Extraction]:
-    test = SignalTest(effects, schema.n_codes, index, is_date=True)
+def _encoded(extraction: Extraction, cells: Cells) -> np.ndarray:
+    extraction.encode(cells, encoded := np.empty((len(cells.by_row()), len(extraction.kept)), order="F"))
+    return encoded
+
+
+def _calendar(source: Source) -> Extraction | None:
+    index, column, cells, test = source
     sample = cells.take(test.rows)
     steps = np.diff(sample.coded()[0])
     calendar = Calendar(column.zone if column.kind == Kind.ZONED else None)
@@ -109,34 +121,55 @@ def _calendar(index: int, column: Column, cells: Cells, schema: Schema, effects:
         # Within one period the date itself says as much, and a series that steps over periods cannot show them.
         if steps.min(initial=np.inf) < period <= steps.sum() and test.passes(part.values, is_category=False)
     }
-    if kept:
-        yield Extraction(index, calendar, kept)
+    return Extraction(index, calendar, kept) if kept else None
 
 
-def _numbers(index: int, cells: Cells, is_amount: bool, schema: Schema, effects: LevelEffects) -> Iterator[Extraction]:
-    if 2 * len(first_digits(sample := sample_of(cells.values))) <= len(sample) and not is_amount:
-        return
-    test = SignalTest(effects, schema.n_codes, index, is_date=False)
+def _number_and_shape(source: Source, is_amount: bool) -> Extraction | None:
+    """An amount's number is kept untested, as a clean column would be. A shape says what unit its number has."""
+    index, _, cells, test = source
+    if not is_amount and 2 * len(first_digits(texts := sample_of(cells.values))) <= len(texts):
+        return None
     sample = _used(cells.take(test.rows))
-    digits = set(first_digits(sample.values))
-    marks = likeliest_marks(digits)
-    extractor = NumberInText(marks[0])
-    numbers, shapes = extractor(sample)
+    convention = likeliest_marks(set(first_digits(sample.values.tolist())))[0]
+    numbers, shapes = NumberInText(convention, {})(sample)
     counts = shapes.counts()
-    commonest = [code for code in np.argsort(-counts, kind="stable")[:MAX_LEVELS_UNPOOLED] if counts[code] > 1]
+    commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS_UNPOOLED]
+    extractor = NumberInText(convention, exponents_of(shapes.values[commonest].tolist()))
+    numbers = extractor(sample)[_NUMBER] if extractor.exponents else numbers
+    kept = {_NUMBER: NUMBERS} if is_amount or test.passes(numbers.values, False, sample.codes) else {}
+
+    commonest = commonest[counts[commonest] > 1]
     shape = Column(Kind.TEXT, tuple(sorted(shapes.values[commonest])), is_pooled=True, expects_new=True)
     shape.encode(shapes, "X", codes := np.empty(len(test.rows)))
-    kept = {}
-    if is_amount or test.passes(numbers.values, is_category=False, units=sample.codes):
-        kept[0] = NUMBERS
-    if len(counts) > 1 and (is_amount or test.passes(codes, is_category=True, units=sample.codes)):
-        kept[1] = shape
-    if kept:
-        yield Extraction(index, extractor, kept)
+    if len(commonest) and counts.sum() - counts.max() > 1 and (kept or test.passes(codes, True, sample.codes)):
+        kept[_SHAPE] = shape
+    return Extraction(index, extractor, kept) if kept else None
 
 
-def _has_words(texts: np.ndarray) -> bool:
-    sample = [plain_text(text[:_MAX_CHARACTERS]) for text in sample_of(texts)]
-    has_words = sum(len(text.split()) for text in sample) > _MIN_WORDS * len(sample)
-    has_letters = sum(map(str.isalpha, "".join(sample))) > _MIN_LETTERS * len(sample)
-    return len(texts) > MAX_LEVELS_UNPOOLED and (has_words or has_letters)
+def _beside_number(source: Source, encoded: np.ndarray, is_amount: bool, is_constrained: bool) -> Column:
+    """The column without the levels that its number and shape, which are `encoded`, make needless.
+
+    Trees would prefer such levels to the number, since they order them by the very targets that they then split.
+    """
+    _, column, cells, test = source
+    texts, codes = cells.coded()
+    if is_amount and is_constrained:
+        return Column(Kind.TEXT, (), is_pooled=True, expects_new=True)
+    if len(texts) <= MAX_LEVELS_UNPOOLED or test.differ_from_neighbours(codes, encoded):
+        return replace(column, expects_new=column.expects_new or is_amount)
+    by_text = np.zeros((len(texts) + 1, encoded.shape[1]))
+    by_text[codes] = np.nan_to_num(encoded, nan=np.inf)
+    _, readings, n_texts = np.unique(by_text[:-1], axis=0, return_inverse=True, return_counts=True)
+    # Texts that are read alike, such as the versions 2.1 and 2.10, stay apart if they repeat.
+    is_kept = (n_texts[readings.ravel()] > 1) & (cells.counts() > 1)
+    levels = tuple(sorted(set(texts[is_kept].tolist()).intersection(column.levels or ())))
+    return Column(Kind.TEXT, tuple(map(str, levels)), is_pooled=True, expects_new=True)
+
+
+def _scores(source: Source, teacher: Teacher) -> Extraction | None:
+    index, _, cells, test = source
+    scorer = fit_scorer(cells, teacher)
+    assert scorer.held_out is not None
+    if not test.is_predicted(scorer.held_out, teacher.targets, cells.coded()[1]):
+        return None
+    return Extraction(index, scorer, dict.fromkeys(range(len(scorer.scores)), NUMBERS))

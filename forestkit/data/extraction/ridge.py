@@ -38,6 +38,7 @@ _PENALTY = 1.5
 _TOLERANCE = 0.01  # Of the solver. Stopping early is one more penalty.
 _STEPS_PER_NOISE = 2  # Scores are rounded to about the difference between two folds' scores, over this.
 _N_WORDS_SHOWN = 8
+_PUNCTUATION = ".,:;!?()\"'&-"  # It is not shown at the ends of a word.
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Teacher:
         """What each score is for."""
         outputs = self.outputs
         if outputs.n_values > _MAX_SCORES or outputs.n_outputs > 1:
-            return [f"no. {number + 1}" for number in range(self.targets.shape[1])]
+            return [f"(no. {number + 1})" for number in range(self.targets.shape[1])]
         return [""] if outputs.classes is None else [f"for {name}" for name in outputs.names[-outputs.n_values :]]
 
 
@@ -116,9 +117,12 @@ class _Design:
         """A word counts by its weight, and by the root of the number of texts that have it."""
         effects = (self.gram_counts @ weights) * np.sqrt(self.term_counts.sum(axis=0)) * self.is_word
         order = np.argsort(effects, kind="stable")
-        raising = [self.terms[index] for index in order[::-1][:_N_WORDS_SHOWN] if effects[index] > 0]
-        lowering = [self.terms[index] for index in order[:_N_WORDS_SHOWN] if effects[index] < 0]
-        return Score(subject, tuple(raising), tuple(lowering))
+
+        def words_at(indices: np.ndarray, sign: int) -> tuple[str, ...]:
+            words = (self.terms[index].strip(_PUNCTUATION) for index in indices if sign * effects[index] > 0)
+            return tuple(dict.fromkeys(filter(None, words)))[:_N_WORDS_SHOWN]
+
+        return Score(subject, words_at(order[::-1][: 4 * _N_WORDS_SHOWN], 1), words_at(order[: 4 * _N_WORDS_SHOWN], -1))
 
 
 def fit_scorer(cells: Cells, teacher: Teacher, earlier: TextScorer | None = None) -> TextScorer:

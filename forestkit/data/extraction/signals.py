@@ -1,68 +1,109 @@
-"""Whether an extracted feature says anything about the target. One that does not would only crowd out the others."""
+"""Whether an extracted feature says anything about the target. One that does not would only be fitted to noise."""
 
-from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from forestkit.data.columns.codes import FIRST_LEVEL
-from forestkit.data.columns.pooling import LevelEffects, Pairs, bins_of, hidden_signals, standardised
+from forestkit.data.columns.pooling import LevelEffects, Pairs, bins_of, hidden_signals, residuals_of, standardised
 from forestkit.data.matrix.parts import sample_rows
 
-_MAX_ROWS = 30_000  # A signal that so many rows cannot show is worth little.
+_MAX_ROWS = 20_000  # A signal that so many rows cannot show is worth little.
 _MAX_COLUMNS = 50
 _TREND_BINS = 4  # Of a date. Finer bins would take up the seasons too.
 _MARGIN = 3.0  # In standard errors.
-_MARGIN_OF_PAIRS = 4.5  # Wider, since the feature is paired with every column.
+_WIDE_MARGIN = 5.0  # For a test that is repeated with every other column.
+_MAX_SQUARE = 9.0  # Of one text's distance from its neighbours. Thresholds can cut out a few special numbers.
+_MIN_EXCESS = 0.2  # Of the mean square. A smaller one costs less than fitting the levels does.
 
 
 class SignalTest:
-    """Tests the features of one column, on a sample of the training rows."""
+    """Tests the features of one column on a sample of the rows: against the target, and against what is left of it."""
 
     def __init__(self, effects: LevelEffects, n_codes: np.ndarray, source: int, is_date: bool) -> None:
-        sample = sample_rows(len(effects.rows), _MAX_ROWS)
-        self.rows = effects.rows[sample]
-        self._targets = [target[sample] for target in effects.targets]
-        others = [index for index in range(min(len(n_codes), _MAX_COLUMNS)) if index != source]
-        self._binned = [bins_of(effects.matrix[self.rows, index], n_codes[index]) for index in others]
-        if is_date:
-            self._binned.append(bins_of(effects.matrix[self.rows, source], 0, _TREND_BINS))
+        self._effects = effects
+        self._n_codes = n_codes
+        self._source = source
+        self._is_date = is_date
 
-    def passes(self, values: np.ndarray, is_category: bool, units: np.ndarray | None = None) -> bool:
-        """`values` are the feature's, for the `rows`. Rows with the same number in `units` count as one."""
-        if units is None:
-            firsts = units = np.arange(len(values))
-        else:
-            _, firsts, units = np.unique(units, return_index=True, return_inverse=True)
-        counts = np.bincount(units)
+    @cached_property
+    def _sample(self) -> np.ndarray:
+        return sample_rows(len(self._effects.rows), _MAX_ROWS)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return self._effects.rows[self._sample]
+
+    @cached_property
+    def _binned(self) -> list[np.ndarray]:
+        """The other columns, and the trend of a date."""
+        matrix, n_codes = self._effects.matrix, self._n_codes[:_MAX_COLUMNS].tolist()
+        binned = [bins_of(matrix[self.rows, index], n) for index, n in enumerate(n_codes) if index != self._source]
+        return binned + [bins_of(matrix[self.rows, self._source], 0, _TREND_BINS)] * self._is_date
+
+    @cached_property
+    def _targets(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each reading of y, and its residuals."""
+        targets = [target[self._sample] for target in self._effects.targets]
+        return [(target, residuals_of(target, self._binned)) for target in targets]
+
+    def passes(self, values: np.ndarray, is_category: bool, texts: np.ndarray | None = None) -> bool:
+        """Whether the feature, which has these `values` in the `rows`, matters by itself or with another column.
+
+        The rows of each of the `texts` count as one. Otherwise the number in "shop 17" would matter if the shop does.
+        """
+        _, firsts, units = np.unique(np.arange(len(values)) if texts is None else texts, True, True)
+        n_rows = np.bincount(units)
         bins = np.unique(bins_of(values[firsts], is_category), return_inverse=True)[1]
         if not bins.any() or not (pairs := Pairs(bins + FIRST_LEVEL)).weight:
             return False
-        for target in self._targets:
-            for signal, margin in self._signals(target):
-                if pairs.correlation(standardised(np.bincount(units, signal) / counts)) > margin * pairs.standard_error:
+        for target, residuals in self._targets:
+            for number, (signal, _) in enumerate([(target, 0), *hidden_signals(residuals, self._binned)]):
+                if _exceeds(pairs, np.bincount(units, signal) / n_rows, _MARGIN if number < 2 else _WIDE_MARGIN):
                     return True
-        return len(firsts) == len(units) and any(self._crossed(target, bins[units]) for target in self._targets)
+        return texts is None and any(self._matters_within(other, bins) for other in self._binned)
 
-    def _signals(self, target: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-        yield target, _MARGIN
-        yield from hidden_signals(target, self._binned)
-
-    def _crossed(self, target: np.ndarray, bins: np.ndarray) -> bool:
+    def _matters_within(self, other: np.ndarray, bins: np.ndarray) -> bool:
         """Whether the feature matters within the bins of another column, as a weekday may for each shop."""
-        residuals = next(hidden_signals(target, self._binned))[0]
-        for other in self._binned:
-            centred = residuals - (np.bincount(other, residuals) / np.bincount(other).clip(1))[other]
-            pairs = Pairs(other * (bins.max() + 1) + bins + FIRST_LEVEL)
-            if pairs.weight and pairs.correlation(standardised(centred)) > _MARGIN_OF_PAIRS * pairs.standard_error:
-                return True
-        return False
+        pairs = Pairs(other * (bins.max() + 1) + bins + FIRST_LEVEL)
+        n_rows = np.bincount(other).clip(1)
+        return any(
+            _exceeds(pairs, residuals - (np.bincount(other, residuals) / n_rows)[other], _WIDE_MARGIN)
+            for _, residuals in self._targets
+        )
 
-    def is_predicted(self, scores: np.ndarray, targets: np.ndarray, units: np.ndarray) -> bool:
-        """Whether held-out scores follow their targets, or what the other columns leave of those. All are by row."""
+    def is_predicted(self, scores: np.ndarray, targets: np.ndarray, texts: np.ndarray) -> bool:
+        """Whether held-out scores follow their targets, or the residuals of those. The arrays cover all rows."""
         scores, targets = np.nan_to_num(scores[self.rows]), targets[self.rows]
-        residuals = np.transpose([next(hidden_signals(target, self._binned))[0] for target in targets.T])
-        for own in (targets, residuals):
-            products = np.bincount(units[self.rows] + 1, ((scores - scores.mean(axis=0)) * own).sum(axis=1))
+        for own in (targets, np.transpose([residuals_of(target, self._binned) for target in targets.T])):
+            products = np.bincount(texts[self.rows] + 1, ((scores - scores.mean(axis=0)) * own).sum(axis=1))
             if products.sum() > _MARGIN * np.sqrt(np.square(products).sum()):
                 return True
         return False
+
+    def differ_from_neighbours(self, texts: np.ndarray, readings: np.ndarray) -> bool:
+        """Whether the means of the texts that repeat are further from their neighbours' than chance would put them.
+
+        `readings` has each row's number and perhaps its shape. Neighbours have the next numbers in the same shape.
+        """
+        _, firsts, units, n_rows = np.unique(texts[self.rows], True, True, True)
+        order = np.lexsort((by_text := readings[self.rows[firsts]]).T)
+        order = order[n_rows[order] > 1]
+        triples = np.array([order[:-2], order[1:-1], order[2:]])
+        if not (triples := triples[:, (by_text[triples[0], 1:] == by_text[triples[2], 1:]).all(axis=1)]).size:
+            return False
+        n_within = len(units) - len(firsts)
+        # Overlapping triples are correlated, which about doubles the variance of their mean square.
+        limit = 1 + max(_MARGIN * np.sqrt(4 / triples.shape[1] + 2 / n_within), _MIN_EXCESS)
+        contrast = np.array([-0.5, 1, -0.5])[:, None]
+        for _, residuals in self._targets:
+            means = np.bincount(units, residuals) / n_rows
+            noise = max(np.square(residuals - means[units]).sum() / n_within, np.finfo(float).eps)
+            squares = np.square((contrast * means[triples]).sum(axis=0)) / (contrast**2 / n_rows[triples]).sum(axis=0)
+            if np.minimum(squares / noise, _MAX_SQUARE).mean() > limit:
+                return True
+        return False
+
+
+def _exceeds(pairs: Pairs, signal: np.ndarray, margin: float) -> bool:
+    return pairs.correlation(standardised(signal)) > margin * pairs.standard_error

@@ -1,6 +1,7 @@
 """The first number in a text, and the text's shape, in which each number is a "#".
 
-Together they lose little and need no table of units: a tree can ask for the shape "# kg", and then for the number.
+Together they lose little and need no table of units: a tree can ask for the shape "# lb", and then for the number.
+Only metric prefixes are known, so that "300 g" among kilograms is 0.3.
 """
 
 import math
@@ -22,10 +23,16 @@ _NUMBER = re.compile(
 )
 _GROUP_MARKS = str.maketrans("\u00a0\u202f\u2019", "  '")
 _TWO_PARTS = re.compile(r"([0-9]+)[.,]?([0-9]*)")
+_PREFIXES = {"": 0, "m": -3, "c": -2, "k": 3, "K": 3, "M": 6, "G": 9, "T": 12}
+_MULTIPLES = {"": 0, "k": 3, "K": 3, "m": 6, "M": 6, "B": 9, "bn": 9}  # Where there is no unit.
+_UNITS = "g", "m", "l", "L", "B", "b", "W", "Wh", "Hz"
+_EXPONENTS = [_MULTIPLES, *({prefix + unit: power for prefix, power in _PREFIXES.items()} for unit in _UNITS)]
+_ONE_AMOUNT = re.compile(r"([^#]*#) ?([A-Za-z]*)(\+?)")
 
 
 class NumberInText(NamedTuple):
     convention: str  # One of NUMBER_CONVENTIONS, for digits that both can read.
+    exponents: dict[str, int]  # By shape: the power of ten that takes its number to the commonest shape's unit.
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -54,6 +61,8 @@ class NumberInText(NamedTuple):
         number = next((own for own in (values[NUMBER_CONVENTIONS.index(self.convention)], *values) if own == own), None)
         if number is None:  # Such as the version 16.1.1, which is 16.1 here.
             number = float(".".join((_TWO_PARTS.findall(digits))[0]))
+        exponent = self.exponents.get(shape, 0)
+        number = number * 10**exponent if exponent >= 0 else number / 10**-exponent
         return -number if match[1] else number, shape
 
 
@@ -61,3 +70,16 @@ def first_digits(texts: Sequence[str]) -> list[str]:
     """The first number in each text that has one, as it is written."""
     matches = (_NUMBER.search(text, 0, _MAX_CHARACTERS) for text in texts if not isinstance(text, Spelled))
     return [match[3].translate(_GROUP_MARKS) for match in matches if match]
+
+
+def exponents_of(shapes: list[str]) -> dict[str, int]:
+    """`NumberInText.exponents`, for a column's shapes with the commonest first."""
+    amounts = [match for match in map(_ONE_AMOUNT.fullmatch, shapes) if match]
+    usual = amounts[0] if amounts else None
+    exponents: dict[str, int] = {}
+    for powers in _EXPONENTS:
+        if usual and usual[2] in powers:
+            alike = [own for own in amounts if own[2] in powers and own[1] == usual[1]]
+            own_exponents = {own[0]: powers[own[2]] - powers[usual[2]] for own in alike}
+            exponents = max(exponents, own_exponents, key=len)
+    return {shape: exponent for shape, exponent in exponents.items() if exponent}

@@ -20,11 +20,16 @@ from sklearn.feature_extraction.text import CountVectorizer
 from forestkit.data.extractors.parts import Part
 from forestkit.data.tables.arrays import code_objects
 from forestkit.data.tables.cells import Cells, Kind
+from forestkit.data.tables.text_formats import sample_of
 from forestkit.data.tables.text_values import NULL_SPELLINGS, fold_spelling
 
 # Weights are whole multiples of this. Their sums are then exact, and so the same in any order and on any processor.
 WEIGHT_UNIT = 2.0**-14
 JOINT = "\t"  # Between the words of a pair, and around a whole word. No word and no n-gram holds one.
+_FEW_TEXTS = 32  # So few are left to their levels.
+_MIN_WORDS = 1.5  # On average, in the texts that get a score.
+_MIN_LETTERS = 20
+_N_CHARACTERS_CHECKED = 200
 
 _ngrams_of = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=False).build_analyzer()
 _IDEOGRAPH = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # Chinese and Japanese have no spaces between words.
@@ -35,6 +40,14 @@ def plain_text(text: str) -> str:
     if text in NULL_SPELLINGS:
         return ""
     return " ".join((text.lower() if text.isascii() else _IDEOGRAPH.sub(r" \1 ", fold_spelling(text))).split())
+
+
+def holds_words(texts: np.ndarray) -> bool:
+    """Whether there are many distinct texts, with several words or with as many letters as a web address has."""
+    sample = sample_of(texts) if len(texts) > _FEW_TEXTS else []
+    starts = [plain_text(text[:_N_CHARACTERS_CHECKED]) for text in sample]
+    n_words, n_letters = sum(len(text.split()) for text in starts), sum(map(str.isalpha, "".join(starts)))
+    return n_words > _MIN_WORDS * len(sample) or n_letters > _MIN_LETTERS * len(sample)
 
 
 def plain_texts(cells: Cells) -> tuple[list[str], np.ndarray]:

@@ -164,6 +164,7 @@ class Forest(TreeEnsemble, SupervisedEstimator):
         values = out_of_bag_values(out_of_bag, self._model)
         if not len(scored := np.flatnonzero(~np.isnan(values[:, 0]))):
             return super()._assess(rows)
+        rows = rows._replace(matrix=out_of_bag.matrix)
         importance = self._importance(
             out_of_bag, make_loss_targets(rows.y, rows.weights, self._fitted.model.outputs), None
         )

@@ -3,13 +3,12 @@
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.codes import MAX_LEVELS_UNPOOLED, MISSING
+from forestkit.data.columns.codes import MISSING
 from forestkit.data.columns.column import Column
 from forestkit.data.columns.schema import Schema
 from forestkit.data.extractors.parts import Part
-from forestkit.data.extractors.words import words_of
+from forestkit.data.extractors.words import holds_words
 from forestkit.data.tables.cells import Cells, Kind
-from forestkit.data.tables.text_formats import sample_of
 from forestkit.inspection.extracted import extracted_columns, features_of, score_words
 from forestkit.inspection.formats import format_level, format_percentage, one_line, shorten
 from forestkit.inspection.report.evidence import Rows
@@ -17,7 +16,6 @@ from forestkit.inspection.tables import TextTable, more_rows
 
 _MAX_ROWS = 200
 _N_EXAMPLES = 3
-_MIN_WORDS = 2  # On average, in a column that is called sentences.
 
 
 def _reading_of(column: Column) -> str:
@@ -45,10 +43,7 @@ def _describe_parts(schema: Schema, index: int, is_used: np.ndarray) -> str:
 
 
 def _holds_sentences(texts: Cells | None) -> bool:
-    """Whether these are plainly texts for which a fit tries a score."""
-    if texts is None or texts.is_category or len(texts.values) <= MAX_LEVELS_UNPOOLED:
-        return False
-    return bool(np.mean([len(words_of(text)) for text in sample_of(texts.values)]) >= _MIN_WORDS)
+    return texts is not None and not texts.is_category and holds_words(texts.values)
 
 
 def _why_ignored(column: Column, has_features: bool, had_no_score: bool) -> str:
