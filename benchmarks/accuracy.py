@@ -82,7 +82,7 @@ def loss(model: Any, predicted: np.ndarray, y: np.ndarray) -> float:
 
 
 def held_out_loss(model: Any, X: Any, y: np.ndarray) -> float:
-    return loss(model, model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X), y)
+    return loss(model, model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X), y)
 
 
 def each_fold(n_rows: int, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray, dict[str, int]]]:

@@ -94,8 +94,8 @@ def training_masks(name: str, X: pd.DataFrame) -> Iterator[np.ndarray]:
     if RAW_TABLES[name].is_forecast:
         dates = with_dates(name, X)[RAW_TABLES[name].date]
         yield (dates <= dates.quantile(0.8)).to_numpy()
-    else:
-        yield from (np.arange(len(X)) % 3 != third for third in range(3))
+    else:  # A third is held out, and of a small table each third in turn.
+        yield from (np.arange(len(X)) % 3 != third for third in range(3 if len(X) <= 2000 else 1))
 
 
 def _has_sentences(text: pd.Series) -> bool:

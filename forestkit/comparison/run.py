@@ -143,7 +143,7 @@ def compare(
         # A fold's test rows often have new levels or a gap, and what concerns the whole table has been said.
         warnings.filterwarnings(
             "ignore",
-            ".*(not seen at fit|count as missing|missing in every row|use a regressor|is a constant|repeat an earlier)",
+            ".*(as missing|not seen at fit|missing in every|use a regressor|the separator|repeat an earlier)",
         )
         results = []
         for first in range(0, len(folds), wave_size):

@@ -21,6 +21,7 @@ from forestkit import (
     RandomForestRegressor,
     RandomSurvivalForest,
 )
+from forestkit.data.training import ReadOptions, read_training_set
 
 N = 1500
 RNG = np.random.default_rng(0)
@@ -196,9 +197,18 @@ def test_a_date_with_a_weekly_pattern_gets_a_curve_for_each_weekday():
 
 @pytest.mark.parametrize("rows", [[0], [1], [2], range(3, 23)])
 def test_default_grids_of_a_small_table_have_all_its_cells(rows):
+    def read(name, cells):
+        if name != "title" or not cells:
+            return cells
+        table = X.loc[[3] * len(cells)].assign(title=sorted(cells))
+        return set(fitted(DecisionTreeRegressor).extracted_features(table)["score of title"])
+
     for name in "sold", "area", "title":
         effect = fitted(DecisionTreeRegressor).partial_dependence(X.loc[rows], name)
-        assert set(pd.Series(effect.grid).dropna()) == set(X.loc[rows, name].dropna())
+        shown, cells = set(pd.Series(effect.grid).dropna()), set(X.loc[rows, name].dropna())
+        assert shown <= cells
+        # Titles with the same score have the same effect, and one stands for them.
+        assert read(name, shown) == read(name, cells)
         effect.plot()
 
 
@@ -294,8 +304,7 @@ def spell(time, pattern):
 
 def test_printed_rules_route_the_training_rows_as_the_tree_does():
     tree = fitted(DecisionTreeRegressor)
-    schema = tree._schema
-    scores = pd.Series(schema.with_held_out_scores(schema.encode(X, ""))[:, -1])
+    scores = pd.Series(read_training_set(X, Y, None, ReadOptions("tree", False, None, None)).matrix[:, -1])
     rows_of = cache(lambda condition: meets(condition.strip("()").replace(" or other", ""), scores).to_numpy())
     for rule in tree.rules():
         rows = np.all([rows_of(condition) for condition in rule.condition.split(" and ")], axis=0)

@@ -28,6 +28,7 @@ from forestkit import (
 )
 from forestkit.estimators.stored import fitted_model, set_fitted
 from forestkit.estimators.supervised import Regressor
+from forestkit.io.state import FORMAT
 from forestkit.model.linear import LinearTerm
 from forestkit.model.links import Halving
 from forestkit.model.model import Model
@@ -227,7 +228,7 @@ def declares_a_terabyte():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda header, arrays: header.update(format=5), "Upgrade"),
+        (lambda header, arrays: header.update(format=FORMAT + 1), "Upgrade"),
         (lambda header, arrays: header.update(format=2), "format 2, which no release wrote"),
         (lambda header, arrays: header.update({"class": "os.system"}), "unknown"),
         (lambda header, arrays: header["model"].update(n_trees=2**30), "shape"),

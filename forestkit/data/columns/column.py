@@ -179,7 +179,7 @@ class Column:
         if not self._accepts_kind(cells.kind) and (self.kind == Kind.EMPTY or cells.is_empty()):
             encoded[:] = self.null_code
             return None
-        given, cells = cells.unmerged or cells, self.parsed(cells, name, takes_percent)
+        given, cells = cells, self.parsed(cells, name, takes_percent)
         if not self._accepts_kind(cells.kind) and not self._has_levels_for(cells):
             alternative = ", or have the CSV reader keep it as text" if self.kind == Kind.TEXT else ""
             advice = f"Convert it to match{alternative}"

@@ -115,10 +115,13 @@ def learn_schema(
 
 
 def warn_of_identifiers(schema: Schema) -> None:
-    if not schema.extractions and all(column.expects_new and not column.levels for column in schema.columns):
+    """Warn if X is nothing but unique texts, and either they gave no features or they look like whole lines."""
+    is_unsplit = len(schema.columns) == 1 and not set(schema.name_of(0)).isdisjoint(",;|\t")
+    if (is_unsplit or not schema.extractions) and all(own.expects_new and not own.levels for own in schema.columns):
+        result = "" if schema.extractions else ", so the model is a constant"
         warn(
-            f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of column, "
-            "so the model is a constant. If X comes from a CSV file, check the separator."
+            f"{describe_column(schema.labels, 0)} has another value in every row, and X has no other kind of "
+            f"column{result}. If X comes from a CSV file, check the separator."
         )
 
 

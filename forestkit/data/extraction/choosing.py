@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from forestkit.data.columns.codes import FIRST_LEVEL, MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES
+from forestkit.data.columns.codes import FIRST_LEVEL, MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, RARE
 from forestkit.data.columns.column import NUMBERS, Column
 from forestkit.data.columns.features import Extraction
 from forestkit.data.columns.pooling import LevelEffects
@@ -24,6 +25,7 @@ from forestkit.data.tables.text_formats import holds_amounts, sample_of
 
 _CALENDAR_COLUMNS = NUMBERS, NUMBERS, Column(Kind.TIME, tick=MINUTE)
 _NUMBER, _SHAPE = range(2)  # The results of `NumberInText`.
+_FEW_SHAPELESS = 0.05  # The share of the rows that have none of the common shapes.
 
 
 class Source(NamedTuple):
@@ -61,11 +63,13 @@ def extract_features(
                 continue
             source = Source(index, column, cells := _used(cells), SignalTest(effects, schema.n_codes, index, False))
             is_amount = holds_amounts(cells.values, repeats=2 * len(cells.values) <= cells.counts().sum())
+            is_spent = is_amount  # Its number and its shape say what its words would.
             if extraction := _number_and_shape(source, is_amount):
                 found.append((extraction, encoded := _encoded(extraction, cells)))
                 if _NUMBER in extraction.kept:
                     columns[index] = _beside_number(source, encoded, is_amount, bool(directions[index]))
-            if not is_amount and holds_words(cells.values):
+                    is_spent |= _SHAPE in extraction.kept and np.mean(encoded[:, _SHAPE] == RARE) < _FEW_SHAPELESS
+            if not is_spent and holds_words(cells.values):
                 scored += filter(None, [_scores(source, teacher)])
             if columns[index] is not column:
                 columns[index].encode(cells, "X", matrix[:, index])
@@ -115,11 +119,17 @@ def _calendar(source: Source) -> Extraction | None:
     sample = cells.take(test.rows)
     steps = np.diff(sample.coded()[0])
     calendar = Calendar(column.zone if column.kind == Kind.ZONED else None)
+    weekdays, days, times = (part.values for part in calendar(sample))
+    tests = (
+        partial(test.passes, weekdays, False),
+        partial(test.has_seasons, days, weekdays),
+        partial(test.passes, times, False),
+    )
     kept = {
         result: _CALENDAR_COLUMNS[result]
-        for result, (part, period) in enumerate(zip(calendar(sample), PERIODS, strict=True))
+        for result, (matters, period) in enumerate(zip(tests, PERIODS, strict=True))
         # Within one period the date itself says as much, and a series that steps over periods cannot show them.
-        if steps.min(initial=np.inf) < period <= steps.sum() and test.passes(part.values, is_category=False)
+        if steps.min(initial=np.inf) < period <= steps.sum() and matters()
     }
     return Extraction(index, calendar, kept) if kept else None
 
@@ -141,7 +151,7 @@ def _number_and_shape(source: Source, is_amount: bool) -> Extraction | None:
     commonest = commonest[counts[commonest] > 1]
     shape = Column(Kind.TEXT, tuple(sorted(shapes.values[commonest])), is_pooled=True, expects_new=True)
     shape.encode(shapes, "X", codes := np.empty(len(test.rows)))
-    if len(commonest) and counts.sum() - counts.max() > 1 and (kept or test.passes(codes, True, sample.codes)):
+    if len(commonest) and len(counts) > 1 and (kept or test.passes(codes, True, sample.codes)):
         kept[_SHAPE] = shape
     return Extraction(index, extractor, kept) if kept else None
 

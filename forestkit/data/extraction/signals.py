@@ -3,16 +3,20 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from forestkit.data.columns.codes import FIRST_LEVEL
 from forestkit.data.columns.pooling import LevelEffects, Pairs, bins_of, hidden_signals, residuals_of, standardised
+from forestkit.data.extractors.calendar import DAYS_PER_MONTH
 from forestkit.data.matrix.parts import sample_rows
 
 _MAX_ROWS = 20_000  # A signal that so many rows cannot show is worth little.
 _MAX_COLUMNS = 50
 _TREND_BINS = 4  # Of a date. Finer bins would take up the seasons too.
 _MARGIN = 3.0  # In standard errors.
-_WIDE_MARGIN = 5.0  # For a test that is repeated with every other column.
+_FALSE_ALARMS = 0.001  # For each family of tests. Real targets have heavy tails, and so give several times as many.
+_DOUBT = 0.2  # The share of random walks that keep a day of the year. A season that is missed costs far more.
+_MIN_RECURRING = 10
 _MAX_SQUARE = 9.0  # Of one text's distance from its neighbours. Thresholds can cut out a few special numbers.
 _MIN_EXCESS = 0.2  # Of the mean square. A smaller one costs less than fitting the levels does.
 
@@ -58,19 +62,47 @@ class SignalTest:
         if not bins.any() or not (pairs := Pairs(bins + FIRST_LEVEL)).weight:
             return False
         for target, residuals in self._targets:
-            for number, (signal, _) in enumerate([(target, 0), *hidden_signals(residuals, self._binned)]):
-                if _exceeds(pairs, np.bincount(units, signal) / n_rows, _MARGIN if number < 2 else _WIDE_MARGIN):
+            _, *slopes = (signal for signal, _ in hidden_signals(residuals, self._binned))
+            for signals in ([target, residuals], slopes):
+                n_tests = len(signals) * len(self._targets)
+                if any(
+                    _is_signal(pairs, np.bincount(units, signal) / n_rows, _FALSE_ALARMS / n_tests)
+                    for signal in signals
+                ):
                     return True
         return texts is None and any(self._matters_within(other, bins) for other in self._binned)
 
+    def has_seasons(self, days: np.ndarray, weekdays: np.ndarray) -> bool:
+        """Whether the day of the year matters. A trend or a random walk would pass the plain test too.
+
+        So the changes from month to month must recur in other years, unless there are too few to tell, or unless the
+        seasons differ by another column. A holiday shows in the changes from day to day.
+        """
+        order = np.argsort(self._effects.matrix[self.rows, self._source])[: np.count_nonzero(~np.isnan(days))]
+        others = [bins[order] for bins in self._binned[:-1]] + [weekdays[order].astype(np.intp)]
+        residuals = [residuals_of(target[order], others) for target, _ in self._targets]
+        months = (days[order] - 1) // DAYS_PER_MONTH
+        return _recurs(days[order], residuals, _FALSE_ALARMS) is True or (
+            self.passes(days, False)
+            and (
+                _recurs(months, residuals, _DOUBT) is not False
+                or any(self._matters_within(other, bins_of(days, 0)) for other in self._binned[:-1])
+            )
+        )
+
     def _matters_within(self, other: np.ndarray, bins: np.ndarray) -> bool:
-        """Whether the feature matters within the bins of another column, as a weekday may for each shop."""
+        """Whether the feature's effect differs by another column, as that of a weekday may for each shop."""
         pairs = Pairs(other * (bins.max() + 1) + bins + FIRST_LEVEL)
         n_rows = np.bincount(other).clip(1)
-        return any(
-            _exceeds(pairs, residuals - (np.bincount(other, residuals) / n_rows)[other], _WIDE_MARGIN)
-            for _, residuals in self._targets
-        )
+        n_tests = len(self._binned) * len(self._targets)
+        for _, residuals in self._targets:
+            centred = residuals - (np.bincount(bins, residuals) / np.bincount(bins).clip(1))[bins]
+            centred -= (np.bincount(other, centred) / n_rows)[other]
+            variances = np.bincount(other, np.square(centred)) / n_rows  # Unequal ones would give false alarms.
+            spreads = np.sqrt(variances + variances.mean() / 100 + np.finfo(float).tiny)
+            if _is_signal(pairs, centred / spreads[other], _FALSE_ALARMS / n_tests):
+                return True
+        return False
 
     def is_predicted(self, scores: np.ndarray, targets: np.ndarray, texts: np.ndarray) -> bool:
         """Whether held-out scores follow their targets, or the residuals of those. The arrays cover all rows."""
@@ -105,5 +137,18 @@ class SignalTest:
         return False
 
 
-def _exceeds(pairs: Pairs, signal: np.ndarray, margin: float) -> bool:
-    return pairs.correlation(standardised(signal)) > margin * pairs.standard_error
+def _recurs(positions: np.ndarray, targets: list[np.ndarray], false_alarms: float) -> bool | None:
+    """Whether the target changes alike whenever the rows, which are in order, reach a position. None if few recur."""
+    is_first = np.diff(positions, prepend=-1) != 0
+    periods = np.cumsum(is_first) - 1
+    if (pairs := Pairs(positions[is_first][1:].astype(np.intp) + FIRST_LEVEL)).weight < _MIN_RECURRING:
+        return None
+    changes = (np.diff(np.bincount(periods, target) / np.bincount(periods)) for target in targets)
+    return any(_is_signal(pairs, own, false_alarms / len(targets)) for own in changes)
+
+
+def _is_signal(pairs: Pairs, signal: np.ndarray, false_alarms: float) -> bool:
+    """Whether the signal differs between bins. By chance, its correlation within them is a scaled chi-square."""
+    degrees = max(np.count_nonzero(np.bincount(pairs.codes) > 1) - 1, 1)
+    margin = (chdtri(degrees, false_alarms) - degrees) / np.sqrt(2 * degrees)
+    return bool(pairs.correlation(standardised(signal)) > margin * pairs.standard_error)

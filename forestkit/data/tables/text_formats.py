@@ -130,7 +130,7 @@ def sample_of(texts: Any) -> list[str]:
     return [text for text in texts[:: len(texts) // _N_SAMPLED + 1] if not is_null_marker(text)]
 
 
-def holds_amounts(texts: Sequence[str], repeats: bool) -> bool:
+def holds_amounts(texts: Any, repeats: bool) -> bool:
     """Whether there are many distinct texts, and most are amounts and not codes."""
     sample = sample_of(texts)
     readings = [*filter(None, map(spellings.read_number, sample))]
@@ -266,7 +266,8 @@ def apply_format(cells: Cells, kind: Kind, learned: TextFormat | None, takes_per
                 _check_new_unit(text, units, takes_percent)
         except Unreadable as fault:
             reading = _reader_of(kind)(text)
-            n_in_other_form += counts[index] * bool(reading or (_DIGIT.search(text) and counts.sum() > 1))
+            may_be_date = kind in DATES and counts.sum() > 1 and _DIGIT.search(text)
+            n_in_other_form += counts[index] * bool(reading or may_be_date)
             if learned is None or (reading and reading.kind in DATES) or 2 * n_in_other_form >= counts.sum():
                 raise fault.in_column(name, cells) from None
     return cells.with_values(kind, values)
@@ -274,7 +275,7 @@ def apply_format(cells: Cells, kind: Kind, learned: TextFormat | None, takes_per
 
 def strays_in(cells: Cells, parsed: Cells) -> list[str]:
     """Each row's text that became a gap, though it is no marker of one."""
-    texts, codes = cells.coded()
+    texts, codes = (cells.unmerged or cells).coded()
     lost = codes[np.isnan(parsed.values) & (codes >= 0)]
     is_stray = np.zeros(len(texts), bool)
     distinct = np.unique(lost)

@@ -142,7 +142,9 @@ CELLS = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore:.*(not seen at fit|valid feature names|missing in every row|has nulls but)")
+@pytest.mark.filterwarnings(
+    "ignore:.*(not seen at fit|valid feature names|missing in every row|has nulls but|as missing)"
+)
 @pytest.mark.parametrize("name", TRAINING_COLUMNS)
 def test_a_cell_gets_the_same_prediction_alone_and_in_any_batch(name):
     values, rng = [*TRAINING_COLUMNS[name], None], np.random.default_rng(0)

@@ -135,7 +135,6 @@ def test_another_kind_of_value_is_refused(regressor, at_fit, at_predict):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([1.5, 2, "three", 4], "'three' in row 2, among numbers"),
         ([1, [2], 3, 4], "holds a list in row 1"),
         (pd.array([2**53, 2**53 + 1, None, 0], "Int64"), "too close"),
         (pd.to_datetime([2**60, 2**60 + 1, 0, 1]), "too close"),

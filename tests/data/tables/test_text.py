@@ -10,7 +10,7 @@ import pyarrow.csv
 import pytest
 from numpy.testing import assert_array_equal
 
-from forestkit import DecisionTreeRegressor, RandomForestRegressor, compare, load
+from forestkit import DecisionTreeRegressor, ForestImputer, IsolationForest, RandomForestRegressor, compare, load
 
 RNG = np.random.default_rng(0)
 N = 150
@@ -105,29 +105,45 @@ def test_markers_among_values_are_gaps(regressor, spelling, marker):
     [
         (["987", "1,007"] * 20, "'1,007' in row 1, whose separator could mark thousands or decimals. Pass thousands="),
         (["987", "1.007"] * 20, "'1.007' in row 1, whose separator"),
-        (["1.5", "2.5", "3,5"] * 20, "'3,5' in row 2, but other values are written with the decimal point"),
-        (["12 kg", "5 kg", "300 g"] * 20, "'300 g' in row 2, among numbers in 'kg'. Convert all values to one unit"),
-        ([f"{n}%" for n in range(60)] + ["0.5"], "'0.5' in row 60, among numbers in '%'"),
-        ([*map(str, range(300)), "about 12"] * 3, "'about 12' in row 300, among numbers.*categorical_features"),
-        ([*SPELLINGS["plain"][1], "<0.5"], "'<0.5' in row 150, among numbers"),
-        ([*SPELLINGS["iso"][1], "2021-02-30"], "'2021-02-30' in row 150, among dates"),
         ([*SPELLINGS["iso"][1], "2021-02-03T00:00Z"], "in row 150, among dates without a time zone"),
         ([f"{d}/{m}/2021" for d in range(1, 13) for m in range(1, 13)] * 3, "'1/2/2021' in row 1, .*day first or the"),
         (["13/01/2021", "14/01/2021", "01/13/2021"], "'01/13/2021' in row 2, but other values .* day first"),
         ([f"05-Jan-{year}" for year in range(40, 99)], "'05-Jan-50' in row 10, whose century is unclear"),
         ([f"21-{m:02}-{d:02}" for m in range(1, 13) for d in range(1, 28)], "day first or the year first"),
+        ([f"05/{month}/{year}" for year in range(30, 49) for month in ("Jan", "May")], "whose century is unclear"),
+        ([*SPELLINGS["iso"][1], *(f"{day} janv. 2021" for day in range(1, 29))], "in row 150, among dates"),
         (["1.5", "inf", "2"], "infinity in row 1"),
         ([f"{n}.{n:03} €" for n in range(1, 60)], "'1.001 €' in row 0, whose separator"),
-        ([f"MXN {n}.25" for n in range(60)], "'MXN 0.25' in row 0, a number or time in a format that is not read"),
         ([f"2020-01-05 10:{n:02} EST" for n in range(60)], "in row 0, a number or time in a format that is not read"),
     ],
-    ids=range(17),
+    ids=range(12),
 )
 def test_what_is_ambiguous_is_refused_with_its_row_and_cure(regressor, values, message):
     with pytest.raises(ValueError, match=f"Column 'c' of X holds .*{message}"):
         regressor().fit(column(values), np.arange(len(values)))
     model = regressor(categorical_features=["c"]).fit(column(values * 2), np.arange(2 * len(values)) % len(values))
     assert model.is_categorical_.all()
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([1.5, 2, "three", 4], "'three' in row 2, among numbers"),
+        (["1.5", "2.5", "3,5"], "'3,5' in row 2, but other values are written with the decimal point"),
+        (["12 kg", "5 kg", "300 g"], "'300 g' in row 2, among numbers in 'kg'"),
+        ([f"{n}%" for n in range(60)] + ["0.5"], "'0.5' in row 60, among numbers in '%'"),
+        ([*map(str, range(300)), "about 12"], "'about 12' in row 300, among numbers.*categorical_features"),
+        ([*SPELLINGS["plain"][1], "<0.5"], "'<0.5' in row 150, among numbers"),
+        ([f"MXN {n}.25" for n in range(60)], "'MXN 0.25' in row 0, a number or time in a format that is not read"),
+    ],
+    ids=range(7),
+)
+def test_amounts_without_one_format_fit_unless_nothing_is_extracted(values, message):
+    X, y = column(values), np.arange(len(values))
+    assert_array_equal(DecisionTreeRegressor().fit(X, y).predict(X), y)
+    for model in DecisionTreeRegressor(extract_features=False), IsolationForest(), ForestImputer():
+        with pytest.raises(ValueError, match=f"Column 'c' of X holds .*{message}"):
+            model.fit(X, y)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,8 @@ def test_rare_names_keep_what_being_rare_says():
     X, y, new_X, new_y = products(40)
     is_single = np.arange(len(X)) % 10 == 0
     X = X.assign(name=X.name.mask(is_single, X.index.astype(str) + "x"))
-    forest = RandomForestRegressor(40, random_state=0).fit(X, y + 20 * is_single)
+    forest = RandomForestRegressor(40, extract_features=False, random_state=0)  # The names' shapes would tell too.
+    forest.fit(X, y + 20 * is_single)
     assert np.mean(forest.predict(new_X) - new_y) > 18
 
 
