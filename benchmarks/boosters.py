@@ -18,11 +18,11 @@ from sklearn.metrics import roc_auc_score
 
 import forestkit
 from benchmarks.accuracy import LOCAL, each_sample, loss
-from benchmarks.tables import R_TABLES, UNSEEN_TABLES, UNTUNED_TABLES, gaussian, is_text, parser
+from benchmarks.tables import HELD_BACK_TABLES, R_TABLES, UNSEEN_TABLES, UNTUNED_TABLES, gaussian, is_text, parser
 from benchmarks.timing import best_time, print_header, print_row
 
 DESIGNED_ON = [*LOCAL, *(name for name in R_TABLES if name not in ("kyphosis", "penguins"))]
-UNSEEN = [name for name in UNTUNED_TABLES | UNSEEN_TABLES if name != "leaves"]  # There CatBoost takes minutes a fit.
+DESIGNED_ON += [name for name in UNTUNED_TABLES | UNSEEN_TABLES if name != "leaves"]  # There CatBoost takes minutes a fit.
 MOST_ROWS = 300_000
 _MOST_ROWS_IN_TURN = 2000
 _LEAST_PROBABILITY = 1e-15
@@ -62,30 +62,59 @@ def _lightgbm(task: str, X: pd.DataFrame, y: np.ndarray, threads: int) -> Any:
     return getattr(lightgbm, "LGBM" + task)(n_jobs=threads, verbose=-1).fit(X, y)
 
 
-def _tuned_lightgbm(task: str, X: pd.DataFrame, y: np.ndarray, threads: int) -> Any:
-    """Three sizes of tree, each stopped early on a fifth of the rows. The best is fitted again on all of them."""
+class Bagged(NamedTuple):
+    """The mean of some models."""
+
+    models: list[Any]
+
+    def predict(self, X: pd.DataFrame) -> np.ndarray:
+        return np.mean([model.predict(X) for model in self.models], axis=0)
+
+
+class BaggedClassifier(NamedTuple):
+    models: list[Any]
+    classes_: np.ndarray
+
+    def predict_proba(self, X: pd.DataFrame) -> np.ndarray:
+        probabilities = np.zeros((len(X), len(self.classes_)))
+        for model in self.models:
+            probabilities[:, np.searchsorted(self.classes_, model.classes_)] += model.predict_proba(X)
+        return probabilities / len(self.models)
+
+
+def bagged_lightgbm(task: str, X: pd.DataFrame, y: np.ndarray, threads: int, **options: Any) -> Any:
+    """Five models, each stopped early on another fifth of the rows."""
     import lightgbm
 
-    kind = getattr(lightgbm, "LGBM" + task)
     common = {"learning_rate": 0.05, "colsample_bytree": 0.7, "reg_lambda": 1.0, "n_jobs": threads, "verbose": -1}
-    is_held = np.arange(len(y)) % 5 == 0
-    if task == "Classifier":
-        is_held &= pd.Series(y).isin(y[~is_held]).to_numpy()
-    trials = []
-    for n_leaves in (7, 31, 127):
-        model = kind(n_estimators=2000, num_leaves=n_leaves, **common)
-        stopping = lightgbm.early_stopping(30, verbose=False)
-        model.fit(X[~is_held], y[~is_held], eval_set=[(X[is_held], y[is_held])], callbacks=[stopping])
-        trials.append((min(model.best_score_["valid_0"].values()), n_leaves, model.best_iteration_))
-    _, n_leaves, n_trees = min(trials)
-    return kind(n_estimators=n_trees, num_leaves=n_leaves, **common).fit(X, y)
+    models = []
+    for fifth in range(5):
+        is_held = np.arange(len(y)) % 5 == fifth
+        if task == "Classifier":
+            is_held &= pd.Series(y).isin(y[~is_held]).to_numpy()
+        model = getattr(lightgbm, "LGBM" + task)(n_estimators=2000, random_state=fifth, **common, **options)
+        stopping = lightgbm.early_stopping(50, verbose=False)
+        models.append(model.fit(X[~is_held], y[~is_held], eval_set=[(X[is_held], y[is_held])], callbacks=[stopping]))
+    return BaggedClassifier(models, np.unique(y)) if task == "Classifier" else Bagged(models)
+
+
+def _chimeraboost(task: str, X: pd.DataFrame, y: np.ndarray, threads: int) -> Any:
+    import chimeraboost
+
+    model = getattr(chimeraboost, "ChimeraBoost" + task)(thread_count=threads, random_state=0)
+    return model.fit(X, y, cat_features=[X.columns.get_loc(name) for name in X.select_dtypes("category")])
 
 
 def _ours(family: str) -> Callable[..., Any]:
     return lambda task, X, y, threads: getattr(forestkit, family + task)(n_jobs=threads, random_state=0).fit(X, y)
 
 
-BOOSTERS = {"CatBoost": _catboost, "LightGBM": _lightgbm, "tuned LightGBM": _tuned_lightgbm}
+BOOSTERS = {
+    "CatBoost": _catboost,
+    "LightGBM": _lightgbm,
+    "bagged LightGBM": bagged_lightgbm,
+    "ChimeraBoost": _chimeraboost,
+}
 MODELS = {"blend": _ours("BlendedForest"), "default forest": _ours("RandomForest"), **BOOSTERS}
 
 
@@ -135,7 +164,7 @@ def run(name: str, frame: pd.DataFrame, y: np.ndarray, threads: int) -> Result:
 def print_table(results: dict[str, dict[str, Result]], title: str, columns: dict[str, Callable[..., float]]) -> None:
     """A row for each table where the columns apply, and the geometric means of each group of tables."""
     print_header(title, *columns)
-    for label, group in (("designed on", DESIGNED_ON), ("unseen", UNSEEN)):
+    for label, group in (("designed on", DESIGNED_ON), ("held back", HELD_BACK_TABLES)):
         rows = {name: [cell(results[name]) for cell in columns.values()] for name in group if name in results}
         rows = {name: row for name, row in rows.items() if not np.isnan(row[0])}
         for name, row in rows.items():
@@ -178,7 +207,7 @@ def main() -> None:
     if arguments.million:
         return million_rows(arguments.threads)
     results = {}
-    for name, frame, y, _ in each_sample(arguments.names or DESIGNED_ON + UNSEEN, arguments.data, MOST_ROWS):
+    for name, frame, y, _ in each_sample(arguments.names or [*DESIGNED_ON, *HELD_BACK_TABLES], arguments.data, MOST_ROWS):
         results[name] = {model: run(model, frame, y, arguments.threads) for model in MODELS}
     print_results(results)
 
