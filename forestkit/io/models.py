@@ -12,7 +12,7 @@ from forestkit.io.schemas import SCHEMA_RECORD
 from forestkit.io.state import Reader, Writer, require
 from forestkit.io.trees import Trees
 from forestkit.model.linear import LinearTerm
-from forestkit.model.links import Halving, Sharpening
+from forestkit.model.links import Exponential, Halving, NotNegative, Sharpening
 from forestkit.model.model import Model
 from forestkit.model.trees.statistics import node_values
 
@@ -75,6 +75,8 @@ _LINEAR = Record(
 )
 _LINKS: dict[type, Record] = {
     Sharpening: Record(Sharpening, power=Scalar(float, 0, LARGEST), softness=Scalar(float, 0, LARGEST**0.5)),
+    Exponential: Record(Exponential, base=Scalar(float, 1, 10)),
+    NotNegative: Record(NotNegative, unit=Scalar(float, 2.0**-1022, LARGEST)),
     Halving: Record(Halving, average=Scalar(float, 0, LARGEST)),
 }
 _LINEAR_AND_LINK = Record(dict, linear=Maybe(_LINEAR), link=Maybe(_Link()))

@@ -4,6 +4,7 @@ A curve runs straight between its knots and is flat beyond them, so no value of 
 category has a knot at each code.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +61,23 @@ class LinearTerm(NamedTuple):
             _add_curves(term, len(self.columns), n_values, cells, n, sums[first:], *steps)
 
         map_on_threads(add_rows, range(0, n_rows, step), threads_worth(n_threads, n_rows * n_columns, _CELLS_PER_TASK))
+
+
+def sum_terms(terms: Sequence[LinearTerm], factors: Sequence[Any]) -> LinearTerm:
+    """The sum of the terms, each times its factor. Curves of one column that have the same knots become one."""
+    values_by_curve: dict[tuple[int, bytes], np.ndarray] = {}
+    for term, factor in zip(terms, factors, strict=True):
+        for column, start, stop in zip(term.columns.tolist(), term.starts[:-1], term.starts[1:], strict=True):
+            if (values := term.values[start:stop] * factor).any():
+                key = column, term.knots[start:stop].tobytes()
+                values_by_curve[key] = values_by_curve.get(key, 0) + values
+    constant = LinearTerm.constant(np.sum([term.intercept * own for term, own in zip(terms, factors, strict=True)], 0))
+    return constant._replace(
+        columns=np.array([column for column, _ in values_by_curve], np.int64),
+        starts=np.cumsum([0, *map(len, values_by_curve.values())], dtype=np.int64),
+        knots=np.frombuffer(b"".join(knots for _, knots in values_by_curve)).copy(),
+        values=np.vstack([constant.values, *values_by_curve.values()]),
+    )
 
 
 @kernel

@@ -4,6 +4,7 @@ A link is one rising function of one score, written with + - * / and ** alone. S
 an ONNX graph and write SQL. For classes, each class's score goes through it, and the results are scaled to sum to 1.
 """
 
+import math
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +27,38 @@ class Sharpening(NamedTuple):
 
     def __call__(self, score: Any) -> Any:
         return (score + (score * score + self.softness**2) ** 0.5) ** self.power
+
+
+class Exponential(NamedTuple):
+    """For scores that are logarithms. With classes, it gives the softmax."""
+
+    base: float
+
+    def __call__(self, score: Any) -> Any:
+        return self.base**score
+
+
+EXPONENTIAL = Exponential(math.e)
+
+
+class CappedExponential(NamedTuple):
+    """For the logarithm of a mean. Effects multiply, so an unusual row could otherwise get an absurd prediction."""
+
+    highest: float  # A higher score counts as this one.
+
+    def __call__(self, score: Any) -> Any:
+        room = self.highest - score
+        return math.e ** (self.highest - (room + (room * room) ** 0.5) / 2)
+
+
+class NotNegative(NamedTuple):
+    """The score, or 0 if it is below that. The root of a square is exact, so any other score keeps its bits."""
+
+    unit: float  # A power of two near the size of the scores, in which their squares neither overflow nor vanish.
+
+    def __call__(self, score: Any) -> Any:
+        scaled = score / self.unit
+        return (scaled + (scaled * scaled) ** 0.5) * (self.unit / 2)
 
 
 class Halving(NamedTuple):

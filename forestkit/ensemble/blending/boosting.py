@@ -20,7 +20,8 @@ from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.targets.outputs import Outputs
 from forestkit.ensemble.bagging.fallbacks import Names, find_names, with_fallbacks
 from forestkit.ensemble.blending.ridge import fit_linear_terms
-from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member
+from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member, fold_bits
+from forestkit.ensemble.blending.losses import CFG
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.model.linear import LinearTerm
 from forestkit.model.trees.graft import graft
@@ -37,7 +38,6 @@ from forestkit.tree.planning import make_plan
 from forestkit.tree.targets import numeric_targets
 
 _MAX_ROUNDS = 60  # At an effort of 1.
-_MAX_WIDE_ROUNDS = 32  # If a leaf has several values, since each takes time and space.
 _RATE = 0.4  # At _MAX_ROUNDS. With more rounds the steps are smaller.
 _ROUNDS_PER_CHECK = 4
 _PATIENCE = 6  # Rounds without a lower loss, after which the chains stop.
@@ -47,33 +47,47 @@ _ROWS_PER_TREE = 200_000  # Of more rows, each tree draws about so many (Friedma
 _ROWS_PER_THREAD = 500  # With fewer rows, chains only wait for the GIL.
 _NUDGE = 0.1  # The share of the way to another row.
 _ROWS_FOR_NOISE = 2000  # In each fold.
-_ROWS_FOR_IMPORTANCE = 2000
 
 
-class BoostingRecipe(NamedTuple):
+class BoostedMember(NamedTuple):
+    task: BlendTask
     name: str
     splitter: str
     share: float  # Of the features that a node tries.
     shrinkage: float
     starts_linear: bool
 
-
-BOOSTING_RECIPES = (
-    BoostingRecipe("linear term and boosted trees", "best", 0.25, 150.0, starts_linear=True),
-    BoostingRecipe("boosted extra trees", "random", 0.5, 60.0, starts_linear=False),
-)
+    def fit(self) -> Member:
+        task, data = self.task, self.task.data
+        depth = CFG.get("depth", _DEPTH) + (len(data.y) // _ROWS_AT_DEPTH).bit_length()
+        params = task.tree_params(self.name, self.splitter, self.share, max_depth=depth)
+        # Each chain puts its steps in place of these targets, which only set their unit to 1.
+        as_numbers = replace(data, y=np.ones_like(task.targets), outputs=Outputs(data.outputs.n_values))
+        plan = make_plan(params, as_numbers, in_forest=True)
+        terms = fit_linear_terms(task) if self.starts_linear else None
+        weights_by_fold = (task.weights * (task.folds != fold) for fold in range(N_FOLDS))
+        starts = terms or [LinearTerm.constant(task.loss.start(task.targets, own)) for own in weights_by_fold]
+        if (names := find_names(data)) is None:
+            chains = _boost(task, self, plan, starts)
+        else:
+            grow = partial(_boost_without, task, self, plan, starts, names)
+            chains = with_fallbacks(grow, partial(_graft_chains, task, names))
+        trees = [tree for own in chains.trees for tree in own]
+        name = f"linear term and {self.name}" if terms else self.name
+        scale = _rate(task) * len(chains.trees[0])
+        return Member(name, trees, scale, starts, fold_bits(task.folds, N_FOLDS), *chains.held_out)
 
 
 def _max_rounds(task: BlendTask) -> int:
-    return math.ceil(task.params.effort * (_MAX_ROUNDS if task.data.outputs.n_values == 1 else _MAX_WIDE_ROUNDS))
+    return math.ceil(task.params.effort * CFG.get("rounds", _MAX_ROUNDS))
 
 
 def _rate(task: BlendTask) -> float:
-    return min(_RATE * (_MAX_ROUNDS / _max_rounds(task)) ** 0.5, 1.0)
+    return min(CFG.get("rate", _RATE) * (_MAX_ROUNDS / _max_rounds(task)) ** 0.5, 1.0)
 
 
 class _Chain:
-    def __init__(self, task: BlendTask, recipe: BoostingRecipe, plan: Plan, fold: int, start: LinearTerm) -> None:
+    def __init__(self, task: BlendTask, recipe: BoostedMember, plan: Plan, fold: int, start: LinearTerm) -> None:
         self.task = task
         self.start = start
         self.held_out = np.flatnonzero(task.folds == fold)
@@ -93,17 +107,22 @@ class _Chain:
     def add_trees(self) -> None:
         task = self.task
         rate = _rate(task)
-        weights = task.weights[self.held_out, None]
+        weights, targets = task.weights[self.held_out], task.targets[self.held_out]
         for _ in range(min(_ROUNDS_PER_CHECK, _max_rounds(task) - len(self.trees))):
-            self._residuals[:] = task.errors(self._scores).T
             self._add_tree(self._seed + len(self.trees), rate)
-            self.losses.append(float((np.square(task.errors(self._held_out_scores, self.held_out)) * weights).sum()))
+            self.losses.append(float((task.loss.value(targets, self._held_out_scores) * weights).sum()))
 
     def _add_tree(self, seed: int, rate: float) -> None:
-        weights = self._weights
+        loss = self.task.loss
+        steps, curvatures = loss.newton(self.task.targets, self._scores)
+        self._residuals[:] = steps.T
+        weights = self._weights * curvatures
         if is_sampled := self._sampled_share < 1:
-            weights = weights * (np.random.default_rng(seed).random(len(weights), np.float32) < self._sampled_share)
-        self.trees.append(shrink(self._grower.grow(weights, seed), self._shrinkage))
+            weights *= np.random.default_rng(seed).random(len(weights), np.float32) < self._sampled_share
+        tree = shrink(self._grower.grow(weights, seed), self._shrinkage)
+        if np.ndim(curvatures):  # Explanations weigh the leaves by their rows, and not by their curvatures.
+            tree = tree.map_leaves(loss.exact_steps)._replace(leaf_weights=tree.leaf_sizes.astype(np.float64))
+        self.trees.append(tree)
         tree_set = TreeSet(self.trees[-1:])
         if is_sampled:
             self._scores += rate * mean_values(tree_set, self.task.data.matrix, self._n_threads)
@@ -146,33 +165,7 @@ class _Chains(NamedTuple):
     held_out: np.ndarray  # A `Member`'s `held_out` and `noisier`.
 
 
-def fit_boosted_member(task: BlendTask, recipe: BoostingRecipe) -> Member:
-    data = task.data
-    depth = _DEPTH + (len(data.y) // _ROWS_AT_DEPTH).bit_length()
-    params = task.tree_params(recipe.name, recipe.splitter, recipe.share, classifies=False, depth=depth)
-    # Each chain puts its residuals in place of these targets, which only set their unit to 1.
-    as_numbers = replace(data, y=np.ones_like(task.targets), outputs=Outputs(data.outputs.n_values))
-    plan = make_plan(params, as_numbers, in_forest=True)
-    terms = fit_linear_terms(task) if recipe.starts_linear else None
-    starts = terms or [LinearTerm.constant(_mean_without(task, fold)) for fold in range(N_FOLDS)]
-    if (names := find_names(data)) is None:
-        chains = _boost(task, recipe, plan, starts)
-    else:
-        chains = with_fallbacks(
-            partial(_boost_without, task, recipe, plan, starts, names), partial(_graft_chains, task, names)
-        )
-    linear = starts[0]._replace(
-        intercept=np.mean([start.intercept for start in starts], axis=0),
-        values=np.mean([start.values for start in starts], axis=0),
-    )
-    trees = [tree for own in chains.trees for tree in own]
-    scale = _rate(task) * len(chains.trees[0])
-    name = "boosted trees" if recipe.starts_linear and terms is None else recipe.name
-    held_out, noisier = chains.held_out
-    return Member(name, trees, scale, linear, _importances(task, trees, scale, linear), held_out, noisier, True)
-
-
-def _boost(task: BlendTask, recipe: BoostingRecipe, plan: Plan, starts: list[LinearTerm]) -> _Chains:
+def _boost(task: BlendTask, recipe: BoostedMember, plan: Plan, starts: list[LinearTerm]) -> _Chains:
     chains = [_Chain(task, recipe, plan, fold, start) for fold, start in enumerate(starts)]
     n_threads = threads_worth(thread_count(task.params.n_jobs), len(task.folds), _ROWS_PER_THREAD)
     n_rounds = 0
@@ -183,7 +176,7 @@ def _boost(task: BlendTask, recipe: BoostingRecipe, plan: Plan, starts: list[Lin
 
 
 def _boost_without(
-    task: BlendTask, recipe: BoostingRecipe, plan: Plan, starts: list[LinearTerm], names: Names, hidden: frozenset[int]
+    task: BlendTask, recipe: BoostedMember, plan: Plan, starts: list[LinearTerm], names: Names, hidden: frozenset[int]
 ) -> tuple[_Chains, list[int]]:
     """Chains that start from what the linear term gives a new level in the hidden columns, and what they lean on."""
     plan = names.plan_without(plan, hidden)
@@ -237,18 +230,3 @@ def _nudged(matrix: Matrix, is_category: np.ndarray, seed: int) -> Matrix:
     if sparse.issparse(matrix):
         return moved
     return np.ascontiguousarray(np.where(is_category | np.isnan(moved), matrix, moved))
-
-
-def _mean_without(task: BlendTask, fold: int) -> np.ndarray:
-    return np.average(task.targets, axis=0, weights=task.weights * (task.folds != fold))
-
-
-def _importances(task: BlendTask, trees: list[Tree], scale: float, linear: LinearTerm) -> np.ndarray:
-    """Each column's share of the loss that the splits remove and of the variance of the curves."""
-    gains = np.mean([feature_gains(tree) / tree.leaf_weights.sum() for tree in trees], axis=0) * scale
-    if len(linear.columns):
-        matrix = task.data.matrix[:: len(task.folds) // _ROWS_FOR_IMPORTANCE + 1].copy()
-        curves = np.zeros((*matrix.shape, len(linear.intercept)))
-        linear.add_curves(matrix, curves)
-        gains += curves.var(axis=0).sum(axis=1)
-    return gains / (gains.sum() or 1)

@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.ensemble.blending.fitting import FittedBlend, fit_blend
+from forestkit.ensemble.blending.losses import REGRESSION_LOSSES
 from forestkit.ensemble.blending.storage import BLEND
 from forestkit.ensemble.blending.task import BlendParams
 from forestkit.ensemble.out_of_bag.intervals import choose_width, warn_of_forecasts
@@ -16,12 +17,13 @@ from forestkit.estimators.supervised import Classifier, Regressor, SupervisedEst
 from forestkit.inspection.report.evidence import Assessment, Rows
 from forestkit.inspection.results.blend_summary import BlendSummary
 from forestkit.model.walking.predict import mean_values
-from forestkit.parameters import PARAMETERS, PROBABILITY, with_parameters
+from forestkit.parameters import PARAMETERS, PROBABILITY, Parameter, one_of, with_parameters
 
 
 @with_parameters(verbose=PARAMETERS["verbose"]._replace(meaning="Show a progress bar while the members grow."))
 class BlendedForest(SupervisedEstimator):
     effort: float = 1.0
+    monotonic_cst: Any = None
     categorical_features: Any = "from_dtype"
     extract_features: bool = True
     random_state: Any = None
@@ -56,11 +58,12 @@ class BlendedForest(SupervisedEstimator):
             n_jobs=self.n_jobs,
             costs=getattr(self, "costs", None),
             extract_features=self.extract_features,
+            monotonic_cst=self.monotonic_cst,
             in_forest=True,
             keeps_distinct_values=True,
         )
         data = read_training_set(X, y, sample_weight, options, groups)
-        params = BlendParams(float(self.effort), self.random_state, self.n_jobs, self.verbose)
+        params = BlendParams(float(self.effort), self.random_state, self.n_jobs, self.verbose, getattr(self, "loss", "auto"), self.monotonic_cst)
         return set_fitted(self, fit_blend(params, data))
 
     def _fitted_attributes(self, fitted: FittedBlend) -> dict[str, Any]:
@@ -88,9 +91,16 @@ class BlendedForestClassifier(Classifier, BlendedForest):
     """A blend of forests, boosted trees and a linear term, weighed on held-out rows, that predicts classes."""
 
 
-@with_parameters()
+@with_parameters(
+    loss=Parameter(
+        one_of("auto", *REGRESSION_LOSSES),
+        "What the fit lowers. 'auto' predicts the mean, on the scale that suits y. 'absolute_error' predicts the median.",
+    )
+)
 class BlendedForestRegressor(Regressor, BlendedForest):
     """A blend of forests, boosted trees and a linear term, weighed on held-out rows, that predicts numbers."""
+
+    loss: str = "auto"
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
         """Rows by 2: intervals that hold this share of new targets, and that are wider where the blend errs more."""

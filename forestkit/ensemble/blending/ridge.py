@@ -1,20 +1,25 @@
-"""Fitting a linear term for each fold, by ridge regression on the other folds.
+"""Fitting a linear term for each fold, by penalised Newton steps on the other folds.
 
 A number gets a slope, and a step for each stretch between two knots, so a light penalty lets its curve bend. The
 outer knots lie inside the column's range, which keeps an outlier from pulling the slope. A category gets an indicator
 for each of its commonest levels.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import isotonic_regression
+from scipy.stats import rankdata
 
 from forestkit.data.columns.codes import MIN_CODES_OF_NAMES
+from forestkit.data.columns.constraints import directions_by_feature
 from forestkit.data.matrix.parts import dense
-from forestkit.ensemble.blending.task import N_FOLDS, BlendTask
+from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member, fold_bits
 from forestkit.model.linear import LinearTerm
 
-MAX_COLUMNS = 300  # The fit takes time cubic in the number of coefficients, so a wider table has no linear term.
+MAX_COLUMNS = 300  # The fit takes time cubic in the number of coefficients, so a wider table is screened.
 _MAX_COLUMNS_TO_BEND = 80
 _MAX_INDICATORS = 600  # Of all categories together.
 _MAX_LEVELS = 60  # Of one category.
@@ -27,6 +32,9 @@ _MIN_ROWS = 10_000
 _N_STRETCHES = 5
 _TAIL = 0.01  # The share of the rows beyond each outer knot.
 _PENALTIES = np.logspace(-1.5, 4, 12)  # In rows of weight 1.
+_MIN_PROGRESS = 0.999  # Newton's steps stop at one that leaves more of the held-out loss.
+_N_SCREENED_FOLDS = 10  # Terms are added into one, so more folds cost nothing at predict.
+_ROWS_PER_SCREENED = 5
 
 
 class _Curve(NamedTuple):
@@ -72,48 +80,105 @@ def _number_curve(column: int, cells: np.ndarray, n_stretches: int) -> _Curve | 
     return _Curve(column, np.append(np.nan, knots), basis)
 
 
-def _curves_of(matrix: np.ndarray, n_codes: np.ndarray) -> list[_Curve]:
-    max_levels = min(_MAX_LEVELS, _MAX_INDICATORS // max(int(np.count_nonzero(n_codes)), 1))
-    n_stretches = _N_STRETCHES if len(n_codes) <= _MAX_COLUMNS_TO_BEND else 1
+def _curves_of(matrix: np.ndarray, columns: np.ndarray, n_codes: np.ndarray, bends: bool) -> list[_Curve]:
+    """`matrix` holds only these columns."""
+    max_levels = min(_MAX_LEVELS, _MAX_INDICATORS // max(int(np.count_nonzero(n_codes[columns])), 1))
     curves = [
-        _category_curve(column, cells, n, max_levels) if n else _number_curve(column, cells, n_stretches)
-        for column, (cells, n) in enumerate(zip(matrix.T, n_codes.tolist(), strict=True))
+        _category_curve(column, cells, n, max_levels) if n else _number_curve(column, cells, _N_STRETCHES if bends else 1)
+        for column, cells, n in zip(columns.tolist(), matrix.T, n_codes[columns].tolist(), strict=True)
     ]
     return [curve for curve in curves if curve and curve.basis.size]
 
 
 def fit_linear_terms(task: BlendTask) -> list[LinearTerm] | None:
-    """For each fold, a term that was fitted without it. All have the same knots. None if the table has no term."""
-    data = task.data
-    n_rows, n_columns = data.matrix.shape
-    if n_columns > MAX_COLUMNS:
+    """For each fold, a term of all the columns that was fitted without it. None if the table has no such term."""
+    if (n_columns := task.data.matrix.shape[1]) > MAX_COLUMNS:
         return None
-    n_sampled = min(n_rows, max(_MAX_CELLS // n_columns, _MIN_ROWS))
-    rows = np.sort(np.random.default_rng(task.seed_for("ridge")).choice(n_rows, n_sampled, replace=False))
-    matrix = np.asarray(dense(data.matrix[rows]), np.float64)
-    folds = task.folds[rows]
-    if not (curves := _curves_of(matrix, data.schema.n_codes)) or len(np.unique(folds)) < N_FOLDS:
-        return None
+    return _fit_terms(task, np.ones((N_FOLDS, n_columns), bool), bends=n_columns <= _MAX_COLUMNS_TO_BEND)
 
-    def products_in(fold: int) -> np.ndarray:
-        """The weighted sums of the products of a constant, the basis and the targets."""
+
+class ScreenedMember(NamedTuple):
+    """For a wide table: straight lines in the columns that are most correlated with the target in a fold's own rows."""
+
+    task: BlendTask
+
+    def fit(self) -> Member:
+        task = self.task
+        folds = task.places % _N_SCREENED_FOLDS
+        n_kept = int(min(task.n_effective / _ROWS_PER_SCREENED, MAX_COLUMNS))
+        is_used = np.zeros((_N_SCREENED_FOLDS, task.data.matrix.shape[1]), bool)
+        for fold, strengths in enumerate(_strengths(task, folds)):
+            is_used[fold, np.argsort(-strengths, kind="stable")[:n_kept]] = True
+        terms = _fit_terms(task, is_used, bends=False) or [LinearTerm.constant(task.start)] * _N_SCREENED_FOLDS
+        held_out = np.empty_like(task.targets)
+        for fold, term in enumerate(terms):
+            held_out[folds == fold] = term.predict(task.data.matrix[folds == fold])
+        return Member("screened linear term", [], 1.0, terms, fold_bits(folds, len(terms)), held_out, held_out)
+
+
+def _strengths(task: BlendTask, folds: np.ndarray) -> Iterator[np.ndarray]:
+    """For each fold, without it: each column's squared correlations with the targets, up to a factor."""
+    matrix = task.data.matrix
+    if sparse.issparse(matrix):
+        matrix = matrix.copy()
+        matrix.data = np.arcsinh(np.nan_to_num(matrix.data))  # No one large cell may decide.
+    else:  # Ranks, in which a missing value is in the middle. A category's codes show only a part of its effect.
+        matrix = np.nan_to_num(rankdata(matrix, axis=0, nan_policy="omit") - (~np.isnan(matrix)).sum(axis=0) / 2)
+    squares = matrix * matrix
+    for fold in range(_N_SCREENED_FOLDS):
+        weights = task.weights * (folds != fold)
+        weights /= weights.sum()
+        covariances = matrix.T @ (weights[:, None] * (task.targets - weights @ task.targets))
+        variances = weights @ squares - np.square(weights @ matrix)
+        yield np.square(covariances).sum(axis=1) / np.where(variances > 1e-9, variances, np.inf)
+
+
+def _fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool) -> list[LinearTerm] | None:
+    """A term for each fold. `is_used` has a mask of the columns for each. The folds share the best penalty."""
+    data, loss = task.data, task.loss
+    columns = np.flatnonzero(is_used.any(axis=0))
+    n_sampled = min(len(data.y), max(_MAX_CELLS // len(columns), _MIN_ROWS))
+    rows = np.sort(np.random.default_rng(task.seed_for("ridge")).choice(len(data.y), n_sampled, replace=False))
+    matrix = np.asarray(dense(data.matrix[rows][:, columns]), np.float64)
+    folds, targets, weights = task.places[rows] % len(is_used), task.targets[rows], data.row_weights[rows]
+    if not (curves := _curves_of(matrix, columns, data.schema.n_codes, bends)) or len(np.unique(folds)) < len(is_used):
+        return None
+    parts = [curve.design(matrix[:, np.searchsorted(columns, curve.column)]) for curve in curves]
+    design = np.column_stack([np.ones(n_sampled), *parts])
+    sources = np.repeat([curve.column for curve in curves], [part.shape[1] for part in parts])
+
+    def step(fold: int, scores: np.ndarray) -> np.ndarray:
+        """For each penalty, the coefficients after a Newton step from these scores."""
+        own, kept = folds != fold, np.append(True, is_used[fold, sources])
+        steps, curvatures = loss.newton(targets[own], scores[own])
+        table = np.column_stack([design[own] if kept.all() else design[np.ix_(own, kept)], scores[own] + steps])
+        table *= np.sqrt(weights[own] * curvatures)[:, None]
+        fits = np.zeros((len(_PENALTIES), len(kept), targets.shape[1]))
+        fits[:, kept] = _solve(table.T @ table, targets.shape[1])
+        return fits
+
+    def held_out_losses(fold: int, fits: np.ndarray) -> list[float]:
         own = folds == fold
-        parts = [curve.design(matrix[own, curve.column]) for curve in curves]
-        table = np.column_stack([np.ones(own.sum()), *parts, task.targets[rows[own]]])
-        table *= np.sqrt(data.row_weights[rows[own], None])
-        return table.T @ table
+        return [weights[own] @ loss.value(targets[own], scores) for scores in design[own] @ fits]
 
-    products = [products_in(fold) for fold in range(N_FOLDS)]
-    n_values = data.outputs.n_values
-    fits = [_solve(np.sum(products[:fold] + products[fold + 1 :], axis=0), n_values) for fold in range(N_FOLDS)]
-    losses = sum(_squared_errors(fit, held_out) for fit, held_out in zip(fits, products, strict=True))
-    total = np.sum(products, axis=0)
-    means = total[0, 1:-n_values] / total[0, 0]
-    return [_as_term(curves, fit[np.argmin(losses)], means) for fit in fits]
+    scores = [loss.first_scores(targets, weights)] * len(is_used)
+    lowest, best = np.inf, []
+    for _ in range(loss.n_linear_steps):
+        fits = [step(fold, own) for fold, own in enumerate(scores)]
+        losses = np.nan_to_num(np.sum([held_out_losses(*pair) for pair in enumerate(fits)], axis=0), nan=np.inf)
+        if best and losses.min() > _MIN_PROGRESS * lowest:
+            break
+        lowest, best = losses.min(), [fit[losses.argmin()] for fit in fits]
+        scores = [design @ fit for fit in best]
+    means = np.average(design[:, 1:], axis=0, weights=weights)
+    return [_in_order(_as_term(curves, fit, means), task) for fit in best]
 
 
 def _solve(products: np.ndarray, n_values: int) -> np.ndarray:
-    """For each penalty, the intercept and the coefficients, of shape (n_penalties, 1 + n_coefficients, n_values)."""
+    """For each penalty, the intercept and the coefficients, of shape (n_penalties, 1 + n_coefficients, n_values).
+
+    `products` are the weighted sums of the products of a constant, the basis and the targets.
+    """
     means = products[0, 1:] / products[0, 0]
     centred = products[1:, 1:] - np.outer(products[0, 1:], means)
     variances, axes = np.linalg.eigh(centred[:-n_values, :-n_values])
@@ -123,10 +188,13 @@ def _solve(products: np.ndarray, n_values: int) -> np.ndarray:
     return np.concatenate([intercepts[:, None], coefficients], axis=1)
 
 
-def _squared_errors(fits: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """For each of `_solve`'s fits, its squared error on the rows with these products, but for a constant."""
-    n = fits.shape[1]
-    return np.sum(fits * (products[:n, :n] @ fits - 2 * products[:n, n:]), axis=(1, 2))
+def _in_order(term: LinearTerm, task: BlendTask) -> LinearTerm:
+    """The term with each constrained column's curve replaced by the nearest one that only rises or only falls."""
+    directions = directions_by_feature(task.params.monotonic_cst, task.data.schema)[term.columns]
+    for curve in np.flatnonzero(directions).tolist():
+        values = term.values[term.starts[curve] + 1 : term.starts[curve + 1], 0]
+        values[:] = isotonic_regression(values, increasing=directions[curve] > 0).x
+    return term
 
 
 def _as_term(curves: list[_Curve], fit: np.ndarray, means: np.ndarray) -> LinearTerm:

@@ -1,58 +1,36 @@
-"""Choosing the members' weights and the calibration, by the predictions for rows that were held out."""
+"""Choosing the members' weights and the calibration, by the scores of rows that were held out."""
 
-from itertools import compress
+from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize, nnls
+from scipy.optimize import minimize
 
+from forestkit.ensemble.blending.losses import CFG
 from forestkit.ensemble.blending.task import BlendTask, Member
 from forestkit.model.links import Sharpening, apply_link
 
 MIN_POWER, MAX_POWER = 0.25, 8.0
 MIN_SOFTNESS, MAX_SOFTNESS = 0.001, 1.0
+IN_BAG_SHARE = 0.7  # About the share of a member's trees that see a row. A new row gains from these too.
 
-FAR_BEHIND = 2.0  # A member with this many times the best one's loss is not worth its trees.
-_N_PASSES = 2
+_MAX_VALUES = 1 << 17  # A few numbers need no more rows times classes to be fitted.
+_FAR_BEHIND = 2.0  # A member with this many times the best one's loss is not worth its trees.
 _PRIOR_ROWS = 20  # Equal weights and no calibration count as much as the evidence of this many rows.
 _MIN_WEIGHT = 0.04  # A lighter member changes too little to be worth its trees.
-# A held-out row is predicted by one boosted chain and a new row by all, so those members are better than they look.
-# Up to this share of the weight is moved to them, for as long as the loss seems to rise by less than the tolerance.
-_BOOSTED_FAVOUR = 0.3
-_FAVOUR_TOLERANCE = 0.02
 _MAX_STRETCH = 1.25
-_MAX_SHARPENED_VALUES = 1 << 18  # Two numbers need no more to be fitted.
 _LOG_LOSS_SHARE = 0.1  # The Brier score alone would let the probabilities of unlikely classes fall too far.
 _PRIOR_STRENGTHS = np.array([1.0, 0.02])  # The loss, in rows, of moving the power and the softness by a factor of e.
 _NEUTRAL = np.log([1.0, 0.01])  # The power and the softness that change almost nothing.
 
 
-def choose_weights(task: BlendTask, members: list[Member]) -> np.ndarray:
-    """Weights that are not negative and sum to 1."""
-    losses = np.array([task.loss(member.held_out) for member in members])
-    is_near = losses <= FAR_BEHIND * losses.min()
-    weights = np.zeros(len(members))
-    weights[is_near] = _weigh(task, list(compress(members, is_near)))
-    return weights
-
-
-def _weigh(task: BlendTask, members: list[Member]) -> np.ndarray:
-    is_error = np.ones(task.targets.shape, bool)
-    for _ in range(0 if task.data.outputs.classes is None else _N_PASSES):
-        # A blended score that is beyond certainty of the truth is no error, so the next pass leaves it out.
-        weights = _lowest_on_simplex(_error_products(task, members, is_error))
-        is_error = task.errors(np.average([member.held_out for member in members], axis=0, weights=weights)) != 0
-    products = _error_products(task, members, is_error)
-    weights = _lowest_on_simplex(products)
-    weights += _doubt(task) * (1 / len(members) - weights)
-    is_boosted = np.array([member.is_boosted for member in members])
-    if is_boosted.any():
-        limit = (1 + _FAVOUR_TOLERANCE) * (weights @ products @ weights)
-        moves = (
-            weights + share * (is_boosted / is_boosted.sum() - weights) for share in np.linspace(_BOOSTED_FAVOUR, 0, 7)
-        )
-        weights = next((moved for moved in moves if moved @ products @ moved <= limit), weights)
-    weights = np.where(weights >= _MIN_WEIGHT, weights, 0)
-    return weights / weights.sum()
+def _sample(task: BlendTask, *scores: np.ndarray) -> tuple[BlendTask, list[np.ndarray]]:
+    """The task and some scores, for as few of the judged rows as a choice needs."""
+    n_rows, n_values = task.targets.shape
+    if n_rows * n_values <= _MAX_VALUES:
+        return task, list(scores)
+    rows = np.random.default_rng(task.seed).choice(n_rows, max(1, _MAX_VALUES // n_values), replace=False)
+    sampled = replace(task, targets=task.targets[rows], weights=task.weights[rows] / task.weights[rows].sum())
+    return sampled, [own[rows] for own in scores]
 
 
 def _doubt(task: BlendTask) -> float:
@@ -60,46 +38,69 @@ def _doubt(task: BlendTask) -> float:
     return _PRIOR_ROWS / (_PRIOR_ROWS + task.n_effective)
 
 
-def _error_products(task: BlendTask, members: list[Member], is_counted: np.ndarray) -> np.ndarray:
-    """The matrix P for which the loss of the weights w is w' P w."""
-    roots = np.sqrt(task.weights)[:, None]
-    errors = np.stack([((member.held_out - task.targets) * roots)[is_counted] for member in members])
-    return errors @ errors.T
+def with_all_trees(loss: float, noisier_loss: float) -> float:
+    """The loss to expect on a new row. The excess of a row that is held out goes as one over its trees."""
+    return loss - IN_BAG_SHARE * min(max(noisier_loss - loss, 0), CFG.get("excess", 0.25) * loss)
 
 
-def _lowest_on_simplex(products: np.ndarray) -> np.ndarray:
-    """Minimising w' products w + (sum w - 1)^2 over w >= 0 gives a multiple of the best weights that sum to 1."""
-    # A little is added to the diagonal, so that members that agree share their weight.
-    scaled = products / (products.diagonal().min() or products.max() or 1) + 1e-6 * np.eye(len(products))
-    variances, axes = np.linalg.eigh(scaled)
-    root = np.sqrt(np.maximum(variances, 0))[:, None] * axes.T
-    weights = nnls(np.vstack([root, np.ones(len(root))]), np.append(np.zeros(len(root)), 1))[0]
+def choose_weights(task: BlendTask, members: list[Member]) -> np.ndarray:
+    """Weights that are not negative and sum to 1."""
+    task, scores = _sample(task, *(member.held_out for member in members), *(member.noisier for member in members))
+    held_out, noisier = np.split(np.stack(scores, axis=2), 2, axis=2)
+
+    def loss(weights: np.ndarray) -> float:
+        a, b = task.mean_loss(held_out @ weights), task.mean_loss(noisier @ weights)
+        return a - CFG.get("k", 0.7) * min(max(b - a, 0), CFG.get("ex", 0.25) * a)
+
+    losses = np.array([loss(alone) for alone in np.eye(len(members))])
+    is_near = losses <= _FAR_BEHIND * losses.min()
+    weights = equal = is_near / is_near.sum()
+    if losses.min() > 0 and is_near.sum() > 1:
+        weights = minimize(
+            lambda own: loss(own / own.sum()) / losses.min(),
+            equal,
+            method="SLSQP",
+            bounds=[(0, float(is_own)) for is_own in is_near],
+            constraints={"type": "eq", "fun": lambda own: own.sum() - 1, "jac": np.ones_like},
+            options={"ftol": 1e-5},
+        ).x
+    weights = weights + _doubt(task) * (equal - weights)
+    weights = np.where(weights >= _MIN_WEIGHT, weights, 0)
     return weights / weights.sum()
 
 
-def choose_stretch(task: BlendTask, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each output's factor and shift, which calibrate numbers. A mean of trees tends to stay too near the centre."""
+def calibrate(
+    task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STRETCH, doubt: float | None = None
+) -> tuple[float, np.ndarray]:
+    """The factor and the shift that give the scores the lowest loss. A mean of trees stays too near the centre."""
+    task, (scores,) = _sample(task, scores)
     centre = task.weights @ scores
     deviations = scores - centre
-    variance = task.weights @ np.square(deviations)
-    covariance = task.weights @ (deviations * task.targets)
-    factor = np.divide(covariance, variance, out=np.ones_like(centre), where=variance > 0).clip(0, _MAX_STRETCH)
-    factor += _doubt(task) * (1 - factor)
-    return factor, centre * (1 - factor)
+    is_one = len(centre) == 1  # A shift for each class would be fitted to noise.
+    before = task.mean_loss(scores) or 1
+
+    def loss(own: np.ndarray) -> float:
+        return task.mean_loss(centre + own[0] * deviations + own[1]) / before
+
+    bounds = [(0, max_stretch), (None, None) if is_one else (0, 0)]
+    factor, shift = minimize(loss, [1, 0], method="SLSQP", bounds=bounds, options={"ftol": 1e-5}).x
+    trust = 1 - (_doubt(task) if doubt is None else doubt)
+    factor = 1 + trust * (factor - 1)
+    return float(factor), centre * (1 - factor) + trust * shift
 
 
 def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening:
+    """The link for scores that are roughly probabilities already."""
     outputs = task.data.outputs
-    n_rows = min(len(scores), max(1, _MAX_SHARPENED_VALUES // outputs.n_values))
-    rows = np.random.default_rng(task.seed_for("sharpening")).choice(len(scores), n_rows, replace=False)
-    scores, targets, weights = scores[rows], task.targets[rows], task.weights[rows] / task.weights[rows].sum()
+    task, (scores,) = _sample(task, scores)
+    targets, weights = task.targets, task.weights
     true_rows, true_columns = np.nonzero(np.ones_like(targets) if outputs.is_binary else targets)
 
     def loss(logs: np.ndarray) -> float:
         errors = apply_link(Sharpening(*np.exp(logs)), scores, outputs) - targets
         chances = 1 - np.abs(errors[true_rows, true_columns])  # The probabilities of the true classes.
         log_loss = -weights[true_rows] @ np.log(np.maximum(chances, np.finfo(float).eps))
-        prior = np.square(logs - _NEUTRAL) @ _PRIOR_STRENGTHS / min(n_rows, task.n_effective)
+        prior = np.square(logs - _NEUTRAL) @ _PRIOR_STRENGTHS / min(len(scores), task.n_effective)
         return float((weights @ np.square(errors)).sum() + _LOG_LOSS_SHARE * log_loss + prior)
 
     bounds = np.log([(MIN_POWER, MAX_POWER), (MIN_SOFTNESS, MAX_SOFTNESS)])

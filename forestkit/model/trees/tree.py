@@ -4,6 +4,7 @@ A node's left child is the next node, so a subtree is a contiguous run of nodes.
 values; `statistics.py` derives the inner nodes' weights and values.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -93,13 +94,17 @@ class Tree(NamedTuple):
 
     def scaled(self, factors: np.ndarray) -> "Tree":
         """A copy of the tree with each of its leaves' values multiplied by that value's factor."""
+        return self.map_leaves(lambda values: values * factors[self.entries["column"] if len(factors) > 1 else 0])
+
+    def map_leaves(self, function: Callable[[np.ndarray], np.ndarray]) -> "Tree":
+        """A copy of the tree with a function applied to the values that its leaves store."""
         if self.meta.n_values == 1:
             nodes = copy_records(self.nodes)
-            nodes["threshold"][self.leaves] *= factors[0]
-            return self._replace(nodes=nodes)
+            nodes["threshold"][self.leaves] = function(nodes["threshold"][self.leaves])
+            return self._replace(nodes=nodes, node_values=None)
         entries = copy_records(self.entries)
-        entries["value"] *= factors[entries["column"]]
-        return self._replace(entries=entries)
+        entries["value"] = function(entries["value"])
+        return self._replace(entries=entries, node_values=None)
 
     def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
         """A copy of the tree with these values in its leaves, in the form that `leaf_values` returns."""
