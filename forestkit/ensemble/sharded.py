@@ -94,6 +94,9 @@ def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_00
         labels, [_column_of(stats, describe_column(labels, i), use) for i, stats in enumerate(column_stats)]
     )
 
+    # A category gives no features, but a shard holds it as plain text if its partitions list different levels.
+    are_categories = [stats.counts is not None and not stats.may_spell_values for stats in column_stats]
+    read_options = replace(read_options, categorical_features=are_categories)
     if read_options.class_weight == "balanced":  # Over the table, and not over each shard.
         by_output = [
             {label: n_rows / len(classes) / class_counts[output, label] for label in classes.tolist()}

@@ -37,7 +37,7 @@ def calendar_trees(zone):
     """For each part of a date, a tree that predicts it, so that an export cannot be a day or a minute off unseen."""
     moments = np.datetime64("2015-01-01T00:00") + np.arange(8640) * np.timedelta64(367, "m")
     local = pd.DatetimeIndex(moments)
-    local = local.tz_localize("UTC").tz_convert(zone) if zone and zone[0] != "+" else local
+    local = local.tz_localize("UTC").tz_convert(zone) if zone else local
     parts = local.day_of_week, 31 * local.month + local.day, 60 * local.hour + local.minute
     trees = [DecisionTreeRegressor().fit(dates(moments, zone), np.array(part)) for part in parts]
     assert [tree._schema.feature(tree.root.split.feature).part for tree in trees] == list(CALENDAR_PARTS)
@@ -80,6 +80,8 @@ def test_sql_has_the_calendar_of_predict(engine, zone):
         years = "1980", "2100"  # Databases of zones differ on its history.
     if zone and engine.dialect == "mysql":
         years = "1970-01-02", "2038"  # The range of a TIMESTAMP.
+    if zone == "+05:30" and engine.dialect in ("duckdb", "postgres"):
+        pytest.skip("An offset that has no name is refused.")
     for tree in calendar_trees(zone):
         engine.check(tree, awkward_dates(zone, *years))
 
@@ -122,7 +124,7 @@ def test_mariadb_does_not_reuse_the_result_for_a_level_that_collates_the_same(my
 def sales(n, seed):
     """A table in which every part has a signal, and a tenth of the cells are missing."""
     rng = np.random.default_rng(seed)
-    sold, seen = random_moments("2019", "2023", n + seed)[:n], random_moments("2020", "2022", 2 * n + seed)[:n]
+    sold, seen = random_moments("2019", "2023", n + seed)[:n], random_moments("2020", "2024", 2 * n + seed)[:n]
     area, unit, mood = rng.integers(10, 900, n), rng.integers(3, size=n), rng.integers(3, size=n)
     words = rng.choice(["house", "near", "school", "garden", "with", "small", "road", "north", "view"], (n, 4))
     columns = {

@@ -228,6 +228,8 @@ class Schema:
         placed = self._placed_extractions.get(index, ())
         if placed and column.kind == Kind.TEXT:
             cells = as_text(cells)
+            if cells.kind != Kind.TEXT:
+                raise TypeError(f"{name} held text at fit, but now holds {cells.kind}. Keep it as text.")
         message = column.encode(cells, name, matrix[:, index], index in self.takes_percent)
         for extraction, first in placed:
             own = cells if column.kind == Kind.TEXT else Cells(column.kind, matrix[:, index])
@@ -320,7 +322,7 @@ class Schema:
             where_rows, where_columns = (abs(matrix) == np.inf).nonzero()
             first = np.argmin(where_rows)
             row = where_rows[first] if rows is None else rows[where_rows[first]]
-            raise infinity_error(describe_column(self.labels, int(where_columns[first])), row) from None
+            raise infinity_error(describe_column(self.labels, int(self.sources[where_columns[first]])), row) from None
 
     @contextmanager
     def locating_infinity(self, matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[None]:

@@ -26,6 +26,7 @@ from forestkit.data.tables.text_formats import holds_amounts, sample_of
 _CALENDAR_COLUMNS = NUMBERS, NUMBERS, Column(Kind.TIME, tick=MINUTE)
 _NUMBER, _SHAPE = range(2)  # The results of `NumberInText`.
 _FEW_SHAPELESS = 0.05  # The share of the rows that have none of the common shapes.
+_MIN_ROWS_TO_TEST = 64  # Fewer often fail to show even a strong signal.
 
 
 class Source(NamedTuple):
@@ -62,12 +63,12 @@ def extract_features(
             if (cells := read_column(index)).is_category:
                 continue
             source = Source(index, column, cells := _used(cells), SignalTest(effects, schema.n_codes, index, False))
-            is_amount = holds_amounts(cells.values, repeats=2 * len(cells.values) <= cells.counts().sum())
+            is_amount = _is_amount(cells, is_constrained := bool(directions[index]))
             is_spent = is_amount  # Its number and its shape say what its words would.
-            if extraction := _number_and_shape(source, is_amount):
+            if extraction := _number_and_shape(source, is_amount, is_constrained):
                 found.append((extraction, encoded := _encoded(extraction, cells)))
                 if _NUMBER in extraction.kept:
-                    columns[index] = _beside_number(source, encoded, is_amount, bool(directions[index]))
+                    columns[index] = _beside_number(source, encoded, is_amount, is_constrained)
                     is_spent |= _SHAPE in extraction.kept and np.mean(encoded[:, _SHAPE] == RARE) < _FEW_SHAPELESS
             if not is_spent and holds_words(cells.values):
                 scored += filter(None, [_scores(source, teacher)])
@@ -134,10 +135,25 @@ def _calendar(source: Source) -> Extraction | None:
     return Extraction(index, calendar, kept) if kept else None
 
 
-def _number_and_shape(source: Source, is_amount: bool) -> Extraction | None:
+def _holds_numbers(cells: Cells) -> bool:
+    return 2 * len(first_digits(texts := sample_of(cells.values))) > len(texts)
+
+
+def _is_amount(cells: Cells, is_constrained: bool) -> bool:
+    """Whether the texts stand for their numbers. A constraint says so, since they have no other order."""
+    n_rows = cells.counts().sum()
+    if holds_amounts(cells.values, repeats=2 * len(cells.values) <= n_rows):
+        return True
+    if is_constrained:
+        return _holds_numbers(cells)
+    # Texts that are all digits would have been read as numbers, unless they are codes.
+    return n_rows < _MIN_ROWS_TO_TEST and 0.5 < np.mean([text.isdigit() for text in cells.values]) < 1
+
+
+def _number_and_shape(source: Source, is_amount: bool, is_constrained: bool) -> Extraction | None:
     """An amount's number is kept untested, as a clean column would be. A shape says what unit its number has."""
     index, _, cells, test = source
-    if not is_amount and 2 * len(first_digits(texts := sample_of(cells.values))) <= len(texts):
+    if not is_amount and not _holds_numbers(cells):
         return None
     sample = _used(cells.take(test.rows))
     convention = likeliest_marks(set(first_digits(sample.values.tolist())))[0]
@@ -147,6 +163,8 @@ def _number_and_shape(source: Source, is_amount: bool) -> Extraction | None:
     extractor = NumberInText(convention, exponents_of(shapes.values[commonest].tolist()))
     numbers = extractor(sample)[_NUMBER] if extractor.exponents else numbers
     kept = {_NUMBER: NUMBERS} if is_amount or test.passes(numbers.values, False, sample.codes) else {}
+    if is_constrained and not extractor.exponents.keys().isdisjoint(shapes.values):
+        return Extraction(index, extractor, kept)  # By their shapes, trees could put "900 g" above "1 kg".
 
     commonest = commonest[counts[commonest] > 1]
     shape = Column(Kind.TEXT, tuple(sorted(shapes.values[commonest])), is_pooled=True, expects_new=True)

@@ -99,7 +99,8 @@ class SignalTest:
             centred = residuals - (np.bincount(bins, residuals) / np.bincount(bins).clip(1))[bins]
             centred -= (np.bincount(other, centred) / n_rows)[other]
             variances = np.bincount(other, np.square(centred)) / n_rows  # Unequal ones would give false alarms.
-            spreads = np.sqrt(variances + variances.mean() / 100 + np.finfo(float).tiny)
+            # None is magnified. Where a rare class is absent, little is left but the means that were just subtracted.
+            spreads = np.sqrt(np.maximum(variances, variances.mean()) + np.finfo(float).tiny)
             if _is_signal(pairs, centred / spreads[other], _FALSE_ALARMS / n_tests):
                 return True
         return False
@@ -149,6 +150,6 @@ def _recurs(positions: np.ndarray, targets: list[np.ndarray], false_alarms: floa
 
 def _is_signal(pairs: Pairs, signal: np.ndarray, false_alarms: float) -> bool:
     """Whether the signal differs between bins. By chance, its correlation within them is a scaled chi-square."""
-    degrees = max(np.count_nonzero(np.bincount(pairs.codes) > 1) - 1, 1)
+    degrees = max(int(np.count_nonzero(np.bincount(pairs.codes) > 1)) - 1, 1)
     margin = (chdtri(degrees, false_alarms) - degrees) / np.sqrt(2 * degrees)
     return bool(pairs.correlation(standardised(signal)) > margin * pairs.standard_error)

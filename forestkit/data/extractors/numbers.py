@@ -20,7 +20,9 @@ _MAX_CHARACTERS = 100  # A longer text is prose, and only its start is looked at
 _NUMBER = re.compile(
     r"((?<![\w.])[-\u2212](?=[$€£¥₹]?[0-9.]))?([$€£¥₹]?)"  # A minus, unless it is a hyphen, and a currency after it.
     r"((?:[0-9]{1,3}(?:[' \u00a0\u202f\u2019][0-9]{3})+(?![0-9])|[0-9]+|(?<![\w.])\.[0-9]+)(?:[.,][0-9]+)*)"
+    r"([eE](?:-[0-9]{1,3}|\+?[0-9]{1,2})(?![\w-]))?"  # A power of ten, unless a code goes on. It cannot overflow.
 )
+_DIGIT = re.compile(r"\d")
 _GROUP_MARKS = str.maketrans("\u00a0\u202f\u2019", "  '")
 _TWO_PARTS = re.compile(r"([0-9]+)[.,]?([0-9]*)")
 _PREFIXES = {"": 0, "m": -3, "c": -2, "k": 3, "K": 3, "M": 6, "G": 9, "T": 12}
@@ -52,12 +54,12 @@ class NumberInText(NamedTuple):
             return text.value, "#"
         if text in NULL_SPELLINGS:
             return math.nan, ""
-        text = text[:_MAX_CHARACTERS]
+        text = _start_of(text)
         shape = " ".join(_NUMBER.sub(r"\2#", text).split())
         if not (match := _NUMBER.search(text)):
             return math.nan, shape
         digits = match[3].translate(_GROUP_MARKS)
-        values = read_digits(digits)
+        values = read_digits(digits, match[4] or "")
         number = next((own for own in (values[NUMBER_CONVENTIONS.index(self.convention)], *values) if own == own), None)
         if number is None:  # Such as the version 16.1.1, which is 16.1 here.
             number = float(".".join((_TWO_PARTS.findall(digits))[0]))
@@ -66,20 +68,28 @@ class NumberInText(NamedTuple):
         return -number if match[1] else number, shape
 
 
+def _start_of(text: str) -> str:
+    """The part that is looked at, with the digits of other scripts as 0 to 9."""
+    text = text[:_MAX_CHARACTERS]
+    return text if text.isascii() else _DIGIT.sub(lambda digit: str(int(digit[0])), text)
+
+
 def first_digits(texts: Sequence[str]) -> list[str]:
     """The first number in each text that has one, as it is written."""
-    matches = (_NUMBER.search(text, 0, _MAX_CHARACTERS) for text in texts if not isinstance(text, Spelled))
+    matches = (_NUMBER.search(_start_of(text)) for text in texts if not isinstance(text, Spelled))
     return [match[3].translate(_GROUP_MARKS) for match in matches if match]
 
 
 def exponents_of(shapes: list[str]) -> dict[str, int]:
     """`NumberInText.exponents`, for a column's shapes with the commonest first."""
     amounts = [match for match in map(_ONE_AMOUNT.fullmatch, shapes) if match]
-    usual = amounts[0] if amounts else None
-    exponents: dict[str, int] = {}
-    for powers in _EXPONENTS:
-        if usual and usual[2] in powers:
-            alike = [own for own in amounts if own[2] in powers and own[1] == usual[1]]
-            own_exponents = {own[0]: powers[own[2]] - powers[usual[2]] for own in alike}
-            exponents = max(exponents, own_exponents, key=len)
+    if not amounts:
+        return {}
+    usual = amounts[0]
+    units = {own[0]: own[2] for own in amounts if own[1] == usual[1]}
+    families = [powers for powers in _EXPONENTS if usual[2] in powers]
+    powers = max(families, key=lambda family: sum(unit in family for unit in units.values()), default={})
+    if powers is not _MULTIPLES:  # A prefix may first come at predict. After a bare number, a letter may mean anything.
+        units |= {f"{usual[1]}{space}{unit}{usual[3]}": unit for unit in powers for space in ("", " ")}
+    exponents = {shape: powers[unit] - powers[usual[2]] for shape, unit in units.items() if unit in powers}
     return {shape: exponent for shape, exponent in exponents.items() if exponent}

@@ -30,6 +30,7 @@ _FEW_TEXTS = 32  # So few are left to their levels.
 _MIN_WORDS = 1.5  # On average, in the texts that get a score.
 _MIN_LETTERS = 20
 _N_CHARACTERS_CHECKED = 200
+_LIST_MARKS = str.maketrans("|,;", "   ")  # As in "comedy|drama".
 
 _ngrams_of = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=False).build_analyzer()
 _IDEOGRAPH = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # Chinese and Japanese have no spaces between words.
@@ -46,7 +47,8 @@ def holds_words(texts: np.ndarray) -> bool:
     """Whether there are many distinct texts, with several words or with as many letters as a web address has."""
     sample = sample_of(texts) if len(texts) > _FEW_TEXTS else []
     starts = [plain_text(text[:_N_CHARACTERS_CHECKED]) for text in sample]
-    n_words, n_letters = sum(len(text.split()) for text in starts), sum(map(str.isalpha, "".join(starts)))
+    n_words = sum(len(text.translate(_LIST_MARKS).split()) for text in starts)
+    n_letters = sum(map(str.isalpha, "".join(starts)))
     return n_words > _MIN_WORDS * len(sample) or n_letters > _MIN_LETTERS * len(sample)
 
 

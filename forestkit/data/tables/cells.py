@@ -1,8 +1,10 @@
 """One column of any table as numbers or text, whichever library held it. The readers are in `tables/`."""
 
 import datetime as dt
+import re
 import zoneinfo
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ SECOND = 10**6
 MINUTE = 60 * 10**6
 DAY = 86_400 * 10**6
 EPOCH = dt.datetime(1970, 1, 1)
+
+_FIXED_OFFSET = re.compile(r"(?:UTC)?([-+])(0[0-9]|1[0-4]):([0-5][0-9])")
 
 
 class Kind(StrEnum):
@@ -31,8 +35,16 @@ NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 DATES = Kind.DATETIME, Kind.ZONED
 
 
+@lru_cache
 def find_zone(name: str | None) -> dt.tzinfo:
-    """The time zone of this name. UTC stands in for one that has none, such as a fixed offset."""
+    """The time zone of this name, or of an offset such as "+05:30". UTC stands in for one that is not known."""
+    if fixed := _FIXED_OFFSET.fullmatch(name or ""):
+        hours, minutes = int(fixed[1] + fixed[2]), int(fixed[1] + fixed[3])
+        if minutes or not hours:
+            return dt.timezone(dt.timedelta(hours=hours, minutes=minutes))
+        name = f"Etc/GMT{-hours:+}"  # Databases know these names, whose signs are reversed.
+    elif name and name.startswith("tzfile("):  # dateutil gives the path of the zone's file.
+        name = name.rpartition("zoneinfo/")[2].removesuffix("')")
     try:
         return dt.UTC if name in (None, "UTC") else zoneinfo.ZoneInfo(name or "")
     except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):  # The name is looked up as a file's path.

@@ -156,7 +156,8 @@ class Writer:
             seconds = f"{self.free_prefix('seconds_')}{dates.source}"
             self._local_seconds[seconds] = clock.table.local_seconds(name, zone)
             return clock.zoned.format(name=seconds)
-        if zone is not dt.UTC and "{zone}" not in clock.zoned:
+        # Databases disagree on the sign of a bare offset.
+        if zone is not dt.UTC and ("{zone}" not in clock.zoned or isinstance(zone, dt.timezone)):
             cure = "Fit on dates in UTC or without a zone, or with extract_features=False."
             raise self._column_error(feature, f"{self._dialect_name} has no calendar for the zone {zone}. {cure}")
         return clock.zoned.format(name=name, zone=self.text(SAME_ZONES.get(str(zone), str(zone))))
