@@ -11,6 +11,7 @@ _PLAIN_MODEL = {"costs": None, "rarer_class": 1, "linear": None, "link": None}
 
 
 def migrate_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The header in the current format. Any new arrays that it refers to are added to `arrays`."""
     version = header["format"]
     require(version != 2, "it has format 2, which no release wrote. Fit the model again.")
     require(
@@ -24,7 +25,7 @@ def migrate_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dic
         _from_format_1(header["model"], header["fitted"])
     if version <= 3:
         _from_format_3(header, arrays)
-    _from_format_4(header["model"])
+    _from_format_4(header, arrays)
     return header
 
 
@@ -74,9 +75,16 @@ def _from_format_3(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Non
         fitted |= {"max_features": fitted["n_tried"], "ccp_alpha": fitted["alpha"]}
 
 
-def _from_format_4(model: dict[str, Any]) -> None:
-    """Format 4 extracted no features."""
+def _from_format_4(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """Format 4 extracted no features, and calibrated intervals on absolute errors."""
+    model, fitted = header["model"], header["fitted"]
     model["extractions"] = []
     for column in model["columns"]:
         if column.get("text_format"):
             column["text_format"]["has_century"] = True
+    if calibration := (fitted.get("spread") or fitted).get("calibration"):
+        # Each error counts once on either side, which gives the same symmetric intervals.
+        for field, signs in {"errors": -1, "spreads": 1, "weights": 1, "halved": [[-1], [1]]}.items():
+            stored = arrays[calibration[field]["array"]]
+            arrays[name := f"mirrored_{field}"] = np.hstack([stored, stored * signs])
+            calibration[field] = {"array": name}

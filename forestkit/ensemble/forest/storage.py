@@ -54,6 +54,10 @@ def _check_forest(forest: FittedForest) -> None:
         require(forest.model.outputs == Outputs(1), "it has targets that it cannot use")
 
 
+def _check_calibration(calibration: Calibration) -> None:
+    require((calibration.halved[1] >= 0).all(), "a spread is out of range")
+
+
 def _check_sampler(sampler: Sampler) -> None:
     n_units = sampler.n_rows
     if sampler.groups is not None:
@@ -102,10 +106,11 @@ _FIT = Record(
 )
 CALIBRATION = Record(
     Calibration,
+    _check_calibration,
     errors=Array(np.float64, ("n_rows",)),
     spreads=Array(np.float64, ("n_rows",), 0),
     weights=Array(np.float64, ("n_rows",), 0),
-    halved=Array(np.float64, (2, "n_rows"), 0),
+    halved=Array(np.float64, (2, "n_rows")),
     in_bag_share=Scalar(float, 0, 1),
     n_effective=Scalar(float, 0),
     last_dates=DictOf(COLUMN, Scalar(float)),

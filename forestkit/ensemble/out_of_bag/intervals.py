@@ -1,13 +1,14 @@
-"""Prediction intervals: the prediction, plus and minus a multiple of the local spread.
+"""Prediction intervals: each end is the prediction plus a signed multiple of the local spread.
 
-The spread is the standard deviation of the targets that share a row's leaves. The multiple is the one that covers the
+The spread is the standard deviation of the targets that share a row's leaves. The multiples are those that cover the
 asked-for share of the training rows when each is predicted out of bag, as in conformal prediction.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from forestkit.compiled.buffers import Floats, Records, as_buffers
 from forestkit.compiled.jit import kernel
@@ -29,6 +30,10 @@ from forestkit.warning import warn
 
 # The spread is a noisy guide, so one of these multiples of its mean is added. The last all but fixes the width.
 _FLOORS = 0.01, 0.1, 0.3, 1.0, 3.0, 100.0
+# Two quantiles are noisier than one, so an interval stays symmetric unless its misses above and below differ by more
+# than this many standard errors.
+_MAX_IMBALANCE = 2.0
+_QUANTILE_COVERAGE = 0.9  # Quantiles at every level take this interval's floor and correction, so they cannot cross.
 _MIN_TREES_TO_HALVE = 16  # Out-of-bag trees for the average row, from which half of them still give a usable error.
 _MIN_ROWS_PER_PERIOD = 10  # Groups that follow the dates and have this many rows are taken for periods, such as months.
 MAX_EXCESS = 0.25  # The fraction of an error that may be put down to the few trees that a row has out of bag.
@@ -37,7 +42,7 @@ MAX_EXCESS = 0.25  # The fraction of an error that may be put down to the few tr
 class Calibration(NamedTuple):
     """How far off the forest was on its training rows. The arrays cover the rows that were out of bag."""
 
-    errors: np.ndarray  # Absolute.
+    errors: np.ndarray  # The target minus the prediction.
     spreads: np.ndarray
     weights: np.ndarray
     halved: np.ndarray  # The errors and the spreads from half of the trees or, if those are too few, from all again.
@@ -95,9 +100,7 @@ def calibrate(
     def errors_and_spreads(n: int) -> np.ndarray:
         means = out_of_bag.mean_values(grown[:n])
         predictions = means if predicting is grown else out_of_bag.mean_values(predicting[:n])
-        return np.array(
-            [np.abs(y - predictions)[:, 0], spreads_of(means, out_of_bag.mean_values(squares[:n]), targets)]
-        )
+        return np.array([(y - predictions)[:, 0], spreads_of(means, out_of_bag.mean_values(squares[:n]), targets)])
 
     oob_fraction = float(np.bitwise_count(out_of_bag.bits).sum() / n_trees / len(y))
     whole = errors_and_spreads(n_trees)
@@ -149,41 +152,89 @@ def predict_intervals(
     grown: TreeSet,
     squares: TreeSet,
     targets: np.ndarray,
-    width: tuple[float, float],
+    width: tuple[float, np.ndarray],
     matrix: Matrix,
     n_jobs: int | None,
 ) -> np.ndarray:
     """Each row's lower and upper end. `squares` holds the `square_trees`, and `width` is from `choose_width`."""
-    floor, multiple = width
+    floor, multiples = width
     means = mean_values(grown, matrix, n_jobs)
-    halves = multiple * (spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor)
+    offsets = np.outer(spreads_of(means, mean_values(squares, matrix, n_jobs), targets) + floor, multiples)
     centres = means if model.tree_set is grown else model.values(matrix, n_jobs)
     rounding = len(grown.trees) * np.abs(np.spacing(centres))  # A mean of equal values may miss them by this much.
-    return np.maximum(centres + (halves[:, None] + rounding) * [-1, 1], 0 if targets[0] >= 0 else -np.inf)
+    return np.maximum(centres + (offsets + rounding * [-1, 1]), 0 if targets[0] >= 0 else -np.inf)
 
 
-def choose_width(calibration: Calibration, coverage: float) -> tuple[float, float]:
-    """The floor and the multiple: half of an interval is `multiple * (spread + floor)`."""
-    errors, spreads, weights, halved, in_bag_share, n_effective, _ = calibration
-    if (level := coverage * (n_effective + 1) / max(n_effective, 1)) > 1 or not len(weights):
+def choose_width(calibration: Calibration, coverage: float) -> tuple[float, np.ndarray]:
+    """The floor and two signed multiples: an interval's ends are `prediction + multiples * (spread + floor)`."""
+    n_effective = calibration.n_effective
+    if _conformal_level(coverage, n_effective) > 1 or not len(calibration.weights):
         raise ValueError(
             f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows (or groups) out of bag, "
             f"but the forest has {n_effective:,.0f}. Uneven weights or groups count as fewer. "
             "Ask for less coverage, or fit on more rows."
         )
+    floor, multiples, corrections = _fit_interval(calibration, coverage, prefers_symmetry=True)
+    return floor, multiples * corrections
 
-    def multiple_for(errors: np.ndarray, spreads: np.ndarray, floor: float) -> float:
-        return float(np.quantile(errors / (spreads + floor), level, weights=weights, method="inverted_cdf"))
 
+def choose_quantiles(calibration: Calibration, levels: ArrayLike) -> tuple[float, np.ndarray]:
+    """As `choose_width`, with a multiple for each level. Levels too extreme for the rows get the most extreme error."""
+    if not len(calibration.weights):
+        raise ValueError("Calibrated quantiles need rows out of bag, but there are none. Fit on more rows.")
+    floor, _, (below, above) = _fit_interval(calibration, _QUANTILE_COVERAGE, prefers_symmetry=False)
+    multiples = _quantiles(calibration, calibration.errors / (calibration.spreads + floor), levels)
+    return floor, multiples * np.where(multiples < 0, below, above)
+
+
+def _fit_interval(
+    calibration: Calibration, coverage: float, prefers_symmetry: bool
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The best floor, each end's multiple out of bag, and the factors that correct these for a new row."""
+    errors, spreads, weights, halved, in_bag_share, _, _ = calibration
     options = []
     for floor in np.multiply(_FLOORS, np.average(spreads, weights=weights) or 1):
-        multiple = multiple_for(errors, spreads, floor)
+        ratios = errors / (spreads + floor)
+        is_symmetric = prefers_symmetry and not _is_lopsided(calibration, ratios, coverage)
+        ends_of = _symmetric_ends if is_symmetric else _equal_tailed_ends
+        multiples = ends_of(calibration, ratios, coverage)
         # The interval score (Gneiting and Raftery, 2007) is lowest when each row by itself has the right coverage.
-        halves = multiple * (spreads + floor)
-        options.append(
-            (np.average(halves + np.maximum(errors - halves, 0) / (1 - coverage), weights=weights), floor, multiple)
-        )
-    _, floor, multiple = min(options)
+        low, high = np.outer(multiples, spreads + floor)
+        misses = np.abs(errors - np.clip(errors, low, high))
+        score = np.average((high - low) / 2 + misses / (1 - coverage), weights=weights)
+        options.append((score, floor, multiples, ends_of))
+    _, floor, multiples, ends_of = min(options, key=lambda option: option[0])
     # A new row gets all the trees, and so less noise than a row out of bag. The excess goes as one over the trees.
-    excess = min(max(multiple_for(halved[0], halved[1], floor) - multiple, 0), multiple * MAX_EXCESS)
-    return floor, multiple - in_bag_share * excess
+    noisier = ends_of(calibration, halved[0] / (halved[1] + floor), coverage)
+    excess = np.divide(noisier - multiples, multiples, out=np.zeros(2), where=multiples * [-1, 1] > 0)
+    return floor, multiples, 1 - in_bag_share * np.clip(excess, 0, MAX_EXCESS)
+
+
+def _is_lopsided(calibration: Calibration, ratios: np.ndarray, coverage: float) -> bool:
+    """A sign test of whether a symmetric interval misses more often on one side."""
+    low, high = _symmetric_ends(calibration, ratios, coverage)
+    below = calibration.n_effective * np.average(ratios < low, weights=calibration.weights)
+    above = calibration.n_effective * np.average(ratios > high, weights=calibration.weights)
+    return bool(abs(above - below) > _MAX_IMBALANCE * np.sqrt(above + below))
+
+
+def _symmetric_ends(calibration: Calibration, ratios: np.ndarray, coverage: float) -> np.ndarray:
+    level = _conformal_level(coverage, calibration.n_effective)
+    return np.quantile(np.abs(ratios), level, weights=calibration.weights, method="inverted_cdf") * np.array([-1, 1])
+
+
+def _equal_tailed_ends(calibration: Calibration, ratios: np.ndarray, coverage: float) -> np.ndarray:
+    return _quantiles(calibration, ratios, [(1 - coverage) / 2, (1 + coverage) / 2])
+
+
+def _quantiles(calibration: Calibration, ratios: np.ndarray, levels: ArrayLike) -> np.ndarray:
+    """Each level is moved away from the median, so that a new row falls beyond it no more often than it should."""
+    from_median = np.subtract(levels, 0.5)
+    distances = _conformal_level(0.5 + np.abs(from_median), calibration.n_effective) - 0.5
+    moved = np.clip(0.5 + np.sign(from_median) * distances, 0, 1)
+    return np.quantile(ratios, moved, weights=calibration.weights, method="inverted_cdf")
+
+
+def _conformal_level(share: Any, n_effective: float) -> Any:
+    """A new row is one of n + 1, so it falls below this quantile of the n known rows with probability `share`."""
+    return share * (n_effective + 1) / max(n_effective, 1)
