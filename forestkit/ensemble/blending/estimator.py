@@ -97,11 +97,11 @@ class BlendedForestRegressor(Regressor, BlendedForest):
         PROBABILITY.check("coverage", coverage)
         if (spread := self._fitted.spread) is None:
             raise ValueError(f"predict_interval needs one target, but y had {self.n_outputs_}. Fit a blend for each.")
-        floor, multiple = self._derive(("width", coverage), choose_width, spread.calibration, coverage)
+        floor, multiples = self._derive(("width", coverage), choose_width, spread.calibration, coverage)
 
         def predict_matrix(matrix: Matrix, n_jobs: int | None) -> np.ndarray:
             warn_of_forecasts(spread.calibration, matrix, self._fitted.model.schema)
-            halves = multiple * (mean_values(spread.tree_set, matrix, n_jobs) + floor)
-            return self._model.values(matrix, n_jobs) + halves * [-1, 1]
+            offsets = multiples * (mean_values(spread.tree_set, matrix, n_jobs) + floor)
+            return self._model.values(matrix, n_jobs) + offsets
 
         return self._on_table(X, predict_matrix)

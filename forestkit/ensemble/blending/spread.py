@@ -25,8 +25,11 @@ def fit_spread(task: BlendTask, held_out: np.ndarray, noisier: np.ndarray) -> Sp
     rounding = (
         _ROUNDING + 4 * np.abs(np.spacing(task.centre)) / task.unit
     )  # An exact target may be missed by this much.
-    errors, noisier_errors = (np.maximum(np.abs(values - task.targets), rounding) for values in (held_out, noisier))
-    trees, out_of_bag = grow_forest(task, _RECIPE, replace(task.data, y=errors), _N_TREES)
-    spreads = filled(out_of_bag.mean_values(trees), task.weights @ errors)
-    whole, halved = (np.hstack([sizes * task.unit, spreads]).T for sizes in (errors, noisier_errors))
+    either_side = rounding * np.resize([-1, 1], task.targets.shape)  # A new row may be rounded the other way.
+    errors, noisier_errors = (
+        np.where(np.abs(own) > rounding, own, either_side) for own in (task.targets - held_out, task.targets - noisier)
+    )
+    trees, out_of_bag = grow_forest(task, _RECIPE, replace(task.data, y=np.abs(errors)), _N_TREES)
+    spreads = filled(out_of_bag.mean_values(trees), task.weights @ np.abs(errors))
+    whole, halved = (np.hstack([own * task.unit, spreads]).T for own in (errors, noisier_errors))
     return Spread(TreeSet(trees), make_calibration(whole, halved, IN_BAG_SHARE, task.data))
