@@ -26,7 +26,7 @@ def test_example(example, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.filterwarnings("ignore:.*Any type hint:UserWarning")  # MLflow warns of its own code as it is imported.
-@pytest.mark.filterwarnings("ignore:codecs.open:DeprecationWarning:mlflow")  # Since Python 3.14.
+@pytest.mark.filterwarnings("ignore:codecs.open:DeprecationWarning:mlflow")
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_snippets(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

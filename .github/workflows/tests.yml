@@ -14,8 +14,8 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, windows-2025]
-        # The oldest Python that forestkit allows, and the newest, which also installs the newest NumPy.
-        python: ["3.11", "3.15"]
+        # Only 3.14 has onnxruntime, and so runs the tests of the ONNX export.
+        python: ["3.14", "3.15"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     defaults:

@@ -35,9 +35,7 @@ def read_series(series: nw.Series[Any], name: str) -> Cells:
         raise TypeError(f"{name} holds lists or structs. Give each of their fields a column, or leave the column out.")
     is_category = isinstance(dtype, nw.Categorical | nw.Enum)
     cells = read_distinct(*code_series(series, name), name, is_category)
-    # Older polars calls a Categorical ordered, by the order in which its levels happened to come.
-    has_order = dtype == nw.Enum or (is_category and not series.implementation.is_polars())
-    return cells._replace(is_ordered=has_order and nw.is_ordered_categorical(series))
+    return cells._replace(is_ordered=is_category and nw.is_ordered_categorical(series))
 
 
 def read_pandas_series(series: Any, name: str) -> Cells:
