@@ -6,12 +6,10 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import check_random_state
-
-Class = TypeVar("Class", bound=type)
 
 _HUGE = 1e300  # A bound that only keeps out infinity, and is not worth telling users.
 
@@ -22,7 +20,7 @@ class Allowed(NamedTuple):
     description: str
     holds: Callable[[Any], Any]
 
-    def __or__(self, other: "Allowed") -> "Allowed":
+    def __or__(self, other: Allowed) -> Allowed:
         return Allowed(
             f"{self.description} or {other.description}", lambda value: self.holds(value) or other.holds(value)
         )
@@ -176,7 +174,7 @@ def draw_seed(random_state: Any) -> int:
     return int.from_bytes((random_state if is_generator else check_random_state(random_state)).bytes(8))
 
 
-def with_parameters(*shared: dataclasses.Field[Any], **overrides: Parameter) -> Callable[[Class], Class]:
+def with_parameters[Class: type](*shared: dataclasses.Field[Any], **overrides: Parameter) -> Callable[[Class], Class]:
     """Give an estimator a constructor for its annotated fields, their checks, and their descriptions in `help`.
 
     The `shared` fields of another dataclass become its own too. The fields are described by PARAMETERS, except for

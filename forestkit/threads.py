@@ -11,13 +11,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from joblib import cpu_count
 from joblib.parallel import SequentialBackend, get_active_backend
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _ITEMS_PER_CALL = 10_000  # A kernel handles about this many in the time that Python takes around it.
 _SECONDS_PER_WAIT = 0.1  # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
@@ -46,7 +43,7 @@ class Cancelled(Exception):
     """The job has failed or been interrupted on another thread, which reports why."""
 
 
-class TaskQueue(Generic[Task]):
+class TaskQueue[Task]:
     """Tasks that several threads iterate over together. Each task goes to exactly one thread."""
 
     def __init__(self, tasks: Iterable[Task]) -> None:
@@ -61,7 +58,7 @@ class TaskQueue(Generic[Task]):
                 return
             yield task
 
-    def serve(self, work: Callable[["TaskQueue[Task]"], None]) -> None:
+    def serve(self, work: Callable[[TaskQueue[Task]], None]) -> None:
         """Run `work` on this queue. If it fails or is interrupted, the other threads get no more tasks."""
         try:
             work(self)
@@ -74,7 +71,7 @@ class TaskQueue(Generic[Task]):
             raise
 
 
-class GrowingQueue(Generic[Task]):
+class GrowingQueue[Task]:
     """Tasks that give rise to more tasks. Threads take the largest first, which shortens the wait for the last."""
 
     def __init__(self, tasks: Iterable[Task], size_of: Callable[[Task], int]) -> None:
@@ -111,7 +108,7 @@ def _pool(process_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(_MIN_POOL_THREADS, cpu_count()), "forestkit")
 
 
-def run_on_threads(work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
+def run_on_threads[Task](work: Callable[[TaskQueue[Task]], None], tasks: Sequence[Task], n_threads: int) -> None:
     """Call `work` once on each of up to `n_threads` threads, including this one, with a common queue of the tasks."""
     queue = TaskQueue(tasks)
     helpers = []
@@ -140,7 +137,9 @@ def _cancel_or_wait(helpers: list[Future[None]]) -> list[Future[None]]:
     return started
 
 
-def map_on_threads(function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int) -> list[Result]:
+def map_on_threads[Task, Result](
+    function: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int
+) -> list[Result]:
     """`[function(task) for task in tasks]`, computed on up to `n_threads` threads."""
     results: list[Any] = [None] * len(tasks)
 

@@ -104,7 +104,8 @@ class Engine:
 
         columns = table.to_pydict()
         self.execute("DROP TABLE IF EXISTS t")
-        self.execute(f"CREATE TEMPORARY TABLE t (position_ INT, {', '.join(map(declared, columns, columns.values()))})")
+        declarations = ", ".join(declared(*pair) for pair in columns.items())
+        self.execute(f"CREATE TEMPORARY TABLE t (position_ INT, {declarations})")
         rows = zip(*columns.values(), strict=True)
         self.insert([[i, *(self.stored(cell, i) for cell in row)] for i, row in enumerate(rows)])
 

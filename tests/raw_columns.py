@@ -25,7 +25,7 @@ def listings(seed, n_rows=500):
     titles, effects = sentences(rng, n_rows)
     sold, sizes = moments(rng, n_rows), rng.integers(300, 3000, n_rows)
     forms = rng.choice(["{}", "{0} - {0}", "{} sqm"], n_rows, p=[0.7, 0.1, 0.2])
-    X = pd.DataFrame({"title": titles, "sold": sold, "area": list(map(str.format, forms, sizes))})
+    X = pd.DataFrame({"title": titles, "sold": sold, "area": list(map(str.format, forms, sizes, strict=True))})
     y = effects + 3 * (sold.day_of_week > 4) + sizes / 400 + rng.normal(size=n_rows)
     return X.mask(rng.random(X.shape) < 0.03), y
 

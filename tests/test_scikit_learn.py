@@ -34,16 +34,13 @@ def expected_failures(estimator):
     return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
 
 
-STRICT = {"xfail_strict": True} if "xfail_strict" in inspect.signature(parametrize_with_checks).parameters else {}
-
-
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
     [getattr(forestkit, name)(**({} if "Decision" in name else {"n_estimators": 5})) for name in NAMES]
     + [forestkit.BlendedForestClassifier(effort=0.1), forestkit.BlendedForestRegressor(effort=0.1)]
     + [forestkit.IsolationForest(n_estimators=10), forestkit.ForestImputer(n_estimators=5)],
     expected_failed_checks=expected_failures,
-    **STRICT,
+    xfail_strict=True,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -51,7 +51,7 @@ class _Data(NamedTuple):
     duplicate_ids: np.ndarray | None = None  # As in `TrainingSet`: only for the rows that have weight.
     text_formats: dict[int, TextFormat | None] | None = None  # Learned on all rows: a fold's might be ambiguous.
 
-    def take(self, rows: np.ndarray) -> "_Data":
+    def take(self, rows: np.ndarray) -> _Data:
         weights, groups = (None if column is None else column[rows] for column in (self.weights, self.groups))
         return _Data(take_rows(self.X, rows), self.y[rows], weights, groups, None, self.text_formats)
 

@@ -5,7 +5,7 @@ Under NUMBA_BOUNDSCHECK=1 a buffer also carries its length, and every access is 
 """
 
 import operator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -19,11 +19,11 @@ from forestkit.compiled.jit import CHECKS_BOUNDS
 CACHE_LINE = 64  # Bytes.
 
 # Each of these types is a contiguous NumPy array in Python, and a buffer once a kernel has called `as_buffers`.
-Floats: TypeAlias = Any  # float64
-Ints: TypeAlias = Any  # int32
-Longs: TypeAlias = Any  # int64
-Bytes: TypeAlias = Any  # uint8 or bool
-Records: TypeAlias = Any  # a structured type
+type Floats = Any  # float64
+type Ints = Any  # int32
+type Longs = Any  # int64
+type Bytes = Any  # uint8 or bool
+type Records = Any  # a structured type
 
 
 class BufferType(types.Type):

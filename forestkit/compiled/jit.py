@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -15,9 +15,6 @@ from numba.extending import overload
 
 from forestkit.compiled.internals import HELPER_OPTIONS, machine_code, make_kernel
 from forestkit.compiled.processor import COMPRESS
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
 
 CHECKS_BOUNDS = bool(numba.config.BOUNDSCHECK)
 
@@ -33,12 +30,12 @@ def _explain_the_wait() -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def kernel(function: Function, unrolls: bool = False) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, unrolls: bool = False) -> Function:
     """Compile an entry point that releases the GIL and is cached on disk."""
     return make_kernel(function, unrolls, f"{CHECKS_BOUNDS} {COMPRESS} {int(numba.config.OPT)}", _explain_the_wait)
 
 
-def unrolled_kernel(function: Function) -> Function:
+def unrolled_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a kernel whose scalar loops gain from unrolling, which takes LLVM 50% longer."""
     return kernel(function, unrolls=True)
 
@@ -59,28 +56,30 @@ class Specialized:
         return self._machine_code(*arguments)
 
 
-def dispatch(stub: Function, choose: Callable[..., Callable[..., Any]], inline: bool = True) -> Function:
+def dispatch[Function: Callable[..., Any]](
+    stub: Function, choose: Callable[..., Callable[..., Any]], inline: bool = True
+) -> Function:
     """Compile calls of `stub` as whichever function `choose` returns for the types of the arguments."""
     overload(stub, jit_options={**HELPER_OPTIONS, "forceinline": inline}, strict=False)(functools.wraps(stub)(choose))
     return stub
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Make a function callable from kernels, which inline it."""
     return dispatch(function, lambda *_: function)
 
 
-def subroutine(function: Function) -> Function:
+def subroutine[Function: Callable[..., Any]](function: Function) -> Function:
     """Make a function callable from kernels without forcing it inline, if it is too long to copy into each caller."""
     return dispatch(function, lambda *_: function, inline=False)
 
 
-def generic(stub: Function) -> Function:
+def generic[Function: Callable[..., Any]](stub: Function) -> Function:
     """Compile `stub(first, ...)` as the method of that name on the NamedTuple `first`, or else as the stub's body."""
     return dispatch(stub, lambda first, *_: getattr(getattr(first, "instance_class", None), stub.__name__, stub))
 
 
-def optional(
+def optional[Result](
     needs: str = "_fields", inline: bool = True, default: Any = inspect.Parameter.empty
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Decorate a helper that is compiled only if its first argument is a NamedTuple with the attribute `needs`.

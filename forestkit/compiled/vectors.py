@@ -5,7 +5,7 @@ A scalar beside a vector stands for that value in every lane, and takes the vect
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
@@ -18,7 +18,7 @@ from forestkit.compiled.jit import helper
 
 LANES = 8
 
-Vector: TypeAlias = Any
+type Vector = Any
 
 INDEX = ir.IntType(32)
 _INDICES = ir.VectorType(INDEX, LANES)

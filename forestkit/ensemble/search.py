@@ -41,7 +41,7 @@ def default_grid(n_features: int, classifies: bool) -> dict[str, list[Any]]:
     return {"max_features": counts, "min_samples_leaf": _LEAF_SIZES, "shrinkage": list(SHRINKAGE_GRID)}
 
 
-def _forest_has(name: str) -> Callable[["OOBSearch"], bool]:
+def _forest_has(name: str) -> Callable[[OOBSearch], bool]:
     return lambda search: hasattr(search.forest, name)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,6 @@ from forestkit.model.trees.tree_set import TreeSet
 from forestkit.parameters import draw_seed, integer
 from forestkit.warning import warn
 
-AnyForest = TypeVar("AnyForest", bound=Forest)
-
 _MAX_LEVELS_REPORTED = 200_000  # For one column of a partition. Without a limit, IDs would be gathered whole.
 _MERGED_AT_ONCE = 16
 
@@ -48,7 +46,7 @@ class _PartitionStats(NamedTuple):
     class_counts: Counter[tuple[int, Any]]  # By output and label.
 
 
-def fit_sharded(forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_000) -> AnyForest:
+def fit_sharded[AnyForest: Forest](forest: AnyForest, X: Any, y: Any, *, shard_rows: int = 1_000_000) -> AnyForest:
     """Fit `forest` on a Dask frame and series without gathering them, and return it.
 
     The rows are dealt at random into shards of about `shard_rows` at most, and each shard grows its share of the trees.
@@ -225,7 +223,9 @@ def _merge(merged: _PartitionStats, *others: _PartitionStats) -> _PartitionStats
         if outputs and outputs.classes and other.outputs and other.outputs.classes:
             if outputs.holds_text != other.outputs.holds_text:
                 raise TypeError("y holds text in some partitions and not in others. Give it one type.")
-            outputs = replace(outputs, classes=list(map(np.union1d, outputs.classes, other.outputs.classes)))
+            outputs = replace(
+                outputs, classes=list(map(np.union1d, outputs.classes, other.outputs.classes, strict=True))
+            )
         merged = _PartitionStats(
             merged.n_rows + other.n_rows, merged.labels, column_stats, outputs, merged.class_counts + other.class_counts
         )

@@ -9,7 +9,7 @@ import numpy as np
 from forestkit.data.extractors.parts import TEXT_PARTS
 from forestkit.data.matrix.blocks import InfiniteValue, Matrix
 from forestkit.data.tables.opening import in_memory, open_table
-from forestkit.estimators.stored import Result, StoredEstimator
+from forestkit.estimators.stored import StoredEstimator
 from forestkit.inspection.effects.dependence import PartialDependence, partial_dependence
 from forestkit.inspection.effects.explanation import Explanation, make_explanation
 from forestkit.inspection.effects.interactions import Interactions, find_interactions
@@ -31,7 +31,7 @@ class ModelEstimator(StoredEstimator):
         """The model that predicts. A forest makes it from the one that was fitted, by shrinkage or hard voting."""
         return self._fitted.model
 
-    def _on_table(self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
+    def _on_table[Result](self, X: Any, compute: Callable[[Matrix, int | None], Result]) -> Result:
         """`compute(matrix, n_jobs)`, for the matrix that the model's schema makes of the table X."""
         schema = self._schema
         matrix = schema.encode(X, type(self).__name__, self.n_jobs)

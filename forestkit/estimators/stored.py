@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO, ClassVar, Protocol, TypeVar, cast
+from typing import Any, BinaryIO, ClassVar, Protocol, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -19,9 +19,6 @@ from forestkit.io.models import MODEL
 from forestkit.io.state import Reader, Unstorable, Writer, require
 from forestkit.model.model import Model
 from forestkit.parameters import Parameter, check_parameters
-
-Result = TypeVar("Result")
-Estimator = TypeVar("Estimator", bound="StoredEstimator")
 
 # With metadata routing, groups are usually meant for a splitter. `set_fit_request(groups=True)` routes them here too.
 GROUPS_NOT_ROUTED = {"groups": False}
@@ -67,7 +64,7 @@ class StoredEstimator(BaseEstimator):
     def _schema(self) -> Schema:
         return self._fitted.model.schema
 
-    def _derive(self, key: Any, compute: Callable[..., Result], *arguments: Any) -> Result:
+    def _derive[Result](self, key: Any, compute: Callable[..., Result], *arguments: Any) -> Result:
         """`compute(*arguments)`, which follows from the fit. It is kept until the next fit, and never saved."""
         if key not in self._derived:
             self._derived[key] = compute(*arguments)
@@ -152,7 +149,7 @@ def schema_attributes(schema: Schema) -> dict[str, Any]:
     return {"n_features_in_": len(schema.columns), "feature_names_in_": schema.feature_names}
 
 
-def set_fitted(estimator: Estimator, fitted: Any) -> Estimator:
+def set_fitted[Estimator: "StoredEstimator"](estimator: Estimator, fitted: Any) -> Estimator:
     """Give the estimator the result of a fit. It takes one step, so an interrupt leaves the earlier result whole."""
     shown = {name: value for name, value in estimator._fitted_attributes(fitted).items() if value is not None}
     estimator.__dict__ = estimator._unfitted_attributes() | shown | {"_state": fitted, "_derived": {}}
@@ -163,7 +160,7 @@ def fitted_model(estimator: StoredEstimator) -> Model:
     return estimator._fitted.model
 
 
-def read_estimator(kind: type[Estimator], reader: Reader) -> Estimator:
+def read_estimator[Estimator: "StoredEstimator"](kind: type[Estimator], reader: Reader) -> Estimator:
     """The fitted estimator that `save` stored, with its parameters checked."""
     estimator = kind()
     require(set(reader.header["parameters"]) <= set(estimator.get_params()), "it has an unknown parameter")

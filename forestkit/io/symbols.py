@@ -12,7 +12,7 @@ class Symbol:
         self.term = term
         self._write = write
 
-    def _apply(self, operator: str, step: int, other: "Symbol | float") -> "Symbol":
+    def _apply(self, operator: str, step: int, other: Symbol | float) -> Symbol:
         operands = self.term, other.term if isinstance(other, Symbol) else float(other)
         return Symbol(self._write(operator, *operands[::step]), self._write)
 

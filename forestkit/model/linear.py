@@ -28,10 +28,10 @@ class LinearTerm(NamedTuple):
     values: Floats  # (n_items, n_values). Each curve's mean over the training rows is zero.
 
     @classmethod
-    def constant(cls, intercept: np.ndarray) -> "LinearTerm":
+    def constant(cls, intercept: np.ndarray) -> LinearTerm:
         return cls(intercept, np.empty(0, np.int64), np.zeros(1, np.int64), np.empty(0), np.empty((0, len(intercept))))
 
-    def only(self, is_kept: np.ndarray) -> "LinearTerm":
+    def only(self, is_kept: np.ndarray) -> LinearTerm:
         """The term without its intercept, and with only the curves of the columns in this mask."""
         by_item = np.repeat(is_kept[self.columns], np.diff(self.starts))
         return self._replace(intercept=np.zeros_like(self.intercept), values=self.values * by_item[:, None])

@@ -30,13 +30,13 @@ class LossTargets(NamedTuple):
     unit: float  # `unit_of(y)` for regression, and 1 for classification.
     max_error: float = np.inf  # A larger error counts as this one.
 
-    def tamed(self) -> "LossTargets":
+    def tamed(self) -> LossTargets:
         """For making a choice: the same loss, unless a wild target would decide it alone. See `usual_range`."""
         low, high = usual_range(self.y)
         has_wild = self.n_values == self.n_outputs and np.isfinite([low, high]).any()
         return self._replace(max_error=float(np.ptp(self.y.clip(low, high), axis=0).max())) if has_wild else self
 
-    def take(self, rows: np.ndarray | slice) -> "LossTargets":
+    def take(self, rows: np.ndarray | slice) -> LossTargets:
         return self._replace(y=self.y[rows], weights=self.weights[rows])
 
     def in_users_units(self, loss: np.ndarray) -> np.ndarray:

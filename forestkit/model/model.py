@@ -79,7 +79,7 @@ class Model:
         return np.concatenate([outputs.predictions(averager.values(part, n_jobs)) for part in parts])
 
     @cached_property
-    def _sparse_leaves(self) -> "_SparseLeaves | None":
+    def _sparse_leaves(self) -> _SparseLeaves | None:
         """None unless a row's leaves hold so few of the classes that sparse sums are faster."""
         outputs = self.outputs
         is_mean_of_trees = self.holds_all_trees and self.linear is None and self.link is None

@@ -39,7 +39,7 @@ class FittedTree(NamedTuple):
     def tree(self) -> Tree:
         return self.model.tree_set.trees[0]
 
-    def pruned(self, alpha: float) -> "FittedTree":
+    def pruned(self, alpha: float) -> FittedTree:
         tree = prune_at(self.tree, alpha)
         counts = None if self.class_counts is None else merge_leaves(self.class_counts, self.tree, tree)
         model = replace(self.model, tree_set=TreeSet([tree]))

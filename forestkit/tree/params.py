@@ -24,7 +24,7 @@ class TreeParams:
     random_state: Any = None
 
     @classmethod
-    def of(cls, estimator: Any, **others: Any) -> "TreeParams":
+    def of(cls, estimator: Any, **others: Any) -> TreeParams:
         """From those of these parameters that the estimator has, and from `others`."""
         return cls(
             **{name: getattr(estimator, name) for name in SHARED_PARAMETERS if hasattr(estimator, name)}, **others

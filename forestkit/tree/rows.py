@@ -1,6 +1,6 @@
 """The rows that a tree is grown on. A node owns a contiguous slice of the rows, and a split partitions that slice."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,7 +25,7 @@ from forestkit.compiled.vectors import (
 
 _PADDING = 3 * LANES  # Spare items after the last row, since kernels load and store whole vectors past a node's end.
 
-_Arrays: TypeAlias = tuple[Ints, Floats, Floats]  # Ids, weights, and the targets of one output.
+type _Arrays = tuple[Ints, Floats, Floats]  # Ids, weights, and the targets of one output.
 
 
 class Rows(NamedTuple):

@@ -308,6 +308,6 @@ def test_a_mutated_file_with_valid_checksums_is_refused_or_safe_to_use(name, tmp
             restored = load(tmp_path / "mutated.fk")
             n_loaded += 1
             answers(restored, TABLE, y)
-        except (ValueError, TypeError):  # A sound model may still differ from the table, or hold NaN.
+        except ValueError, TypeError:  # A sound model may still differ from the table, or hold NaN.
             pass
     assert 20 < n_loaded < 160

@@ -73,7 +73,7 @@ class ColumnStats(NamedTuple):
         levels = tuple(sorted(levels_where(counts > 1)))
         return replace(column, levels=levels, is_pooled=True, rare_levels=rare, expects_new=expects_new)
 
-    def joined(self, other: "ColumnStats", name: str) -> "ColumnStats":
+    def joined(self, other: ColumnStats, name: str) -> ColumnStats:
         """The statistics of both sets of rows together. `name` describes the column in errors."""
         if Kind.EMPTY in (self.kind, other.kind):
             filled = other if self.kind == Kind.EMPTY else self

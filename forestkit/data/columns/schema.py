@@ -99,7 +99,7 @@ class Schema:
         """The features before the text scores. Only these are the same for a training row as at predict."""
         return len(self.columns) + sum(feature.part != Part.SCORE for feature in self.extracted)
 
-    def without_held_out_scores(self) -> "Schema":
+    def without_held_out_scores(self) -> Schema:
         extractions = (
             own._replace(extractor=replace(own.extractor, held_out=None))
             if isinstance(own.extractor, TextScorer)
@@ -132,7 +132,7 @@ class Schema:
             raise ValueError(f"{argument} has {label!r}, which is neither a label nor an index of X's columns.")
         return resolve_columns([label], self.labels, len(self.columns), argument).pop()
 
-    def of_columns(self, indices: list[int]) -> "Schema":
+    def of_columns(self, indices: list[int]) -> Schema:
         """The schema of a matrix with only these columns."""
         return Schema(
             labels=[*indices] if self.labels is None else [self.labels[index] for index in indices],

@@ -152,7 +152,7 @@ def fit_scorer(cells: Cells, teacher: Teacher, earlier: TextScorer | None = None
     weights = np.rint(fits.mean(axis=0))
     noise = np.sqrt(np.square(design.scores(fits[0] - fits[1])[codes]).mean())
     step = math.ldexp(0.5, math.frexp(max(noise / _STEPS_PER_NOISE, WEIGHT_UNIT))[1])
-    scores = tuple(map(design.describe, teacher.subjects, weights.T))
+    scores = tuple(map(design.describe, teacher.subjects, weights.T, strict=True))
     scorer = TextScorer(design.grams, np.column_stack([design.sizes, weights]).astype(np.int32), step, scores)
     held_out = np.where(codes[:, None] > 0, scorer.rounded(held_out), np.float32(np.nan))
 

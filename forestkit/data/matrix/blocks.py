@@ -1,6 +1,6 @@
 """A dense or sparse matrix as kernels read it: copied into blocks of float64 columns, or hashed in place."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +9,7 @@ from forestkit.compiled.buffers import Bytes, Floats, Ints, Longs, as_buffers, o
 from forestkit.compiled.jit import as_int, generic, helper, kernel
 from forestkit.compiled.vectors import reinterpret
 
-Matrix: TypeAlias = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
+type Matrix = Any  # A contiguous 2-D float32 or float64 array, or a canonical float64 CSR array.
 
 # The flags that `read_block` returns.
 HAS_NAN = 1

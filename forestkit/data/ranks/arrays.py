@@ -4,7 +4,7 @@ A value's rank is its index among its column's sorted distinct values. Missing v
 The rank of a category's level is its code.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class SparseRanks(NamedTuple):
     features: Ints  # The CSR `indices`: the column of each stored entry, row by row.
 
 
-Ranks: TypeAlias = DenseRanks | SparseRanks
+type Ranks = DenseRanks | SparseRanks
 
 
 def value_source(ranks: Ranks, matrix: Matrix) -> DenseSource:

@@ -121,7 +121,7 @@ def read_distinct(
     unmerged = None
     found = set(kinds)
     if found == set(NUMERIC) or (may_mix and Kind.TEXT in found and len(found) > 1 and None not in found):
-        texts = tuple(map(_spell, (distinct[code] for code in present), kinds, values))
+        texts = tuple(map(_spell, (distinct[code] for code in present), kinds, values, strict=True))
         lookup[present] = range(len(present))
         unmerged = Cells(Kind.TEXT, np.array(texts, object), lookup[codes], is_category)
         kind, values = (Kind.TEXT, texts) if Kind.TEXT in found else (Kind.NUMBER, values)

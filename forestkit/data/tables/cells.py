@@ -47,7 +47,7 @@ def find_zone(name: str | None) -> dt.tzinfo:
         name = name.rpartition("zoneinfo/")[2].removesuffix("')")
     try:
         return dt.UTC if name in (None, "UTC") else zoneinfo.ZoneInfo(name or "")
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):  # The name is looked up as a file's path.
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:  # The name is looked up as a file's path.
         return dt.UTC
 
 
@@ -70,7 +70,7 @@ class Cells(NamedTuple):
     loses_digits: bool = False  # Some values that differ became the same float.
     # For mixed objects: the column as text in which 7 and "7", or 1 and True, are still apart. Predicting reads this,
     # so that each cell means what it would mean alone.
-    unmerged: "Cells | None" = None
+    unmerged: Cells | None = None
 
     def by_row(self) -> np.ndarray:
         """Each row's value, with NaN for missing."""
@@ -98,20 +98,20 @@ class Cells(NamedTuple):
         counts = self.counts()
         return self.coded()[0][counts > 0].tolist(), counts[counts > 0]
 
-    def with_values(self, kind: Kind, values: np.ndarray) -> "Cells":
+    def with_values(self, kind: Kind, values: np.ndarray) -> Cells:
         """The same rows, with each of the `used_values` replaced by the corresponding float in `values`."""
         by_code = np.full(len(self.coded()[0]) + 1, np.nan)
         by_code[:-1][self.counts() > 0] = values
         return Cells(kind, by_code[self.coded()[1]])
 
-    def only(self, rows: np.ndarray) -> "Cells":
+    def only(self, rows: np.ndarray) -> Cells:
         """A column of the same length, in which all but the given rows are missing."""
         distinct, codes = self.coded()
         kept = np.full(len(codes), -1)
         kept[rows] = codes[rows]
         return self._replace(values=distinct, codes=kept, unmerged=None)
 
-    def take(self, rows: np.ndarray) -> "Cells":
+    def take(self, rows: np.ndarray) -> Cells:
         if self.codes is None:
             return self._replace(values=self.values[rows])
         return self._replace(codes=self.codes[rows], unmerged=None)

@@ -29,7 +29,7 @@ class Table(NamedTuple):
     text_formats: dict[int, TextFormat | None] | None = None
     has_column_order: bool = True  # False for records, whose keys may come in any order.
 
-    def select(self, positions: list[int]) -> "Table":
+    def select(self, positions: list[int]) -> Table:
         """The columns at these positions, in this order and without their labels."""
         return Table(
             shape=(self.shape[0], len(positions)),

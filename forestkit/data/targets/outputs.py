@@ -24,7 +24,7 @@ class Outputs:
     costs: np.ndarray | None = None  # `[true, predicted]`, for a classifier of one output.
     rarer_class: int = 1  # Of two classes, the index of the one with fewer training rows. Plots show it.
 
-    def with_costs(self, costs: Any) -> "Outputs":
+    def with_costs(self, costs: Any) -> Outputs:
         """These outputs with the `costs` that a user gave, checked."""
         if costs is None:
             return self
@@ -134,7 +134,7 @@ class Outputs:
         """The only item for a single output, or else the whole list, as in scikit-learn's `classes_`."""
         return by_output[0] if self.n_outputs == 1 else by_output
 
-    def matches(self, other: "Outputs") -> bool:
+    def matches(self, other: Outputs) -> bool:
         """Whether both have the same number of outputs and the same classes. `==` cannot compare the class arrays."""
         if self.classes is None or other.classes is None:
             return self == other

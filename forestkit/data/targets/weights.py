@@ -31,7 +31,7 @@ def balancing_factors(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarr
     relative = None if weights is None else weights / (weights.max() or 1)
     for output in codes.T:
         totals = np.bincount(output, relative)
-        factors *= (totals.sum() / max(np.count_nonzero(totals), 1) / np.where(totals > 0, totals, np.inf))[output]
+        factors *= (totals.sum() / (np.count_nonzero(totals) or 1) / np.where(totals > 0, totals, np.inf))[output]
     return factors
 
 

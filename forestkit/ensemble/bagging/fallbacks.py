@@ -8,7 +8,6 @@ whose level the first lacks. The first tree stays as it was grown.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +21,6 @@ from forestkit.model.trees.nodes import LEAF, tested_feature
 from forestkit.model.trees.tree import Tree
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.growing.plan import Plan
-
-Grown = TypeVar("Grown")
 
 _SMALL_NODE = 16  # In rows. What splits gain in a node this small is mostly noise.
 _MIN_GAIN = 0.3  # A tree leans on a column that gains more than this fraction of that noise.
@@ -126,7 +123,7 @@ def find_names(data: TrainingSet) -> Names | None:
     return replace(names, ranks=data.ranks._replace(ranks=ranks))
 
 
-def with_fallbacks(
+def with_fallbacks[Grown](
     grow: Callable[[frozenset[int]], tuple[Grown, list[int]]], join: Callable[[Grown, Grown, int], Grown]
 ) -> Grown:
     """Grow a model, and join it to a fallback for each column that it leans on. A fallback may need its own.

@@ -30,7 +30,7 @@ class ForestParams:
     verbose: int = 0
 
     @classmethod
-    def of(cls, forest: Any, splitter: str = "best", **others: Any) -> "ForestParams":
+    def of(cls, forest: Any, splitter: str = "best", **others: Any) -> ForestParams:
         """From those of these parameters that the estimator has, and from `others`."""
         own = {field.name: getattr(forest, field.name) for field in fields(cls) if hasattr(forest, field.name)}
         return cls(

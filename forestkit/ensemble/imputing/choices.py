@@ -16,7 +16,7 @@ class Choices(NamedTuple):
     values: np.ndarray  # Ascending.
     texts: np.ndarray | None  # A spelling of each, if the column was text.
 
-    def nearest(self, values: np.ndarray) -> "Choices":
+    def nearest(self, values: np.ndarray) -> Choices:
         indices = np.searchsorted(self.values[:-1] / 2 + self.values[1:] / 2, values)
         return Choices(self.values[indices], None if self.texts is None else self.texts[indices])
 

@@ -16,7 +16,7 @@ class Events(NamedTuple):
     times: np.ndarray
     is_event: np.ndarray  # False if the row was censored at its time.
 
-    def take(self, rows: np.ndarray | slice) -> "Events":
+    def take(self, rows: np.ndarray | slice) -> Events:
         return Events(self.times[rows], self.is_event[rows])
 
 

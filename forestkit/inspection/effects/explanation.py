@@ -68,7 +68,7 @@ class Explanation(Tabular):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, key: Any) -> "Explanation":
+    def __getitem__(self, key: Any) -> Explanation:
         """`[rows]` or `[rows, features]`, where features are positions or names. The result keeps all its axes."""
         rows, features, *others = (
             (*key, slice(None))[: max(len(key), 2)] if isinstance(key, tuple) else (key, slice(None))

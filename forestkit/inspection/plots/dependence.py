@@ -85,7 +85,7 @@ def _plot_curve(axis: Axis, average: np.ndarray, curves: np.ndarray, title: str,
     present = _positions(axis, axis.cells[~is_missing])
     limits = ax.get_xlim()
     counts, edges = np.histogram(present, _N_BINS, limits)
-    heights = counts / max(counts.max(), 1) * _HISTOGRAM_HEIGHT
+    heights = counts / (counts.max() or 1) * _HISTOGRAM_HEIGHT
     ax.stairs(heights, edges, fill=True, color=GREY, alpha=0.5, transform=ax.get_xaxis_transform())
     ax.set_xlim(limits)
     _name_ticks(ax.xaxis, axis, float(np.ptp(axis.points[order])))

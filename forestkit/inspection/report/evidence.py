@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     other_columns: list[str]  # The table's columns that the model was not fitted on.
     texts: dict[int, Cells]  # By column: the texts that have extracted features or no levels.
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> Rows:
         weights = None if self.weights is None else self.weights[rows]
         texts = {column: cells.take(rows) for column, cells in self.texts.items()}
         return self._replace(matrix=self.matrix[rows], y=self.y[rows], weights=weights, texts=texts)

@@ -167,12 +167,12 @@ class Node:
         return bool(self.view.is_leaf[self.index])
 
     @property
-    def left(self) -> "Node | None":
+    def left(self) -> Node | None:
         """The child for the rows that pass the split."""
         return None if self.is_leaf else Node(self.view, self.index + 1)
 
     @property
-    def right(self) -> "Node | None":
+    def right(self) -> Node | None:
         """The child for the other rows."""
         return None if self.is_leaf else Node(self.view, int(self.view.rights[self.index]))
 
@@ -182,7 +182,7 @@ class Node:
         return None if self.is_leaf else split_of(self.view.tree, self.view.schema, self.index)
 
     @property
-    def parent(self) -> "Node | None":
+    def parent(self) -> Node | None:
         """None for the root."""
         return Node(self.view, int(self.view.parents[self.index])) if self.index else None
 
@@ -238,11 +238,11 @@ class Node:
         """The prediction and the number of rows, as text."""
         return f"{self.view.describe_value(self.index)}, {self.view.describe_size(self.index)}"
 
-    def __iter__(self) -> Iterator["Node"]:
+    def __iter__(self) -> Iterator[Node]:
         stop = self.index + 2 * self.view.n_leaves[self.index] - 1
         return (Node(self.view, index) for index in range(self.index, stop))
 
-    def leaves(self) -> Iterator["Node"]:
+    def leaves(self) -> Iterator[Node]:
         """Those of its subtree, from left to right."""
         return (node for node in self if node.is_leaf)
 

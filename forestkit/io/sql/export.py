@@ -75,7 +75,7 @@ def _class_sql(writer: Writer, model: Model) -> str:
     if model.link is not None and outputs.costs is not None:
 
         def choose(linked: list[str]) -> str:
-            regrets = [map(partial(writer.arithmetic, "*"), linked, own) for own in weights.tolist()]
+            regrets = [map(partial(writer.arithmetic, "*"), linked, own, strict=True) for own in weights.tolist()]
             return _choice_by_case([f"({' + '.join(terms)})" for terms in regrets], labels, matches)
 
         return _linked_sql(writer, model, 0, choose)

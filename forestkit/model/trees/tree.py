@@ -91,7 +91,7 @@ class Tree(NamedTuple):
         entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.meta.n_values))
 
-    def scaled(self, factors: np.ndarray) -> "Tree":
+    def scaled(self, factors: np.ndarray) -> Tree:
         """A copy of the tree with each of its leaves' values multiplied by that value's factor."""
         if self.meta.n_values == 1:
             nodes = copy_records(self.nodes)
@@ -101,7 +101,7 @@ class Tree(NamedTuple):
         entries["value"] *= factors[entries["column"]]
         return self._replace(entries=entries)
 
-    def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
+    def with_leaf_values(self, values: sparse.csr_array) -> Tree:
         """A copy of the tree with these values in its leaves, in the form that `leaf_values` returns."""
         nodes = self.nodes.copy()
         if self.meta.n_values == 1:

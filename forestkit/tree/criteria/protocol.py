@@ -8,7 +8,7 @@ Gains are computed for `LANES` cuts at a time: a function that takes `LeftSums` 
 `LANES` columns, and has one result in each lane.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from forestkit.compiled.jit import generic, helper, optional
 from forestkit.compiled.vectors import LANES, Vector, convert, load, store, unzip
 from forestkit.tree.rows import Rows
 
-Criterion: TypeAlias = Any
+type Criterion = Any
 
 EPSILON = float(np.finfo(np.float64).eps)
 

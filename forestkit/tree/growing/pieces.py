@@ -37,7 +37,7 @@ class _Piece:
     n_nodes: int = 0
     weight: float = 0.0
     orders: Orders | None = None  # The piece's nodes test these as if they were all the tree's.
-    children: list["_Piece"] = field(default_factory=list)
+    children: list[_Piece] = field(default_factory=list)
 
     @property
     def n_rows(self) -> int:

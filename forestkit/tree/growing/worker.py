@@ -28,7 +28,7 @@ WORK_PER_CALL = 1 << 23  # Rows times features. A kernel cannot see Ctrl-C, so i
 class Worker:
     """Grows nodes of trees that have up to `n_rows` rows. The memory is reused from tree to tree."""
 
-    def __init__(self, plan: Plan, n_rows: int, leader: "Worker | None" = None) -> None:
+    def __init__(self, plan: Plan, n_rows: int, leader: Worker | None = None) -> None:
         """With a `leader`, the worker writes to the leader's rows and nodes, so that both can grow the same tree."""
         max_leaves = min(plan.limits.max_leaves, n_rows)
         splitter = _allocate_splitter(plan, n_rows, max_leaves)
