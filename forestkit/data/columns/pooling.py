@@ -17,7 +17,7 @@ from forestkit.data.columns.column import Column
 from forestkit.data.columns.learning import is_mostly_new
 from forestkit.data.columns.schema import Schema
 
-_SMALL_LEVEL = 20  # A level with at least this many rows is never pooled.
+SMALL_LEVEL = 20  # A level with at least this many rows is never pooled.
 _MIN_FRACTION_POOLED = 0.02  # Small levels that together hold a smaller fraction of the rows do no harm.
 _PRECISE_LEVEL = 500  # If the average level has this many rows, the means are precise whatever the signal.
 _RELIABLE = 5.0  # A single tree trusts the means if the average level's rows are this many times the noise ratio.
@@ -87,7 +87,7 @@ class LevelEffects:
         n_levels = len(column.levels or ())
         has_many = n_levels > MAX_LEVELS_UNPOOLED or column.is_pooled
         # The average size of a level from which the means are trusted without measuring.
-        trusted_size = _PRECISE_LEVEL if has_many else (_SMALL_LEVEL if in_forest else 0)
+        trusted_size = _PRECISE_LEVEL if has_many else (SMALL_LEVEL if in_forest else 0)
         if not n_levels or (len(self._y) >= trusted_size * n_levels and not column.is_pooled):
             return 0.0
         if not (self._targets and (pairs := Pairs(self.codes(index))).weight):
@@ -161,13 +161,13 @@ def standardised(values: np.ndarray) -> np.ndarray:
 class Pairs:
     """The pairs of rows that share a level.
 
-    A level's weight stops growing at _SMALL_LEVEL rows, since the signal of the small levels is what matters.
+    A level's weight stops growing at SMALL_LEVEL rows, since the signal of the small levels is what matters.
     """
 
     def __init__(self, codes: np.ndarray) -> None:
         counts = np.bincount(codes, minlength=FIRST_LEVEL)
         counts[:FIRST_LEVEL] = 0  # Missing and pooled rows say nothing about the other levels.
-        weights = np.clip(counts, 1, _SMALL_LEVEL) - 1.0
+        weights = np.clip(counts, 1, SMALL_LEVEL) - 1.0
         n_pairs = np.maximum(counts * (counts - 1.0), 1)
         self.codes = codes
         self.n_rows = counts.sum()
@@ -196,7 +196,7 @@ def pool_levels(schema: Schema, matrix: np.ndarray, effects: LevelEffects, keeps
     for index in np.flatnonzero(n_codes > FIRST_LEVEL + MAX_LEVELS_UNPOOLED).tolist():
         counts = np.bincount(effects.codes(index), minlength=n_codes[index])
         codes = np.arange(len(counts))
-        is_small = (counts < _SMALL_LEVEL) & (codes >= FIRST_LEVEL)
+        is_small = (counts < SMALL_LEVEL) & (codes >= FIRST_LEVEL)
         if counts[is_small].sum() >= _MIN_FRACTION_POOLED * counts.sum() and not effects.is_significant(index, n_codes):
             new_codes[index] = np.where(is_small, RARE, codes if keeps_schema else np.cumsum(~is_small) - 1)
             columns[index] = columns[index] if keeps_schema else _without_levels(columns[index], is_small, counts)

@@ -10,7 +10,7 @@ import numpy as np
 from forestkit.data.columns.codes import FIRST_LEVEL, MAX_LEVELS_UNPOOLED, MIN_CODES_OF_NAMES, RARE
 from forestkit.data.columns.column import NUMBERS, Column
 from forestkit.data.columns.features import Extraction
-from forestkit.data.columns.pooling import LevelEffects
+from forestkit.data.columns.pooling import SMALL_LEVEL, LevelEffects
 from forestkit.data.columns.schema import Schema
 from forestkit.data.extraction.ridge import Teacher, fit_scorer
 from forestkit.data.extraction.signals import SignalTest
@@ -25,7 +25,8 @@ from forestkit.data.tables.text_formats import holds_amounts, sample_of
 
 _CALENDAR_COLUMNS = NUMBERS, NUMBERS, Column(Kind.TIME, tick=MINUTE)
 _NUMBER, _SHAPE = range(2)  # The results of `NumberInText`.
-_FEW_SHAPELESS = 0.05  # The share of the rows that have none of the common shapes.
+_FEW_ROWS = 0.02  # Words are not scored for so small a share of the rows, if shapes or large levels cover the others.
+_FEW_NUMBERS = 0.1  # A smaller share of the texts with a number is not worth a test.
 _MIN_ROWS_TO_TEST = 64  # Fewer often fail to show even a strong signal.
 
 
@@ -55,25 +56,24 @@ def extract_features(
     found: list[tuple[Extraction, np.ndarray]] = []
     scored: list[Extraction] = []
     for index, column in enumerate(schema.columns):
-        if column.kind in DATES and column.levels is None and not directions[index]:
+        is_date = column.kind in DATES and column.levels is None and not directions[index]
+        is_text = column.kind == Kind.TEXT and index not in marked and _has_many_levels(column, len(matrix))
+        if is_date:
             cells = Cells(column.kind, matrix[:, index])
-            extraction = _calendar(Source(index, column, cells, SignalTest(effects, schema.n_codes, index, True)))
-            found += [(extraction, _encoded(extraction, cells))] if extraction else []
-        elif column.kind == Kind.TEXT and index not in marked and _has_many_levels(column, len(matrix)):
-            if (cells := read_column(index)).is_category:
-                continue
+            if extraction := _calendar(Source(index, column, cells, SignalTest(effects, schema.n_codes, index, True))):
+                found.append((extraction, _encoded(extraction, cells)))
+        elif is_text and not (cells := read_column(index)).is_category:
             source = Source(index, column, cells := _used(cells), SignalTest(effects, schema.n_codes, index, False))
             is_amount = _is_amount(cells, is_constrained := bool(directions[index]))
-            is_spent = is_amount  # Its number and its shape say what its words would.
+            has_other_words = not is_amount  # Words that a number and a shape leave unread.
             if extraction := _number_and_shape(source, is_amount, is_constrained):
                 found.append((extraction, encoded := _encoded(extraction, cells)))
                 if _NUMBER in extraction.kept:
                     columns[index] = _beside_number(source, encoded, is_amount, is_constrained)
-                    is_spent |= _SHAPE in extraction.kept and np.mean(encoded[:, _SHAPE] == RARE) < _FEW_SHAPELESS
-            if not is_spent and holds_words(cells.values):
-                scored += filter(None, [_scores(source, teacher)])
-            if columns[index] is not column:
-                columns[index].encode(cells, "X", matrix[:, index])
+                    columns[index].encode(cells, "X", matrix[:, index])
+                    has_other_words &= _SHAPE not in extraction.kept or np.mean(encoded[:, _SHAPE] == RARE) > _FEW_ROWS
+            if has_other_words and (extraction := _scores(source, teacher)):
+                scored.append(extraction)
     if not (found or scored):
         return schema, matrix
     schema = replace(schema, columns=columns, extractions=(*(extraction for extraction, _ in found), *scored))
@@ -135,8 +135,8 @@ def _calendar(source: Source) -> Extraction | None:
     return Extraction(index, calendar, kept) if kept else None
 
 
-def _holds_numbers(cells: Cells) -> bool:
-    return 2 * len(first_digits(texts := sample_of(cells.values))) > len(texts)
+def _holds_numbers(cells: Cells, share: float) -> bool:
+    return len(first_digits(texts := sample_of(cells.values))) > share * len(texts)
 
 
 def _is_amount(cells: Cells, is_constrained: bool) -> bool:
@@ -145,7 +145,7 @@ def _is_amount(cells: Cells, is_constrained: bool) -> bool:
     if holds_amounts(cells.values, repeats=2 * len(cells.values) <= n_rows):
         return True
     if is_constrained:
-        return _holds_numbers(cells)
+        return _holds_numbers(cells, 0.5)
     # Texts that are all digits would have been read as numbers, unless they are codes.
     return n_rows < _MIN_ROWS_TO_TEST and 0.5 < np.mean([text.isdigit() for text in cells.values]) < 1
 
@@ -153,7 +153,7 @@ def _is_amount(cells: Cells, is_constrained: bool) -> bool:
 def _number_and_shape(source: Source, is_amount: bool, is_constrained: bool) -> Extraction | None:
     """An amount's number is kept untested, as a clean column would be. A shape says what unit its number has."""
     index, _, cells, test = source
-    if not is_amount and not _holds_numbers(cells):
+    if not is_amount and not _holds_numbers(cells, _FEW_NUMBERS):
         return None
     sample = _used(cells.take(test.rows))
     convention = likeliest_marks(set(first_digits(sample.values.tolist())))[0]
@@ -196,8 +196,16 @@ def _beside_number(source: Source, encoded: np.ndarray, is_amount: bool, is_cons
 
 def _scores(source: Source, teacher: Teacher) -> Extraction | None:
     index, _, cells, test = source
-    scorer = fit_scorer(cells, teacher)
-    assert scorer.held_out is not None
-    if not test.is_predicted(scorer.held_out, teacher.targets, cells.coded()[1]):
+    counts = cells.counts()
+    if not holds_words(cells.values) or counts[counts < SMALL_LEVEL].sum() < _FEW_ROWS * counts.sum():
         return None
+    # A sample of the rows spares a large table the whole fit for texts that say nothing, such as identifiers.
+    is_sampled = len(counts) > 2 * len(test.rows)
+    rows = test.rows if is_sampled else np.arange(len(teacher.y))
+    scorer = fit_scorer(_used(cells.take(rows)), sample := teacher.take(rows))
+    assert scorer.held_out is not None
+    tested = slice(None) if is_sampled else test.rows
+    if not test.is_predicted(scorer.held_out[tested], sample.targets[tested], cells.coded()[1][test.rows]):
+        return None
+    scorer = fit_scorer(cells, teacher) if is_sampled else scorer
     return Extraction(index, scorer, dict.fromkeys(range(len(scorer.scores)), NUMBERS))

@@ -29,7 +29,7 @@ from forestkit.data.tables.cells import Cells
 from forestkit.data.targets.outputs import Outputs
 from forestkit.threads import map_on_threads, threads_worth
 
-_N_FOLDS = 5
+_N_FOLDS = 10  # With fewer, a training row's score is clearly worse than a new row's, and so are scores out of bag.
 _MAX_SCORES = 32  # More classes or outputs share so many, each of which is for a random half of them.
 _MAX_GRAMS = 50_000  # The commonest are kept.
 _MIN_TEXTS = 2  # A gram that is in fewer teaches nothing.
@@ -50,6 +50,10 @@ class Teacher:
     weights: np.ndarray
     groups: np.ndarray | None  # If given, these share folds, and equal texts need not.
     n_threads: int
+
+    def take(self, rows: np.ndarray) -> Teacher:
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, y=self.y[rows], weights=self.weights[rows], groups=groups)
 
     @cached_property
     def targets(self) -> np.ndarray:

@@ -106,10 +106,10 @@ class SignalTest:
         return False
 
     def is_predicted(self, scores: np.ndarray, targets: np.ndarray, texts: np.ndarray) -> bool:
-        """Whether held-out scores follow their targets, or the residuals of those. The arrays cover all rows."""
-        scores, targets = np.nan_to_num(scores[self.rows]), targets[self.rows]
+        """Whether held-out scores follow their targets, or the residuals of those. The arrays cover the `rows`."""
+        scores = np.nan_to_num(scores)
         for own in (targets, np.transpose([residuals_of(target, self._binned) for target in targets.T])):
-            products = np.bincount(texts[self.rows] + 1, ((scores - scores.mean(axis=0)) * own).sum(axis=1))
+            products = np.bincount(texts + 1, ((scores - scores.mean(axis=0)) * own).sum(axis=1))
             if products.sum() > _MARGIN * np.sqrt(np.square(products).sum()):
                 return True
         return False

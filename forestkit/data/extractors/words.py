@@ -28,7 +28,7 @@ WEIGHT_UNIT = 2.0**-14
 JOINT = "\t"  # Between the words of a pair, and around a whole word. No word and no n-gram holds one.
 _FEW_TEXTS = 32  # So few are left to their levels.
 _MIN_WORDS = 1.5  # On average, in the texts that get a score.
-_MIN_LETTERS = 20
+_MIN_LETTERS = 4
 _N_CHARACTERS_CHECKED = 200
 _LIST_MARKS = str.maketrans("|,;", "   ")  # As in "comedy|drama".
 
@@ -44,12 +44,12 @@ def plain_text(text: str) -> str:
 
 
 def holds_words(texts: np.ndarray) -> bool:
-    """Whether there are many distinct texts, with several words or with as many letters as a web address has."""
+    """Whether there are many distinct texts, with several words, or with more letters than a code has."""
     sample = sample_of(texts) if len(texts) > _FEW_TEXTS else []
     starts = [plain_text(text[:_N_CHARACTERS_CHECKED]) for text in sample]
     n_words = sum(len(text.translate(_LIST_MARKS).split()) for text in starts)
-    n_letters = sum(map(str.isalpha, "".join(starts)))
-    return n_words > _MIN_WORDS * len(sample) or n_letters > _MIN_LETTERS * len(sample)
+    n_letters, n_digits = (sum(map(is_kind, "".join(starts))) for is_kind in (str.isalpha, str.isdigit))
+    return n_words > _MIN_WORDS * len(sample) or n_letters > max(_MIN_LETTERS * len(sample), n_digits)
 
 
 def plain_texts(cells: Cells) -> tuple[list[str], np.ndarray]:

@@ -38,8 +38,8 @@ class Use(Enum):
     """What a column is read for."""
 
     TARGET = auto()  # It keeps no format, so each batch of its rows must be clear by itself.
-    COLUMN = auto()  # One feature. Amounts that have no one format are refused, since levels would lose their order.
-    EXTRACTION = auto()  # As text, it would still give its numbers.
+    COLUMN = auto()  # Nothing is extracted, so amounts without one format are refused: levels would lose their order.
+    EXTRACTION = auto()  # Features are extracted, so a column that stays text still gives its numbers.
 
 
 class TextFormat(NamedTuple):
@@ -205,9 +205,9 @@ def _learn_times(readings: dict[str, Reading | None], repeats: bool, use: Use) -
                     text, f"but other values are written with the {conventions[0]}", "Write all in one way"
                 )
         short = {text: it.values[index] for text, it in found.items() if not it.has_century}
-        earliest = min(reading.values[index] for reading in found.values())
+        is_early = any(reading.values[index] < _FIRST_SHORT for reading in found.values())
         for text, value in short.items():
-            _check_century(text, value, _UNCLEAR if _FIRST_SHORT <= earliest < _DOUBTFUL else _DOUBTFUL)
+            _check_century(text, value, _DOUBTFUL if is_early else _UNCLEAR)
         return _unambiguous(TextFormat(kind, conventions, "", max(short.values(), default=0) < _DOUBTFUL), found)
     except Unreadable:
         if len(strays) > len(found) or (repeats and len(found) <= _MANY_DATES):

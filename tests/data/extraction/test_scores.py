@@ -25,8 +25,9 @@ def problem(n_rows, seed=0, **options):
         {"letters": "абвгдежзиклмн"},
         {"letters": "的一是不了人我在有他这中大来上国", "joint": ""},
         {"joint": "|", "n_words": 3},
+        {"joint": "", "n_words": 2},
     ],
-    ids=["Latin", "Cyrillic", "Chinese", "tags"],
+    ids=["Latin", "Cyrillic", "Chinese", "tags", "single words"],
 )
 def test_a_forest_on_texts_is_near_a_ridge_on_their_n_grams(options):
     X, y = problem(1200, **options)
@@ -78,8 +79,8 @@ def test_words_that_only_name_a_group_give_no_score():
 
 def test_the_out_of_bag_error_and_the_intervals_hold_for_new_texts():
     (X, y), (new, expected) = problem(3000), problem(4000, seed=1)
-    model = forest(n_estimators=60, min_samples_leaf=5, oob_score=True, store_targets=True).fit(X, y)
-    assert_allclose(np.std(model.oob_prediction_ - y), np.std(model.predict(new) - expected), rtol=0.05)
+    model = forest(n_estimators=100, min_samples_leaf=5, oob_score=True, store_targets=True).fit(X, y)
+    assert_allclose(np.mean((model.oob_prediction_ - y) ** 2), np.mean((model.predict(new) - expected) ** 2), rtol=0.05)
     low, high = np.transpose(model.predict_interval(new))
     assert_allclose(np.mean((low <= expected) & (expected <= high)), 0.9, atol=0.025)
 

@@ -50,9 +50,15 @@ def test_megawatts_are_not_read_as_milliwatts():
         fit([f"{power} mW" for power in range(N)]).predict([{"c": "5 MW"}])
 
 
-def test_births_with_two_digit_years_are_not_put_in_the_future():
+@pytest.mark.parametrize("birth", ["15/01/1935", np.datetime64("1935-01-15")], ids=["text", "date"])
+def test_a_full_date_that_shows_two_digit_years_to_be_a_century_late_is_refused(birth):
+    short = [f"{13 + row % 10}/01/{30 + row % 19}" for row in range(N)]
+    tree = fit(short)
+    assert tree.predict([{"c": "15/01/2035"}]) == tree.predict([{"c": "15/01/35"}])  # They may be maturities.
+    with pytest.raises(ValueError, match="before 1969 in row 0, but at fit its two-digit years"):
+        tree.predict([{"c": birth}])
     with pytest.raises(ValueError, match="century is unclear"):
-        fit([f"{13 + row % 10}/01/{30 + row % 19}" for row in range(N)])
+        fit([*short[1:], "15/01/1935"])
 
 
 def test_a_narrow_space_and_the_end_of_the_day_are_read():

@@ -110,13 +110,12 @@ def test_markers_among_values_are_gaps(regressor, spelling, marker):
         (["13/01/2021", "14/01/2021", "01/13/2021"], "'01/13/2021' in row 2, but other values .* day first"),
         ([f"05-Jan-{year}" for year in range(40, 99)], "'05-Jan-50' in row 10, whose century is unclear"),
         ([f"21-{m:02}-{d:02}" for m in range(1, 13) for d in range(1, 28)], "day first or the year first"),
-        ([f"05/{month}/{year}" for year in range(30, 49) for month in ("Jan", "May")], "whose century is unclear"),
         ([*SPELLINGS["iso"][1], *(f"{day} janv. 2021" for day in range(1, 29))], "in row 150, among dates"),
         (["1.5", "inf", "2"], "infinity in row 1"),
         ([f"{n}.{n:03} €" for n in range(1, 60)], "'1.001 €' in row 0, whose separator"),
         ([f"2020-01-05 10:{n:02} EST" for n in range(60)], "in row 0, a number or time in a format that is not read"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_what_is_ambiguous_is_refused_with_its_row_and_cure(regressor, values, message):
     with pytest.raises(ValueError, match=f"Column 'c' of X holds .*{message}"):
