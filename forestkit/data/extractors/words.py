@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, pairwise, repeat
+from itertools import compress, count, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -140,8 +140,9 @@ class TextScorer:
     def __call__(self, cells: Cells) -> list[Cells]:
         texts, codes = plain_texts(cells)
         terms, term_counts = count_items(map(terms_of, texts))
-        grams, gram_counts = count_items(map(grams_of, terms))
+        is_used = np.array([JOINT not in term or term in self._number_by_gram for term in terms], bool)
+        grams, gram_counts = count_items(map(grams_of, compress(terms, is_used.tolist())))
         numbers = np.fromiter(map(self._number_by_gram.get, grams, repeat(-1)), np.intp, len(grams))
         by_term = gram_counts[:, numbers >= 0] @ self.weights[numbers[numbers >= 0]]
-        by_text = self.finished(scores_from(term_counts @ by_term), texts)
+        by_text = self.finished(scores_from(term_counts[:, is_used] @ by_term), texts)
         return [Cells(Kind.NUMBER, own.astype(np.float64)[codes]) for own in by_text.T]
