@@ -99,7 +99,7 @@ class Schema:
         """The features before the text scores. Only these are the same for a training row as at predict."""
         return len(self.columns) + sum(feature.part != Part.SCORE for feature in self.extracted)
 
-    def without_held_out_scores(self) -> "Schema":
+    def without_held_out_scores(self) -> Schema:
         extractions = (
             own._replace(extractor=replace(own.extractor, held_out=None))
             if isinstance(own.extractor, TextScorer)
@@ -132,7 +132,7 @@ class Schema:
             raise ValueError(f"{argument} has {label!r}, which is neither a label nor an index of X's columns.")
         return resolve_columns([label], self.labels, len(self.columns), argument).pop()
 
-    def of_columns(self, indices: list[int]) -> "Schema":
+    def of_columns(self, indices: list[int]) -> Schema:
         """The schema of a matrix with only these columns."""
         return Schema(
             labels=[*indices] if self.labels is None else [self.labels[index] for index in indices],
@@ -228,6 +228,8 @@ class Schema:
         placed = self._placed_extractions.get(index, ())
         if placed and column.kind == Kind.TEXT:
             cells = as_text(cells)
+            if cells.kind != Kind.TEXT:
+                raise TypeError(f"{name} held text at fit, but now holds {cells.kind}. Keep it as text.")
         message = column.encode(cells, name, matrix[:, index], index in self.takes_percent)
         for extraction, first in placed:
             own = cells if column.kind == Kind.TEXT else Cells(column.kind, matrix[:, index])
@@ -320,7 +322,7 @@ class Schema:
             where_rows, where_columns = (abs(matrix) == np.inf).nonzero()
             first = np.argmin(where_rows)
             row = where_rows[first] if rows is None else rows[where_rows[first]]
-            raise infinity_error(describe_column(self.labels, int(where_columns[first])), row) from None
+            raise infinity_error(describe_column(self.labels, int(self.sources[where_columns[first]])), row) from None
 
     @contextmanager
     def locating_infinity(self, matrix: Matrix, rows: np.ndarray | None = None) -> Iterator[None]:

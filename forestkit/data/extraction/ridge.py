@@ -29,7 +29,7 @@ from forestkit.data.tables.cells import Cells
 from forestkit.data.targets.outputs import Outputs
 from forestkit.threads import map_on_threads, threads_worth
 
-_N_FOLDS = 5
+_N_FOLDS = 10  # With fewer, a training row's score is clearly worse than a new row's, and so are scores out of bag.
 _MAX_SCORES = 32  # More classes or outputs share so many, each of which is for a random half of them.
 _MAX_GRAMS = 50_000  # The commonest are kept.
 _MIN_TEXTS = 2  # A gram that is in fewer teaches nothing.
@@ -50,6 +50,10 @@ class Teacher:
     weights: np.ndarray
     groups: np.ndarray | None  # If given, these share folds, and equal texts need not.
     n_threads: int
+
+    def take(self, rows: np.ndarray) -> Teacher:
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, y=self.y[rows], weights=self.weights[rows], groups=groups)
 
     @cached_property
     def targets(self) -> np.ndarray:
@@ -152,7 +156,7 @@ def fit_scorer(cells: Cells, teacher: Teacher, earlier: TextScorer | None = None
     weights = np.rint(fits.mean(axis=0))
     noise = np.sqrt(np.square(design.scores(fits[0] - fits[1])[codes]).mean())
     step = math.ldexp(0.5, math.frexp(max(noise / _STEPS_PER_NOISE, WEIGHT_UNIT))[1])
-    scores = tuple(map(design.describe, teacher.subjects, weights.T))
+    scores = tuple(map(design.describe, teacher.subjects, weights.T, strict=True))
     scorer = TextScorer(design.grams, np.column_stack([design.sizes, weights]).astype(np.int32), step, scores)
     held_out = np.where(codes[:, None] > 0, scorer.rounded(held_out), np.float32(np.nan))
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count, pairwise, repeat
+from itertools import compress, count, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +28,9 @@ WEIGHT_UNIT = 2.0**-14
 JOINT = "\t"  # Between the words of a pair, and around a whole word. No word and no n-gram holds one.
 _FEW_TEXTS = 32  # So few are left to their levels.
 _MIN_WORDS = 1.5  # On average, in the texts that get a score.
-_MIN_LETTERS = 20
+_MIN_LETTERS = 4
 _N_CHARACTERS_CHECKED = 200
+_LIST_MARKS = str.maketrans("|,;", "   ")  # As in "comedy|drama".
 
 _ngrams_of = CountVectorizer(analyzer="char_wb", ngram_range=(2, 4), lowercase=False).build_analyzer()
 _IDEOGRAPH = re.compile("([\u3040-\u30ff\u3400-\u9fff])")  # Chinese and Japanese have no spaces between words.
@@ -43,11 +44,12 @@ def plain_text(text: str) -> str:
 
 
 def holds_words(texts: np.ndarray) -> bool:
-    """Whether there are many distinct texts, with several words or with as many letters as a web address has."""
+    """Whether there are many distinct texts, with several words, or with more letters than a code has."""
     sample = sample_of(texts) if len(texts) > _FEW_TEXTS else []
     starts = [plain_text(text[:_N_CHARACTERS_CHECKED]) for text in sample]
-    n_words, n_letters = sum(len(text.split()) for text in starts), sum(map(str.isalpha, "".join(starts)))
-    return n_words > _MIN_WORDS * len(sample) or n_letters > _MIN_LETTERS * len(sample)
+    n_words = sum(len(text.translate(_LIST_MARKS).split()) for text in starts)
+    n_letters, n_digits = (sum(map(is_kind, "".join(starts))) for is_kind in (str.isalpha, str.isdigit))
+    return n_words > _MIN_WORDS * len(sample) or n_letters > max(_MIN_LETTERS * len(sample), n_digits)
 
 
 def plain_texts(cells: Cells) -> tuple[list[str], np.ndarray]:
@@ -138,8 +140,9 @@ class TextScorer:
     def __call__(self, cells: Cells) -> list[Cells]:
         texts, codes = plain_texts(cells)
         terms, term_counts = count_items(map(terms_of, texts))
-        grams, gram_counts = count_items(map(grams_of, terms))
+        is_used = np.array([JOINT not in term or term in self._number_by_gram for term in terms], bool)
+        grams, gram_counts = count_items(map(grams_of, compress(terms, is_used.tolist())))
         numbers = np.fromiter(map(self._number_by_gram.get, grams, repeat(-1)), np.intp, len(grams))
         by_term = gram_counts[:, numbers >= 0] @ self.weights[numbers[numbers >= 0]]
-        by_text = self.finished(scores_from(term_counts @ by_term), texts)
+        by_text = self.finished(scores_from(term_counts[:, is_used] @ by_term), texts)
         return [Cells(Kind.NUMBER, own.astype(np.float64)[codes]) for own in by_text.T]

@@ -1,8 +1,10 @@
 """One column of any table as numbers or text, whichever library held it. The readers are in `tables/`."""
 
 import datetime as dt
+import re
 import zoneinfo
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ SECOND = 10**6
 MINUTE = 60 * 10**6
 DAY = 86_400 * 10**6
 EPOCH = dt.datetime(1970, 1, 1)
+
+_FIXED_OFFSET = re.compile(r"(?:UTC)?([-+])(0[0-9]|1[0-4]):([0-5][0-9])")
 
 
 class Kind(StrEnum):
@@ -31,11 +35,19 @@ NUMERIC = Kind.NUMBER, Kind.BOOLEAN
 DATES = Kind.DATETIME, Kind.ZONED
 
 
+@lru_cache
 def find_zone(name: str | None) -> dt.tzinfo:
-    """The time zone of this name. UTC stands in for one that has none, such as a fixed offset."""
+    """The time zone of this name, or of an offset such as "+05:30". UTC stands in for one that is not known."""
+    if fixed := _FIXED_OFFSET.fullmatch(name or ""):
+        hours, minutes = int(fixed[1] + fixed[2]), int(fixed[1] + fixed[3])
+        if minutes or not hours:
+            return dt.timezone(dt.timedelta(hours=hours, minutes=minutes))
+        name = f"Etc/GMT{-hours:+}"  # Databases know these names, whose signs are reversed.
+    elif name and name.startswith("tzfile("):  # dateutil gives the path of the zone's file.
+        name = name.rpartition("zoneinfo/")[2].removesuffix("')")
     try:
         return dt.UTC if name in (None, "UTC") else zoneinfo.ZoneInfo(name or "")
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):  # The name is looked up as a file's path.
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:  # The name is looked up as a file's path.
         return dt.UTC
 
 
@@ -58,7 +70,7 @@ class Cells(NamedTuple):
     loses_digits: bool = False  # Some values that differ became the same float.
     # For mixed objects: the column as text in which 7 and "7", or 1 and True, are still apart. Predicting reads this,
     # so that each cell means what it would mean alone.
-    unmerged: "Cells | None" = None
+    unmerged: Cells | None = None
 
     def by_row(self) -> np.ndarray:
         """Each row's value, with NaN for missing."""
@@ -86,20 +98,20 @@ class Cells(NamedTuple):
         counts = self.counts()
         return self.coded()[0][counts > 0].tolist(), counts[counts > 0]
 
-    def with_values(self, kind: Kind, values: np.ndarray) -> "Cells":
+    def with_values(self, kind: Kind, values: np.ndarray) -> Cells:
         """The same rows, with each of the `used_values` replaced by the corresponding float in `values`."""
         by_code = np.full(len(self.coded()[0]) + 1, np.nan)
         by_code[:-1][self.counts() > 0] = values
         return Cells(kind, by_code[self.coded()[1]])
 
-    def only(self, rows: np.ndarray) -> "Cells":
+    def only(self, rows: np.ndarray) -> Cells:
         """A column of the same length, in which all but the given rows are missing."""
         distinct, codes = self.coded()
         kept = np.full(len(codes), -1)
         kept[rows] = codes[rows]
         return self._replace(values=distinct, codes=kept, unmerged=None)
 
-    def take(self, rows: np.ndarray) -> "Cells":
+    def take(self, rows: np.ndarray) -> Cells:
         if self.codes is None:
             return self._replace(values=self.values[rows])
         return self._replace(codes=self.codes[rows], unmerged=None)

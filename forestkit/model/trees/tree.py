@@ -92,7 +92,7 @@ class Tree(NamedTuple):
         entries = self.entries[np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], sizes)]
         return sparse.csr_array((entries["value"], entries["column"], starts), (len(stored), self.meta.n_values))
 
-    def scaled(self, factors: np.ndarray) -> "Tree":
+    def scaled(self, factors: np.ndarray) -> Tree:
         """A copy of the tree with each of its leaves' values multiplied by that value's factor."""
         return self.map_leaves(lambda values: values * factors[self.entries["column"] if len(factors) > 1 else 0])
 
@@ -106,7 +106,7 @@ class Tree(NamedTuple):
         entries["value"] = function(entries["value"])
         return self._replace(entries=entries, node_values=None)
 
-    def with_leaf_values(self, values: sparse.csr_array) -> "Tree":
+    def with_leaf_values(self, values: sparse.csr_array) -> Tree:
         """A copy of the tree with these values in its leaves, in the form that `leaf_values` returns."""
         nodes = self.nodes.copy()
         if self.meta.n_values == 1:
