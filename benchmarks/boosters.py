@@ -22,7 +22,9 @@ from benchmarks.tables import HELD_BACK_TABLES, R_TABLES, UNSEEN_TABLES, UNTUNED
 from benchmarks.timing import best_time, print_header, print_row
 
 DESIGNED_ON = [*LOCAL, *(name for name in R_TABLES if name not in ("kyphosis", "penguins"))]
-DESIGNED_ON += [name for name in UNTUNED_TABLES | UNSEEN_TABLES if name != "leaves"]  # There CatBoost takes minutes a fit.
+DESIGNED_ON += [
+    name for name in UNTUNED_TABLES | UNSEEN_TABLES if name != "leaves"
+]  # There CatBoost takes minutes a fit.
 MOST_ROWS = 300_000
 _MOST_ROWS_IN_TURN = 2000
 _LEAST_PROBABILITY = 1e-15
@@ -207,7 +209,9 @@ def main() -> None:
     if arguments.million:
         return million_rows(arguments.threads)
     results = {}
-    for name, frame, y, _ in each_sample(arguments.names or [*DESIGNED_ON, *HELD_BACK_TABLES], arguments.data, MOST_ROWS):
+    for name, frame, y, _ in each_sample(
+        arguments.names or [*DESIGNED_ON, *HELD_BACK_TABLES], arguments.data, MOST_ROWS
+    ):
         results[name] = {model: run(model, frame, y, arguments.threads) for model in MODELS}
     print_results(results)
 

@@ -4,12 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.metrics import r2_score
 
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.matrix.hashing import checksum_of, hash_rows
-from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.matrix.parts import dense, sample_rows
 from forestkit.data.tables.opening import open_table
 from forestkit.data.targets.outputs import Outputs
 from forestkit.data.targets.reading import read_y, renumber_classes, warn_of_misaligned_rows
@@ -17,13 +16,13 @@ from forestkit.data.targets.weights import read_weights
 from forestkit.data.training import Targets, make_training_set
 from forestkit.inspection.axis import make_axis
 from forestkit.inspection.effects.dependence import dependence_on
-from forestkit.inspection.extracted import extracted_columns, features_of, read_texts
+from forestkit.inspection.effects.permutation import importance_by_predicting
+from forestkit.inspection.extracted import extracted_columns, read_texts
 from forestkit.inspection.formats import WEEKDAYS
 from forestkit.inspection.report.evidence import Assessment, Basis, Evidence, Mimic, Rows
 from forestkit.inspection.report.result import Report
-from forestkit.inspection.results.importance import Importance
 from forestkit.inspection.trees.view import TreeView
-from forestkit.model.losses import loss_name, make_loss_targets, mean_and_error
+from forestkit.model.losses import make_loss_targets
 from forestkit.model.model import Model
 from forestkit.tree.fitting import fit_tree
 from forestkit.tree.params import TreeParams
@@ -75,7 +74,13 @@ def assess_by_predicting(
     model: Model, rows: Rows, training_checksums: set[int], importances: np.ndarray, n_jobs: int | None
 ) -> Assessment:
     sample = _sample(rows, _ROWS_TO_PERMUTE, model.outputs.n_values)
-    importance = _permute(model, sample, np.argsort(-importances, kind="stable")[:_N_PERMUTED], n_jobs)
+    importance = importance_by_predicting(
+        model,
+        dense(sample.matrix),
+        make_loss_targets(sample.y, sample.weights, model.outputs),
+        lambda matrix, _: model.values(matrix, n_jobs),
+        permuted=np.argsort(-importances, kind="stable")[:_N_PERMUTED].tolist(),
+    )
     values = model.values(rows.matrix, n_jobs)
     return Assessment(_basis(model, rows, training_checksums), rows, values, importance)
 
@@ -91,26 +96,6 @@ def _basis(model: Model, rows: Rows, training_checksums: set[int]) -> Basis:
     return (
         Basis.OVERLAPPING if np.count_nonzero(np.isin(known, hashes)) >= min(_MIN_MATCHES, len(known)) else Basis.OTHER
     )
-
-
-def _permute(model: Model, rows: Rows, columns: np.ndarray, n_jobs: int | None) -> Importance:
-    """The rise in the whole model's loss when each of these columns is shuffled. The others get none."""
-    schema, outputs = model.schema, model.outputs
-    matrix = rows.matrix.toarray() if sparse.issparse(rows.matrix) else np.array(rows.matrix, order="F")
-    targets = make_loss_targets(rows.y, rows.weights, outputs)
-    losses = targets.row_losses(model.values(matrix, n_jobs))
-    rng = np.random.default_rng(0)
-    sums = np.zeros((2, len(schema.columns)))
-    for column in columns:
-        features = features_of(schema, column)
-        cells = matrix[:, features]
-        matrix[:, features] = cells[rng.permutation(len(cells))]
-        rises = targets.row_losses(model.values(matrix, n_jobs)) - losses
-        matrix[:, features] = cells
-        sums[:, column] = targets.weights @ rises, targets.weights @ np.square(rises)
-    results = mean_and_error(sums, targets.weights.sum(), np.square(targets.weights).sum())
-    means, errors = map(targets.in_users_units, results)
-    return Importance([*map(schema.name_of, range(len(schema.columns)))], means, errors, loss_name(outputs))
 
 
 def _fit_mimic(model: Model, rows: Rows, n_jobs: int | None) -> Mimic:

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn import metrics
 
 from forestkit.data.targets.outputs import Outputs
-from forestkit.model.losses import make_loss_targets
+from forestkit.model.losses import LOSS_TITLES, POWERS, deviances, make_loss_targets
 
 METRIC_TITLES = {
     "cost": "mean cost",
@@ -15,6 +15,7 @@ METRIC_TITLES = {
     "mae": "MAE",
     "r2": "R²",
 }
+DEVIANCE_TITLES = {f"{name}_deviance": LOSS_TITLES[name] for name in POWERS}
 LOSSES = {"cost", "brier", "rmse", "mae"}  # Lower is better for these, and higher for all others.
 
 
@@ -24,6 +25,13 @@ def regression_scores(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray 
         "mae": metrics.mean_absolute_error(y, predicted, sample_weight=weights),
         "r2": metrics.r2_score(y, predicted, sample_weight=weights) if len(y) > 1 else np.nan,
     }
+
+
+def deviance_score(loss: str, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+    """The mean deviance, if the loss is one and it is defined for these rows."""
+    if loss not in POWERS or y.min() < 0 or predicted.min() <= 0 or (loss == "gamma" and y.min() == 0):
+        return {}
+    return {f"{loss}_deviance": float(np.average(deviances(y, predicted, POWERS[loss]), weights=weights))}
 
 
 def _area_under_curve(is_positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forestkit.io.state import FORMAT, require
+from forestkit.io.state import FORMAT, Writer, require
 
 _PLAIN_MODEL = {"costs": None, "rarer_class": 1, "linear": None, "link": None}
 
@@ -88,3 +88,8 @@ def _from_format_4(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Non
             stored = arrays[calibration[field]["array"]]
             arrays[name := f"mirrored_{field}"] = np.hstack([stored, stored * signs])
             calibration[field] = {"array": name}
+    if "summary" in fitted:  # A blend knew only squared error, and kept nothing of its held-out rows.
+        fitted["summary"]["loss"] = "squared_error"
+        fitted["held_out"] = None
+        if fitted["spread"]:
+            fitted["spread"] |= {"power": 0.0, "lowest": Writer(keeps_objects=False).value(-np.inf)}

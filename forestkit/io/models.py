@@ -12,7 +12,7 @@ from forestkit.io.schemas import SCHEMA_RECORD
 from forestkit.io.state import Reader, Writer, require
 from forestkit.io.trees import Trees
 from forestkit.model.linear import LinearTerm
-from forestkit.model.links import Exponential, Halving, NotNegative, Sharpening
+from forestkit.model.links import CappedExponential, Exponential, Halving, NotNegative, Sharpening
 from forestkit.model.model import Model
 from forestkit.model.trees.statistics import node_values
 
@@ -33,14 +33,18 @@ def _check_model(model: Model) -> None:
             has_second = node_values(tree)[:, single].any() or tree.leaf_values()[:, single].sum()
             require(not has_second, "a class is out of range")
     if model.linear is not None:
-        _, columns, starts, knots, _ = model.linear
-        sizes = np.diff(starts)
-        require(len(sizes) == len(columns) and starts[0] == 0 and starts[-1] == len(knots), "the curves do not add up")
-        require((sizes > 2).all(), "a curve has too few knots")
-        n_codes = model.schema.n_codes[columns]
-        require(((n_codes == 0) | (n_codes == sizes - 1)).all(), "a curve does not match its category")
-        for own in np.split(knots, starts[1:])[:-1]:
-            require((np.abs(own[1:]) <= LARGEST / 2).all() and (own[2:] > own[1:-1]).all(), "the knots do not ascend")
+        check_linear(model.linear, model.schema)
+
+
+def check_linear(term: LinearTerm, schema: Schema) -> None:
+    _, columns, starts, knots, _ = term
+    sizes = np.diff(starts)
+    require(len(sizes) == len(columns) and starts[0] == 0 and starts[-1] == len(knots), "the curves do not add up")
+    require((sizes > 2).all(), "a curve has too few knots")
+    n_codes = schema.n_codes[columns]
+    require(((n_codes == 0) | (n_codes == sizes - 1)).all(), "a curve does not match its category")
+    for own in np.split(knots, starts[1:])[:-1]:
+        require((np.abs(own[1:]) <= LARGEST / 2).all() and (own[2:] > own[1:-1]).all(), "the knots do not ascend")
 
 
 class _Link(Field):
@@ -65,7 +69,7 @@ _OUTPUTS = Record(
     costs=ANY,
     rarer_class=Scalar(int, 0, 1),
 )
-_LINEAR = Record(
+LINEAR = Record(
     LinearTerm,
     intercept=Array(np.float64, ("n_values",), -LARGEST, LARGEST),
     columns=Array(np.int64, (None,), 0, "n_features"),
@@ -76,10 +80,11 @@ _LINEAR = Record(
 _LINKS: dict[type, Record] = {
     Sharpening: Record(Sharpening, power=Scalar(float, 0, LARGEST), softness=Scalar(float, 0, LARGEST**0.5)),
     Exponential: Record(Exponential, base=Scalar(float, 1, 10)),
+    CappedExponential: Record(CappedExponential, highest=Scalar(float, -750, 710)),
     NotNegative: Record(NotNegative, unit=Scalar(float, 2.0**-1022, LARGEST)),
     Halving: Record(Halving, average=Scalar(float, 0, LARGEST)),
 }
-_LINEAR_AND_LINK = Record(dict, linear=Maybe(_LINEAR), link=Maybe(_Link()))
+_LINEAR_AND_LINK = Record(dict, linear=Maybe(LINEAR), link=Maybe(_Link()))
 
 
 class _MainSchema(Field):

@@ -58,30 +58,31 @@ class LinearTerm(NamedTuple):
             n = min(step, n_rows - first)
             cells = (np.zeros if sparse.issparse(matrix) else np.empty)((n_columns, n))
             copy_window(source, Window(first, n, 0, n_columns), cells, n)
-            _add_curves(term, len(self.columns), n_values, cells, n, sums[first:], *steps)
+            _sum_curves(term, len(self.columns), n_values, cells, n, sums[first:], *steps)
 
         map_on_threads(add_rows, range(0, n_rows, step), threads_worth(n_threads, n_rows * n_columns, _CELLS_PER_TASK))
 
 
-def sum_terms(terms: Sequence[LinearTerm], factors: Sequence[Any]) -> LinearTerm:
-    """The sum of the terms, each times its factor. Curves of one column that have the same knots become one."""
+def sum_terms(terms: Sequence[LinearTerm], factor: Any = 1.0) -> LinearTerm:
+    """The sum of the terms, times a factor. Curves of one column that have the same knots become one."""
     values_by_curve: dict[tuple[int, bytes], np.ndarray] = {}
-    for term, factor in zip(terms, factors, strict=True):
+    for term in terms:
         for column, start, stop in zip(term.columns.tolist(), term.starts[:-1], term.starts[1:], strict=True):
             if (values := term.values[start:stop] * factor).any():
                 key = column, term.knots[start:stop].tobytes()
                 values_by_curve[key] = values_by_curve.get(key, 0) + values
-    constant = LinearTerm.constant(np.sum([term.intercept * own for term, own in zip(terms, factors, strict=True)], 0))
-    return constant._replace(
+    intercept = np.sum([term.intercept * factor for term in terms], axis=0)
+    return LinearTerm(
+        intercept=intercept,
         columns=np.array([column for column, _ in values_by_curve], np.int64),
         starts=np.cumsum([0, *map(len, values_by_curve.values())], dtype=np.int64),
         knots=np.frombuffer(b"".join(knots for _, knots in values_by_curve)).copy(),
-        values=np.vstack([constant.values, *values_by_curve.values()]),
+        values=np.vstack([np.empty((0, len(intercept))), *values_by_curve.values()]),
     )
 
 
 @kernel
-def _add_curves(
+def _sum_curves(
     term: Any, n_curves: int, n_values: int, cells: Floats, n_rows: int, sums: Floats, row_step: int, column_step: int
 ) -> None:
     term, cells, sums = as_buffers((term, cells, sums))
@@ -99,4 +100,7 @@ def _add_curves(
             lower_values = offset(term.values, (upper - 1) * n_values)
             row_sums = offset(sums, row * row_step + column * column_step)
             for value in range(n_values):
-                row_sums[value] += lower_values[value] * (1 - fraction) + lower_values[n_values + value] * fraction
+                # In this form a flat stretch is exactly flat, as a constraint needs.
+                row_sums[value] += (
+                    lower_values[value] + (lower_values[n_values + value] - lower_values[value]) * fraction
+                )

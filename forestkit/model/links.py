@@ -30,7 +30,7 @@ class Sharpening(NamedTuple):
 
 
 class Exponential(NamedTuple):
-    """For scores that are logarithms. With classes, it gives the softmax."""
+    """For classes, whose scores are the logarithms of their probabilities, but for a constant."""
 
     base: float
 

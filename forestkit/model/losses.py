@@ -1,4 +1,7 @@
-"""The loss by which trees and forests are tuned: squared error, which on class probabilities is the Brier score."""
+"""The loss by which trees and forests are tuned: squared error, which on class probabilities is the Brier score.
+
+The deviances are for blends.
+"""
 
 from typing import NamedTuple
 
@@ -8,6 +11,15 @@ from forestkit.compiled.buffers import Floats, Records, as_buffers, offset
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.data.targets.outputs import Outputs
 from forestkit.model.trees.tree_set import add_leaf_values, nodes_of
+
+POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}  # By deviance: the variance grows with this power of the mean.
+LOSS_TITLES = {
+    "squared_error": "squared error",
+    "absolute_error": "absolute error",
+    "poisson": "Poisson deviance",
+    "tweedie": "Tweedie deviance",
+    "gamma": "gamma deviance",
+}
 
 _MIN_EXPONENT = -1000  # The reciprocal of a smaller unit would overflow.
 # Up to _MAX_WILD targets are wild, if they are _WILD_FACTOR times as far from the median as all the others.
@@ -53,6 +65,14 @@ class LossTargets(NamedTuple):
         losses = self.row_losses(values)
         known = ~np.isnan(losses)
         return float(np.average(losses[known], weights=self.weights[known])) if known.any() else np.nan
+
+
+def deviances(y: np.ndarray, means: np.ndarray, power: float) -> np.ndarray:
+    """Each row's Tweedie deviance, for one of POWERS."""
+    if power == POWERS["tweedie"]:
+        return 4 * np.square(np.sqrt(y) - np.sqrt(means)) / np.sqrt(means)
+    logs = np.log(np.where(y > 0, y / means, 1))
+    return np.maximum(2 * (y * logs - y + means if power == POWERS["poisson"] else y / means - 1 - logs), 0)
 
 
 def unit_of(y: np.ndarray) -> float:

@@ -21,13 +21,11 @@ from forestkit.data.targets.outputs import Outputs
 from forestkit.ensemble.bagging.fallbacks import Names, find_names, with_fallbacks
 from forestkit.ensemble.blending.ridge import fit_linear_terms
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member, fold_bits
-from forestkit.ensemble.blending.losses import CFG
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.model.linear import LinearTerm
 from forestkit.model.trees.graft import graft
 from forestkit.model.trees.nodes import LEAF
 from forestkit.model.trees.prune import prune_at
-from forestkit.model.trees.statistics import feature_gains
 from forestkit.model.trees.tree import Tree
 from forestkit.model.trees.tree_set import TreeSet, add_leaf_values, leaf_statistics_of, nodes_of
 from forestkit.model.walking.predict import mean_values
@@ -59,7 +57,7 @@ class BoostedMember(NamedTuple):
 
     def fit(self) -> Member:
         task, data = self.task, self.task.data
-        depth = CFG.get("depth", _DEPTH) + (len(data.y) // _ROWS_AT_DEPTH).bit_length()
+        depth = _DEPTH + (len(data.y) // _ROWS_AT_DEPTH).bit_length()
         params = task.tree_params(self.name, self.splitter, self.share, max_depth=depth)
         # Each chain puts its steps in place of these targets, which only set their unit to 1.
         as_numbers = replace(data, y=np.ones_like(task.targets), outputs=Outputs(data.outputs.n_values))
@@ -79,11 +77,11 @@ class BoostedMember(NamedTuple):
 
 
 def _max_rounds(task: BlendTask) -> int:
-    return math.ceil(task.params.effort * CFG.get("rounds", _MAX_ROUNDS))
+    return math.ceil(task.params.effort * _MAX_ROUNDS)
 
 
 def _rate(task: BlendTask) -> float:
-    return min(CFG.get("rate", _RATE) * (_MAX_ROUNDS / _max_rounds(task)) ** 0.5, 1.0)
+    return min(_RATE * (_MAX_ROUNDS / _max_rounds(task)) ** 0.5, 1.0)
 
 
 class _Chain:

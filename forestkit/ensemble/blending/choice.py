@@ -4,66 +4,86 @@ from dataclasses import replace
 
 import numpy as np
 
-from forestkit.data.training import TrainingSet
-from forestkit.ensemble.blending.forests import N_FIRST_TREES, Forest
-from forestkit.ensemble.blending.losses import CFG, POWERS
-from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, BlendParams, make_task
+from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.training import Targets, TrainingSet, make_training_set
+from forestkit.ensemble.blending.members import LINEAR_AND_BOOSTED, MIN_ROWS_TO_BOOST
+from forestkit.ensemble.blending.task import BlendParams, make_task
+from forestkit.model.losses import POWERS, deviances
 
+_MAX_ROWS = 10_000  # For the trials, which also have little effort.
+_EFFORT = 0.15
 _N_BINS = 8
-_MIN_ROWS = 100  # Fewer do not show how the noise grows.
+_PRIOR_SPREAD = 0.01  # If the logarithms of the bins' means have a smaller sum of squares, the skew of y counts more.
+_LOWEST_MEAN = 0.02  # Of a trial's predictions, as a share of the mean. Zero would have an endless deviance.
+_MARGIN = 0.98  # By which the plain scale must win, since on it a rare count may be predicted as zero.
 
 
 def choose_loss(params: BlendParams, data: TrainingSet, seed: int) -> str:
+    """The name of the loss. Many classes are fitted better with the Brier score than with the log loss."""
     outputs = data.outputs
-    if outputs.classes is not None:
-        return "log_loss" if outputs.is_binary else "squared_error"
     if params.loss != "auto":
         _check(params.loss, data)
         return params.loss
-    if outputs.n_outputs > 1 or data.y.min() < 0 or np.ptp(data.y) == 0 or len(data.y) < _MIN_ROWS:
+    if outputs.classes is not None:
+        is_boosted = make_task(params, data, seed, "squared_error").n_effective >= MIN_ROWS_TO_BOOST
+        return "log_loss" if is_boosted and set(outputs.n_classes) == {2} else "squared_error"
+    if outputs.n_outputs > 1 or data.y.min() < 0:
         return "squared_error"
-    power = _variance_power(params, data, seed)
-    CFG["power"] = power
-    powers = {"squared_error": 0.0} | {name: own for name, own in POWERS.items() if name != "gamma" or data.y.min() > 0}
-    powers = {name: own for name, own in powers.items() if name in CFG.get("autos", powers)}
-    name = min(powers, key=lambda name: abs(powers[name] - power))
-    if name == "squared_error":
-        return name
-    tasks = [make_task(replace(params, effort=CFG.get("pe", 0.15)), data, seed, own) for own in (name, "squared_error")]
-    from forestkit.ensemble.blending.boosting import BoostedMember
-    from forestkit.ensemble.blending.losses import deviances
-    means = [task.loss.predict(BoostedMember(task, "probe", "best", 0.25, 150.0, True).fit().held_out) * task.unit + task.centre for task in tasks]
-    y = tasks[0].targets[:, 0]
-    on_logs, plain = (tasks[0].weights @ deviances(y, np.maximum(own[:, 0] / tasks[0].unit, 0.02), powers[name]) for own in means)
-    CFG["ratio"] = (round(power, 2), round(plain / on_logs, 3))
-    return "squared_error" if plain < 0.98 * on_logs else name
+    return _choose_scale(replace(params, effort=_EFFORT), _sample(data, params.n_jobs), seed, data.y.min() == 0)
 
 
 def _check(loss: str, data: TrainingSet) -> None:
+    y = data.y[:, 0]
     if loss != "squared_error" and data.outputs.n_outputs > 1:
         raise ValueError(f"loss={loss!r} needs one target, but y has {data.outputs.n_outputs}. Fit a blend for each.")
-    if loss in POWERS and (is_bad := (data.y[:, 0] <= 0 if loss == "gamma" else data.y[:, 0] < 0)).any():
-        needed, other = ("above zero", "tweedie") if loss == "gamma" else ("that are not negative", "squared_error")
+    if loss in POWERS and (is_bad := y <= 0 if loss == "gamma" else y < 0).any():
+        needed = "above zero" if loss == "gamma" else "of zero or more"
         raise ValueError(
-            f"loss={loss!r} needs targets {needed}, but y is {data.y[is_bad][0, 0]:g} in row "
-            f"{data.table_rows[is_bad.argmax()]}. Use {other!r}."
+            f"loss={loss!r} needs targets {needed}, but y is {y[is_bad][0]:g} in row "
+            f"{data.table_rows[is_bad.argmax()]}. Use {'squared_error' if y.min() < 0 else 'tweedie'!r}."
         )
-    if loss in POWERS and not data.y.any():
+    if loss in POWERS and not y.any():
         raise ValueError(f"loss={loss!r} needs a target above zero, but y is all zero. Use 'squared_error'.")
 
 
-def _variance_power(params: BlendParams, data: TrainingSet, seed: int) -> float:
-    """The power of the mean by which a small forest's squared errors grow, as in Taylor's law."""
-    task = make_task(params, data, seed, "poisson")
-    forest = Forest(task, replace(task.data, y=task.targets), "probe", "best", 0.5, min_samples_leaf=3, monotonic_cst=None)
-    trees, out_of_bag = forest.grow(N_FIRST_TREES)
-    predicted, y = out_of_bag.mean_values(trees)[:, 0], task.targets[:, 0]
-    bins = np.array_split(np.argsort(predicted, kind="stable")[: np.count_nonzero(~np.isnan(predicted))], _N_BINS)
-    weights = task.weights
-    moments = np.array([[weights[rows] @ own[rows] / weights[rows].sum() for own in (y, np.square(y - predicted))] for rows in bins if len(rows)])
-    means, variances = np.log(moments[(moments > 0).all(axis=1)]).T
-    means = means - means.mean() if len(means) else means
-    # If the means hardly differ they say nothing, and the skew of y decides.
-    skew = weights @ (y - 1) ** 3 / max((weights @ (y - 1) ** 2) ** 2, 1e-300)
-    prior = 0.01
-    return float((means @ variances + prior * np.clip(skew, 0, 2)) / (means @ means + prior))
+def _sample(data: TrainingSet, n_jobs: int | None) -> TrainingSet:
+    if len(data.y) <= _MAX_ROWS:
+        return data
+    rows = sample_rows(len(data.y), _MAX_ROWS)
+    units = None if data.units is None else np.unique(data.units[rows], return_inverse=True)[1]
+    targets = Targets(data.y[rows], data.outputs, len(rows), weights=data.row_weights[rows], groups=units)
+    return make_training_set(data.schema, data.matrix[rows], targets, n_jobs, in_forest=True)
+
+
+def _choose_scale(params: BlendParams, data: TrainingSet, seed: int, has_zeros: bool) -> str:
+    """The deviance whose variance grows as that of a trial's errors does, unless the plain scale has less of it."""
+    plain = make_task(params, data, seed, "squared_error")
+    if plain.n_effective < MIN_ROWS_TO_BOOST or not np.ptp(plain.targets):
+        return "squared_error"
+    y, predicted = (
+        own[:, 0] + plain.centre[0] / plain.unit[0]
+        for own in (plain.targets, plain.loss.predict(LINEAR_AND_BOOSTED(plain).fit().held_out))
+    )
+    mean = plain.weights @ y
+    y, predicted = y / mean, np.maximum(predicted / mean, _LOWEST_MEAN)
+    powers = {"squared_error": 0.0} | {name: own for name, own in POWERS.items() if name != "gamma" or not has_zeros}
+    power = _variance_power(y, predicted, plain.weights)
+    if (name := min(powers, key=lambda name: abs(powers[name] - power))) == "squared_error":
+        return name
+    on_logs = make_task(params, data, seed, name)
+    is_plain = plain.weights @ deviances(y, predicted, powers[name]) < _MARGIN * on_logs.mean_loss(
+        LINEAR_AND_BOOSTED(on_logs).fit().held_out
+    )
+    return "squared_error" if is_plain else name
+
+
+def _variance_power(y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:
+    """The power of the mean with which the squared errors grow, as in Taylor's law. The mean of y is 1."""
+    bins = np.argsort(np.argsort(predicted, kind="stable")) * _N_BINS // len(y)
+    moments = np.array([np.bincount(bins, weights * own) for own in (y, np.square(y - predicted))])
+    moments /= np.bincount(bins, weights)
+    means, variances = np.log(moments[:, (moments > 0).all(axis=0)])
+    means -= means.sum() / max(len(means), 1)
+    # In a Tweedie distribution of mean 1, the power is the third central moment over the square of the second.
+    by_skew = np.clip(weights @ (y - 1) ** 3 / (weights @ (y - 1) ** 2) ** 2, 0, max(POWERS.values()))
+    return float((means @ variances + _PRIOR_SPREAD * by_skew) / (means @ means + _PRIOR_SPREAD))

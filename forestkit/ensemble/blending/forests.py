@@ -1,13 +1,12 @@
 """The members that are ordinary forests. Their leaves are taken to the scale of the loss's scores."""
 
-import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from forestkit.data.training import TrainingSet
-from forestkit.ensemble.blending.losses import CFG, Deviance
+from forestkit.ensemble.blending.losses import Deviance
 from forestkit.ensemble.blending.task import BlendTask, Member
 from forestkit.ensemble.blending.weighing import calibrate
 from forestkit.ensemble.forest.fitting import FittedForest, fit_forest
@@ -21,25 +20,35 @@ from forestkit.model.walking.predict import mean_values
 
 N_FIRST_TREES = 16  # Enough to weigh a forest, and for nearly every row to be out of bag.
 _FEW_VALUES = 8  # With more classes or outputs, shrinkage would multiply the size of a forest.
+_MAX_STRETCH = 4.0
 _FEW_ROWS = 0.02  # A share of the weight.
 
 
 class Forest:
     """A forest that can be asked for more trees."""
 
-    def __init__(self, task: BlendTask, data: TrainingSet, name: str, splitter: str, share: float | None, **limits: Any) -> None:
+    def __init__(
+        self,
+        task: BlendTask,
+        data: TrainingSet,
+        name: str,
+        splitter: str,
+        share: float | None,
+        max_samples: float | None = None,
+        **limits: Any,
+    ) -> None:
         self._task = task
         self._data = data
         self._grown: FittedForest | None = None
         outputs = data.outputs
         classifies = outputs.classes is not None
-        shrinks = outputs.n_values <= _FEW_VALUES and (outputs.is_binary or not classifies or CFG.get("shrink_multi"))
+        shrinks = outputs.n_values <= _FEW_VALUES and (outputs.is_binary or not classifies)
         self._params = ForestParams(
             model_name=name,
             classifies=classifies,
             tree=task.tree_params(name, splitter, share, criterion="gini" if classifies else "squared_error", **limits),
             n_estimators=0,
-            max_samples=1.4 if splitter == "random" else None,  # Random thresholds need less bagging.
+            max_samples=max_samples,
             shrinkage="oob" if shrinks else 0.0,
             n_jobs=task.params.n_jobs,
         )
@@ -54,13 +63,16 @@ class Forest:
 
 
 class ForestMember:
-    def __init__(self, task: BlendTask, name: str, splitter: str, share: float | None, **limits: Any) -> None:
+    """`share` is as in `BlendTask.tree_params`."""
+
+    def __init__(self, task: BlendTask, name: str, splitter: str, share: float | None) -> None:
         self._task = task
         self._name = name
         # Logarithms of the targets give small ones their due. Zeros have none, and then the leaves' means are taken.
-        self._learns_logs = isinstance(task.loss, Deviance) and task.data.y.min() > 0 and CFG.get("logs", 1)
+        self._learns_logs = isinstance(task.loss, Deviance) and task.data.y.min() > 0
         data = replace(task.data, y=np.log(task.data.y)) if self._learns_logs else task.data
-        self._forest = Forest(task, data, name, splitter, share, **limits)
+        max_samples = 1.4 if splitter == "random" else None  # Random thresholds need less bagging.
+        self._forest = Forest(task, data, name, splitter, share, max_samples)
 
     def fit(self, n_trees: int = N_FIRST_TREES) -> Member:
         task, loss = self._task, self._task.loss
@@ -68,13 +80,13 @@ class ForestMember:
         if loss.link and not self._learns_logs:
             trees = [tree.map_leaves(loss.scores_of) for tree in trees]
         held_out = out_of_bag.mean_values(trees)
-        # A few rows that were never out of bag get all the trees. As a constant's, their errors could outweigh the rest.
+        # A few rows that were never out of bag get all the trees, since a constant's errors could outweigh the rest.
         if (unseen := np.isnan(held_out[:, 0])).any():
             is_few = task.weights @ unseen < _FEW_ROWS
             held_out[unseen] = mean_values(TreeSet(trees), out_of_bag.matrix[unseen]) if is_few else task.start
         halved = filled(out_of_bag.mean_values(trees[: n_trees // 2]), held_out)
         # The mean of the leaves' scores is not yet the score of their mean.
-        scale, shift = calibrate(task, held_out, np.inf, 0) if loss.link else (1.0, np.zeros(len(task.start)))
+        scale, shift = calibrate(task, held_out, _MAX_STRETCH) if loss.link else (1.0, np.zeros(len(task.start)))
         held_out, halved = (scores * scale + shift for scores in (held_out, halved))
         return Member(self._name, trees, scale, [LinearTerm.constant(shift)], out_of_bag.bits, held_out, halved)
 

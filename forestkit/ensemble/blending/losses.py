@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
-from forestkit.data.targets.outputs import Outputs
-from forestkit.model.links import EXPONENTIAL, Link, apply_link
+from forestkit.model.links import EXPONENTIAL, Link
+from forestkit.model.losses import POWERS, deviances
 
-POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}  # The variance of y grows with this power of its mean.
-REGRESSION_LOSSES = "squared_error", "absolute_error", *POWERS
-
-CFG: dict[str, Any] = {}
 _FLOOR = 0.02  # Added to a probability, a curvature or a share of the mean that could be 0.
+_TINY = 1e-9  # Keeps a constant score finite.
+_MAX_SCORE = 200  # Keeps a mean, and its powers, finite and above 0.
 _ROUND_END = 0.2  # Absolute error is taken for squared error within this fraction of the median error.
 
 
@@ -25,7 +24,7 @@ class Loss:
     """Squared error, which on classes is the Brier score. The other losses change parts of it."""
 
     name: str
-    bounds: tuple[Any, Any]  # A prediction beyond these counts as on them: certainty, zero, or the `usual_range`.
+    bounds: tuple[Any, Any]  # A prediction beyond these counts as on them: certainty, or the usual range of y.
 
     link: Link | None = None
     n_linear_steps = 1  # Of Newton's method, that a linear term needs.
@@ -88,13 +87,13 @@ class Deviance(Loss):
         return POWERS[self.name]
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.minimum(np.exp(scores.clip(-200, 200)), self.bounds[1])  # Powers of it stay finite and above 0.
+        return np.minimum(np.exp(scores.clip(-_MAX_SCORE, _MAX_SCORE)), self.bounds[1])
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(means, 0) + _FLOOR)
 
     def start(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(super().start(targets, weights), np.finfo(float).eps))
+        return np.log(np.maximum(super().start(targets, weights), _TINY))
 
     def first_scores(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log(targets if targets.min() > 0 else (targets + 1) / 2)  # From a constant, steps would overshoot.
@@ -110,43 +109,29 @@ class Deviance(Loss):
         return deviances(targets[:, 0], self.predict(scores)[:, 0], self.power)
 
 
-def deviances(y: np.ndarray, means: np.ndarray, power: float) -> np.ndarray:
-    """Each row's Tweedie deviance, for one of POWERS."""
-    if power == POWERS["tweedie"]:
-        return 4 * np.square(np.sqrt(y) - np.sqrt(means)) / np.sqrt(means)
-    logs = np.log(np.where(y > 0, y / means, 1))
-    return np.maximum(2 * (y * logs - y + means if power == POWERS["poisson"] else y / means - 1 - logs), 0)
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LogLoss(Loss):
-    """All classes share a row's curvature, so that one tree can hold a step for each."""
+    """For outputs of two classes each. The first class has 1 - score, so the log odds are 2 * score - 1."""
 
-    outputs: Outputs
     link: Link = EXPONENTIAL
     n_linear_steps = 5
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return apply_link(self.link, scores.clip(-200, 200), self.outputs)
+        return expit(2 * scores - 1)
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
-        c = CFG.get("c", _FLOOR)
-        logs = np.log1p(means.clip(0, 1) / c)  # A class that a leaf lacks keeps the score 0.
-        return (logs - np.log1p((1 - means).clip(0, 1) / c) + 1) / 2 if self.outputs.is_binary else logs
+        return (np.log((means + _FLOOR) / (1 - means + _FLOOR)) + 1) / 2
 
     def start(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        shares = super().start(targets, weights).clip(1e-6, 1 - 1e-6)
-        return (np.log(shares / (1 - shares)) + 1) / 2 if self.outputs.is_binary else np.log(shares)
+        return (logit(super().start(targets, weights).clip(_TINY, 1 - _TINY)) + 1) / 2
 
     def newton(self, targets: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chances = self.predict(scores)
-        curvatures = (chances * (1 - chances)).sum(axis=1) * (1 + self.outputs.is_binary) / self.outputs.n_outputs
-        curvatures += CFG.get("eps", _FLOOR)
+        curvatures = 2 * (chances * (1 - chances)).mean(axis=1) + _FLOOR  # The outputs share a tree, and so this.
         return (targets - chances) / curvatures[:, None], curvatures
 
     def value(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        chances = self.predict(scores)
-        if CFG.get("brier"):
-            return np.square(targets - chances).sum(axis=1)
-        hits = np.where(targets > 0, chances, 1 - chances if self.outputs.is_binary else 1)
-        return -np.log(np.maximum(hits, np.finfo(float).eps)).sum(axis=1)
+        return np.logaddexp(0, (1 - 2 * targets) * (2 * scores - 1)).sum(axis=1)
+
+
+LOSSES = {"squared_error": Loss, "absolute_error": AbsoluteError, "log_loss": LogLoss} | dict.fromkeys(POWERS, Deviance)

@@ -5,18 +5,15 @@ outer knots lie inside the column's range, which keeps an outlier from pulling t
 for each of its commonest levels.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.optimize import isotonic_regression
-from scipy.stats import rankdata
 
 from forestkit.data.columns.codes import MIN_CODES_OF_NAMES
 from forestkit.data.columns.constraints import directions_by_feature
 from forestkit.data.matrix.parts import dense
-from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member, fold_bits
+from forestkit.ensemble.blending.task import N_FOLDS, BlendTask
 from forestkit.model.linear import LinearTerm
 
 MAX_COLUMNS = 300  # The fit takes time cubic in the number of coefficients, so a wider table is screened.
@@ -33,8 +30,6 @@ _N_STRETCHES = 5
 _TAIL = 0.01  # The share of the rows beyond each outer knot.
 _PENALTIES = np.logspace(-1.5, 4, 12)  # In rows of weight 1.
 _MIN_PROGRESS = 0.999  # Newton's steps stop at one that leaves more of the held-out loss.
-_N_SCREENED_FOLDS = 10  # Terms are added into one, so more folds cost nothing at predict.
-_ROWS_PER_SCREENED = 5
 
 
 class _Curve(NamedTuple):
@@ -84,7 +79,9 @@ def _curves_of(matrix: np.ndarray, columns: np.ndarray, n_codes: np.ndarray, ben
     """`matrix` holds only these columns."""
     max_levels = min(_MAX_LEVELS, _MAX_INDICATORS // max(int(np.count_nonzero(n_codes[columns])), 1))
     curves = [
-        _category_curve(column, cells, n, max_levels) if n else _number_curve(column, cells, _N_STRETCHES if bends else 1)
+        _category_curve(column, cells, n, max_levels)
+        if n
+        else _number_curve(column, cells, _N_STRETCHES if bends else 1)
         for column, cells, n in zip(columns.tolist(), matrix.T, n_codes[columns].tolist(), strict=True)
     ]
     return [curve for curve in curves if curve and curve.basis.size]
@@ -94,46 +91,10 @@ def fit_linear_terms(task: BlendTask) -> list[LinearTerm] | None:
     """For each fold, a term of all the columns that was fitted without it. None if the table has no such term."""
     if (n_columns := task.data.matrix.shape[1]) > MAX_COLUMNS:
         return None
-    return _fit_terms(task, np.ones((N_FOLDS, n_columns), bool), bends=n_columns <= _MAX_COLUMNS_TO_BEND)
+    return fit_terms(task, np.ones((N_FOLDS, n_columns), bool), bends=n_columns <= _MAX_COLUMNS_TO_BEND)
 
 
-class ScreenedMember(NamedTuple):
-    """For a wide table: straight lines in the columns that are most correlated with the target in a fold's own rows."""
-
-    task: BlendTask
-
-    def fit(self) -> Member:
-        task = self.task
-        folds = task.places % _N_SCREENED_FOLDS
-        n_kept = int(min(task.n_effective / _ROWS_PER_SCREENED, MAX_COLUMNS))
-        is_used = np.zeros((_N_SCREENED_FOLDS, task.data.matrix.shape[1]), bool)
-        for fold, strengths in enumerate(_strengths(task, folds)):
-            is_used[fold, np.argsort(-strengths, kind="stable")[:n_kept]] = True
-        terms = _fit_terms(task, is_used, bends=False) or [LinearTerm.constant(task.start)] * _N_SCREENED_FOLDS
-        held_out = np.empty_like(task.targets)
-        for fold, term in enumerate(terms):
-            held_out[folds == fold] = term.predict(task.data.matrix[folds == fold])
-        return Member("screened linear term", [], 1.0, terms, fold_bits(folds, len(terms)), held_out, held_out)
-
-
-def _strengths(task: BlendTask, folds: np.ndarray) -> Iterator[np.ndarray]:
-    """For each fold, without it: each column's squared correlations with the targets, up to a factor."""
-    matrix = task.data.matrix
-    if sparse.issparse(matrix):
-        matrix = matrix.copy()
-        matrix.data = np.arcsinh(np.nan_to_num(matrix.data))  # No one large cell may decide.
-    else:  # Ranks, in which a missing value is in the middle. A category's codes show only a part of its effect.
-        matrix = np.nan_to_num(rankdata(matrix, axis=0, nan_policy="omit") - (~np.isnan(matrix)).sum(axis=0) / 2)
-    squares = matrix * matrix
-    for fold in range(_N_SCREENED_FOLDS):
-        weights = task.weights * (folds != fold)
-        weights /= weights.sum()
-        covariances = matrix.T @ (weights[:, None] * (task.targets - weights @ task.targets))
-        variances = weights @ squares - np.square(weights @ matrix)
-        yield np.square(covariances).sum(axis=1) / np.where(variances > 1e-9, variances, np.inf)
-
-
-def _fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool) -> list[LinearTerm] | None:
+def fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool) -> list[LinearTerm] | None:
     """A term for each fold. `is_used` has a mask of the columns for each. The folds share the best penalty."""
     data, loss = task.data, task.loss
     columns = np.flatnonzero(is_used.any(axis=0))
@@ -162,7 +123,8 @@ def _fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool) -> list[Linear
         return [weights[own] @ loss.value(targets[own], scores) for scores in design[own] @ fits]
 
     scores = [loss.first_scores(targets, weights)] * len(is_used)
-    lowest, best = np.inf, []
+    lowest = np.inf
+    best: list[np.ndarray] = []
     for _ in range(loss.n_linear_steps):
         fits = [step(fold, own) for fold, own in enumerate(scores)]
         losses = np.nan_to_num(np.sum([held_out_losses(*pair) for pair in enumerate(fits)], axis=0), nan=np.inf)

@@ -8,13 +8,14 @@ import numpy as np
 
 from forestkit.data.targets.weights import effective_count
 from forestkit.data.training import TrainingSet
-from forestkit.ensemble.blending.losses import CFG, POWERS, AbsoluteError, Deviance, LogLoss, Loss
+from forestkit.ensemble.blending.losses import LOSSES, Loss
 from forestkit.model.linear import LinearTerm
-from forestkit.model.losses import unit_of, usual_range
+from forestkit.model.losses import POWERS, deviances, unit_of, usual_range
 from forestkit.model.trees.tree import Tree
 from forestkit.tree.params import TreeParams
 
 N_FOLDS = 4  # More give each boosted chain more rows, and the blend more trees to walk.
+IN_BAG_SHARE = 0.7  # About the share of the rows that a tree of any member sees.
 MAX_BOOSTED_VALUES = 32  # With more classes or outputs, leaves and curves that hold them all cost more than they gain.
 _MAX_JUDGED_VALUES = 1 << 23  # Rows times classes. Beyond this, a sample of the rows weighs the members.
 _MIN_JUDGED_ROWS = 1000
@@ -59,6 +60,7 @@ class BlendTask:
     weights: np.ndarray  # For the judged rows. They sum to 1.
     places: np.ndarray  # By row: its place in a random order. Groups and duplicates share one.
     n_effective: float  # The number of equal, independent rows that the groups or distinct rows are worth.
+    is_never_negative: bool  # Of y, before it was centred.
 
     @cached_property
     def folds(self) -> np.ndarray:
@@ -71,6 +73,18 @@ class BlendTask:
 
     def mean_loss(self, scores: np.ndarray) -> float:
         return float(self.weights @ self.loss.value(self.targets, scores))
+
+    def users_loss(self, predicted: np.ndarray) -> float:
+        """In the units of y: the loss that was asked for, or else the squared error or the Brier score."""
+        name = self.params.loss
+        if name in POWERS:
+            degree, losses = 2 - POWERS[name], deviances(self.targets, predicted, POWERS[name])
+        else:
+            degree = 1 if name == "absolute_error" else 2
+            losses = np.abs(self.targets - predicted) ** degree
+        with np.errstate(over="ignore"):  # The square of a target may be beyond the range of a float.
+            root = self.unit ** (degree / 2)
+            return float((self.weights @ losses * root * root).sum() / self.data.outputs.n_outputs)
 
     def seed_for(self, name: str) -> int:
         """A seed for each part of the fit, which does not depend on what other parts there are."""
@@ -101,23 +115,21 @@ def make_task(params: BlendParams, data: TrainingSet, seed: int, loss_name: str)
     rng = np.random.default_rng(seed)
     centre = np.zeros(outputs.n_values)
     unit = np.ones(outputs.n_values)
-    loss: Loss
-    if outputs.classes is not None:
-        bounds = 0.0, 1.0
-        loss = LogLoss(loss_name, bounds, outputs=outputs) if loss_name == "log_loss" else Loss(loss_name, bounds)
-    else:
+    bounds: tuple[Any, Any] = 0.0, 1.0
+    is_never_negative = bool(data.y.min() >= 0)
+    if outputs.classes is None:
         low, high = usual_range(data.y)
         tamed = data.y.clip(low, high)
         if loss_name in POWERS:
-            unit[0] = unit_of(tamed) * np.average(tamed[:, 0] / unit_of(tamed), weights=data.row_weights)
+            unit = unit_of(tamed) * np.average(tamed / unit_of(tamed), axis=0, weights=data.row_weights)
+            high = tamed.max(axis=0)
         else:
             centre = np.quantile(data.y, 0.5, axis=0, method="lower")  # One of the targets, so a constant stays exact.
             unit = np.array([_spread_unit(output) for output in (tamed - centre).T])
-        low = np.maximum(low, 0) if data.y.min() >= 0 else low
-        high = tamed.max(axis=0) if loss_name in POWERS else high
-        kind = Deviance if loss_name in POWERS else AbsoluteError if loss_name == "absolute_error" else Loss
-        loss = kind(loss_name, ((low - centre) / unit, (high - centre) / unit))
+        low = np.maximum(low, 0) if is_never_negative else low
+        bounds = (low - centre) / unit, (high - centre) / unit
         data = replace(data, y=(data.y - centre) / unit)
+    loss = LOSSES[loss_name](loss_name, bounds)
     n_judged = max(_MAX_JUDGED_VALUES // outputs.n_values, _MIN_JUDGED_ROWS)
     is_sampled = outputs.n_values > MAX_BOOSTED_VALUES and n_rows > n_judged
     judged = np.sort(rng.choice(n_rows, n_judged, replace=False)) if is_sampled else slice(None)
@@ -127,7 +139,10 @@ def make_task(params: BlendParams, data: TrainingSet, seed: int, loss_name: str)
     units = np.arange(n_rows) if data.units is None else data.units
     by_unit = np.bincount(units, data.row_weights)
     places = rng.permutation(len(by_unit))[units]
-    return BlendTask(params, seed, loss, data, centre, unit, judged, targets, weights, places, effective_count(by_unit))
+    n_effective = effective_count(by_unit)
+    return BlendTask(
+        params, seed, loss, data, centre, unit, judged, targets, weights, places, n_effective, is_never_negative
+    )
 
 
 def fold_bits(folds: np.ndarray, n_folds: int) -> np.ndarray:

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
-from forestkit.ensemble.blending.losses import CFG
 from forestkit.ensemble.blending.task import BlendTask, Member
 from forestkit.model.links import Sharpening, apply_link
 
 MIN_POWER, MAX_POWER = 0.25, 8.0
 MIN_SOFTNESS, MAX_SOFTNESS = 0.001, 1.0
-IN_BAG_SHARE = 0.7  # About the share of a member's trees that see a row. A new row gains from these too.
 
 _MAX_VALUES = 1 << 17  # A few numbers need no more rows times classes to be fitted.
 _FAR_BEHIND = 2.0  # A member with this many times the best one's loss is not worth its trees.
 _PRIOR_ROWS = 20  # Equal weights and no calibration count as much as the evidence of this many rows.
+_MIN_ROWS = 12  # Effective rows. With fewer, the members get equal weights and nothing is calibrated.
+_TOLERANCE = 1e-5  # In a loss, as a share of it.
 _MIN_WEIGHT = 0.04  # A lighter member changes too little to be worth its trees.
 _MAX_STRETCH = 1.25
 _LOG_LOSS_SHARE = 0.1  # The Brier score alone would let the probabilities of unlikely classes fall too far.
@@ -38,59 +38,56 @@ def _doubt(task: BlendTask) -> float:
     return _PRIOR_ROWS / (_PRIOR_ROWS + task.n_effective)
 
 
-def with_all_trees(loss: float, noisier_loss: float) -> float:
-    """The loss to expect on a new row. The excess of a row that is held out goes as one over its trees."""
-    return loss - IN_BAG_SHARE * min(max(noisier_loss - loss, 0), CFG.get("excess", 0.25) * loss)
-
-
 def choose_weights(task: BlendTask, members: list[Member]) -> np.ndarray:
     """Weights that are not negative and sum to 1."""
-    task, scores = _sample(task, *(member.held_out for member in members), *(member.noisier for member in members))
-    held_out, noisier = np.split(np.stack(scores, axis=2), 2, axis=2)
-
-    def loss(weights: np.ndarray) -> float:
-        a, b = task.mean_loss(held_out @ weights), task.mean_loss(noisier @ weights)
-        return a - CFG.get("k", 0.7) * min(max(b - a, 0), CFG.get("ex", 0.25) * a)
-
-    losses = np.array([loss(alone) for alone in np.eye(len(members))])
+    if task.n_effective < _MIN_ROWS:
+        return np.full(len(members), 1 / len(members))
+    task, scores = _sample(task, *(member.held_out for member in members))
+    losses = np.array([task.mean_loss(own) for own in scores])
     is_near = losses <= _FAR_BEHIND * losses.min()
     weights = equal = is_near / is_near.sum()
     if losses.min() > 0 and is_near.sum() > 1:
+        stacked = np.stack(scores, axis=2)
         weights = minimize(
-            lambda own: loss(own / own.sum()) / losses.min(),
+            lambda own: task.mean_loss(stacked @ (own / own.sum())) / losses.min(),
             equal,
             method="SLSQP",
             bounds=[(0, float(is_own)) for is_own in is_near],
             constraints={"type": "eq", "fun": lambda own: own.sum() - 1, "jac": np.ones_like},
-            options={"ftol": 1e-5},
+            tol=_TOLERANCE,
         ).x
     weights = weights + _doubt(task) * (equal - weights)
     weights = np.where(weights >= _MIN_WEIGHT, weights, 0)
     return weights / weights.sum()
 
 
-def calibrate(
-    task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STRETCH, doubt: float | None = None
-) -> tuple[float, np.ndarray]:
+def calibrate(task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STRETCH) -> tuple[float, np.ndarray]:
     """The factor and the shift that give the scores the lowest loss. A mean of trees stays too near the centre."""
     task, (scores,) = _sample(task, scores)
     centre = task.weights @ scores
-    deviations = scores - centre
-    is_one = len(centre) == 1  # A shift for each class would be fitted to noise.
-    before = task.mean_loss(scores) or 1
+    if task.n_effective < _MIN_ROWS or not (before := task.mean_loss(scores)):
+        return 1.0, np.zeros_like(centre)
 
-    def loss(own: np.ndarray) -> float:
-        return task.mean_loss(centre + own[0] * deviations + own[1]) / before
+    def best(stretches: tuple[float, float]) -> np.ndarray:
+        # A mean on the plain scale needs no shift, and one for each output would be fitted to noise.
+        shifts = (None, None) if task.loss.name != "squared_error" and len(centre) == 1 else (0, 0)
+        return minimize(
+            lambda own: task.mean_loss(centre + own[0] * (scores - centre) + own[1]) / before,
+            [np.clip(1, *stretches), 0],
+            method="SLSQP",
+            bounds=[stretches, shifts],
+            tol=_TOLERANCE,
+        ).x
 
-    bounds = [(0, max_stretch), (None, None) if is_one else (0, 0)]
-    factor, shift = minimize(loss, [1, 0], method="SLSQP", bounds=bounds, options={"ftol": 1e-5}).x
-    trust = 1 - (_doubt(task) if doubt is None else doubt)
-    factor = 1 + trust * (factor - 1)
-    return float(factor), centre * (1 - factor) + trust * shift
+    stretch = best((0, max_stretch))[0]
+    stretch += _doubt(task) * (1 - stretch)
+    return float(stretch), centre * (1 - stretch) + best((stretch, stretch))[1]
 
 
-def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening:
+def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening | None:
     """The link for scores that are roughly probabilities already."""
+    if task.n_effective < _MIN_ROWS:
+        return None
     outputs = task.data.outputs
     task, (scores,) = _sample(task, scores)
     targets, weights = task.targets, task.weights

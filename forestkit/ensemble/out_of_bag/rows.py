@@ -35,17 +35,18 @@ def check_out_of_bag(caller: str, bags: list[Bag], checksum: int, n_rows: int) -
 class OutOfBag:
     """The training matrix, and the rows that each bag left out. Its methods take the bags' trees, in the same order."""
 
-    def __init__(self, bags: list[Bag], matrix: Matrix, n_jobs: int | None, rows: Any = _ALL_ROWS) -> None:
-        """With an array of `rows`, the methods know only those."""
+    def __init__(self, bags: list[Bag] | np.ndarray, matrix: Matrix, n_jobs: int | None, rows: Any = _ALL_ROWS) -> None:
+        """`bags` may be their `bits` already. With an array of `rows`, the methods know only those."""
         self.matrix = matrix[rows] if isinstance(rows, np.ndarray) else matrix
         self.n_rows = self.matrix.shape[0]
         self.n_threads = thread_count(n_jobs)
-        marks = map_on_threads(
-            lambda bag: np.packbits(bag.counts()[rows] == 0, bitorder="little"),
-            bags,
-            threads_worth(self.n_threads, self.n_rows),
-        )
-        self.bits = np.stack(marks)  # For each tree, a bit for each row that is set if the row is out of bag.
+
+        def bits_of(bag: Bag) -> np.ndarray:
+            return np.packbits(bag.counts()[rows] == 0, bitorder="little")
+
+        n_threads = threads_worth(self.n_threads, self.n_rows)
+        # For each tree, a bit for each row that is set if the row is out of bag.
+        self.bits = bags if isinstance(bags, np.ndarray) else np.stack(map_on_threads(bits_of, bags, n_threads))
 
     def mask(self, first_tree: int = 0) -> OutOfBagMask:
         return OutOfBagMask(self.bits[first_tree:].ravel(), self.bits.shape[1])

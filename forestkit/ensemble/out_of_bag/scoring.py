@@ -142,5 +142,10 @@ def score_out_of_bag(oob_score: Any, values: np.ndarray, data: TrainingSet) -> O
     score = score_values(_as_scorer(oob_score), values, data)
     if outputs.classes is None:
         return OutOfBagScore(score, outputs.predictions(by_given_row))
-    probabilities = outputs.padded_probabilities(by_given_row).transpose(0, 2, 1)
-    return OutOfBagScore(score, probabilities[:, :, 0] if outputs.n_outputs == 1 else probabilities)
+    return OutOfBagScore(score, as_decision_function(by_given_row, outputs))
+
+
+def as_decision_function(values: np.ndarray, outputs: Outputs) -> np.ndarray:
+    """Probabilities in the shape of scikit-learn's `oob_decision_function_`: rows by classes, and by any outputs."""
+    probabilities = outputs.padded_probabilities(values).transpose(0, 2, 1)
+    return probabilities[:, :, 0] if outputs.n_outputs == 1 else probabilities

@@ -21,7 +21,7 @@ from forestkit.model.model import Model
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MIN_STEP = 1e-6  # In a score. The slope of a link over a shorter step would be lost in rounding.
+_MIN_STEP = 1e-6  # Of the size of a score. The slope of a link over a shorter step would be lost in rounding.
 _MAX_PRINTED = 20  # Features in the printed table.
 # By kind: the origin and the unit of a plain axis, which is all that shap draws.
 _SHAP_UNITS = {
@@ -250,7 +250,8 @@ def make_explanation(
 def _through_link(values: np.ndarray, base: np.ndarray, link: Link, outputs: Outputs) -> tuple[np.ndarray, np.ndarray]:
     """The values and the base, from the units of the scores to those of the prediction. Each class has a column."""
     steps = values.sum(axis=1, keepdims=True)
-    middles, halves = base + steps / 2, np.maximum(np.abs(steps), _MIN_STEP) / 2
+    sizes = np.abs(base) + np.abs(values).sum(axis=1, keepdims=True)
+    middles, halves = base + steps / 2, np.maximum(np.abs(steps), _MIN_STEP * np.where(sizes > 0, sizes, 1)) / 2
     values = values * ((link(middles + halves) - link(middles - halves)) / (2 * halves))
     start, end = link(base), link(base + steps)
     for first, stop in pairwise(outputs.class_starts):

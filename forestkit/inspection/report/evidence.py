@@ -47,7 +47,8 @@ class Assessment(NamedTuple):
     values: np.ndarray  # (n_rows, n_values)
     importance: Importance
     tree: TreeView | None = None  # The model itself, if it is one tree.
-    expected_loss: float | None = None  # On new rows, if the fit estimated it.
+    expected_loss: tuple[str, float] | None = None  # A title and a value for new rows, if the fit estimated one.
+    loss: str = "squared_error"  # The loss of the fit. A deviance is one more score.
 
 
 class Mimic(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from forestkit.data.targets.outputs import Outputs
 from forestkit.inspection.effects.dependence import PartialDependence
 from forestkit.inspection.formats import format_number, format_percentage, one_line, shorten
-from forestkit.inspection.metrics import class_scores, regression_scores
+from forestkit.inspection.metrics import class_scores, deviance_score, regression_scores
 from forestkit.inspection.plots.dependence import MAX_LEVELS
 from forestkit.inspection.plots.diagnostics import plot_against, plot_calibration, plot_roc
 from forestkit.inspection.plots.images import Image, chart_image, tree_image
@@ -16,7 +16,6 @@ from forestkit.inspection.report.columns import column_tables, ignored_table
 from forestkit.inspection.report.evidence import Assessment, Basis, Evidence
 from forestkit.inspection.report.result import Report, score_table
 from forestkit.inspection.tables import NO_FORMULAS, TextTable, more_rows
-from forestkit.model.losses import loss_name
 
 try:
     import jinja2
@@ -49,9 +48,9 @@ class _Chart(NamedTuple):
     image: Image
 
 
-def _scores(outputs: Outputs, y: np.ndarray, values: np.ndarray, weights: np.ndarray) -> dict[str, float]:
+def _scores(outputs: Outputs, y: np.ndarray, values: np.ndarray, weights: np.ndarray, loss: str) -> dict[str, float]:
     if outputs.classes is None:
-        return regression_scores(y, values[:, 0], weights)
+        return regression_scores(y, values[:, 0], weights) | deviance_score(loss, y, values[:, 0], weights)
     return class_scores(y, outputs.decide(values)[:, 0].astype(np.intp), outputs.expand(values), outputs, weights)
 
 
@@ -138,12 +137,13 @@ def render(evidence: Evidence) -> Report:
     rows, values, importance = assessment.rows, assessment.values, assessment.importance
     y = rows.y[:, 0]
     weights = np.ones(len(y)) if rows.weights is None else rows.weights
-    scores, constant_scores = (_scores(outputs, y, own, weights) for own in (values, _constant(outputs, y, weights)))
+    scores, constant_scores = (
+        _scores(outputs, y, own, weights, assessment.loss) for own in (values, _constant(outputs, y, weights))
+    )
     summary = _SUMMARIES[assessment.basis].format(len(y))
     if assessment.expected_loss is not None:
-        summary += (
-            f" The fit expects a {loss_name(outputs)} of {format_number(assessment.expected_loss, 3)} on new rows."
-        )
+        title, expected = assessment.expected_loss
+        summary += f" On new rows, the fit expects its {title} to be {format_number(expected, 3)}."
     n_bars = min(_MAX_BARS, len(schema.columns))
     view = assessment.tree if evidence.mimic is None else evidence.mimic.tree
     assert view is not None

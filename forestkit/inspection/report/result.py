@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from forestkit.inspection.formats import format_number
-from forestkit.inspection.metrics import METRIC_TITLES
+from forestkit.inspection.metrics import DEVIANCE_TITLES, METRIC_TITLES
 from forestkit.inspection.results.importance import Importance
 from forestkit.inspection.tables import TextTable
 
 
 def score_table(scores: dict[str, float], constant_scores: dict[str, float], caption: str = "") -> TextTable:
     rows = [
-        [METRIC_TITLES[metric], *(format_number(own[metric], 3) for own in (scores, constant_scores))]
+        [
+            (METRIC_TITLES | DEVIANCE_TITLES)[metric],
+            *(format_number(own[metric], 3) for own in (scores, constant_scores)),
+        ]
         for metric, score in scores.items()
         if score == score
     ]

@@ -8,6 +8,7 @@ import numpy as np
 from forestkit.inspection.formats import format_number
 from forestkit.inspection.plots.colours import BLUE, GREY, INK
 from forestkit.inspection.tables import Tabular, TextTable
+from forestkit.model.losses import POWERS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +20,7 @@ class BlendSummary(Tabular):
 
     `members`, `weights`, `n_trees` and `member_losses` have an item for each member that was tried. One without weight
     keeps no trees. `steps` has the loss after each step. The last allows for a new row getting all the trees.
+    `loss` names the loss that was fitted, and `loss_name` the one that is shown.
     """
 
     members: list[str]
@@ -27,6 +29,7 @@ class BlendSummary(Tabular):
     member_losses: np.ndarray
     steps: dict[str, float]
     loss_name: str
+    loss: str
 
     def to_dict(self) -> dict[str, Any]:
         """The members' columns, for building a frame."""
@@ -43,7 +46,9 @@ class BlendSummary(Tabular):
             for (step, loss), before in zip(self.steps.items(), [0, *losses], strict=False)
         ]
         tables = (["member", "weight", "trees", self.loss_name], members), (["step", self.loss_name, "change"], steps)
-        return [TextTable(header, rows, n_left=1) for header, rows in tables]
+        scale = " on a logarithmic scale" if self.loss in POWERS else ""
+        captions = f"Fitted with the loss {self.loss!r}{scale}", ""
+        return [TextTable(*table, n_left=1, caption=caption) for table, caption in zip(tables, captions, strict=True)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each member's loss as a bar, grey if it was dropped, and the calibrated blend's as a line."""

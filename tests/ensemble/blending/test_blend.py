@@ -18,12 +18,12 @@ from sklearn.metrics import brier_score_loss, log_loss
 
 import forestkit
 from forestkit import BlendedForestClassifier, BlendedForestRegressor, RandomForestClassifier, RandomForestRegressor
-from forestkit.ensemble.blending import boosting, fitting, ridge, task
+from forestkit.ensemble.blending import boosting, ridge, task
 from forestkit.io.files import read_file, write_file
 from forestkit.model.linear import LinearTerm
 
 # The number of classes, or 0 for numbers, and the number of outputs.
-TASKS = [(0, 1), (0, 2), (2, 1), (2, 2), (3, 1), (3, 2), (12, 1)]
+TASKS = [(0, 1), (0, 2), (2, 1), (2, 2), (3, 1), (3, 2), (12, 1), (40, 1)]
 
 
 def raw_problem(n_classes, n_outputs=1, n_rows=600, seed=0):
@@ -97,7 +97,7 @@ def test_the_linear_term_is_ridge_regression_without_each_fold(monkeypatch):
     y, weights = indicators @ rng.normal(size=6) + rng.normal(size=200), rng.lognormal(size=200)
     options = forestkit.data.training.ReadOptions("blend", False, None, None, in_forest=True)
     data = forestkit.data.training.read_training_set(X, y, weights, options)
-    job = task.make_task(task.BlendParams(1.0, 0, 1, 0), data, 0)
+    job = task.make_task(task.BlendParams(1.0, 0, 1, 0), data, 0, "squared_error")
     for fold, term in enumerate(ridge.fit_linear_terms(job)):
         rows = job.folds != fold
         oracle = Ridge(3.0).fit(indicators[rows], y[rows], weights[rows] / weights.mean())
@@ -171,12 +171,12 @@ def test_scaled_shapley_values_are_near_the_links_own_and_move_probability_betwe
     assert_allclose(scaled.sum(axis=2), 0, atol=1e-12)
 
     # The oracle integrates the link's gradient along the way from the base to a row's scores.
-    power, softness = blend._model.link
+    link = blend._model.link
     blend._state = blend._state._replace(model=replace(blend._model, link=None))
     plain = blend.explain(X[:200])
 
     def probabilities(scores):
-        raised = (scores + np.hypot(scores, softness)) ** power
+        raised = np.exp(scores) if n_classes == 2 else (scores + np.hypot(scores, link.softness)) ** link.power
         return raised / raised.sum(axis=-1, keepdims=True)
 
     way = plain.base_values + np.linspace(0.005, 0.995, 100)[:, None, None] * plain.values.sum(axis=1)
@@ -285,9 +285,7 @@ def test_steps_without_noise_are_learned_as_well_as_by_the_default_forest():
     assert losses[0] < 1.1 * losses[1]
 
 
-@pytest.mark.parametrize("large_table", [0, 20_000])
-def test_fine_detail_is_learned_as_well_as_by_the_default_forest(large_table, monkeypatch):
-    monkeypatch.setattr(fitting, "_LARGE_TABLE", large_table)
+def test_fine_detail_is_learned_as_well_as_by_the_default_forest():
     rng = np.random.default_rng(0)
     X = rng.uniform(size=(12_000, 8))
     y = rng.normal(size=500)[KDTree(rng.uniform(size=(500, 3))).query(X[:, :3])[1]]
@@ -338,10 +336,10 @@ def test_a_sparse_matrix_gives_the_dense_ones_blend():
 
 
 def test_with_very_many_classes_a_sample_of_the_rows_weighs_the_members(monkeypatch):
-    X, y = raw_problem(12, n_rows=3000)
-    whole = blend_for(12, effort=0.3).fit(X, y)
+    X, y = raw_problem(40, n_rows=3000)
+    whole = blend_for(40, effort=0.3).fit(X, y)
     monkeypatch.setattr(task, "_MAX_JUDGED_VALUES", 1)
-    sampled = blend_for(12, effort=0.3).fit(X, y)
+    sampled = blend_for(40, effort=0.3).fit(X, y)
     assert sampled.oob_loss_ != whole.oob_loss_
     assert sampled.oob_loss_ == pytest.approx(whole.oob_loss_, rel=0.05)
 
