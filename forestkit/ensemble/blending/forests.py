@@ -65,14 +65,14 @@ class Forest:
 class ForestMember:
     """`share` is as in `BlendTask.tree_params`."""
 
-    def __init__(self, task: BlendTask, name: str, splitter: str, share: float | None) -> None:
+    def __init__(self, task: BlendTask, name: str, splitter: str, share: float | None, **limits: Any) -> None:
         self._task = task
         self._name = name
         # Logarithms of the targets give small ones their due. Zeros have none, and then the leaves' means are taken.
         self._learns_logs = isinstance(task.loss, Deviance) and task.data.y.min() > 0
         data = replace(task.data, y=np.log(task.data.y)) if self._learns_logs else task.data
         max_samples = 1.4 if splitter == "random" else None  # Random thresholds need less bagging.
-        self._forest = Forest(task, data, name, splitter, share, max_samples)
+        self._forest = Forest(task, data, name, splitter, share, max_samples, **limits)
 
     def fit(self, n_trees: int = N_FIRST_TREES) -> Member:
         task, loss = self._task, self._task.loss

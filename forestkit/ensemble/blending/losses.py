@@ -131,7 +131,8 @@ class LogLoss(Loss):
         return (targets - chances) / curvatures[:, None], curvatures
 
     def value(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        return np.logaddexp(0, (1 - 2 * targets) * (2 * scores - 1)).sum(axis=1)
+        against = (1 - 2 * targets) * (2 * scores - 1)  # The log odds against the true class.
+        return (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))).sum(axis=1)
 
 
 LOSSES = {"squared_error": Loss, "absolute_error": AbsoluteError, "log_loss": LogLoss} | dict.fromkeys(POWERS, Deviance)

@@ -24,8 +24,10 @@ def list_members(task: BlendTask) -> list[Learner]:
         ForestMember(task, "forest", "best", 1.0 if outputs.classes is None else 0.5),
         ForestMember(task, "extra trees", "random", 0.5),
     ]
-    if outputs.n_values > MAX_BOOSTED_VALUES or task.n_effective < MIN_ROWS_TO_BOOST:
-        return [*members, ForestMember(task, "forest, few features", "best", None)]
+    if task.n_effective < MIN_ROWS_TO_BOOST:
+        return [*members, ForestMember(task, "extra trees, few features", "random", None)]
+    if outputs.n_values > MAX_BOOSTED_VALUES:  # Large leaves stand in for the shrinkage that so many classes lack.
+        return [*members, ForestMember(task, "forest, large leaves", "best", None, min_samples_leaf=8)]
     members += [
         LINEAR_AND_BOOSTED(task),
         BoostedMember(task, "boosted extra trees", "random", 0.5, shrinkage=60.0, starts_linear=False),
