@@ -36,6 +36,7 @@ GROUPS = {
     "forest classifiers": "(RandomForest|Trees)Classifier",
     "forest regressors": "(RandomForest|Trees)Regressor",
     "blended regressor": "Blended.*Regressor",
+    "blended classifier": "Blended.*Classifier",
     "tree classifier": "TreeClassifier",
 }
 
