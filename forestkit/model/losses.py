@@ -71,8 +71,10 @@ def deviances(y: np.ndarray, means: np.ndarray, power: float) -> np.ndarray:
     """Each row's Tweedie deviance, for one of POWERS."""
     if power == POWERS["tweedie"]:
         return 4 * np.square(np.sqrt(y) - np.sqrt(means)) / np.sqrt(means)
-    logs = np.log(np.where(y > 0, y / means, 1))
-    return np.maximum(2 * (y * logs - y + means if power == POWERS["poisson"] else y / means - 1 - logs), 0)
+    ratios = y / means  # In their terms, little cancels where y is nearly its mean.
+    logs = np.log(np.where(y > 0, ratios, 1))
+    halves = means * (ratios * logs - (ratios - 1)) if power == POWERS["poisson"] else ratios - 1 - logs
+    return np.maximum(2 * halves, 0)
 
 
 def unit_of(y: np.ndarray) -> float:
@@ -85,7 +87,10 @@ def usual_range(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each column of y, the bounds beyond which a target is wild, as a mistyped one is. Infinite if none is."""
     median = np.quantile(y, 0.5, axis=0, method="lower")
     distances = np.abs(y - median)
-    reach = _WILD_FACTOR * np.partition(distances, kth := max(len(y) - 1 - _MAX_WILD, 0), axis=0)[kth]
+    # Among a few claims and many zeros, only the claims show what is usual. So fewer of them can be wild.
+    n_wild = np.minimum(np.count_nonzero(distances, axis=0) * _MAX_WILD // _MIN_ROWS_TO_TAME, _MAX_WILD)
+    ranks = len(y) - 1 - n_wild
+    reach = _WILD_FACTOR * np.partition(distances, np.unique(ranks), axis=0)[ranks, np.arange(y.shape[1])]
     has_wild = (reach > 0) & (distances.max(axis=0) > reach) & (len(y) >= _MIN_ROWS_TO_TAME)
     reach = np.where(has_wild, reach, np.inf)
     return median - reach, median + reach

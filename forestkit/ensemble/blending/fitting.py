@@ -97,7 +97,10 @@ def _link_of(task: BlendTask, y: np.ndarray) -> Link | None:
         return CappedExponential(math.log(y.max()))
     # Targets that lie further above zero than their own range need no help to stay there.
     is_near_zero = task.loss.link is None and task.is_never_negative and (y.min(axis=0) < np.ptp(y, axis=0)).any()
-    return NotNegative(unit_of(y)) if is_near_zero else task.loss.link
+    if not is_near_zero:
+        return task.loss.link
+    roots = np.sqrt(y.max(axis=0)[y.any(axis=0)])
+    return NotNegative(unit_of(roots.min() * roots.max()))  # Between the outputs' sizes, which may lie far apart.
 
 
 def _join(members: list[Member], factors: np.ndarray, shift: np.ndarray) -> tuple[TreeSet, LinearTerm, list[Part]]:

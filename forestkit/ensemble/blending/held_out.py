@@ -66,7 +66,7 @@ class HeldOut(NamedTuple):
             return apply_link(model.link, sum(changes, self.scores[rows]), model.outputs)
 
         weights, units = (None if own is None else own[rows] for own in (self.weights, self.units))
-        targets = make_loss_targets(y, weights, model.outputs)
+        targets = make_loss_targets(y, weights, model.outputs).tamed()
         return importance_by_predicting(model, matrix, targets, predict, feature_groups, units=units)
 
 

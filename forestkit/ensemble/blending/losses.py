@@ -52,6 +52,10 @@ class Loss:
         """The best change of a leaf's score, given the weighted mean of its rows' steps."""
         return steps
 
+    def best_shift(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        """What to add to all scores. Only a deviance needs it, since a mean of logarithms can be far too low."""
+        return 0.0
+
     def value(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Each row's loss."""
         return np.square(targets - self.predict(scores)).sum(axis=1)
@@ -104,6 +108,10 @@ class Deviance(Loss):
 
     def exact_steps(self, steps: np.ndarray) -> np.ndarray:
         return np.log1p(np.maximum(steps, _FLOOR - 1))
+
+    def best_shift(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        steps, curvatures = self.newton(targets, scores)
+        return float(np.log(max(1 + np.average(steps[:, 0], weights=weights * curvatures), _TINY)))
 
     def value(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
         return deviances(targets[:, 0], self.predict(scores)[:, 0], self.power)

@@ -130,7 +130,10 @@ def fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool) -> list[LinearT
         losses = np.nan_to_num(np.sum([held_out_losses(*pair) for pair in enumerate(fits)], axis=0), nan=np.inf)
         if best and losses.min() > _MIN_PROGRESS * lowest:
             break
-        lowest, best = losses.min(), [fit[losses.argmin()] for fit in fits]
+        best = [fit[losses.argmin()] for fit in fits]
+        for fold, fit in enumerate(best):  # From scores that are much too low, the next step would overshoot.
+            fit[0] += loss.best_shift(targets, design @ fit, weights * (folds != fold))
+        lowest = np.sum([held_out_losses(fold, fit[None]) for fold, fit in enumerate(best)])
         scores = [design @ fit for fit in best]
     means = np.average(design[:, 1:], axis=0, weights=weights)
     return [_in_order(_as_term(curves, fit, means), task) for fit in best]

@@ -68,20 +68,26 @@ def calibrate(task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STR
     if task.n_effective < _MIN_ROWS or not (before := task.mean_loss(scores)):
         return 1.0, np.zeros_like(centre)
 
+    # A mean on the plain scale needs no shift, and one for each output would be fitted to noise. That of a deviance is
+    # solved for, since it can be far too large or too small for a search.
+    seeks_shift = task.loss.name in ("absolute_error", "log_loss") and len(centre) == 1
+
+    def shift_for(stretch: float, sought: float) -> np.ndarray:
+        shift = centre * (1 - stretch) + sought
+        return shift + task.loss.best_shift(task.targets, scores * stretch + shift, task.weights)
+
     def best(stretches: tuple[float, float]) -> np.ndarray:
-        # A mean on the plain scale needs no shift, and one for each output would be fitted to noise.
-        shifts = (None, None) if task.loss.name != "squared_error" and len(centre) == 1 else (0, 0)
         return minimize(
-            lambda own: task.mean_loss(centre + own[0] * (scores - centre) + own[1]) / before,
+            lambda own: task.mean_loss(scores * own[0] + shift_for(*own)) / before,
             [np.clip(1, *stretches), 0],
             method="SLSQP",
-            bounds=[stretches, shifts],
+            bounds=[stretches, (None, None) if seeks_shift else (0, 0)],
             tol=_TOLERANCE,
         ).x
 
     stretch = best((0, max_stretch))[0]
     stretch += _doubt(task) * (1 - stretch)
-    return float(stretch), centre * (1 - stretch) + best((stretch, stretch))[1]
+    return float(stretch), shift_for(*best((stretch, stretch)))
 
 
 def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening | None:

@@ -160,6 +160,38 @@ def test_one_target_times_100_harms_few_other_rows(name):
     assert harmed < 2 * clean
 
 
+def test_a_wild_target_does_not_hide_the_important_columns():
+    y = np.where(np.arange(500) == 0, 500, X[:500, 0] + X[:500, 1] + X[N : N + 500, 0])
+    found = blend().fit(X[:500], y).oob_importance(X[:500], y)
+    assert found.is_significant.tolist() == [True, True, False, False]
+
+
+def test_the_larger_of_a_few_claims_are_not_taken_for_wild():
+    y = np.zeros(N)
+    y[:6] = 20, 50, 300, 2000, 5000, 9000
+    assert blend().fit(X[:N], y).predict(X[N:]).mean() == pytest.approx(y.mean(), rel=0.15)
+
+
+@pytest.mark.parametrize("loss", ["auto", "poisson", "tweedie", "gamma"])
+def test_a_large_offset_does_no_harm(loss):
+    y = MEANS + X[::-1, 0] / 10
+    near, far = (blend(loss=loss).fit(X[:1000], y[:1000] + own).predict(X[N:]) - own for own in (1e3, 1e9))
+    assert np.abs(far - y[N:]).mean() < 1.1 * np.abs(near - y[N:]).mean()
+
+
+@pytest.mark.parametrize("loss", ["auto", "gamma"])
+def test_targets_near_zero_do_not_derail_the_gamma_deviance(loss):
+    y = np.where(X[::-1, 0] > 0.5, 1e-9, TARGETS["gamma"])
+    ratios = blend(loss=loss).fit(X[:N], y[:N]).predict(X[N:]) / (MEANS[N:] * stats.norm.cdf(0.5))
+    assert np.abs(np.log(ratios)).mean() < 0.1
+
+
+def test_outputs_of_very_different_sizes_stay_above_zero():
+    predicted = blend(effort=0.1).fit(X[:500], np.outer(COUNTS[:500], [1, 2.0**-600])).predict(X[N:])
+    assert predicted.min() == 0
+    assert_allclose(predicted[:, 1] * 2.0**600, predicted[:, 0], atol=1e-9)
+
+
 @pytest.mark.parametrize("loss", ["auto", "poisson", "absolute_error", "classes"])
 def test_constraints_hold_against_the_data_and_intervals_are_refused(loss):
     table = pd.DataFrame(X[:N, :3], columns=[*"abc"]).assign(shop=[f"s{code}" for code in RNG.integers(0, 20, N)])
