@@ -10,9 +10,10 @@ from forestkit.ensemble.blending.members import LINEAR_AND_BOOSTED, MIN_ROWS_TO_
 from forestkit.ensemble.blending.task import BlendParams, make_task
 from forestkit.model.losses import POWERS, deviances
 
-_MAX_ROWS = 10_000  # For the trials, which also have little effort.
+# A trial fits one boosted member, on a sample and with little effort, to see how the errors grow with the prediction.
+_MAX_ROWS = 10_000
 _EFFORT = 0.15
-_N_BINS = 8
+_N_BINS = 8  # Of the trial's predictions. Each gives a mean and a variance.
 _PRIOR_SPREAD = 0.01  # If the logarithms of the bins' means have a smaller sum of squares, the skew of y counts more.
 _LOWEST_MEAN = 0.02  # Of a trial's predictions, as a share of the mean. Zero would have an endless deviance.
 _MARGIN = 0.98  # By which the plain scale must win, since on it a rare count may be predicted as zero.
@@ -56,7 +57,7 @@ def _sample(data: TrainingSet, n_jobs: int | None) -> TrainingSet:
 
 
 def _choose_scale(params: BlendParams, data: TrainingSet, seed: int, has_zeros: bool) -> str:
-    """The deviance whose variance grows as that of a trial's errors does, unless the plain scale has less of it."""
+    """The deviance that suits the growth of a trial's errors, unless squared error beats it at its own measure."""
     plain = make_task(params, data, seed, "squared_error")
     if plain.n_effective < MIN_ROWS_TO_BOOST or not np.ptp(plain.targets):
         return "squared_error"

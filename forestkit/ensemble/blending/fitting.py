@@ -40,13 +40,14 @@ class FittedBlend(NamedTuple):
 
 
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
-    """`task.py` explains the judged rows, `held_out` and `noisier`."""
+    """`BlendTask` explains the judged rows, and `Member` the `held_out` and `noisier` scores."""
     seed = draw_seed(params.random_state)
     task = make_task(params, data, seed, choose_loss(params, data, seed))
     members, weights = _fit_members(task)
     blended = np.tensordot(weights, [(member.held_out, member.noisier) for member in members], axes=1)
 
     link: Link | None
+    # Classes under the Brier score are calibrated by their link, and all else by a stretch and a shift of the scores.
     if data.outputs.classes is not None and task.loss.link is None:
         stretch, shift, link = 1.0, np.zeros_like(task.unit), choose_sharpening(task, blended[0])
         scores = blended

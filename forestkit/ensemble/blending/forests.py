@@ -20,8 +20,8 @@ from forestkit.model.walking.predict import mean_values
 
 N_FIRST_TREES = 16  # Enough to weigh a forest, and for nearly every row to be out of bag.
 _FEW_VALUES = 8  # With more classes or outputs, shrinkage would multiply the size of a forest.
-_MAX_STRETCH = 4.0
-_FEW_ROWS = 0.02  # A share of the weight.
+_MAX_STRETCH = 4.0  # Of a forest's scores under a link, which are further from calibrated than the blend's.
+_FEW_ROWS = 0.02  # Up to this share of the weight, rows that were never out of bag count as few.
 
 
 class Forest:

@@ -18,7 +18,7 @@ _MAX_CELLS = 1 << 24  # Of a dense table, a sample of the rows is ranked.
 
 
 class ScreenedMember(NamedTuple):
-    """Straight lines in the columns that are most correlated with the target in a fold's own rows."""
+    """Straight lines and indicators for the columns that say most about the target in a fold's training rows."""
 
     task: BlendTask
 
@@ -37,19 +37,26 @@ class ScreenedMember(NamedTuple):
 
 
 def _strengths(task: BlendTask, folds: np.ndarray) -> Iterator[np.ndarray]:
-    """For each fold, without it: each column's squared correlations with the targets, up to a factor."""
+    """For each fold, without it: the variance of the targets that each column explains, per degree of freedom."""
     matrix, weights_by_row, targets = task.data.matrix, task.weights, task.targets
+    codes_by_column = {}
     if sparse.issparse(matrix):
         matrix = matrix.copy()
         matrix.data = np.arcsinh(np.nan_to_num(matrix.data))  # No one large cell may decide.
-    else:  # Ranks, in which a missing value is in the middle. A category's codes show only a part of its effect.
+    else:  # Ranks, in which a missing value is in the middle.
         rows = sample_rows(len(matrix), _MAX_CELLS // matrix.shape[1])
         matrix, weights_by_row, targets, folds = (own[rows] for own in (matrix, weights_by_row, targets, folds))
+        codes_by_column = {own: matrix[:, own].astype(np.intp) for own in np.flatnonzero(task.data.schema.n_codes)}
         matrix = np.nan_to_num(rankdata(matrix, axis=0, nan_policy="omit") - (~np.isnan(matrix)).sum(axis=0) / 2)
     squares = matrix * matrix
     for fold in range(_N_FOLDS):
         weights = weights_by_row * (folds != fold)
         weights /= weights.sum() or 1
-        covariances = matrix.T @ (weights[:, None] * (targets - weights @ targets))
+        deviations = weights[:, None] * (targets - weights @ targets)
         variances = weights @ squares - np.square(weights @ matrix)
-        yield np.square(covariances).sum(axis=1) / np.where(variances > 1e-9, variances, np.inf)
+        strengths = np.square(matrix.T @ deviations).sum(axis=1) / np.where(variances > 1e-9, variances, np.inf)
+        for column, codes in codes_by_column.items():  # Levels have no order, so each has its own mean.
+            totals = np.bincount(codes, weights)
+            sums = np.array([np.bincount(codes, own)[totals > 0] for own in deviations.T])
+            strengths[column] = (np.square(sums) / totals[totals > 0]).sum() / max(sums.shape[1] - 1, 1)
+        yield strengths

@@ -15,7 +15,7 @@ from forestkit.model.trees.tree_set import TreeSet
 from forestkit.model.walking.predict import mean_values
 
 _MIN_ROWS = 10  # In a leaf.
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # The smallest error, in the task's units.
 
 
 class Spread(NamedTuple):

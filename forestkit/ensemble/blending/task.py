@@ -53,10 +53,10 @@ class BlendTask:
     seed: int
     loss: Loss
     data: TrainingSet  # Numeric targets have had `centre` subtracted, and are in units of `unit`.
-    centre: np.ndarray
+    centre: np.ndarray  # Zero for classes and for a deviance.
     unit: np.ndarray  # By output, so that an output with a large scale does not drown the others.
     judged: np.ndarray | slice  # The rows on which members are weighed. All, unless there are very many classes.
-    targets: np.ndarray  # For the judged rows: the values of a perfect prediction, within the loss's bounds.
+    targets: np.ndarray  # For the judged rows: the values of a perfect prediction. Wild targets are clipped.
     weights: np.ndarray  # For the judged rows. They sum to 1.
     places: np.ndarray  # By row: its place in a random order. Groups and duplicates share one.
     n_effective: float  # The number of equal, independent rows that the groups or distinct rows are worth.

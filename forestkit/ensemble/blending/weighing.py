@@ -17,7 +17,7 @@ _PRIOR_ROWS = 20  # Equal weights and no calibration count as much as the eviden
 _MIN_ROWS = 12  # Effective rows. With fewer, the members get equal weights and nothing is calibrated.
 _TOLERANCE = 1e-5  # In a loss, as a share of it.
 _MIN_WEIGHT = 0.04  # A lighter member changes too little to be worth its trees.
-_MAX_STRETCH = 1.25
+_MAX_STRETCH = 1.25  # Of the scores about their mean. More would mostly be fitted to noise.
 _LOG_LOSS_SHARE = 0.1  # The Brier score alone would let the probabilities of unlikely classes fall too far.
 _PRIOR_STRENGTHS = np.array([1.0, 0.02])  # The loss, in rows, of moving the power and the softness by a factor of e.
 _NEUTRAL = np.log([1.0, 0.01])  # The power and the softness that change almost nothing.
@@ -68,8 +68,8 @@ def calibrate(task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STR
     if task.n_effective < _MIN_ROWS or not (before := task.mean_loss(scores)):
         return 1.0, np.zeros_like(centre)
 
-    # A mean on the plain scale needs no shift, and one for each output would be fitted to noise. That of a deviance is
-    # solved for, since it can be far too large or too small for a search.
+    # A mean on the plain scale needs no shift, and one for each output would be fitted to noise. A deviance's shift
+    # is computed, since a search fails when it is very large or very small.
     seeks_shift = task.loss.name in ("absolute_error", "log_loss") and len(centre) == 1
 
     def shift_for(stretch: float, sought: float) -> np.ndarray:

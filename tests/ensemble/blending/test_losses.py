@@ -237,6 +237,14 @@ def test_screening_finds_nothing_in_noise(convert):
     assert summary.member_losses[summary.members.index("screened linear term")] > 0.95 * y.var()
 
 
+@pytest.mark.parametrize("level", "xyz")
+def test_screening_finds_a_category_whichever_level_matters(level):
+    numbers = wide_problem(0)[0][:150, 10:410]
+    table = pd.DataFrame(numbers).rename(columns=str).assign(kind=np.resize([*"xyz"], 150))
+    summary = blend(effort=0.1).fit(table, numbers[:, 0] + 3 * (table.kind == level)).summary()
+    assert summary.member_losses[summary.members.index("screened linear term")] < 0.2
+
+
 def test_the_linear_terms_of_two_members_are_added(monkeypatch):
     def two_linear_members(job):
         first = members.LINEAR_AND_BOOSTED(job)
