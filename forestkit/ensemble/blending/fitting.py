@@ -40,13 +40,14 @@ class FittedBlend(NamedTuple):
 
 
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
-    """`task.py` explains the judged rows, `held_out` and `noisier`."""
+    """`BlendTask` explains the judged rows, and `Member` the `held_out` and `noisier` scores."""
     seed = draw_seed(params.random_state)
     task = make_task(params, data, seed, choose_loss(params, data, seed))
     members, weights = _fit_members(task)
     blended = np.tensordot(weights, [(member.held_out, member.noisier) for member in members], axes=1)
 
     link: Link | None
+    # Classes under the Brier score are calibrated by their link, and all else by a stretch and a shift of the scores.
     if data.outputs.classes is not None and task.loss.link is None:
         stretch, shift, link = 1.0, np.zeros_like(task.unit), choose_sharpening(task, blended[0])
         scores = blended
@@ -97,7 +98,10 @@ def _link_of(task: BlendTask, y: np.ndarray) -> Link | None:
         return CappedExponential(math.log(y.max()))
     # Targets that lie further above zero than their own range need no help to stay there.
     is_near_zero = task.loss.link is None and task.is_never_negative and (y.min(axis=0) < np.ptp(y, axis=0)).any()
-    return NotNegative(unit_of(y)) if is_near_zero else task.loss.link
+    if not is_near_zero:
+        return task.loss.link
+    roots = np.sqrt(y.max(axis=0)[y.any(axis=0)])
+    return NotNegative(unit_of(roots.min() * roots.max()))  # Between the outputs' sizes, which may lie far apart.
 
 
 def _join(members: list[Member], factors: np.ndarray, shift: np.ndarray) -> tuple[TreeSet, LinearTerm, list[Part]]:
