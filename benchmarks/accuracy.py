@@ -169,13 +169,12 @@ def extraction(folder: Path | None, threads: int) -> None:
             dated, losses = raw_tables.with_dates(name, X), np.zeros(6)
             for is_train in raw_tables.training_masks(name, X):
                 tables = {True: X, False: raw_tables.by_hand(dated, y, is_train)}
-                runs = [
-                    (getattr(forestkit, kind + task)(extract_features=is_on, n_jobs=threads, random_state=0), table)
-                    for kind, (is_on, table) in product(["RandomForest", "BlendedForest"], tables.items())
-                ]
-                runs += [raw_tables.for_catboost(dated, y.dtype == object, threads)]
-                runs += [(skrub.tabular_pipeline(task.lower()), dated)]
-                losses += [split_loss(*run, y, is_train) for run in runs]
+                for index, (kind, is_on) in enumerate(product(["RandomForest", "BlendedForest"], tables)):
+                    make = partial(getattr(forestkit, kind + task), extract_features=is_on, n_jobs=threads)
+                    models = (make(random_state=seed) for seed in range(3))  # A forecast varies much with the seed.
+                    losses[index] += np.mean([split_loss(model, tables[is_on], y, is_train) for model in models])
+                losses[4] += split_loss(*raw_tables.for_catboost(dated, y.dtype == object, threads), y, is_train)
+                losses[5] += split_loss(skrub.tabular_pipeline(task.lower()), dated, y, is_train)
             ratios.append((losses[[0, 2, 2, 2]] / losses[[1, 3, 4, 5]]).tolist())
             print_row(name, *(f"{ratio:.3f}" for ratio in ratios[-1]))
         print_means(ratios)

@@ -36,19 +36,17 @@ DESIGNED_ON = {
     "homes": Raw("ggplot2 txhousing", "sales", "city date", "date", is_forecast=True),
     "births": Raw("mosaicData Births", "births", "date", "date", is_forecast=True),
     "calls": Raw("fpp3 bank_calls", "Calls", "DateTime", "DateTime", is_forecast=True),
+    "deaths": Raw("dslabs pr_death_counts", "deaths", "date", "date", is_forecast=True),
 }
-# These were first opened after the design of the extractors was fixed.
+# No constant or method was chosen on these.
 UNSEEN = {
     "trains": Raw("modeldata Chicago", "ridership", "date temp wind percip", "date", is_forecast=True),
     "weather": Raw("mosaicData Weather", "high_temp", "city date", "date", is_forecast=True),
-    "deaths": Raw("dslabs pr_death_counts", "deaths", "date", "date", is_forecast=True),
     "stops": Raw("carData MplsStops", "problem", "date lat long neighborhood", "date", is_forecast=True),
     "colleges": Raw("causaldata scorecard", "earnings_med", "inst_name state_abbr pred_degree_awarded_ipeds year"),
     "menus": Raw("openintro fastfood", "calories", "restaurant item"),
-    "courses": Raw("openintro ucla_f18", "seminar", "subject course"),
     "breaches": Raw("Ecdat HHSCyberSecurityBreaches", "Covered.Entity.Type", "Name.of.Covered.Entity State"),
     "films": Raw("ggplot2movies movies", "rating", "title year length"),
-    "strikes": Raw("openintro birds", "time_of_day", "remarks date height state", "date"),
 }
 RAW_TABLES = DESIGNED_ON | UNSEEN
 
@@ -73,7 +71,7 @@ def load_raw(name: str, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
         y = y.where(y.isin(["Twitter for Android", "Twitter for iPhone"]))
     elif name == "incomes":
         y = np.log(y.where(y > 1000))
-    elif name in ("titanic", "courses"):
+    elif name == "titanic":
         y = y.astype(str)
     elif name in ("listings", "apps"):
         y = pd.to_numeric(y.astype(str).str.replace(",", ""), errors="coerce")

@@ -22,8 +22,8 @@ LOSS_TITLES = {
 }
 
 _MIN_EXPONENT = -1000  # The reciprocal of a smaller unit would overflow.
-# Up to _MAX_WILD targets are wild, if they are _WILD_FACTOR times as far from the median as all the others.
-_MAX_WILD = 3
+# Up to MAX_WILD targets are wild, if they are _WILD_FACTOR times as far from the median as all the others.
+MAX_WILD = 3
 _WILD_FACTOR = 3
 _MIN_ROWS_TO_TAME = 30  # Fewer do not show what is usual.
 
@@ -88,7 +88,7 @@ def usual_range(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     median = np.quantile(y, 0.5, axis=0, method="lower")
     distances = np.abs(y - median)
     # Among a few claims and many zeros, only the claims show what is usual. So fewer of them can be wild.
-    n_wild = np.minimum(np.count_nonzero(distances, axis=0) * _MAX_WILD // _MIN_ROWS_TO_TAME, _MAX_WILD)
+    n_wild = np.minimum(np.count_nonzero(distances, axis=0) * MAX_WILD // _MIN_ROWS_TO_TAME, MAX_WILD)
     ranks = len(y) - 1 - n_wild
     reach = _WILD_FACTOR * np.partition(distances, np.unique(ranks), axis=0)[ranks, np.arange(y.shape[1])]
     has_wild = (reach > 0) & (distances.max(axis=0) > reach) & (len(y) >= _MIN_ROWS_TO_TAME)

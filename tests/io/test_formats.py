@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_equal
 import forestkit
 from forestkit import load
 
-FORMAT_1, FORMAT_3, FORMAT_4 = (Path(__file__).parent / f"format_{version}" for version in (1, 3, 4))
+FORMAT_1, FORMAT_3, FORMAT_4, FORMAT_5 = (Path(__file__).parent / f"format_{version}" for version in (1, 3, 4, 5))
 
 
 def open_model(path):
@@ -145,3 +145,40 @@ FORMAT_4_ANSWERS = FORMAT_3_ANSWERS | {
 def test_format_4_still_opens(name, suffix):
     X = pd.read_parquet(FORMAT_4 / "table.parquet").drop(columns="y")[:20]
     assert_as_expected(FORMAT_4_ANSWERS[name](open_model(FORMAT_4 / (name + suffix)), X), FORMAT_4, name)
+
+
+def answers_of_a_blend(model, X):
+    return [
+        model.predict(X),
+        model.predict_interval(X, 0.8),
+        model.predict_quantiles(X, 0.3),
+        model.oob_prediction_[:20],
+    ]
+
+
+FORMAT_5_ANSWERS = {name: FORMAT_3_ANSWERS[name] for name in ("tree", "forest", "quantiles", "blend")} | {
+    "blend_prices": answers_of_a_blend,
+    "blend_numbers": answers_of_a_blend,
+}
+
+
+@pytest.mark.parametrize("suffix", [".fk", ".pickle"])
+@pytest.mark.parametrize("name", FORMAT_5_ANSWERS)
+def test_format_5_still_opens(name, suffix):
+    X = pd.read_parquet(FORMAT_5 / "table.parquet").drop(columns="y")[:20]
+    assert_as_expected(FORMAT_5_ANSWERS[name](open_model(FORMAT_5 / (name + suffix)), X), FORMAT_5, name)
+
+
+@pytest.mark.parametrize("name", ["quantiles", "blend_prices"])
+def test_format_5_knows_its_training_rows_and_their_held_out_scores(name):
+    X = pd.read_parquet(FORMAT_5 / "table.parquet")
+    y = X.pop("y")
+    assert load(FORMAT_5 / f"{name}.fk").oob_importance(X, y).is_significant[:3].all()
+
+
+def test_an_older_blend_says_what_it_lacks():
+    X = pd.read_parquet(FORMAT_4 / "table.parquet")
+    y, blend = X.pop("y"), load(FORMAT_4 / "blend_numbers.fk")
+    assert not hasattr(blend, "oob_prediction_")
+    with pytest.raises(ValueError, match="Fit it again"):
+        blend.oob_importance(X, y)

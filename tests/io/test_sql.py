@@ -281,10 +281,6 @@ def test_a_blend_with_every_kind_of_column(engine, n_classes, costs):
     texts = ["unseen" if row % 5 == 0 else cell for row, cell in enumerate(table["text"].to_pylist())]
     table = table.set_column(table.column_names.index("text"), "text", pa.array(texts))
     engine.load(table)
-    if n_classes == 3 and costs and engine.dialect == "mysql":
-        with pytest.raises(ValueError, match="repeats 54 times"):
-            engine.run(blend)
-        return
     assert_allclose(engine.run(blend), blend.predict(table), atol=1e-12)
     if n_classes:
         assert_allclose(engine.run(blend, output=1), blend.predict_proba(table)[:, 1], atol=1e-12)

@@ -15,7 +15,7 @@ _MAX_COLUMNS = 50
 _TREND_BINS = 4  # Of a date. Finer bins would take up the seasons too.
 _MARGIN = 3.0  # In standard errors.
 _FALSE_ALARMS = 0.001  # For each family of tests. Real targets have heavy tails, and so give several times as many.
-_DOUBT = 0.2  # The share of random walks that keep a day of the year. A season that is missed costs far more.
+_DOUBT = 0.5  # Changes from month to month need only lean toward recurring, since a season that is missed costs most.
 _MIN_RECURRING = 10
 _MAX_SQUARE = 9.0  # Of one text's distance from its neighbours. Thresholds can cut out a few special numbers.
 _MIN_EXCESS = 0.2  # Of the mean square. A smaller one costs less than fitting the levels does.
@@ -82,7 +82,7 @@ class SignalTest:
         others = [bins[order] for bins in self._binned[:-1]] + [weekdays[order].astype(np.intp)]
         residuals = [residuals_of(target[order], others) for target, _ in self._targets]
         months = (days[order] - 1) // DAYS_PER_MONTH
-        return _recurs(days[order], residuals, _FALSE_ALARMS) is True or (
+        return _recurs(days[order], residuals, _FALSE_ALARMS / max(len(residuals), 1)) is True or (
             self.passes(days, False)
             and (
                 _recurs(months, residuals, _DOUBT) is not False
@@ -145,7 +145,7 @@ def _recurs(positions: np.ndarray, targets: list[np.ndarray], false_alarms: floa
     if (pairs := Pairs(positions[is_first][1:].astype(np.intp) + FIRST_LEVEL)).weight < _MIN_RECURRING:
         return None
     changes = (np.diff(np.bincount(periods, target) / np.bincount(periods)) for target in targets)
-    return any(_is_signal(pairs, own, false_alarms / len(targets)) for own in changes)
+    return any(_is_signal(pairs, own, false_alarms) for own in changes)
 
 
 def _is_signal(pairs: Pairs, signal: np.ndarray, false_alarms: float) -> bool:

@@ -6,8 +6,8 @@ import numpy as np
 
 from forestkit.data.matrix.parts import sample_rows
 from forestkit.data.training import Targets, TrainingSet, make_training_set
-from forestkit.ensemble.blending.members import LINEAR_AND_BOOSTED, MIN_ROWS_TO_BOOST
-from forestkit.ensemble.blending.task import BlendParams, make_task
+from forestkit.ensemble.blending.members import LINEAR_AND_BOOSTED
+from forestkit.ensemble.blending.task import MIN_ROWS_TO_BOOST, BlendParams, make_task
 from forestkit.model.losses import POWERS, deviances
 
 # A trial fits one boosted member, on a sample and with little effort, to see how the errors grow with the prediction.

@@ -43,7 +43,7 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     """`BlendTask` explains the judged rows, and `Member` the `held_out` and `noisier` scores."""
     seed = draw_seed(params.random_state)
     task = make_task(params, data, seed, choose_loss(params, data, seed))
-    members, weights = _fit_members(task)
+    task, members, weights = _fit_members(task)
     blended = np.tensordot(weights, [(member.held_out, member.noisier) for member in members], axes=1)
 
     link: Link | None
@@ -76,21 +76,26 @@ def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     )
 
 
-def _fit_members(task: BlendTask) -> tuple[list[Member], np.ndarray]:
-    """The members and their weights. A forest starts small, and gets more trees if it has earned them."""
-    learners = list_members(task)
-    members = []
-    with progress(task.params.verbose, len(learners) + 1, "step") as report:
-        for learner in learners:
+def _fit_members(task: BlendTask) -> tuple[BlendTask, list[Member], np.ndarray]:
+    """The task without slips, its members and their weights. A forest starts small, and grows if it has earned it."""
+    first, *others = list_members(task)
+    with progress(task.params.verbose, len(others) + 2, "step") as report:
+        members = [first.fit()]
+        report(1)
+        if (mended := task.without_slips(members[0].held_out)) is not task:
+            task = mended
+            first, *others = list_members(task)
+            members = [first.fit()]
+        for learner in others:
             members.append(learner.fit())
             report(1)
         weights = choose_weights(task, members)
-        for index, learner in enumerate(learners):
+        for index, learner in enumerate([first, *others]):
             n_trees = math.ceil(weights[index] * task.params.effort * _TREES_PER_WEIGHT)
             if isinstance(learner, ForestMember) and n_trees > len(members[index].trees):
                 members[index] = learner.fit(n_trees)
         report(1)
-    return members, weights
+    return task, members, weights
 
 
 def _link_of(task: BlendTask, y: np.ndarray) -> Link | None:

@@ -6,9 +6,8 @@ from forestkit.ensemble.blending.boosting import BoostedMember
 from forestkit.ensemble.blending.forests import ForestMember
 from forestkit.ensemble.blending.ridge import MAX_COLUMNS
 from forestkit.ensemble.blending.screening import ScreenedMember
-from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, BlendTask
+from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, MIN_ROWS_TO_BOOST, BlendTask
 
-MIN_ROWS_TO_BOOST = 40  # Effective rows. With fewer, a fold cannot say when to stop.
 
 LINEAR_AND_BOOSTED = partial(
     BoostedMember, name="boosted trees", splitter="best", share=0.25, shrinkage=150.0, starts_linear=True

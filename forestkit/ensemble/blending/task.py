@@ -10,15 +10,17 @@ from forestkit.data.targets.weights import effective_count
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.blending.losses import LOSSES, Loss
 from forestkit.model.linear import LinearTerm
-from forestkit.model.losses import POWERS, deviances, unit_of, usual_range
+from forestkit.model.losses import MAX_WILD, POWERS, deviances, unit_of, usual_range
 from forestkit.model.trees.tree import Tree
 from forestkit.tree.params import TreeParams
 
 N_FOLDS = 4  # More give each boosted chain more rows, and the blend more trees to walk.
 IN_BAG_SHARE = 0.7  # About the share of the rows that a tree of any member sees.
+MIN_ROWS_TO_BOOST = 40  # Effective rows. With fewer, a fold cannot say when to stop.
 MAX_BOOSTED_VALUES = 32  # With more classes or outputs, leaves and curves that hold them all cost more than they gain.
 _MAX_JUDGED_VALUES = 1 << 23  # Rows times classes. Beyond this, a sample of the rows weighs the members.
 _MIN_JUDGED_ROWS = 1000
+_SLIP_FACTOR = 10  # By which a slip's ratio to its prediction exceeds those of all but a few rows.
 _MOST_FEATURES = 100  # A node of a wide table tries this many features, or three times the root of their number.
 
 
@@ -85,6 +87,18 @@ class BlendTask:
         with np.errstate(over="ignore"):  # The square of a target may be beyond the range of a float.
             root = self.unit ** (degree / 2)
             return float((self.weights @ losses * root * root).sum() / self.data.outputs.n_outputs)
+
+    def without_slips(self, held_out: np.ndarray) -> BlendTask:
+        """The task, in which a forest's `held_out` prediction stands for any price that is off by orders of magnitude.
+
+        Such a slip may lie well within the range of y, and would still tilt the linear term. The forests learn it.
+        """
+        if self.loss.name not in POWERS or self.data.y.min() == 0 or self.n_effective < MIN_ROWS_TO_BOOST:
+            return self
+        predicted = self.loss.predict(held_out)
+        ratios = self.data.y / predicted
+        is_slip = ratios > _SLIP_FACTOR * np.sort(ratios[:, 0])[-1 - MAX_WILD]
+        return replace(self, targets=np.where(is_slip, predicted, self.targets)) if is_slip.any() else self
 
     def seed_for(self, name: str) -> int:
         """A seed for each part of the fit, which does not depend on what other parts there are."""

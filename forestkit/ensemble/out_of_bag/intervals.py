@@ -171,7 +171,7 @@ def choose_width(calibration: Calibration, coverage: float) -> tuple[float, np.n
     if _conformal_level(coverage, n_effective) > 1 or not len(calibration.weights):
         raise ValueError(
             f"coverage={coverage} needs {np.ceil(coverage / (1 - coverage) - 1e-9):,.0f} rows (or groups) out of bag, "
-            f"but the forest has {n_effective:,.0f}. Uneven weights or groups count as fewer. "
+            f"but the model has {n_effective:,.0f}. Uneven weights or groups count as fewer. "
             "Ask for less coverage, or fit on more rows."
         )
     floor, multiples, corrections = _fit_interval(calibration, coverage, prefers_symmetry=True)

@@ -147,15 +147,17 @@ def test_quantiles_follow_a_skewed_target():
     assert (np.diff(model.predict_quantiles(X[N:], np.linspace(0, 1, 21))) >= 0).all()
 
 
-@pytest.mark.parametrize("name", ["sum", "signed", "price"])
-def test_one_target_times_100_harms_few_other_rows(name):
+@pytest.mark.parametrize("place", [N // 2, N - 1], ids=["middle", "largest"])
+@pytest.mark.parametrize("name", ["sum", "signed", "price", "product"])
+def test_one_target_times_100_harms_few_other_rows(name, place):
     noise = np.random.default_rng(1).normal(size=3 * N)
     y = {
         "sum": 1000 + 300 * X[:, 0] + 200 * X[:, 1] + 10 * noise,
         "signed": X[:, 0] * X[:, 1] + X[:, 2] + noise / 10,
         "price": np.exp(10 + X[:, 0] / 2 + noise / 50),
+        "product": np.exp(X[:, 0] + X[:, 1]),
     }[name]
-    wild = np.where(np.arange(N) == y[:N].argmax(), 100, 1) * y[:N]
+    wild = np.where(np.arange(N) == y[:N].argsort()[place], 100, 1) * y[:N]
     clean, harmed = (np.median(np.abs(blend().fit(X[:N], own).predict(X[N:]) - y[N:])) for own in (y[:N], wild))
     assert harmed < 2 * clean
 
