@@ -1,5 +1,6 @@
 """Accuracy on held-out rows. Losses are squared errors or Brier scores."""
 
+import timeit
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -180,6 +181,19 @@ def extraction(folder: Path | None, threads: int) -> None:
         print_means(ratios)
 
 
+def sentences(folder: Path | None, threads: int) -> None:
+    """The time of a default forest's fit on text. CatBoost is stopped after a tenth of its trees."""
+    print_header("rows", "words in each", "seconds", "CatBoost's first 100 trees")
+    forest = forestkit.RandomForestRegressor(n_jobs=threads, random_state=0).fit(*raw_tables.made_up_sentences(1000))
+    for n_rows, n_words in (10_000, 15), (100_000, 15), (1_000_000, 15), (100, 15_000), (100, 150_000):
+        X, y = raw_tables.made_up_sentences(n_rows, n_words)
+        fits = [partial(forest.fit, X, y)]
+        if n_rows == 100_000:
+            catboost, X = raw_tables.for_catboost(X, False, threads)
+            fits.append(partial(catboost.set_params(iterations=100).fit, X, y))
+        print_row(f"{n_rows:,}", f"{n_words:,}", *(timeit.timeit(fit, number=1) for fit in fits))
+
+
 def peer_predictions(
     peer: str, frame: Any, y: np.ndarray, new: Any, classes: np.ndarray | None, threads: int
 ) -> np.ndarray:
@@ -275,7 +289,8 @@ def false_alarms(folder: Path | None, threads: int) -> None:
 
 
 GROUPS = {
-    group.__name__: group for group in (categories, noise, new_levels, extraction, tuning, intervals, false_alarms)
+    group.__name__: group
+    for group in (categories, noise, new_levels, extraction, sentences, tuning, intervals, false_alarms)
 }
 
 

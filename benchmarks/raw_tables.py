@@ -1,5 +1,6 @@
 """Real tables with dates, amounts in text or sentences, and what the peers make of such columns."""
 
+import string
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,6 +80,17 @@ def load_raw(name: str, folder: Path | None) -> tuple[pd.DataFrame, np.ndarray]:
     X = frame[raw.columns.split()] if raw.columns else frame.drop(columns=raw.target)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(y.notna()))[:_MOST_ROWS]
     return X.iloc[rows].infer_objects().reset_index(drop=True), y.iloc[rows].to_numpy(object if is_text(y) else float)
+
+
+def made_up_sentences(n_rows: int, n_words: int = 15) -> tuple[pd.DataFrame, np.ndarray]:
+    """Sentences from 30,000 words, whose frequencies follow Zipf's law, beside one number. Some words move y."""
+    rng = np.random.default_rng(0)
+    words = np.array(["".join(rng.choice(list(string.ascii_lowercase), rng.integers(3, 9))) for _ in range(30_000)])
+    effects = rng.normal(size=len(words)) * (rng.random(len(words)) < 0.3)
+    shares = 1 / np.arange(5, len(words) + 5)
+    drawn, x = rng.choice(len(words), (n_rows, n_words), p=shares / shares.sum()), rng.normal(size=n_rows)
+    X = pd.DataFrame({"text": [" ".join(words[row].tolist()) for row in drawn], "x": x})
+    return X, effects[drawn].sum(axis=1) + x + rng.normal(size=n_rows)
 
 
 def with_dates(name: str, X: pd.DataFrame) -> pd.DataFrame:

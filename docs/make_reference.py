@@ -62,7 +62,7 @@ METHODS = {
     "oob_importance": "A tree leaves no row out of bag, and an isolation forest has no loss.",
     "oob_curve": "It shows the squared error or Brier score as independent trees are added.",
     "predict_interval": "It is calibrated on a number's held-out errors. For a time, read the survival curve.",
-    "predict_quantiles": "It needs many leaves that keep their targets, or held-out errors. For a time, read the survival curve.",
+    "predict_quantiles": "It needs many leaves' targets, or held-out errors. For a time, read the survival curve.",
     "apply": "A boosted tree's leaves group rows by earlier errors, and not by likeness.",
     "decision_path": "As for `apply`.",
     "similar_rows": "As for `apply`. In one tree, `apply` says all there is.",

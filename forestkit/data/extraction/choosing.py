@@ -57,7 +57,7 @@ def extract_features(
     scored: list[Extraction] = []
     for index, column in enumerate(schema.columns):
         is_date = column.kind in DATES and column.levels is None and not directions[index]
-        is_text = column.kind == Kind.TEXT and index not in marked and _has_many_levels(column, len(matrix))
+        is_text = column.kind == Kind.TEXT and index not in marked and _may_say_more(column, len(matrix))
         if is_date:
             cells = Cells(column.kind, matrix[:, index])
             if extraction := _calendar(Source(index, column, cells, SignalTest(effects, schema.n_codes, index, True))):
@@ -94,9 +94,14 @@ def rescore(schema: Schema, matrix: Matrix, read_column: Callable[[int], Cells],
     return schema
 
 
-def _has_many_levels(column: Column, n_rows: int) -> bool:
-    """A few levels that repeat say all that there is to say."""
-    return column.is_pooled or column.n_codes >= min(MIN_CODES_OF_NAMES, FIRST_LEVEL + n_rows / 2)
+def _may_say_more(column: Column, n_rows: int) -> bool:
+    """Whether a text column is worth reading again. A few large levels say all, unless they are amounts."""
+    levels = column.levels or ()
+    if column.is_pooled or len(levels) > MAX_LEVELS_UNPOOLED:
+        return True
+    if column.n_codes < min(MIN_CODES_OF_NAMES, FIRST_LEVEL + n_rows / 2):
+        return False
+    return n_rows < SMALL_LEVEL * len(levels) or 2 * len(first_digits([text[:3] for text in levels])) > len(levels)
 
 
 def _used(cells: Cells) -> Cells:

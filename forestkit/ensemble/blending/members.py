@@ -8,7 +8,6 @@ from forestkit.ensemble.blending.ridge import MAX_COLUMNS
 from forestkit.ensemble.blending.screening import ScreenedMember
 from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, MIN_ROWS_TO_BOOST, BlendTask
 
-
 LINEAR_AND_BOOSTED = partial(
     BoostedMember, name="boosted trees", splitter="best", share=0.25, shrinkage=150.0, starts_linear=True
 )

@@ -47,7 +47,8 @@ class BlendSummary(Tabular):
         ]
         tables = (["member", "weight", "trees", self.loss_name], members), (["step", self.loss_name, "change"], steps)
         scale = " on a logarithmic scale" if self.loss in POWERS else ""
-        captions = f"Fitted with the loss {self.loss!r}{scale}", ""
+        # The headings name the squared error, or the Brier score, which is the same for classes.
+        captions = "" if self.loss == "squared_error" else f"Fitted with the loss {self.loss!r}{scale}", ""
         return [TextTable(*table, n_left=1, caption=caption) for table, caption in zip(tables, captions, strict=True)]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
