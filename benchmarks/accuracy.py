@@ -182,15 +182,15 @@ def extraction(folder: Path | None, threads: int) -> None:
 
 
 def sentences(folder: Path | None, threads: int) -> None:
-    """The time of a default forest's fit on text. CatBoost is stopped after a tenth of its trees."""
-    print_header("rows", "words in each", "seconds", "CatBoost's first 100 trees")
+    """The time of a default forest's fit on text. CatBoost is stopped after 300 of its 1,000 trees."""
+    print_header("rows", "words in each", "seconds", "CatBoost's first 300 trees")
     forest = forestkit.RandomForestRegressor(n_jobs=threads, random_state=0).fit(*raw_tables.made_up_sentences(1000))
     for n_rows, n_words in (10_000, 15), (100_000, 15), (1_000_000, 15), (100, 15_000), (100, 150_000):
         X, y = raw_tables.made_up_sentences(n_rows, n_words)
         fits = [partial(forest.fit, X, y)]
         if n_rows == 100_000:
             catboost, X = raw_tables.for_catboost(X, False, threads)
-            fits.append(partial(catboost.set_params(iterations=100).fit, X, y))
+            fits.append(partial(catboost.set_params(iterations=300).fit, X, y))
         print_row(f"{n_rows:,}", f"{n_words:,}", *(timeit.timeit(fit, number=1) for fit in fits))
 
 
