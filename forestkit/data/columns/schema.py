@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from forestkit.data.columns.codes import MIN_CODES_OF_NAMES, MISSING
-from forestkit.data.columns.column import Column, list_some
-from forestkit.data.columns.features import Extraction, Feature
-from forestkit.data.extractors.parts import Part
-from forestkit.data.extractors.words import TextScorer
+from forestkit.data.columns.codes import MISSING
+from forestkit.data.columns.column import list_some
+from forestkit.data.columns.features import Extraction, Layout
 from forestkit.data.matrix.blocks import InfiniteValue, Matrix
 from forestkit.data.tables.arrays import as_text
 from forestkit.data.tables.cells import NUMERIC, Cells, Kind
@@ -29,98 +26,14 @@ _FLOATS = np.dtype(np.float64), np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
-class Schema:
-    """The columns that a model was fitted on. The matrix has a feature for each, and then the `extracted` ones."""
+class Schema(Layout):
+    """The columns that a model was fitted on, and what it saw of them."""
 
-    labels: list[Hashable] | None  # None for a table without column labels, such as an array.
-    columns: list[Column]
     with_missing: frozenset[int] = frozenset()  # The indices of the features that had missing values at fit.
     # The columns whose numbers were too large to be fractions, so that "5%" can only mean 5 there.
     takes_percent: frozenset[int] = frozenset()
     # `hash_rows` of a few training rows, by which a report knows them in another table.
     row_hashes: tuple[int, ...] = field(default=(), compare=False)
-    extractions: tuple[Extraction, ...] = ()  # Text scores come last.
-
-    @cached_property
-    def extracted(self) -> list[Feature]:
-        """The features that follow the columns in the matrix. No two have the same name, nor that of a column."""
-        features = []
-        taken = set(map(self.name_of, range(len(self.columns)))) if self.extractions else set()
-        for source, extractor, kept in self.extractions:
-            for result, column in kept.items():
-                name = (part := extractor.parts[result]).format(self.name_of(source))
-                if isinstance(extractor, TextScorer):
-                    name = f"{name} {extractor.scores[result].subject}".rstrip()
-                while name in taken:
-                    name += "'"
-                taken.add(name)
-                features.append(Feature(name, source, column, part, extractor, result))
-        return features
-
-    def feature(self, index: int) -> Feature:
-        """What a column of the matrix holds."""
-        if index >= len(self.columns):
-            return self.extracted[index - len(self.columns)]
-        return Feature(self.name_of(index), index, self.columns[index])
-
-    @cached_property
-    def feature_columns(self) -> list[Column]:
-        """`Feature.column` for each feature."""
-        return self.columns + [feature.column for feature in self.extracted]
-
-    @cached_property
-    def sources(self) -> np.ndarray:
-        """`Feature.source` for each feature."""
-        return np.array([*range(len(self.columns)), *(feature.source for feature in self.extracted)], np.intp)
-
-    @cached_property
-    def n_codes(self) -> np.ndarray:
-        """`Column.n_codes` for each feature."""
-        return np.array([column.n_codes for column in self.feature_columns])
-
-    @property
-    def n_minor(self) -> int:
-        """The features that say little: shapes beside a number, and text columns whose levels are all but gone."""
-        numbered = {feature.source for feature in self.extracted if feature.part == Part.NUMBER}
-        shapes = [feature for feature in self.extracted if feature.part == Part.SHAPE and feature.source in numbered]
-        sources = {source for source, _, _ in self.extractions}
-        return len(shapes) + sum(0 < self.n_codes[source] < MIN_CODES_OF_NAMES for source in sources)
-
-    def by_column(self, by_feature: np.ndarray, axis: int = 0) -> np.ndarray:
-        """The sums over each column's features, along an axis."""
-        if not self.extracted:
-            return by_feature
-        sums, extracted = np.split(np.moveaxis(by_feature, axis, 0).copy(), [len(self.columns)])
-        np.add.at(sums, self.sources[len(self.columns) :], extracted)
-        return np.ascontiguousarray(np.moveaxis(sums, 0, axis))
-
-    @cached_property
-    def n_unscored(self) -> int:
-        """The features before the text scores. Only these are the same for a training row as at predict."""
-        return len(self.columns) + sum(feature.part != Part.SCORE for feature in self.extracted)
-
-    def without_held_out_scores(self) -> Schema:
-        extractions = (
-            own._replace(extractor=replace(own.extractor, held_out=None))
-            if isinstance(own.extractor, TextScorer)
-            else own
-            for own in self.extractions
-        )
-        return replace(self, extractions=tuple(extractions))
-
-    def unscored(self, matrix: Matrix) -> Matrix:
-        return matrix if self.n_unscored == matrix.shape[1] else matrix[:, : self.n_unscored]
-
-    def with_held_out_scores(self, matrix: Matrix) -> Matrix:
-        """The matrix of the training rows, with the text scores that the trees were grown on."""
-        scorers = [own for _, own, _ in self.extractions if isinstance(own, TextScorer)]
-        scores = [scorer.held_out for scorer in scorers if scorer.held_out is not None]
-        return np.hstack([self.unscored(matrix), *scores]) if scores else matrix
-
-    def name_of(self, index: int) -> str:
-        """A column's name for display: its label, or "x3" for an integer label or index."""
-        label = index if self.labels is None else self.labels[index]
-        return f"x{label}" if isinstance(label, Integral) else str(label)
 
     def find_column(self, label: Any, argument: str) -> int:
         """The index of the column that an argument gives by label, by index, or by its `name_of`."""

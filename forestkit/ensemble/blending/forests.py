@@ -20,7 +20,6 @@ from forestkit.model.walking.predict import mean_values
 
 N_FIRST_TREES = 16  # Enough to weigh a forest, and for nearly every row to be out of bag.
 _FEW_VALUES = 8  # With more classes or outputs, shrinkage would multiply the size of a forest.
-_MAX_STRETCH = 4.0  # Of a forest's scores under a link, which are further from calibrated than the blend's.
 _FEW_ROWS = 0.02  # Up to this share of the weight, rows that were never out of bag count as few.
 
 
@@ -86,7 +85,7 @@ class ForestMember:
             held_out[unseen] = mean_values(TreeSet(trees), out_of_bag.matrix[unseen]) if is_few else task.start
         halved = filled(out_of_bag.mean_values(trees[: n_trees // 2]), held_out)
         # The mean of the leaves' scores is not yet the score of their mean.
-        scale, shift = calibrate(task, held_out, _MAX_STRETCH) if loss.link else (1.0, np.zeros(len(task.start)))
+        scale, shift = calibrate(task, held_out) if loss.link else (1.0, np.zeros(len(task.start)))
         held_out, halved = (scores * scale + shift for scores in (held_out, halved))
         return Member(self._name, trees, scale, [LinearTerm.constant(shift)], out_of_bag.bits, held_out, halved)
 

@@ -17,7 +17,7 @@ _PRIOR_ROWS = 20  # Equal weights and no calibration count as much as the eviden
 _MIN_ROWS = 12  # Effective rows. With fewer, the members get equal weights and nothing is calibrated.
 _TOLERANCE = 1e-5  # In a loss, as a share of it.
 _MIN_WEIGHT = 0.04  # A lighter member changes too little to be worth its trees.
-_MAX_STRETCH = 1.25  # Of the scores about their mean. More would mostly be fitted to noise.
+_MAX_STRETCH = 4.0  # Of the scores about their mean. Classes that can be told apart would ask for no end of it.
 _LOG_LOSS_SHARE = 0.1  # The Brier score alone would let the probabilities of unlikely classes fall too far.
 _PRIOR_STRENGTHS = np.array([1.0, 0.02])  # The loss, in rows, of moving the power and the softness by a factor of e.
 _NEUTRAL = np.log([1.0, 0.01])  # The power and the softness that change almost nothing.
@@ -61,7 +61,7 @@ def choose_weights(task: BlendTask, members: list[Member]) -> np.ndarray:
     return weights / weights.sum()
 
 
-def calibrate(task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STRETCH) -> tuple[float, np.ndarray]:
+def calibrate(task: BlendTask, scores: np.ndarray) -> tuple[float, np.ndarray]:
     """The factor and the shift that give the scores the lowest loss. A mean of trees stays too near the centre."""
     task, (scores,) = _sample(task, scores)
     centre = task.weights @ scores
@@ -85,7 +85,7 @@ def calibrate(task: BlendTask, scores: np.ndarray, max_stretch: float = _MAX_STR
             tol=_TOLERANCE,
         ).x
 
-    stretch = best((0, max_stretch))[0]
+    stretch = best((0, _MAX_STRETCH))[0]
     stretch += _doubt(task) * (1 - stretch)
     return float(stretch), shift_for(*best((stretch, stretch)))
 
