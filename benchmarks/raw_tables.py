@@ -120,7 +120,7 @@ def by_hand(X: pd.DataFrame, y: np.ndarray, is_train: np.ndarray) -> pd.DataFram
     for name, column in X.items():
         features[name] = column
         if column.dtype.kind == "M":
-            parts = {part: getattr(column.dt, part) for part in ("weekday", "day_of_year", "hour")}
+            parts = {part: getattr(column.dt, part) for part in ("day_of_week", "day_of_year", "hour")}
             features |= {f"{name}.{part}": values for part, values in parts.items() if values.nunique() > 1}
         if not is_text(column):
             continue
