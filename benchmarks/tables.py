@@ -78,7 +78,19 @@ SKEWED_TABLES = {
     "tobacco": ("Ecdat", "Tobacco", "stobacco", []),
     "windsor": ("AER", "HousePrices", "price", []),
 }
-_IN_R = R_TABLES | UNTUNED_TABLES | UNSEEN_TABLES | HELD_BACK_TABLES | SKEWED_TABLES
+# Over 30,000 training rows. These were set aside before the blend was made fast on such tables.
+LARGE_TABLES = {
+    "ballots": ("stevedata", "TV16", "votetrump", ["uid"]),
+    "birthdays": ("mosaicData", "Birthdays", "births", ["date"]),
+    "films": ("ggplot2movies", "movies", "rating", ["title"]),
+    "homes": ("causaldata", "mortgages", "home_ownership", []),
+    "immigration": ("stevedata", "wvs_immig", "e143", ["uid"]),
+    "military": ("openintro", "military", "gender", []),
+    "reviews": ("dslabs", "movielens", "rating", ["title"]),
+    "searches": ("carData", "MplsStops", "personSearch", ["idNum", "date"]),
+    "signals": ("itsadug", "simdat", "Y", []),
+}
+_IN_R = R_TABLES | UNTUNED_TABLES | UNSEEN_TABLES | HELD_BACK_TABLES | SKEWED_TABLES | LARGE_TABLES
 # Many small levels: the package, the table, the target, the columns that are labels, and the other columns to keep.
 PANELS = {
     "gapminder-9": ("causaldata", "gapminder", "lifeExp", ["country"], ["year"]),

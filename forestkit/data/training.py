@@ -258,6 +258,16 @@ def make_training_set(
     )
 
 
+def take_rows(data: TrainingSet, rows: np.ndarray, n_jobs: int | None) -> TrainingSet:
+    """A forest's training set of these distinct, ascending rows alone."""
+    if len(rows) == len(data.y):
+        return data
+    units = None if data.units is None else np.unique(data.units[rows], return_inverse=True)[1]
+    weights = None if data.weights is None else data.weights[rows]
+    targets = Targets(data.y[rows], data.outputs, len(rows), weights=weights, groups=units)
+    return make_training_set(data.schema, data.matrix[rows], targets, n_jobs, in_forest=True)
+
+
 def reread_training_set(
     X: Any, y: Any, schema: Schema, outputs: Outputs, rows: np.ndarray | None, model_name: str, n_jobs: int | None
 ) -> tuple[Matrix, np.ndarray, int]:

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from forestkit.data.matrix.parts import sample_rows
-from forestkit.data.training import Targets, TrainingSet, make_training_set
-from forestkit.ensemble.blending.members import LINEAR_AND_BOOSTED
+from forestkit.data.training import TrainingSet, take_rows
+from forestkit.ensemble.blending.boosting import Pace
+from forestkit.ensemble.blending.members import main_member, pace_for
 from forestkit.ensemble.blending.task import MIN_ROWS_TO_BOOST, BlendParams, make_task
 from forestkit.model.losses import POWERS, deviances
 
-# A trial fits one boosted member, on a sample and with little effort, to see how the errors grow with the prediction.
+# A trial fits one boosted member, on a sample and with few rounds, to see how the errors grow with the prediction.
 _MAX_ROWS = 10_000
-_EFFORT = 0.15
+_ROUNDS = 9
 _N_BINS = 8  # Of the trial's predictions. Each gives a mean and a variance.
 _PRIOR_SPREAD = 0.01  # If the logarithms of the bins' means have a smaller sum of squares, the skew of y counts more.
 _LOWEST_MEAN = 0.02  # Of a trial's predictions, as a share of the mean. Zero would have an endless deviance.
@@ -30,7 +31,9 @@ def choose_loss(params: BlendParams, data: TrainingSet, seed: int) -> str:
         return "log_loss" if is_boosted and set(outputs.n_classes) == {2} else "squared_error"
     if outputs.n_outputs > 1 or data.y.min() < 0:
         return "squared_error"
-    return _choose_scale(replace(params, effort=_EFFORT), _sample(data, params.n_jobs), seed, data.y.min() == 0)
+    pace = pace_for(params, data)
+    sample = take_rows(data, sample_rows(len(data.y), _MAX_ROWS), params.n_jobs)
+    return _choose_scale(replace(params, effort=_ROUNDS / pace.max_rounds), sample, seed, pace, data.y.min() == 0)
 
 
 def _check(loss: str, data: TrainingSet) -> None:
@@ -47,23 +50,14 @@ def _check(loss: str, data: TrainingSet) -> None:
         raise ValueError(f"loss={loss!r} needs a target above zero, but y is all zero. Use 'squared_error'.")
 
 
-def _sample(data: TrainingSet, n_jobs: int | None) -> TrainingSet:
-    if len(data.y) <= _MAX_ROWS:
-        return data
-    rows = sample_rows(len(data.y), _MAX_ROWS)
-    units = None if data.units is None else np.unique(data.units[rows], return_inverse=True)[1]
-    targets = Targets(data.y[rows], data.outputs, len(rows), weights=data.row_weights[rows], groups=units)
-    return make_training_set(data.schema, data.matrix[rows], targets, n_jobs, in_forest=True)
-
-
-def _choose_scale(params: BlendParams, data: TrainingSet, seed: int, has_zeros: bool) -> str:
+def _choose_scale(params: BlendParams, data: TrainingSet, seed: int, pace: Pace, has_zeros: bool) -> str:
     """The deviance that suits the growth of a trial's errors, unless squared error beats it at its own measure."""
     plain = make_task(params, data, seed, "squared_error")
     if plain.n_effective < MIN_ROWS_TO_BOOST or not np.ptp(plain.targets):
         return "squared_error"
     y, predicted = (
         own[:, 0] + plain.centre[0] / plain.unit[0]
-        for own in (plain.targets, plain.loss.predict(LINEAR_AND_BOOSTED(plain).fit().held_out))
+        for own in (plain.targets, plain.loss.predict(main_member(plain, pace).fit().held_out))
     )
     mean = plain.weights @ y
     y, predicted = y / mean, np.maximum(predicted / mean, _LOWEST_MEAN)
@@ -73,7 +67,7 @@ def _choose_scale(params: BlendParams, data: TrainingSet, seed: int, has_zeros: 
         return name
     on_logs = make_task(params, data, seed, name)
     is_plain = plain.weights @ deviances(y, predicted, powers[name]) < _MARGIN * on_logs.mean_loss(
-        LINEAR_AND_BOOSTED(on_logs).fit().held_out
+        main_member(on_logs, pace).fit().held_out
     )
     return "squared_error" if is_plain else name
 

@@ -9,7 +9,7 @@ from forestkit.data.training import TrainingSet
 from forestkit.ensemble.blending.choice import choose_loss
 from forestkit.ensemble.blending.forests import ForestMember
 from forestkit.ensemble.blending.held_out import HeldOut, Part
-from forestkit.ensemble.blending.members import list_members
+from forestkit.ensemble.blending.members import helpers_of, list_members
 from forestkit.ensemble.blending.spread import Spread, fit_spread
 from forestkit.ensemble.blending.task import IN_BAG_SHARE, BlendParams, BlendTask, Member, make_task
 from forestkit.ensemble.blending.weighing import calibrate, choose_sharpening, choose_weights
@@ -89,6 +89,9 @@ def _fit_members(task: BlendTask) -> tuple[BlendTask, list[Member], np.ndarray]:
         for learner in others:
             members.append(learner.fit())
             report(1)
+        if not others:
+            others = helpers_of(task, members[0])
+            members += [learner.fit() for learner in others]
         weights = choose_weights(task, members)
         for index, learner in enumerate([first, *others]):
             n_trees = math.ceil(weights[index] * task.params.effort * _TREES_PER_WEIGHT)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from forestkit.model.links import EXPONENTIAL, Link
 from forestkit.model.losses import POWERS, deviances
 
 _FLOOR = 0.02  # Added to a probability, a curvature or a share of the mean that could be 0.
 _TINY = 1e-9  # Keeps a constant score finite.
-_MAX_SCORE = 200  # Keeps a mean, and its powers, finite and above 0.
+_MAX_SCORE = 60  # Keeps a mean, and its powers, finite and above 0 even as a float32.
 _ROUND_END = 0.2  # Absolute error is taken for squared error within this fraction of the median error.
 
 
@@ -30,7 +30,7 @@ class Loss:
     n_linear_steps = 1  # Of Newton's method, that a linear term needs.
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return scores.clip(*self.bounds)
+        return scores.clip(*self.bounds, dtype=scores.dtype)
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         """The scores for a forest's leaves, which hold means of the targets."""
@@ -91,7 +91,7 @@ class Deviance(Loss):
         return POWERS[self.name]
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.minimum(np.exp(scores.clip(-_MAX_SCORE, _MAX_SCORE)), self.bounds[1])
+        return np.minimum(np.exp(scores.clip(-_MAX_SCORE, _MAX_SCORE)), self.bounds[1], dtype=scores.dtype)
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(means, 0) + _FLOOR)
@@ -125,7 +125,7 @@ class LogLoss(Loss):
     n_linear_steps = 5
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return expit(2 * scores - 1)
+        return 1 / (1 + np.exp(np.minimum(1 - 2 * scores, _MAX_SCORE)))
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return (np.log((means + _FLOOR) / (1 - means + _FLOOR)) + 1) / 2
@@ -140,7 +140,7 @@ class LogLoss(Loss):
 
     def value(self, targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
         against = (1 - 2 * targets) * (2 * scores - 1)  # The log odds against the true class.
-        return (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))).sum(axis=1)
+        return (np.maximum(against, 0) + np.log(1 + np.exp(-np.abs(against)))).sum(axis=1)
 
 
 LOSSES = {"squared_error": Loss, "absolute_error": AbsoluteError, "log_loss": LogLoss} | dict.fromkeys(POWERS, Deviance)

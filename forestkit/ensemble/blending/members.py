@@ -1,34 +1,51 @@
-"""The list of a blend's members. It depends on the shape of the training set alone."""
+"""The list of a blend's members."""
 
-from functools import partial
-
-from forestkit.ensemble.blending.boosting import BoostedMember
+from forestkit.data.ranks.bins import can_be_binned
+from forestkit.data.training import TrainingSet
+from forestkit.ensemble.blending.boosting import BINNED, EXACT, BoostedMember, Pace
 from forestkit.ensemble.blending.forests import ForestMember
 from forestkit.ensemble.blending.ridge import MAX_COLUMNS
 from forestkit.ensemble.blending.screening import ScreenedMember
-from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, MIN_ROWS_TO_BOOST, BlendTask
+from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, MIN_ROWS_TO_BOOST, BlendParams, BlendTask, Member
 
-LINEAR_AND_BOOSTED = partial(
-    BoostedMember, name="boosted trees", splitter="best", share=0.25, shrinkage=150.0, starts_linear=True
-)
+# On more rows, boosted trees on bins do nearly as well alone as all the members together, in a tenth of the time.
+MAX_EXACT_ROWS = 20_000
+_NEARLY_EXACT = 0.1  # A loss, as a share of that of a constant.
 
 type Learner = ForestMember | BoostedMember | ScreenedMember
 
 
+def pace_for(params: BlendParams, data: TrainingSet) -> Pace:
+    is_large = len(data.y) > MAX_EXACT_ROWS * max(params.effort, 1) ** 2
+    return BINNED if is_large and can_be_binned(data.ranks) else EXACT
+
+
+def main_member(task: BlendTask, pace: Pace) -> BoostedMember:
+    share, shrinkage = (0.5, 300.0) if pace.is_binned else (0.25, 150.0)
+    return BoostedMember(task, "boosted trees", "best", share, shrinkage, starts_linear=True, pace=pace)
+
+
+def _forest(task: BlendTask) -> ForestMember:
+    # Numbers with almost no noise, or with much fine detail, need trees that never miss the right feature.
+    return ForestMember(task, "forest", "best", 1.0 if task.data.outputs.classes is None else 0.5)
+
+
 def list_members(task: BlendTask) -> list[Learner]:
-    outputs = task.data.outputs
-    members: list[Learner] = [
-        # Numbers with almost no noise, or with much fine detail, need trees that never miss the right feature.
-        ForestMember(task, "forest", "best", 1.0 if outputs.classes is None else 0.5),
-        ForestMember(task, "extra trees", "random", 0.5),
-    ]
+    """The members that the shape of the training set calls for."""
+    forests = [_forest(task), ForestMember(task, "extra trees", "random", 0.5)]
     if task.n_effective < MIN_ROWS_TO_BOOST:
-        return [*members, ForestMember(task, "extra trees, few features", "random", None)]
-    if outputs.n_values > MAX_BOOSTED_VALUES:  # Large leaves stand in for the shrinkage that so many classes lack.
-        return [*members, ForestMember(task, "forest, large leaves", "best", None, min_samples_leaf=8)]
-    members += [
-        LINEAR_AND_BOOSTED(task),
-        BoostedMember(task, "boosted extra trees", "random", 0.5, shrinkage=60.0, starts_linear=False),
-    ]
+        return [*forests, ForestMember(task, "extra trees, few features", "random", None)]
+    # Large leaves stand in for the shrinkage that so many classes lack.
+    if task.data.outputs.n_values > MAX_BOOSTED_VALUES:
+        return [*forests, ForestMember(task, "forest, large leaves", "best", None, min_samples_leaf=8)]
+    if (main := main_member(task, pace_for(task.params, task.data))).pace.is_binned:
+        return [main]
+    members: list[Learner] = [*forests, main, BoostedMember(task, "boosted extra trees", "random", 0.5, shrinkage=60.0)]
     is_wide = task.data.matrix.shape[1] > min(MAX_COLUMNS, task.n_effective / 2)
     return [*members, ScreenedMember(task)] if is_wide else members
+
+
+def helpers_of(task: BlendTask, alone: Member) -> list[Learner]:
+    """Where the classes can nearly be told apart, the errors left are those of the bins, and a forest is small."""
+    is_nearly_exact = task.mean_loss(alone.held_out) < _NEARLY_EXACT * task.mean_loss(task.start[None])
+    return [_forest(task)] if task.data.outputs.classes is not None and is_nearly_exact else []

@@ -26,6 +26,8 @@ _MIN_LEVEL_ROWS = 3
 _NAME_HEIGHT = 0.3
 _MAX_CELLS = 1 << 20  # Of X. On a larger table, a sample of the rows fixes the few coefficients well enough.
 _MIN_ROWS = 10_000
+_MIN_QUICK_ROWS = 4000
+_ROWS_PER_QUICK_ROW = 16
 _N_STRETCHES = 5  # Between the knots of a curve that bends.
 _TAIL = 0.01  # The share of the rows beyond each outer knot.
 _PENALTIES = np.logspace(-1.5, 4, 12)  # In rows of weight 1.
@@ -87,18 +89,24 @@ def _curves_of(matrix: np.ndarray, columns: np.ndarray, n_codes: np.ndarray, ben
     return [curve for curve in curves if curve and curve.basis.size]
 
 
-def fit_linear_terms(task: BlendTask) -> list[LinearTerm] | None:
-    """For each fold, a term of all the columns that was fitted without it. None if the table has no such term."""
-    if (n_columns := task.data.matrix.shape[1]) > MAX_COLUMNS:
+def fit_linear_terms(task: BlendTask, is_quick: bool) -> list[LinearTerm] | None:
+    """For each fold, a term that was fitted without it. None if the table has no such term.
+
+    A quick one takes fewer rows, and leaves the columns of many levels to the trees.
+    """
+    n_codes = task.data.schema.n_codes
+    is_used = (n_codes < MIN_CODES_OF_NAMES) | (not is_quick)
+    if len(n_codes) > MAX_COLUMNS or not is_used.any():
         return None
-    return fit_terms(task, np.ones((N_FOLDS, n_columns), bool), bends=n_columns <= _MAX_COLUMNS_TO_BEND)
+    max_rows = max(_MIN_QUICK_ROWS, len(task.folds) // _ROWS_PER_QUICK_ROW) if is_quick else len(task.folds)
+    return fit_terms(task, np.tile(is_used, (N_FOLDS, 1)), len(n_codes) <= _MAX_COLUMNS_TO_BEND, max_rows)
 
 
-def fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool) -> list[LinearTerm] | None:
+def fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool, max_rows: int) -> list[LinearTerm] | None:
     """A term for each fold. `is_used` has a mask of the columns for each. The folds share the best penalty."""
     data, loss = task.data, task.loss
     columns = np.flatnonzero(is_used.any(axis=0))
-    n_sampled = min(len(data.y), max(_MAX_CELLS // len(columns), _MIN_ROWS))
+    n_sampled = min(len(data.y), max_rows, max(_MAX_CELLS // len(columns), _MIN_ROWS))
     rows = np.sort(np.random.default_rng(task.seed_for("ridge")).choice(len(data.y), n_sampled, replace=False))
     matrix = np.asarray(dense(data.matrix[rows][:, columns]), np.float64)
     folds, targets, weights = task.places[rows] % len(is_used), task.targets[rows], data.row_weights[rows]

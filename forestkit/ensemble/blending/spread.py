@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.matrix.parts import sample_rows
+from forestkit.data.training import take_rows
 from forestkit.ensemble.blending.forests import N_FIRST_TREES, Forest, filled
 from forestkit.ensemble.blending.task import IN_BAG_SHARE, BlendTask
 from forestkit.ensemble.out_of_bag.intervals import Calibration, make_calibration, warn_of_forecasts
@@ -15,6 +17,8 @@ from forestkit.model.trees.tree_set import TreeSet
 from forestkit.model.walking.predict import mean_values
 
 _MIN_ROWS = 10  # In a leaf.
+_MAX_ROWS = 10_000  # Of more rows, a sample is enough: this many, or one in _ROWS_PER_SAMPLED.
+_ROWS_PER_SAMPLED = 20
 _ROUNDING = 1e-12  # The smallest error, in the task's units.
 
 
@@ -44,10 +48,14 @@ def fit_spread(task: BlendTask, predicted: np.ndarray, noisier: np.ndarray) -> S
         np.where(np.abs(task.targets - own) > np.abs(rounding), task.targets - own, rounding) / np.abs(own) ** power
         for own in (predicted, noisier)
     )
-    data = replace(task.data, y=np.abs(errors))
+    rows = sample_rows(len(errors), max(_MAX_ROWS, len(errors) // _ROWS_PER_SAMPLED))
+    data = take_rows(replace(task.data, y=np.abs(errors)), rows, task.params.n_jobs)
     forest = Forest(task, data, "spread", "best", None, max_samples=0.5, min_samples_leaf=_MIN_ROWS, monotonic_cst=None)
     trees, out_of_bag = forest.grow(N_FIRST_TREES)
-    spreads = filled(out_of_bag.mean_values(trees), task.weights @ data.y)
-    whole, halved = (np.hstack([own * task.unit ** (1 - power), spreads]).T for own in (errors, noisier_errors))
+    spreads = filled(out_of_bag.mean_values(trees), task.weights @ np.abs(errors))
+    whole, halved = both = np.full((2, 2, len(errors)), np.nan)
+    both[:, :, rows] = [
+        np.hstack([own[rows] * task.unit ** (1 - power), spreads]).T for own in (errors, noisier_errors)
+    ]
     lowest = 0.0 if task.is_never_negative else -np.inf
     return Spread(TreeSet(trees), make_calibration(whole, halved, IN_BAG_SHARE, task.data), power, lowest)

@@ -63,7 +63,6 @@ def choose_weights(task: BlendTask, members: list[Member]) -> np.ndarray:
 
 def calibrate(task: BlendTask, scores: np.ndarray) -> tuple[float, np.ndarray]:
     """The factor and the shift that give the scores the lowest loss. A mean of trees stays too near the centre."""
-    task, (scores,) = _sample(task, scores)
     centre = task.weights @ scores
     if task.n_effective < _MIN_ROWS or not (before := task.mean_loss(scores)):
         return 1.0, np.zeros_like(centre)
@@ -72,22 +71,24 @@ def calibrate(task: BlendTask, scores: np.ndarray) -> tuple[float, np.ndarray]:
     # is computed, since a search fails when it is very large or very small.
     seeks_shift = task.loss.name in ("absolute_error", "log_loss") and len(centre) == 1
 
-    def shift_for(stretch: float, sought: float) -> np.ndarray:
+    def shift_for(task: BlendTask, scores: np.ndarray, stretch: float, sought: float) -> np.ndarray:
         shift = centre * (1 - stretch) + sought
         return shift + task.loss.best_shift(task.targets, scores * stretch + shift, task.weights)
 
-    def best(stretches: tuple[float, float]) -> np.ndarray:
+    def best(task: BlendTask, scores: np.ndarray, stretches: tuple[float, float]) -> np.ndarray:
         return minimize(
-            lambda own: task.mean_loss(scores * own[0] + shift_for(*own)) / before,
+            lambda own: task.mean_loss(scores * own[0] + shift_for(task, scores, *own)) / before,
             [np.clip(1, *stretches), 0],
             method="SLSQP",
             bounds=[stretches, (None, None) if seeks_shift else (0, 0)],
             tol=_TOLERANCE,
         ).x
 
-    stretch = best((0, _MAX_STRETCH))[0]
+    sampled, (few,) = _sample(task, scores)
+    stretch = best(sampled, few, (0, _MAX_STRETCH))[0]
     stretch += _doubt(task) * (1 - stretch)
-    return float(stretch), shift_for(*best((stretch, stretch)))
+    # The shift takes all the rows, since a sample may hold few of a rare class or of the large claims.
+    return float(stretch), shift_for(task, scores, *best(task, scores, (stretch, stretch)))
 
 
 def choose_sharpening(task: BlendTask, scores: np.ndarray) -> Sharpening | None:

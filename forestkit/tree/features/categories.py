@@ -172,9 +172,22 @@ def order_levels(
             categories.slot_by_code[keys[row]] = n_slots
             categories.codes[n_slots] = keys[row]
             n_slots += 1
-    categories.counts[0].n_levels = n_slots
-
     sums = _sum_levels(categories, criterion, node, keys, n_slots)
+    order_slots(categories, criterion, node, feature, n_codes, sums, n_slots)
+
+
+@helper
+def order_slots(
+    categories: Categories,
+    criterion: Criterion,
+    node: NodeStats,
+    feature: int,
+    n_codes: int,
+    sums: LeftSums,
+    n_slots: int,
+) -> None:
+    """`order_levels`, once each level has its slot and its sums."""
+    categories.counts[0].n_levels = n_slots
     noise_ratio = categories.noise_ratios[feature]
     default_prior = 0.0 if categories.per_node else _PRIOR_WEIGHT  # A single tree keeps CART's plain means.
     prior = noise_ratio if noise_ratio > 0 else default_prior

@@ -12,12 +12,13 @@ Depth first, step 4 follows at once, so the queue never holds more than one spli
 step 4 waits until no node is pending, so that the splits of all the leaves compete.
 
 `grow` is the loop, `_visit` is steps 1 to 3, and `_apply_split` is step 4. `builder.py` keeps the tree and the queues.
+The steps that look at rows are generic, and `binned.py` has other ones for boosted trees.
 """
 
 from typing import NamedTuple
 
-from forestkit.compiled.buffers import Ints, Records, as_buffers
-from forestkit.compiled.jit import as_int, helper, kernel, optional
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
+from forestkit.compiled.jit import as_int, generic, helper, kernel, optional
 from forestkit.compiled.random import random_bits
 from forestkit.tree.criteria.protocol import EPSILON, NodeStats, summarize
 from forestkit.tree.features.batch import read_keys, reseed
@@ -40,11 +41,11 @@ from forestkit.tree.growing.builder import (
     reset,
     values_of,
 )
-from forestkit.tree.growing.split import make_split
+from forestkit.tree.growing.split import Split, make_split
 from forestkit.tree.rows import Rows, Sample, other_half, partition, rows_from, take_rows
 from forestkit.tree.search.best_cuts import with_rounding
 from forestkit.tree.search.node_feature import LeafLimits
-from forestkit.tree.search.splitter import Splitter, find_best_cut
+from forestkit.tree.search.splitter import BestCut, Splitter, find_best_cut
 
 # Each child of a node with this many rows gets a seed of its own, so that it can grow on any thread at any time.
 MIN_ROWS_TO_RESEED = 4096
@@ -105,7 +106,7 @@ def _visit(state: GrowerState, pending_node: Records) -> None:
     progress = builder.progress[0]
     rows = rows_from(state.rows, pending_node.start)
     values = values_of(builder, as_int(progress.n_nodes))
-    node = summarize(splitter.criterion, rows, as_int(pending_node.n_rows), values)
+    node = enter_node(splitter, builder, pending_node, rows, pending_node.depth < limits.max_depth, values)
     enter_bounds(splitter.features.constraints, values, as_int(pending_node.number))
     add_leaf(builder, pending_node, node)
     if pending_node.number == 0:  # The root.
@@ -120,11 +121,39 @@ def _visit(state: GrowerState, pending_node: Records) -> None:
     if with_rounding(node, best.gain) < limits.min_gain * progress.total_weight:
         return
 
-    split = make_split(splitter, node, rows.ids, best)
-    children = rows_from(state.rows, other_half(state.rows, pending_node.start))
-    partition(rows, children, node.n, split.keys, split.cut, split.n_left)
+    split = divide(splitter, node, rows, rows_from(state.rows, other_half(state.rows, pending_node.start)), best)
     gain = best.gain if best.gain > with_rounding(node, 0.0) else 0.0  # A gain within rounding of zero is zero.
     queue_split(builder, pending_node, split, gain)
+
+
+@generic
+def enter_node(
+    splitter: Splitter, builder: TreeBuilder, pending: Records, rows: Rows, may_split: bool, values: Floats
+) -> NodeStats:
+    """Write the node's values, and prepare the splitter to search it."""
+    return summarize(splitter.criterion, rows, as_int(pending.n_rows), values)
+
+
+@generic
+def write_values(splitter: Splitter, rows: Rows, n: int, values: Floats) -> None:
+    """The values that a node of these rows would have."""
+    summarize(splitter.criterion, rows, n, values)
+
+
+@generic
+def order_category(splitter: Splitter, categories: Categories, root: NodeStats, ids: Ints, feature: int) -> None:
+    features, keys = splitter.features, splitter.batch.keys
+    column = features.ranks.columns[feature]
+    read_keys(features.ranks, features.lookup, column, ids, root.n, keys, as_int(0))
+    order_levels(categories, splitter.criterion, root, feature, as_int(column.n_ranks), keys)
+
+
+@generic
+def divide(splitter: Splitter, node: NodeStats, rows: Rows, children: Rows, best: BestCut) -> Split:
+    """Make a split of the best cut, and copy the node's rows to `children` by their sides."""
+    split = make_split(splitter, node, rows.ids, best)
+    partition(rows, children, node.n, split.keys, split.cut, split.n_left)
+    return split
 
 
 @helper
@@ -151,13 +180,10 @@ def _apply_split(state: GrowerState, pending_split: Records) -> None:
 def _order_categories_at_root(categories: Categories, root: NodeStats, splitter: Splitter, ids: Ints) -> None:
     """Order the levels of each categorical feature that is ordered once for the whole tree."""
     features = splitter.features
-    keys = splitter.batch.keys
     if not root.is_pure:
         for feature in range(features.n_features):
-            column = features.ranks.columns[feature]
-            if column.is_categorical and not is_ordered_per_node(categories, feature):
-                read_keys(features.ranks, features.lookup, column, ids, root.n, keys, as_int(0))
-                order_levels(categories, splitter.criterion, root, feature, as_int(column.n_ranks), keys)
+            if features.ranks.columns[feature].is_categorical and not is_ordered_per_node(categories, feature):
+                order_category(splitter, categories, root, ids, feature)
 
 
 @optional()
@@ -171,6 +197,6 @@ def _constrain_children(
         n_left = as_int(pending_split.n_left)
         n_right = as_int(pending_split.n_rows - pending_split.n_left)
         for child_start, n in ((start, n_left), (start + n_left, n_right)):
-            summarize(state.splitter.criterion, rows_from(state.rows, child_start), n, constraints.child_value)
+            write_values(state.splitter, rows_from(state.rows, child_start), n, constraints.child_value)
             middle += constraints.child_value[0] / 2
     divide_bounds(constraints, as_int(pending_split.number), left, direction, middle)

@@ -6,6 +6,7 @@ import numpy as np
 
 from forestkit.data.matrix.blocks import DenseSource
 from forestkit.data.ranks.arrays import Ranks
+from forestkit.data.ranks.bins import Bins
 from forestkit.model.trees.tree import TreeMeta
 from forestkit.tree.criteria.registry import CriterionSpec
 from forestkit.tree.growing.grow import Limits
@@ -32,6 +33,7 @@ class Plan:
     directions: np.ndarray | None  # By feature: the monotonic constraint, 1, -1 or 0. None if there is none at all.
     ccp_alpha: float
     crossovers: SearchCrossovers
+    bins: Bins | None = None  # Only for boosted trees, and then `ranks` are those of the bins. See `binned.py`.
 
     @property
     def keeps_node_values(self) -> bool:

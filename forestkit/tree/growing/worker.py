@@ -1,6 +1,7 @@
 """One thread's working memory, and its calls of the `grow` kernel."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from forestkit.tree.features.categories import allocate_categories, position_cap
 from forestkit.tree.features.monotonic import MonotonicConstraints
 from forestkit.tree.features.random_thresholds import allocate_random_thresholds
 from forestkit.tree.features.sparse_keys import allocate_lookup
+from forestkit.tree.growing.binned import BinnedSplitter, allocate_binned_splitter
 from forestkit.tree.growing.builder import allocate_builder
 from forestkit.tree.growing.grow import GrowerState, grow
 from forestkit.tree.growing.plan import Plan
 from forestkit.tree.rows import Sample, allocate_rows
+from forestkit.tree.search.kept_histograms import allocate_histograms
 from forestkit.tree.search.node_feature import allocate_workspace
 from forestkit.tree.search.splitter import SEARCHES, Splitter
 from forestkit.tree.search.tiny_node import allocate_tiny_search
@@ -31,7 +34,7 @@ class Worker:
     def __init__(self, plan: Plan, n_rows: int, leader: Worker | None = None) -> None:
         """With a `leader`, the worker writes to the leader's rows and nodes, so that both can grow the same tree."""
         max_leaves = min(plan.limits.max_leaves, n_rows)
-        splitter = _allocate_splitter(plan, n_rows, max_leaves)
+        splitter: Any = (_allocate_binned if plan.bins else _allocate_splitter)(plan, n_rows, max_leaves)
         # With several outputs the builder holds every node's values, even if the fitted tree keeps only the leaves'.
         keeps_values = plan.keeps_node_values or plan.targets.n_outputs > 1
         builder = allocate_builder(plan.targets, max_leaves, plan.limits.best_first, keeps_values)
@@ -48,6 +51,8 @@ class Worker:
             if (bounds := leader.features.constraints) and (constraints := splitter.features.constraints):
                 constraints = constraints._replace(lower=bounds.lower, upper=bounds.upper)
                 splitter = splitter._replace(features=splitter.features._replace(constraints=constraints))
+            if plan.bins:
+                splitter = splitter.with_rows_of(leader.state.splitter)
         self.n_rows = n_rows
         self.state: GrowerState = GrowerState(splitter, rows, builder, plan.limits)
         self._grow = Specialized(grow)
@@ -97,6 +102,14 @@ def _allocate_splitter(plan: Plan, n_rows: int, max_leaves: int) -> Splitter:
         crossovers=crossovers,
         n_runs=working_array(len(SEARCHES), np.int64),
     )
+
+
+def _allocate_binned(plan: Plan, n_rows: int, max_leaves: int) -> BinnedSplitter:
+    assert plan.bins
+    criterion = plan.criterion_spec.criterion.allocate(plan.targets, 0)
+    features = _allocate_features(plan, n_rows, max_leaves, len(criterion.totals))
+    histograms = allocate_histograms(plan.bins, criterion.n_outputs, plan.limits.max_depth)
+    return allocate_binned_splitter(criterion, features, histograms)
 
 
 def _allocate_features(plan: Plan, n_rows: int, max_leaves: int, n_channels: int) -> Features:

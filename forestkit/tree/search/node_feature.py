@@ -1,6 +1,6 @@
 """One feature of one node, as the searches see it, and the limits that its cuts must respect."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class NodeFeature(NamedTuple):
     missing_left: int  # 1 if missing values have the lowest key. 0 if they have the highest, or if there are none.
     limits: LeafLimits
     value_bounds: ValueBounds | None  # None without monotonic constraints.
-    workspace: Workspace
+    workspace: Any  # A `Workspace`. None for kept histograms, which need none.
 
 
 @helper

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from forestkit.compiled.buffers import Ints, Longs
-from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.jit import as_int, generic, helper, optional
 from forestkit.tree.criteria.protocol import Criterion, NodeStats, uses_sweep
 from forestkit.tree.features.batch import (
     BATCH_SIZE,
@@ -95,7 +95,7 @@ class SearchState(NamedTuple):
     first_in_batch: int  # The draw whose keys are in slot 0, or `n_features` if the batch is out of date.
 
 
-@helper
+@generic
 def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLimits) -> BestCut:
     """The best cut among `max_features` features. If all of them are constant, more are drawn until one is not."""
     features = splitter.features
