@@ -111,8 +111,8 @@ class _Chain:
         self._seed = task.seed_for(f"{recipe.name} {fold}") << 32
         scores = start.predict(task.data.matrix)
         self._held_out_scores = scores[self.held_out]
-        # Bins round each row's step anyway, and NumPy's `exp` is several times faster on float32.
-        dtype = np.float32 if plan.bins else np.float64
+        # Bins round each row's step anyway, and NumPy finds a probability several times faster as a float32.
+        dtype = np.float32 if plan.bins and task.data.outputs.classes else np.float64
         self._scores = scores.astype(dtype)  # Those of the held-out rows stay at the start.
         self._targets = task.targets.astype(dtype, copy=False)
         self._weights = task.data.row_weights * (task.folds != fold)

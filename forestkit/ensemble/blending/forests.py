@@ -14,12 +14,14 @@ from forestkit.ensemble.forest.params import ForestParams
 from forestkit.ensemble.out_of_bag.rows import OutOfBag
 from forestkit.ensemble.prediction.voting import voting_model
 from forestkit.model.linear import LinearTerm
+from forestkit.model.losses import POWERS
 from forestkit.model.trees.tree import Tree
 from forestkit.model.trees.tree_set import TreeSet
 from forestkit.model.walking.predict import mean_values
 
 N_FIRST_TREES = 16  # Enough to weigh a forest, and for nearly every row to be out of bag.
 _FEW_VALUES = 8  # With more classes or outputs, shrinkage would multiply the size of a forest.
+_SMALL_MEAN = 0.1  # As a share of the targets' mean. Under a deviance, an error counts more as the mean gets this small.
 _FEW_ROWS = 0.02  # Up to this share of the weight, rows that were never out of bag count as few.
 
 
@@ -34,6 +36,7 @@ class Forest:
         splitter: str,
         share: float | None,
         max_samples: float | None = None,
+        shrinks: bool = True,
         **limits: Any,
     ) -> None:
         self._task = task
@@ -41,7 +44,7 @@ class Forest:
         self._grown: FittedForest | None = None
         outputs = data.outputs
         classifies = outputs.classes is not None
-        shrinks = outputs.n_values <= _FEW_VALUES and (outputs.is_binary or not classifies)
+        shrinks &= outputs.n_values <= _FEW_VALUES and (outputs.is_binary or not classifies)
         self._params = ForestParams(
             model_name=name,
             classifies=classifies,
@@ -88,6 +91,30 @@ class ForestMember:
         scale, shift = calibrate(task, held_out) if loss.link else (1.0, np.zeros(len(task.start)))
         held_out, halved = (scores * scale + shift for scores in (held_out, halved))
         return Member(self._name, trees, scale, [LinearTerm.constant(shift)], out_of_bag.bits, held_out, halved)
+
+
+def promise_of_forest(task: BlendTask, share: float, held_out: np.ndarray) -> float:
+    """The share of a member's loss that mixing in a forest would remove, foretold by two trees.
+
+    A tree's difference from the member is the forest's plus noise. In the product of two differences the noise cancels.
+    """
+    predicted = task.loss.predict(held_out)
+    forest = Forest(task, task.data, "trial forest", "best", share, max_samples=0.5, shrinks=False)
+    trees, out_of_bag = forest.grow(2)
+    first, second = (
+        OutOfBag(bits[None], task.data.matrix, task.params.n_jobs).mean_values([tree]).clip(*task.loss.bounds)
+        - predicted
+        for tree, bits in zip(trees, out_of_bag.bits, strict=True)
+    )
+    is_known = ~np.isnan(first + second)[:, 0]
+    errors = task.targets - predicted
+    weights = task.weights / np.maximum(predicted[:, 0], _SMALL_MEAN) ** POWERS.get(task.loss.name, 0)
+    loss, aligned, squared = (
+        weights[is_known] @ products[is_known].sum(axis=1)
+        for products in (errors * errors, errors * (first + second) / 2, first * second)
+    )
+    weight = 1.0 if squared <= aligned else max(aligned, 0) / (squared or 1)
+    return float((2 * weight * aligned - weight**2 * max(squared, 0)) / (loss or 1))
 
 
 def filled(values: np.ndarray, fallback: np.ndarray | float) -> np.ndarray:

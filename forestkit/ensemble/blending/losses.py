@@ -15,7 +15,8 @@ from forestkit.model.losses import POWERS, deviances
 
 _FLOOR = 0.02  # Added to a probability, a curvature or a share of the mean that could be 0.
 _TINY = 1e-9  # Keeps a constant score finite.
-_MAX_SCORE = 60  # Keeps a mean, and its powers, finite and above 0 even as a float32.
+_MAX_SCORE = 200  # Keeps a mean, and its powers, finite and above 0.
+_MAX_LOG_ODDS = 80  # Keeps the odds finite, even as a float32.
 _ROUND_END = 0.2  # Absolute error is taken for squared error within this fraction of the median error.
 
 
@@ -30,7 +31,7 @@ class Loss:
     n_linear_steps = 1  # Of Newton's method, that a linear term needs.
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return scores.clip(*self.bounds, dtype=scores.dtype)
+        return scores.clip(*self.bounds)
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         """The scores for a forest's leaves, which hold means of the targets."""
@@ -91,7 +92,7 @@ class Deviance(Loss):
         return POWERS[self.name]
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.minimum(np.exp(scores.clip(-_MAX_SCORE, _MAX_SCORE)), self.bounds[1], dtype=scores.dtype)
+        return np.minimum(np.exp(scores.clip(-_MAX_SCORE, _MAX_SCORE)), self.bounds[1])
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(means, 0) + _FLOOR)
@@ -125,7 +126,7 @@ class LogLoss(Loss):
     n_linear_steps = 5
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(np.minimum(1 - 2 * scores, _MAX_SCORE)))
+        return 1 / (1 + np.exp(np.minimum(1 - 2 * scores, _MAX_LOG_ODDS)))
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return (np.log((means + _FLOOR) / (1 - means + _FLOOR)) + 1) / 2

@@ -3,14 +3,14 @@
 from forestkit.data.ranks.bins import can_be_binned
 from forestkit.data.training import TrainingSet
 from forestkit.ensemble.blending.boosting import BINNED, EXACT, BoostedMember, Pace
-from forestkit.ensemble.blending.forests import ForestMember
+from forestkit.ensemble.blending.forests import ForestMember, promise_of_forest
 from forestkit.ensemble.blending.ridge import MAX_COLUMNS
 from forestkit.ensemble.blending.screening import ScreenedMember
 from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, MIN_ROWS_TO_BOOST, BlendParams, BlendTask, Member
 
 # On more rows, boosted trees on bins do nearly as well alone as all the members together, in a tenth of the time.
 MAX_EXACT_ROWS = 20_000
-_NEARLY_EXACT = 0.1  # A loss, as a share of that of a constant.
+_MIN_PROMISE = 0.1  # A forest takes several times as long as those trees, so it must remove this share of the loss.
 
 type Learner = ForestMember | BoostedMember | ScreenedMember
 
@@ -25,14 +25,17 @@ def main_member(task: BlendTask, pace: Pace) -> BoostedMember:
     return BoostedMember(task, "boosted trees", "best", share, shrinkage, starts_linear=True, pace=pace)
 
 
-def _forest(task: BlendTask) -> ForestMember:
-    # Numbers with almost no noise, or with much fine detail, need trees that never miss the right feature.
-    return ForestMember(task, "forest", "best", 1.0 if task.data.outputs.classes is None else 0.5)
+def _forest_share(task: BlendTask) -> float:
+    """Numbers with almost no noise, or with much fine detail, need trees that never miss the right feature."""
+    return 1.0 if task.data.outputs.classes is None else 0.5
 
 
 def list_members(task: BlendTask) -> list[Learner]:
     """The members that the shape of the training set calls for."""
-    forests = [_forest(task), ForestMember(task, "extra trees", "random", 0.5)]
+    forests = [
+        ForestMember(task, "forest", "best", _forest_share(task)),
+        ForestMember(task, "extra trees", "random", 0.5),
+    ]
     if task.n_effective < MIN_ROWS_TO_BOOST:
         return [*forests, ForestMember(task, "extra trees, few features", "random", None)]
     # Large leaves stand in for the shrinkage that so many classes lack.
@@ -46,6 +49,7 @@ def list_members(task: BlendTask) -> list[Learner]:
 
 
 def helpers_of(task: BlendTask, alone: Member) -> list[Learner]:
-    """Where the classes can nearly be told apart, the errors left are those of the bins, and a forest is small."""
-    is_nearly_exact = task.mean_loss(alone.held_out) < _NEARLY_EXACT * task.mean_loss(task.start[None])
-    return [_forest(task)] if task.data.outputs.classes is not None and is_nearly_exact else []
+    """A forest joins the trees on bins if they miss much, such as exact thresholds or fine detail."""
+    share = _forest_share(task)
+    is_needed = promise_of_forest(task, share, alone.held_out) > _MIN_PROMISE
+    return [ForestMember(task, "forest", "best", share)] if is_needed else []

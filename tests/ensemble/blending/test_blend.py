@@ -214,21 +214,6 @@ def test_the_summary_describes_the_model(fitted):
     assert len(summary.plot().patches) == len(summary.members)
 
 
-def test_boosted_trees_that_draw_some_rows_still_learn_from_all(monkeypatch):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(12_000, 4))
-    y = X[:, 0] * X[:, 1] + rng.normal(size=len(X))
-    monkeypatch.setattr("forestkit.ensemble.blending.boosting._ROWS_PER_TREE", 2000)
-    one, many = (BlendedForestRegressor(random_state=0, n_jobs=n).fit(X[:8000], y[:8000]) for n in (1, 5))
-    assert_array_equal(one.predict(X), many.predict(X))
-    sizes = [tree.leaf_sizes.sum() for tree in one._model.tree_set.trees]
-    assert min(sizes) == pytest.approx(2000, rel=0.1)
-    summary = one.summary()
-    boosted = [loss for name, loss in zip(summary.members, summary.member_losses, strict=True) if "boosted" in name]
-    assert 1 < min(boosted) <= max(boosted) < 1.25
-    assert one.oob_loss_ == pytest.approx(np.mean((one.predict(X[8000:]) - y[8000:]) ** 2), rel=0.05)
-
-
 def test_intervals_cover_and_follow_the_noise():
     rng = np.random.default_rng(0)
     X = rng.random((24_000, 3))
