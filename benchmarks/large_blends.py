@@ -21,15 +21,16 @@ from benchmarks.boosters import for_boosters
 from benchmarks.tables import LARGE_TABLES, gaussian, is_text, load_frame, parser, split_rows
 from benchmarks.timing import best_time, print_header, print_row
 
-DESIGNED_ON = ["adult", "diamonds", "earnings", "fertility", "flights", "lectures", "shuttle", "gauss", "gauss-classes"]
+DESIGNED_ON = ["adult", "diamonds", "earnings", "fertility", "flights", "lectures", "shuttle", "signals"]
+DESIGNED_ON += ["gauss", "gauss-classes", "five-classes"]
 MADE_UP = {
     "gauss": lambda: gaussian(200_000, 20, 0),
     "gauss-classes": lambda: gaussian(200_000, 30, 2),
     "friedman-2m": lambda: make_friedman1(2_500_000, 20, noise=1.0, random_state=0),
-    "clusters-500k": lambda: make_classification(625_000, 30, n_informative=12, n_clusters_per_class=8, random_state=0),
+    "clusters-300k": lambda: make_classification(375_000, 30, n_informative=12, n_clusters_per_class=8, random_state=0),
     "five-classes": lambda: make_classification(125_000, 20, n_informative=10, n_classes=5, random_state=0),
 }
-HELD_BACK = [*LARGE_TABLES, "five-classes", "clusters-500k", "friedman-2m"]
+HELD_BACK = [*LARGE_TABLES, "clusters-300k", "friedman-2m"]
 _EXPLAINED_ROWS = 200
 
 

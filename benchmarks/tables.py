@@ -78,7 +78,7 @@ SKEWED_TABLES = {
     "tobacco": ("Ecdat", "Tobacco", "stobacco", []),
     "windsor": ("AER", "HousePrices", "price", []),
 }
-# Over 30,000 training rows. These were set aside before the blend was made fast on such tables.
+# Over 25,000 training rows. These were set aside before the blend was made fast on such tables.
 LARGE_TABLES = {
     "ballots": ("stevedata", "TV16", "votetrump", ["uid"]),
     "birthdays": ("mosaicData", "Birthdays", "births", ["date"]),
@@ -88,9 +88,11 @@ LARGE_TABLES = {
     "military": ("openintro", "military", "gender", []),
     "reviews": ("dslabs", "movielens", "rating", ["title"]),
     "searches": ("carData", "MplsStops", "personSearch", ["idNum", "date"]),
-    "signals": ("itsadug", "simdat", "Y", []),
+    "colleges": ("causaldata", "scorecard", "earnings_med", ["unitid", "inst_name"]),
+    "incomes": ("stevedata", "gss_wages", "realrinc", []),
 }
 _IN_R = R_TABLES | UNTUNED_TABLES | UNSEEN_TABLES | HELD_BACK_TABLES | SKEWED_TABLES | LARGE_TABLES
+_IN_R["signals"] = "itsadug", "simdat", "Y", []
 # Many small levels: the package, the table, the target, the columns that are labels, and the other columns to keep.
 PANELS = {
     "gapminder-9": ("causaldata", "gapminder", "lifeExp", ["country"], ["year"]),

@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 import forestkit
 from forestkit.compiled import cache
+from forestkit.ensemble.blending.members import MAX_EXACT_ROWS
 
 _N_ROWS = 300
 _N_TALL_ROWS = 100_000  # Tall tables' ranks are laid out by another kernel.
@@ -52,8 +53,8 @@ def _use_tools(n_classes: int) -> None:
         forest.predict_quantiles(X, [0.5])
         forest.predict_interval(X)
     blend = forestkit.BlendedForestClassifier if n_classes else forestkit.BlendedForestRegressor
-    for has_text in (False, True):
-        blend(effort=0.1, random_state=0).fit(*_problem(n_classes, has_text))
+    for has_text, n_rows in product((False, True), (_N_ROWS, MAX_EXACT_ROWS + 1)):
+        blend(effort=0.1, random_state=0).fit(*_problem(n_classes, has_text, n_rows=n_rows))
     pickle.loads(pickle.dumps(forest)).predict(X)
 
 

@@ -30,6 +30,19 @@ def test_the_nearest_rows_and_their_shares(forest, y, k):
     assert_array_equal(proximities, np.take_along_axis(shares, expected, axis=1))
 
 
+@pytest.mark.parametrize("k", [1, 5, 300])
+@pytest.mark.parametrize("kind", ["twins", "step", "slope"])
+def test_large_pure_leaves(kind, k):
+    X = np.random.default_rng(0).normal(size=(3000, 9))
+    X = X.round() if kind == "twins" else X
+    forest = RandomForestClassifier(30, random_state=0).fit(X, X[:, 0] + (kind == "slope") * X[:, 1] > 0)
+    shares = (forest.apply(X[:200])[:, None] == forest.apply(X[100:])).mean(axis=2)
+    expected = np.argsort(-shares, axis=1, kind="stable")[:, :k]
+    indices, proximities = forest.similar_rows(X[:200], among=X[100:], k=k)
+    assert_array_equal(indices, expected)
+    assert_array_equal(proximities, np.take_along_axis(shares, expected, axis=1))
+
+
 def test_raw_tables_records_and_bad_requests():
     table = arrow_table()
     forest = RandomForestRegressor(20, random_state=0).fit(table, Y[:N])

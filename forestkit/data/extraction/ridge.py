@@ -20,10 +20,10 @@ from forestkit.data.extractors.words import (
     Score,
     TextScorer,
     count_items,
+    count_terms,
     grams_of,
     plain_texts,
     scores_from,
-    terms_of,
 )
 from forestkit.data.tables.cells import Cells
 from forestkit.data.targets.outputs import Outputs
@@ -78,16 +78,11 @@ class _Design:
     """The TF-IDF of some distinct texts, as a product: texts by terms, terms by grams, and a height for each gram."""
 
     def __init__(self, texts: list[str]) -> None:
-        terms, term_counts = count_items(map(terms_of, texts))
-        n_texts = np.bincount(term_counts.indices, minlength=len(terms))
-        is_word = np.array([JOINT not in term for term in terms], bool)
-        is_kept = is_word | (n_texts >= _MIN_TEXTS)  # A rare word may still hold common n-grams.
-        self.terms = list(compress(terms, is_kept.tolist()))
-        self.is_word = is_word[is_kept]
-        self.term_counts = term_counts[:, is_kept]
+        self.terms, self.term_counts = count_terms(texts, _MIN_TEXTS)  # A rare word may still hold common n-grams.
+        self.is_word = np.array([JOINT not in term for term in self.terms], bool)
 
         grams, gram_counts = count_items(map(grams_of, self.terms))
-        n_texts = n_texts[is_kept] @ gram_counts
+        n_texts = self.term_counts.sum(axis=0) @ gram_counts
         kept = np.sort(np.argsort(-n_texts, kind="stable")[: min(_MAX_GRAMS, np.count_nonzero(n_texts >= _MIN_TEXTS))])
         self.grams = tuple(grams[index] for index in kept.tolist())
         self.gram_counts = gram_counts[:, kept]

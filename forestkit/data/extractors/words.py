@@ -80,6 +80,26 @@ def count_items(rows: Iterable[Iterable[str]]) -> tuple[list[str], sparse.csr_ar
     return list(number_by_item), sparse.csr_array((np.ones(len(numbers)), numbers, starts), shape)
 
 
+def count_terms(texts: list[str], min_texts: int) -> tuple[list[str], sparse.csr_array]:
+    """`count_items` for `terms_of` these plain texts, without the pairs that are in fewer than `min_texts` of them.
+
+    Pairs are found as numbers, which is several times faster than as text.
+    """
+    words, by_word = count_items(text and ["", *text.split()] for text in texts)  # Word 0 ends the text before it too.
+    sequence = np.append(by_word.indices, 0).astype(np.int64)
+    pairs, numbers = np.unique(sequence[:-1] * len(words) + sequence[1:], return_inverse=True)
+    by_pair = sparse.csr_array((by_word.data, numbers, by_word.indptr), (len(texts), len(pairs)), copy=True)
+    for counts in (by_word, by_pair):
+        counts.sum_duplicates()
+        counts.data[:] = 1
+    is_kept = by_pair.sum(axis=0) >= min_texts
+    firsts, seconds = (own.tolist() for own in np.divmod(pairs[is_kept], len(words) or 1))
+    terms = words[1:] + [words[first] + JOINT + words[second] for first, second in zip(firsts, seconds, strict=True)]
+    counts = sparse.hstack([by_word[:, 1:], by_pair[:, is_kept]], format="csr")
+    counts.indices, counts.indptr = sparse.safely_cast_index_arrays(counts)  # The solver waits for memory.
+    return terms, counts
+
+
 def scores_from(sums: np.ndarray) -> np.ndarray:
     """The exact scores of texts, from the sums of their grams' rows of `TextScorer.weights`."""
     return sums[:, 1:] * WEIGHT_UNIT / np.sqrt(np.maximum(sums[:, :1], 1) * WEIGHT_UNIT)
@@ -139,7 +159,7 @@ class TextScorer:
 
     def __call__(self, cells: Cells) -> list[Cells]:
         texts, codes = plain_texts(cells)
-        terms, term_counts = count_items(map(terms_of, texts))
+        terms, term_counts = count_terms(texts, 1)
         is_used = np.array([JOINT not in term or term in self._number_by_gram for term in terms], bool)
         grams, gram_counts = count_items(map(grams_of, compress(terms, is_used.tolist())))
         numbers = np.fromiter(map(self._number_by_gram.get, grams, repeat(-1)), np.intp, len(grams))

@@ -36,7 +36,7 @@ from forestkit.tree.planning import make_plan
 from forestkit.tree.targets import numeric_targets
 
 _ROUNDS_PER_CHECK = 4
-_ROWS_AT_DEPTH = 150_000  # Trees get a level deeper here, and again at each four times as many rows.
+_ROWS_AT_DEPTH = 150_000  # All trees get a level deeper here, and again at each four times as many rows.
 _ROWS_PER_THREAD = 500  # With fewer rows, chains only wait for the GIL.
 _NUDGE = 0.1  # The share of the way to another row.
 _ROWS_FOR_NOISE = 500  # In each fold.
@@ -49,14 +49,27 @@ class Pace(NamedTuple):
     rate: float
     max_rounds: int
     depth: int
+    deeper_at: tuple[int, ...]  # The rounds at which trees get a level deeper: a chain that goes on has more to find.
     min_rows_to_split: int
     stride: int  # The held-out loss is taken after every so many rounds.
     tolerance: float  # The share by which each stride must lower that loss.
     patience: int  # Rounds without a lower loss, after which the chains stop.
 
 
-EXACT = Pace(False, rate=0.4, max_rounds=60, depth=10, min_rows_to_split=2, stride=1, tolerance=0.0, patience=6)
-BINNED = Pace(True, rate=0.5, max_rounds=240, depth=8, min_rows_to_split=50, stride=4, tolerance=5e-4, patience=4)
+EXACT = Pace(
+    False, rate=0.4, max_rounds=60, depth=10, deeper_at=(), min_rows_to_split=2, stride=1, tolerance=0.0, patience=6
+)
+BINNED = Pace(
+    True,
+    rate=0.5,
+    max_rounds=240,
+    depth=8,
+    deeper_at=(24, 48, 72),
+    min_rows_to_split=50,
+    stride=4,
+    tolerance=5e-4,
+    patience=4,
+)
 
 
 class BoostedMember(NamedTuple):
@@ -131,7 +144,10 @@ class _Chain:
             self.losses.append(float((losses * weights).sum()))
 
     def _add_tree(self) -> None:
-        loss = self.task.loss
+        loss, plan = self.task.loss, self._grower.plan
+        if len(self.trees) in self._recipe.pace.deeper_at:
+            limits = plan.limits._replace(max_depth=plan.limits.max_depth + 1)
+            self._grower = Grower(replace(plan, limits=limits), self._n_threads)
         steps, curvatures = loss.newton(self._targets, self._scores)
         self._residuals[:] = steps.T
         tree = self._grower.grow(self._weights * curvatures, self._seed + len(self.trees))

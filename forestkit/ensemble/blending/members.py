@@ -10,7 +10,7 @@ from forestkit.ensemble.blending.task import MAX_BOOSTED_VALUES, MIN_ROWS_TO_BOO
 
 # On more rows, boosted trees on bins do nearly as well alone as all the members together, in a tenth of the time.
 MAX_EXACT_ROWS = 20_000
-_MIN_PROMISE = 0.1  # A forest takes several times as long as those trees, so it must remove this share of the loss.
+_MIN_PROMISE = 0.15  # A forest takes several times as long as those trees, so it must remove this share of the loss.
 
 type Learner = ForestMember | BoostedMember | ScreenedMember
 

@@ -98,7 +98,7 @@ def test_the_linear_term_is_ridge_regression_without_each_fold(monkeypatch):
     options = forestkit.data.training.ReadOptions("blend", False, None, None, in_forest=True)
     data = forestkit.data.training.read_training_set(X, y, weights, options)
     job = task.make_task(task.BlendParams(1.0, 0, 1, 0), data, 0, "squared_error")
-    for fold, term in enumerate(ridge.fit_linear_terms(job)):
+    for fold, term in enumerate(ridge.fit_linear_terms(job, is_quick=False)):
         rows = job.folds != fold
         oracle = Ridge(3.0).fit(indicators[rows], y[rows], weights[rows] / weights.mean())
         assert_allclose(term.predict(data.matrix)[:, 0] * job.unit + job.centre, oracle.predict(indicators), atol=1e-9)

@@ -249,7 +249,7 @@ def test_screening_finds_a_category_whichever_level_matters(level):
 
 def test_the_linear_terms_of_two_members_are_added(monkeypatch):
     def two_linear_members(job):
-        first = members.LINEAR_AND_BOOSTED(job)
+        first = members.main_member(job, members.EXACT)
         return [members.ForestMember(job, "forest", "best", 1.0), first, first._replace(name="again")]
 
     monkeypatch.setattr(fitting, "list_members", two_linear_members)
@@ -267,7 +267,7 @@ def test_the_linear_term_is_a_penalised_poisson_regression(monkeypatch):
     y = RNG.poisson(np.exp(indicators @ [0, 1, 0.5, -1, 0, 0.3]))
     data = read_training_set(table, y, None, replace(ReadOptions("blend", False, None, None), in_forest=True))
     job = task.make_task(task.BlendParams(1.0, 0, 1, 0), data, 0, "poisson")
-    for fold, term in enumerate(ridge.fit_linear_terms(job)):
+    for fold, term in enumerate(ridge.fit_linear_terms(job, is_quick=False)):
         rows = job.folds != fold
         oracle = TweedieRegressor(power=1, alpha=3 / rows.sum(), tol=1e-10).fit(indicators[rows], y[rows] / y.mean())
         assert_allclose(np.exp(term.predict(data.matrix)[:, 0]), oracle.predict(indicators), rtol=1e-4)
