@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 
 import forestkit
 from benchmarks.accuracy import LOCAL, each_sample, loss
-from benchmarks.tables import HELD_BACK_TABLES, R_TABLES, UNSEEN_TABLES, UNTUNED_TABLES, gaussian, is_text, parser
+from benchmarks.tables import HELD_BACK_TABLES, R_TABLES, UNSEEN_TABLES, UNTUNED_TABLES, is_text, parser
 from benchmarks.timing import best_time, print_header, print_row
 
 DESIGNED_ON = [*LOCAL, *(name for name in R_TABLES if name not in ("kyphosis", "penguins"))]
@@ -192,22 +192,9 @@ def print_results(results: dict[str, dict[str, Result]]) -> None:
     print_table(results, "log loss over that of", {other: _over(other, "log_loss") for other in others} | areas)
 
 
-def million_rows(threads: int) -> None:
-    """Made-up tables of 20 continuous columns, on which exact splits cost the most."""
-    print_header("a million rows", "error / CatBoost's", "fit, s", "CatBoost's fit / ours")
-    for target, n_classes in (("two classes", 2), ("numbers", 0)):
-        X, y = gaussian(1_500_000, 20, n_classes)
-        ours, theirs = (run(name, pd.DataFrame(X), y, threads) for name in ("blend", "CatBoost"))
-        print_row(target, ours.error / theirs.error, ours.fit, theirs.fit / ours.fit)
-
-
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--million", action="store_true", help="run made-up tables of a million rows instead")
-    arguments = options.parse_args()
+    arguments = parser(__doc__).parse_args()
     warnings.simplefilter("ignore")
-    if arguments.million:
-        return million_rows(arguments.threads)
     results = {}
     for name, frame, y, _ in each_sample(
         arguments.names or [*DESIGNED_ON, *HELD_BACK_TABLES], arguments.data, MOST_ROWS

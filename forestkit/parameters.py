@@ -149,7 +149,8 @@ PARAMETERS = {
     ),
     "effort": Parameter(
         Allowed("a number in [0.1, 100]", lambda value: number(100).holds(value) and value >= 0.1),
-        "A factor for the number of trees. The time to fit and to predict and the model's size follow it.",
+        "A factor for the number of trees. The time to fit and to predict and the model's size follow it. Above 1, "
+        "larger tables keep all the members.",
     ),
     "verbose": Parameter(integer(0) | BOOLEAN, "Show a progress bar while trees grow."),
 }
