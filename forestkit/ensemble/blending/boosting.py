@@ -50,14 +50,14 @@ class Pace(NamedTuple):
     max_rounds: int
     depth: int
     deeper_at: tuple[int, ...]  # The rounds at which trees get a level deeper: a chain that goes on has more to find.
-    min_rows_to_split: int
-    stride: int  # The held-out loss is taken after every so many rounds.
-    tolerance: float  # The share by which each stride must lower that loss.
+    min_rows_in_leaf: int  # By weight, in average rows.
+    stride: int  # After the first few rounds, the held-out loss is taken after every so many.
+    tolerance: float  # The share by which each round must lower that loss.
     patience: int  # Rounds without a lower loss, after which the chains stop.
 
 
 EXACT = Pace(
-    False, rate=0.4, max_rounds=60, depth=10, deeper_at=(), min_rows_to_split=2, stride=1, tolerance=0.0, patience=6
+    False, rate=0.4, max_rounds=60, depth=10, deeper_at=(), min_rows_in_leaf=0, stride=1, tolerance=0.0, patience=6
 )
 BINNED = Pace(
     True,
@@ -65,9 +65,9 @@ BINNED = Pace(
     max_rounds=240,
     depth=8,
     deeper_at=(24, 48, 72),
-    min_rows_to_split=50,
+    min_rows_in_leaf=40,
     stride=4,
-    tolerance=5e-4,
+    tolerance=1e-4,
     patience=4,
 )
 
@@ -92,9 +92,8 @@ class BoostedMember(NamedTuple):
     def fit(self) -> Member:
         task, data, pace = self.task, self.task.data, self.pace
         depth = pace.depth + (2 * len(data.y) // _ROWS_AT_DEPTH).bit_length() // 2
-        params = task.tree_params(
-            self.name, self.splitter, self.share, max_depth=depth, min_samples_split=pace.min_rows_to_split
-        )
+        limits = {"max_depth": depth, "min_weight_fraction_leaf": pace.min_rows_in_leaf / len(data.y)}
+        params = task.tree_params(self.name, self.splitter, self.share, **limits)
         # Each chain puts its steps in place of these targets, which only set their unit to 1.
         as_numbers = replace(data, y=np.ones_like(task.targets), outputs=Outputs(data.outputs.n_values))
         plan = make_plan(params, as_numbers, in_forest=True)
@@ -119,7 +118,7 @@ class _Chain:
         self.held_out = np.flatnonzero(task.folds == fold)
         self.held_out_matrix = task.data.matrix[self.held_out]
         self.trees: list[Tree] = []
-        self.losses: list[float] = []  # On the fold, after each stride.
+        self.losses: dict[int, float] = {}  # On the fold, by the number of trees.
         self._recipe = recipe
         self._seed = task.seed_for(f"{recipe.name} {fold}") << 32
         scores = start.predict(task.data.matrix)
@@ -136,12 +135,13 @@ class _Chain:
     def add_trees(self) -> None:
         weights, targets = self.task.weights[self.held_out], self._targets[self.held_out]
         stop = min(len(self.trees) + _ROUNDS_PER_CHECK, self._recipe.max_rounds)
-        for first in range(len(self.trees), stop, stride := self._recipe.pace.stride):
+        stride = self._recipe.pace.stride if self.trees else 1
+        for first in range(len(self.trees), stop, stride):
             for _ in range(min(stride, stop - first)):
                 self._add_tree()
             self._held_out_scores += self.steps(self.held_out_matrix, slice(first, None))
             losses = self.task.loss.value(targets, self._held_out_scores.astype(targets.dtype, copy=False))
-            self.losses.append(float((losses * weights).sum()))
+            self.losses[len(self.trees)] = float((losses * weights).sum())
 
     def _add_tree(self) -> None:
         loss, plan = self.task.loss, self._grower.plan
@@ -197,8 +197,7 @@ def _boost(recipe: BoostedMember, plan: Plan, starts: list[LinearTerm]) -> _Chai
     n_rounds = 0
     while len(chains[0].trees) < min(recipe.max_rounds, n_rounds + pace.patience):
         map_on_threads(_Chain.add_trees, chains, n_threads)
-        losses = np.sum([chain.losses for chain in chains], axis=0)
-        n_rounds = pace.stride * (1 + int(np.argmin(losses * (1 + pace.tolerance) ** np.arange(len(losses)))))
+        n_rounds = min(chains[0].losses, key=lambda n: sum(own.losses[n] for own in chains) * (1 + pace.tolerance) ** n)
     return _Chains([chain.trees[:n_rounds] for chain in chains], _predict_held_out(task, chains, n_rounds, n_threads))
 
 

@@ -21,9 +21,7 @@ from forestkit.model.walking.predict import mean_values
 
 N_FIRST_TREES = 16  # Enough to weigh a forest, and for nearly every row to be out of bag.
 _FEW_VALUES = 8  # With more classes or outputs, shrinkage would multiply the size of a forest.
-_SMALL_MEAN = (
-    0.1  # As a share of the targets' mean. Under a deviance, an error counts more as the mean gets this small.
-)
+_SMALL_MEAN = 0.1  # Of the targets' mean. Under a deviance, an error counts more as the prediction falls to this.
 _FEW_ROWS = 0.02  # Up to this share of the weight, rows that were never out of bag count as few.
 
 

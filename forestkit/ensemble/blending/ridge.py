@@ -28,6 +28,7 @@ _MAX_CELLS = 1 << 20  # Of X. On a larger table, a sample of the rows fixes the 
 _MIN_ROWS = 10_000
 _MIN_QUICK_ROWS = 4000
 _ROWS_PER_QUICK_ROW = 16
+_MIN_EVENTS = 500  # In a quick sample: the rows of a rare class, or the claims among many zeros.
 _N_STRETCHES = 5  # Between the knots of a curve that bends.
 _TAIL = 0.01  # The share of the rows beyond each outer knot.
 _PENALTIES = np.logspace(-1.5, 4, 12)  # In rows of weight 1.
@@ -98,7 +99,10 @@ def fit_linear_terms(task: BlendTask, is_quick: bool) -> list[LinearTerm] | None
     is_used = (n_codes < MIN_CODES_OF_NAMES) | (not is_quick)
     if len(n_codes) > MAX_COLUMNS or not is_used.any():
         return None
-    max_rows = max(_MIN_QUICK_ROWS, len(task.folds) // _ROWS_PER_QUICK_ROW) if is_quick else len(task.folds)
+    max_rows = n_rows = len(task.folds)
+    if is_quick:
+        n_events = np.count_nonzero(task.targets[:, 0] != np.median(task.targets[:, 0]))
+        max_rows = max(_MIN_QUICK_ROWS, n_rows // _ROWS_PER_QUICK_ROW, _MIN_EVENTS * n_rows // int(n_events or 1))
     return fit_terms(task, np.tile(is_used, (N_FOLDS, 1)), len(n_codes) <= _MAX_COLUMNS_TO_BEND, max_rows)
 
 

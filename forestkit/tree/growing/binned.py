@@ -1,6 +1,6 @@
 """The steps of `grow` on a binned table, where a node is known by its kept histogram and its rows only by their ids.
 
-It serves boosted trees: squared error, depth first, with leaves of any size. A leaf's own loss is not known.
+It serves boosted trees: squared error, depth first, with leaves limited by weight alone. A leaf's own loss is not known.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from forestkit.compiled.vectors import LANES, highest, lanes_below, load
 from forestkit.data.ranks.bins import ALL_ROWS
 from forestkit.model.trees.nodes import make_test
 from forestkit.tree.criteria.mean_criterion import FIRST_RESIDUAL, WEIGHT, MeanCriterion
-from forestkit.tree.criteria.protocol import ROW_COUNT, LeftSums, NodeStats, from_column
+from forestkit.tree.criteria.protocol import ROW_COUNT, LeftSums, NodeStats, channel_of, from_column
 from forestkit.tree.features.batch import Features, column_at, draw_feature
 from forestkit.tree.features.categories import Categories, order_slots, store_order
 from forestkit.tree.features.keys import MISSING_KEY
@@ -191,15 +191,19 @@ def _search(splitter: BinnedSplitter, best_cuts: BestCuts, node: NodeStats, draw
     cells, n_keys = _read_feature(splitter, draw)
     has_missing = as_int(column_at(features, draw).has_missing & (splitter.keys[0] == MISSING_KEY))
     bounds = value_bounds_of(features.constraints, as_int(features.order[draw]))
+    no_row_limits = LeafLimits(0, 0.0, False)  # A histogram does not count rows.
     high = as_int(splitter.keys[n_keys - 1])
     for missing_left in range(1 + has_missing):
         first = has_missing - missing_left
         keys, n_cuts = offset(splitter.keys, first), n_keys - first - 1
         _sum_left(splitter, cells, keys, n_cuts)
-        feature = NodeFeature(node, keys, 0, high, draw, missing_left, limits, bounds, None)
+        feature = NodeFeature(node, keys, 0, high, draw, missing_left, no_row_limits, bounds, None)
         for start in range(0, n_cuts, LANES):
-            cuts, allowed = load(keys, start), lanes_below(start, n_cuts)
-            best_cuts = consider_cuts(splitter.criterion, best_cuts, feature, from_column(sums, start), cuts, allowed)
+            own = from_column(sums, start)
+            weights = channel_of(own, WEIGHT)
+            is_heavy = min(weights, node.weight - weights) >= limits.min_weight
+            allowed = lanes_below(start, n_cuts) & is_heavy
+            best_cuts = consider_cuts(splitter.criterion, best_cuts, feature, own, load(keys, start), allowed)
     return best_cuts
 
 

@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import KDTree
+from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.metrics import brier_score_loss
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import brier_score_loss, log_loss
 
 import forestkit
 from forestkit import BlendedForestClassifier, BlendedForestRegressor, RandomForestRegressor
@@ -55,6 +57,14 @@ def test_classes_on_any_number_of_threads(n_classes):
     one, many, other = (model.fit(X[:N], y[:N]).predict_proba(X[N:]) for model in models)
     assert_array_equal(one, many)
     assert brier_score_loss(y[N:], one) < brier_score_loss(y[N:], other)
+
+
+def test_a_rare_class_is_not_learned_by_heart():
+    y = np.random.default_rng(1).random(len(X)) < expit(SIGNAL - 5.5)
+    models = BlendedForestClassifier(random_state=0), LogisticRegression()
+    ours, linear = (log_loss(y[N:], model.fit(X[:N], y[:N]).predict_proba(X[N:])) for model in models)
+    assert ours < linear
+    assert len(models[0].summary().members) == 1
 
 
 def test_constraints_hold():

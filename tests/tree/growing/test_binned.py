@@ -46,7 +46,9 @@ def coarse_problem(seed, n_outputs, n_rows=3000):
 )
 def test_the_splits_are_those_of_the_exact_searches(seed, n_outputs, constraints):
     X, y, weights = coarse_problem(seed, n_outputs)
-    data, *both = plans(X, y, max_depth=5, min_samples_split=60, monotonic_cst=constraints)
+    data, *both = plans(
+        X, y, max_depth=5, min_samples_split=60, min_weight_fraction_leaf=seed / 200, monotonic_cst=constraints
+    )
     exact, binned = (Grower(plan).grow(weights, seed) for plan in both)
     assert len(binned.nodes) == len(exact.nodes) > 20
     rows = data.matrix[weights > 0]
@@ -77,7 +79,7 @@ def test_each_row_walks_to_the_leaf_that_it_was_grown_in(n_threads):
     X = awkward_columns(20_000)
     y = np.random.default_rng(1).normal(size=len(X))
     data, _, plan = plans(X, y, max_depth=12, max_features=1)
-    assert plan.ranks.columns["n_ranks"].max() <= 257
+    assert plan.ranks.columns["n_ranks"].max() <= 256
     tree = Grower(plan, n_threads).grow(np.ones(len(y)), 0)
     assert set(tree.features) == set(range(-1, 7))
     leaves = find_leaves(TreeSet([tree]), data.matrix)[:, 0]
