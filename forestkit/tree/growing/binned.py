@@ -1,6 +1,6 @@
 """The steps of `grow` on a binned table, where a node is known by its kept histogram and its rows only by their ids.
 
-It serves boosted trees: squared error, depth first, with leaves limited by weight alone. A leaf's own loss is not known.
+It serves boosted trees: squared error, depth first, and leaves limited by weight alone. A leaf has no loss of its own.
 """
 
 from typing import NamedTuple
