@@ -11,7 +11,7 @@ from scipy import sparse
 from forestkit import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.estimators.decision_tree import tree_params
-from forestkit.tree.growing import worker
+from forestkit.tree.growing import pieces, worker
 from forestkit.tree.growing.grower import Grower
 from forestkit.tree.planning import make_plan
 
@@ -20,13 +20,17 @@ N_ROWS = 30_000
 
 @pytest.fixture
 def workers_used(monkeypatch):
-    used, grow_some = set(), worker.Worker.grow_some
+    """The workers that took a piece. The first waits for a second, or on a busy machine it might take them all."""
+    used, joined, start = set(), threading.Condition(), pieces._start
 
-    def note_and_grow(self, *arguments, **keywords):
-        used.add((id(self), threading.get_ident()))
-        return grow_some(self, *arguments, **keywords)
+    def note_and_start(own, piece):
+        with joined:
+            used.add(own)
+            joined.notify_all()
+            assert joined.wait_for(lambda: len(used) > 1, timeout=60)
+        start(own, piece)
 
-    monkeypatch.setattr(worker.Worker, "grow_some", note_and_grow)
+    monkeypatch.setattr(pieces, "_start", note_and_start)
     return used
 
 
