@@ -35,7 +35,7 @@ class Features(NamedTuple):
     lookup: SparseLookup | None  # None for dense ranks.
     categories: Categories | None
     constraints: MonotonicConstraints | None
-    random_thresholds: RandomThresholds | None
+    random_thresholds: RandomThresholds
     n_features: int
     max_features: int
     shuffles: bool  # If False, every node tries the features in column order.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forestkit.compiled.buffers import Floats, Ints, Longs
-from forestkit.compiled.jit import as_int, helper, optional
+from forestkit.compiled.jit import as_int, helper
 from forestkit.compiled.random import random_fraction
 from forestkit.compiled.vectors import LANES, Vector, bit_length, convert, gather, highest, load, select, splat, store
 from forestkit.tree.features.keys import MISSING_KEY, KeyRange
@@ -18,20 +18,22 @@ _ROWS_PER_HALVING = 10  # Looking up the values of this many rows costs as much 
 class RandomThresholds(NamedTuple):
     """The thresholds of the current node. Each array is indexed by draw."""
 
+    # If not, the functions below change nothing. It is no type of its own, so all kinds of tree share one kernel.
+    are_drawn: bool
     fractions: Floats  # How far the threshold lies from the node's lowest value toward its highest.
     thresholds: Floats
     cuts: Longs  # The key that divides the rows as the threshold does.
 
 
-def allocate_random_thresholds(n_features: int) -> RandomThresholds:
-    return RandomThresholds(
-        np.zeros(n_features + LANES), np.empty(n_features + LANES), np.empty(n_features + LANES, np.int64)
-    )
+def allocate_random_thresholds(are_drawn: bool, n_features: int) -> RandomThresholds:
+    n = n_features + LANES
+    return RandomThresholds(are_drawn, np.zeros(n), np.empty(n), np.empty(n, np.int64))
 
 
-@optional()
+@helper
 def draw_fraction(random_thresholds: RandomThresholds, draw: int, random_state: Longs) -> None:
-    random_thresholds.fractions[draw] = random_fraction(random_state)
+    if random_thresholds.are_drawn:
+        random_thresholds.fractions[draw] = random_fraction(random_state)
 
 
 @helper
@@ -47,11 +49,13 @@ def sides_of(keys: Vector, lowest_present: Vector, cut: Vector) -> Vector:
     return select(keys < lowest_present, MISSING_KEY, convert(select(keys <= cut, LEFT_KEY, RIGHT_KEY), np.int32))
 
 
-@optional()
+@helper
 def reduce_to_sides(
     random_thresholds: RandomThresholds, present: KeyRange, draw: int, keys: Ints, values: Floats
 ) -> KeyRange:
     """Set the feature's threshold, replace the keys by their sides, and return the range of the sides."""
+    if not random_thresholds.are_drawn:
+        return present
     threshold = random_thresholds.thresholds[draw] = threshold_at(
         random_thresholds.fractions[draw], values[present.low], values[present.high]
     )
@@ -78,14 +82,16 @@ def _cut_at(threshold: float, keys: Ints, present: KeyRange, values: Floats) -> 
     return as_int(highest(cuts))
 
 
-@optional()
+@helper
 def original_cut(random_thresholds: RandomThresholds, cut: int, draw: int, present: KeyRange) -> int:
     """Translate a cut between sides back to the keys that the feature had before `reduce_to_sides`."""
+    if not random_thresholds.are_drawn:
+        return cut
     if cut != LEFT_KEY:  # The cut only separates the missing values from the rest.
         return present.low - 1 if cut < LEFT_KEY else present.high
     return random_thresholds.cuts[draw]
 
 
-@optional(default=np.nan)
+@helper
 def random_threshold(random_thresholds: RandomThresholds, draw: int) -> float:
-    return random_thresholds.thresholds[draw]
+    return random_thresholds.thresholds[draw] if random_thresholds.are_drawn else np.nan

@@ -65,7 +65,7 @@ def _keys_of(splitter: Splitter, node: NodeStats, ids: Ints, best: BestCut) -> t
     batch = splitter.batch
     column = column_at(splitter.features, best.draw)
     is_plain_column = not (column.has_missing | column.is_categorical)
-    is_plain = is_plain_column and features.random_thresholds is None and features.lookup is None
+    is_plain = is_plain_column and not features.random_thresholds.are_drawn and features.lookup is None
     if is_plain & (best.slot >= 0):
         return keys_in(features, batch, best.slot, node.n), key_range_in(batch, best.slot), False
     key_range = read_keys(features.ranks, features.lookup, column, ids, node.n, batch.keys, as_int(0))

@@ -134,7 +134,7 @@ def _allocate_features(plan: Plan, n_rows: int, max_leaves: int, n_channels: int
             plan.ranks.columns, n_rows, n_channels, plan.noise_ratios, random_state, per_node=not plan.in_forest
         ),
         constraints=constraints,
-        random_thresholds=allocate_random_thresholds(n_features) if plan.random_thresholds else None,
+        random_thresholds=allocate_random_thresholds(plan.random_thresholds, n_features),
         n_features=n_features,
         max_features=plan.max_features,
         shuffles=plan.draws_features,

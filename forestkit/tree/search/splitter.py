@@ -103,7 +103,7 @@ def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLi
     # Two rows have only one split, so the first feature that tells them apart will do. This does not hold under
     # constraints, which may refuse that feature. Nor is it used with random thresholds, where repeating a row must
     # consume the same random numbers as doubling its weight.
-    any_feature_will_do = node.n == 2 and features.constraints is None and features.random_thresholds is None
+    any_feature_will_do = node.n == 2 and features.constraints is None and not features.random_thresholds.are_drawn
     n_wanted = 1 if any_feature_will_do else features.max_features
     state = SearchState(no_cuts(), False, 0)
     first = 0
@@ -132,10 +132,10 @@ def find_best_cut(splitter: Splitter, node: NodeStats, ids: Ints, limits: LeafLi
 @helper
 def _is_tiny(splitter: Splitter, node: NodeStats, n_features: int) -> bool:
     """Whether the tiny-node search should take a batch of `n_features` features."""
-    if splitter.features.random_thresholds is None:
-        rows_per_feature = splitter.crossovers.tiny_rows_per_feature
-    else:
+    if splitter.features.random_thresholds.are_drawn:
         rows_per_feature = splitter.crossovers.tiny_rows_per_random_feature
+    else:
+        rows_per_feature = splitter.crossovers.tiny_rows_per_feature
     is_small = node.n <= min(rows_per_feature * n_features, MAX_TINY_ROWS)
     return is_small and not uses_sweep(splitter.criterion, node)
 

@@ -23,7 +23,7 @@ from forestkit.tree.criteria.protocol import Criterion, NodeStats
 from forestkit.tree.features.batch import Features
 from forestkit.tree.features.categories import Categories
 from forestkit.tree.features.keys import MISSING_KEY, NO_KEY, KeysByRow
-from forestkit.tree.features.random_thresholds import LEFT_KEY, RIGHT_KEY, RandomThresholds, sides_of, threshold_at
+from forestkit.tree.features.random_thresholds import LEFT_KEY, RIGHT_KEY, sides_of, threshold_at
 from forestkit.tree.search.best_cuts import BestCuts
 from forestkit.tree.search.lanes import consider_lanes
 from forestkit.tree.search.node_feature import LeafLimits, NodeFeature, Workspace
@@ -79,9 +79,9 @@ def search_tiny_node(
     """Search the features from draw `first` up to `stop`. Returns the best cuts, and whether any feature varies."""
     low, high = _read_rows(tiny_search, features, first, stop, ids, node.n)
     has_missing = (low == gather(tiny_search.missing_keys, features.order, first)) & (low < high)
-    low, high = _reduce_lanes_to_sides(
-        features.random_thresholds, (low, high), has_missing, tiny_search, features, first, node.n
-    )
+    is_random = features.random_thresholds.are_drawn
+    if is_random:
+        low, high = _reduce_lanes_to_sides(tiny_search, features, low, high, has_missing, first, node.n)
     draws = convert(lane_numbers() + first, np.int64)
     keys = KeysByRow(tiny_search.keys)
     for missing_left in range(1, -1, -1):
@@ -93,12 +93,9 @@ def search_tiny_node(
         node_feature = NodeFeature(node, tiny_search.keys, low, high, draws, missing_left, limits, None, workspace)
         # With random thresholds the keys are sides. LEFT_KEY is then the only cut, unless missing values have been
         # moved above RIGHT_KEY, which makes RIGHT_KEY a second cut.
-        n_cuts = node.n if features.random_thresholds is None else 1 + (bits_of(high > RIGHT_KEY) != 0)
+        n_cuts = 1 + (bits_of(high > RIGHT_KEY) != 0) if is_random else node.n
         for i in range(n_cuts):
-            if features.random_thresholds is None:
-                cuts = load(tiny_search.keys, i * LANES)
-            else:
-                cuts = splat(np.int32(LEFT_KEY + i))
+            cuts = splat(np.int32(LEFT_KEY + i)) if is_random else load(tiny_search.keys, i * LANES)
             best_cuts = consider_lanes(criterion, best_cuts, node_feature, keys, cuts, takes_part)
         if missing_left:
             for start in range(0, node.n * LANES, LANES):
@@ -134,18 +131,12 @@ def _as_positions(categories: Categories, ranks: Vector, first_codes: Vector, in
     return select(first_codes < 0, ranks, gather(categories.positions, indices, 0))
 
 
-@optional()
+@helper
 def _reduce_lanes_to_sides(
-    random_thresholds: RandomThresholds,
-    key_range: tuple[Vector, Vector],
-    has_missing: Vector,
-    tiny_search: TinyNodeSearch,
-    features: Features,
-    first: int,
-    n: int,
+    tiny_search: TinyNodeSearch, features: Features, low: Vector, high: Vector, has_missing: Vector, first: int, n: int
 ) -> tuple[Vector, Vector]:
     """`reduce_to_sides` for a feature in each lane. Returns each lane's new lowest and highest key."""
-    low, high = key_range
+    random_thresholds = features.random_thresholds
     rows = range(0, n * LANES, LANES)
     lowest_present = high
     for start in rows:
