@@ -124,6 +124,18 @@ def offset(_typing: Any, buffer: Any, start: Any) -> Any:
     return buffer(buffer, types.int64), build
 
 
+@intrinsic(prefer_literal=True)
+def local_longs(_typing: Any, length: Any) -> Any:
+    """A buffer of a constant length on the stack. Once the loops over it are unrolled, it lives in registers."""
+    buffer = BufferType(types.int64)
+
+    def build(context: Any, builder: Any, _call: Any, arguments: Any) -> Any:
+        data = cgutils.alloca_once(builder, ir.ArrayType(ir.IntType(64), length.literal_value))
+        return _make_buffer(context, builder, buffer, data, arguments[0])
+
+    return buffer(length), build
+
+
 @intrinsic
 def prefetch(_typing: Any, buffer: Any, index: Any) -> Any:
     """Start to fetch `buffer[index]` into the cache. The index may be out of bounds."""

@@ -34,7 +34,9 @@ from forestkit.model.walking.walk import (
     PlainRoute,
     Walkers,
     descend,
+    descend_abreast,
     route_top_nodes,
+    rows_from,
     write_category_positions,
 )
 from forestkit.threads import run_on_threads, thread_count
@@ -43,6 +45,7 @@ from forestkit.threads import run_on_threads, thread_count
 # ones stay in the cache.
 _CELLS_PER_BLOCK = 1 << 18
 _MIN_ROWS_PER_TREE = 32  # A block with fewer rows walks several trees together, to have enough walkers.
+_NODES_PER_ROW = 8  # A larger tree is mostly out of the cache, and only many walkers hide the wait for its nodes.
 _ORDERS_PER_FEATURE = 4  # A forest's tree has one, and more with fallbacks. A single tree may have one for each split.
 _STEPS_PER_THREAD = 1 << 17  # Less work than this takes less time than waking a thread.
 _MIN_ROWS_PER_CALL = 256  # Wide tables have small blocks, so one call of the kernel takes several.
@@ -197,7 +200,7 @@ def _walk_tree(
     wanted = offset(workspace, _WANTED_START)
     nodes = nodes_of(handle)
     for first in range(0, window.n_rows, MAX_WALKERS):
-        block = Block(offset(whole.cells, first), whole.stride, whole.n_columns, whole.n_features)
+        block = rows_from(whole, first)
         n_rows = min(MAX_WALKERS, window.n_rows - first)
         first_row = window.first_row + first
         # Without columns for the tree's category orders, each step has to look its category position up.
@@ -208,6 +211,12 @@ def _walk_tree(
                 walkers.leaves[row] = 0
         else:
             route_top_nodes(nodes, block, n_rows, walkers.leaves, offset(workspace, _PENDING_START))
+            # Rows out of bag are not neighbours.
+            if sink.mask.bytes_per_tree == 0 and handle.n_nodes <= _NODES_PER_ROW * window.n_rows:
+                if has_missing:
+                    descend_abreast(MissingAwareRoute(nodes), block, n_rows, walkers.leaves)
+                else:
+                    descend_abreast(PlainRoute(nodes), block, n_rows, walkers.leaves)
         for row in range(n_rows):
             wanted[row] = row
         n = n_rows if sink.mask.bytes_per_tree == 0 else _keep_out_of_bag(sink, tree, first_row, wanted, n_rows)

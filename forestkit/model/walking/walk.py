@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from forestkit.compiled.buffers import Floats, Ints, Records, offset, prefetch
+from forestkit.compiled.buffers import Floats, Ints, Longs, Records, local_longs, offset, prefetch
 from forestkit.compiled.jit import CHECKS_BOUNDS, as_int, generic, helper
 from forestkit.compiled.vectors import LANES, convert, lanes_below, load, select, splat, store, total
 from forestkit.model.trees.nodes import LEAF, goes_left, sends_missing_left, tested_feature
@@ -17,7 +17,9 @@ from forestkit.model.trees.tree_set import category_order_of, nodes_of, position
 MAX_WALKERS = 1024  # A multiple of LANES. More walkers hide more memory latency, and fewer stay in the cache.
 MAX_PENDING = 256  # Nodes on the stack of `route_top_nodes`. A tree can be deeper, and then the walkers take over.
 _STEPS_PER_ROUND = 4  # A longer round wastes steps on walkers at a leaf, and a shorter one wastes time dropping them.
-_VECTOR_ROWS_PER_STEP = 14  # A walker's step costs as much as this many rows in a vector pass.
+_ROWS_ABREAST = 12  # About as many as there are spare registers.
+_STRAGGLERS = 4  # Rows stay abreast while more than this many of them are still walking.
+_VECTOR_ROWS_PER_STEP = 9  # A walker's step costs as much as this many rows in a vector pass.
 _ROWS_OF_OVERHEAD = 64  # Starting a vector pass costs as much as this many rows in it.
 
 
@@ -145,6 +147,38 @@ def descend(route: NamedTuple, block: Block, walkers: Walkers, n_walkers: int) -
             node_ids[n_walking] = node_id
             n_walking += nodes_for(route, walker)[node_id].test != LEAF
         n_walkers = n_walking
+
+
+@helper
+def rows_from(block: Block, first: int) -> Block:
+    return Block(offset(block.cells, first), block.stride, block.n_columns, block.n_features)
+
+
+@helper
+def descend_abreast(route: Any, block: Block, n_rows: int, node_ids: Ints) -> None:
+    """Move most rows to their leaves in one tree, a few neighbours at a time, and update `node_ids`.
+
+    Their nodes stay in registers and their cells lie at fixed distances, so a step costs less than in `descend`.
+    """
+    at = local_longs(_ROWS_ABREAST)
+    for first in range(0, n_rows - _ROWS_ABREAST + 1, _ROWS_ABREAST):
+        rows = rows_from(block, first)
+        for row in range(_ROWS_ABREAST):
+            at[row] = node_ids[first + row]
+        while _count_walking(route.nodes, at) > _STRAGGLERS:
+            for _ in range(_STEPS_PER_ROUND):
+                for row in range(_ROWS_ABREAST):
+                    at[row] = step(route, rows, row, at[row])
+        for row in range(_ROWS_ABREAST):
+            node_ids[first + row] = at[row]
+
+
+@helper
+def _count_walking(nodes: Records, at: Longs) -> int:
+    n_walking = 0
+    for row in range(_ROWS_ABREAST):
+        n_walking += nodes[at[row]].test != LEAF
+    return n_walking
 
 
 @helper
