@@ -10,11 +10,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from joblib import cpu_count
 from joblib.parallel import SequentialBackend, get_active_backend
+from threadpoolctl import ThreadpoolController
 
 _ITEMS_PER_CALL = 10_000  # A kernel handles about this many in the time that Python takes around it.
 _SECONDS_PER_WAIT = 0.1  # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
@@ -37,6 +38,36 @@ def threads_worth(n_threads: int, n_items: int, items_per_thread: int = _ITEMS_P
     The default suits tasks that each make a few calls over `n_items` items.
     """
     return min(n_threads, 1 + n_items // items_per_thread)
+
+
+class _SerialBlas(contextlib.ContextDecorator):
+    """Holds BLAS to one thread. Its own threads ignore `n_jobs`, and after each call they spin on our threads' cores.
+
+    The setting is the whole process's, so the first user makes it and the last restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._n_users = 0
+
+    @cached_property
+    def _libraries(self) -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._n_users:
+                self._limit = self._libraries.limit(limits=1)
+            self._n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if not self._n_users:
+                self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
 
 
 class Cancelled(Exception):

@@ -22,6 +22,7 @@ from forestkit.data.tables.arrays import as_text
 from forestkit.data.tables.cells import DATES, MINUTE, Cells, Kind
 from forestkit.data.tables.conventions import likeliest_marks
 from forestkit.data.tables.text_formats import holds_amounts, sample_of
+from forestkit.threads import serial_blas
 
 _CALENDAR_COLUMNS = NUMBERS, NUMBERS, Column(Kind.TIME, tick=MINUTE)
 _NUMBER, _SHAPE = range(2)  # The results of `NumberInText`.
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     test: SignalTest
 
 
+@serial_blas
 def extract_features(
     schema: Schema,
     matrix: Matrix,
@@ -80,6 +82,7 @@ def extract_features(
     return schema, schema.with_held_out_scores(np.hstack([matrix, *(encoded for _, encoded in found)]))
 
 
+@serial_blas
 def rescore(schema: Schema, matrix: Matrix, read_column: Callable[[int], Cells], teacher: Teacher) -> Schema:
     """For a schema that is given: put held-out scores in the matrix, since its scorers may have seen these rows."""
     extractions = [

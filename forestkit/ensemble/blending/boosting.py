@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from forestkit.compiled.buffers import Floats, Ints, as_buffers
-from forestkit.compiled.jit import kernel
+from forestkit.compiled.buffers import Floats, Ints, Records, as_buffers
+from forestkit.compiled.jit import Specialized, kernel
 from forestkit.data.matrix.blocks import Matrix
 from forestkit.data.ranks.bins import make_bins
 from forestkit.data.targets.outputs import Outputs
@@ -25,6 +25,7 @@ from forestkit.ensemble.blending.task import N_FOLDS, BlendTask, Member, fold_bi
 from forestkit.ensemble.prediction.shrinkage import shrink
 from forestkit.model.linear import LinearTerm
 from forestkit.model.trees.graft import graft
+from forestkit.model.trees.nodes import LEAF
 from forestkit.model.trees.prune import prune_at
 from forestkit.model.trees.tree import Tree
 from forestkit.model.trees.tree_set import TreeSet
@@ -123,12 +124,14 @@ class _Chain:
         self._seed = task.seed_for(f"{recipe.name} {fold}") << 32
         scores = start.predict(task.data.matrix)
         self._held_out_scores = scores[self.held_out]
-        # Bins round each row's step anyway, and NumPy finds a probability several times faster as a float32.
-        dtype = np.float32 if plan.bins and task.data.outputs.classes else np.float64
-        self._scores = scores.astype(dtype)  # Those of the held-out rows stay at the start.
-        self._targets = task.targets.astype(dtype, copy=False)
+        # Bins round each row's step anyway, and NumPy finds an exponential several times faster as a float32.
+        is_class = task.data.outputs.classes is not None
+        # The scores of the held-out rows stay at the start.
+        self._scores = scores.astype(np.float32 if plan.bins and (is_class or task.loss.link) else np.float64)
+        self._targets = task.targets.astype(self._scores.dtype) if is_class else task.targets
         self._weights = task.data.row_weights * (task.folds != fold)
         self._residuals = np.empty(task.targets.shape[::-1])  # The grower reads these as its targets.
+        self._add_leaves = Specialized(_add_leaves)
         self._n_threads = max(1, thread_count(task.params.n_jobs) // N_FOLDS)
         self._grower = Grower(replace(plan, targets=plan.targets._replace(values=self._residuals)), self._n_threads)
 
@@ -153,12 +156,10 @@ class _Chain:
         tree = self._grower.grow(self._weights * curvatures, self._seed + len(self.trees))
         tree = shrink(tree, self._recipe.shrinkage)
         if np.ndim(curvatures):  # Explanations weigh the leaves by their rows, and not by their curvatures.
-            tree = tree.map_leaves(loss.exact_steps)._replace(leaf_weights=tree.leaf_sizes.astype(np.float64))
+            tree = loss.with_exact_steps(tree)._replace(leaf_weights=tree.leaf_sizes.astype(np.float64))
         self.trees.append(tree)
-        values = tree.entries["value"] if len(tree.entries) else tree.nodes["threshold"][tree.leaves]
-        ids, starts = self._grower.rows_by_leaf()
-        sizes = tree.leaf_sizes
-        _add_leaves(self._recipe.rate * values, tree.meta.n_values, ids, starts, sizes, len(sizes), self._scores)
+        leaves = _Leaves(tree.nodes, len(tree.nodes), tree.entries, tree.leaf_sizes, *self._grower.rows_by_leaf())
+        self._add_leaves(leaves, self._recipe.rate, tree.meta.n_values, self._scores)
 
     def steps(self, matrix: Matrix, rounds: slice) -> np.ndarray | float:
         """What the trees of these rounds add to the scores."""
@@ -169,17 +170,30 @@ class _Chain:
         return self._held_out_scores - self.steps(self.held_out_matrix, slice(n_rounds, None))
 
 
+class _Leaves(NamedTuple):
+    """A tree that has just grown and been shrunk, so that each leaf has an entry for each value, and its rows."""
+
+    nodes: Records
+    n_nodes: int
+    entries: Records
+    sizes: Ints
+    ids: Ints
+    starts: Ints
+
+
 @kernel
-def _add_leaves(
-    values: Floats, n_values: int, ids: Ints, starts: Ints, sizes: Ints, n_leaves: int, scores: Floats
-) -> None:
-    """Add a new tree to the scores of its own rows. They need no walk: the grower has just sorted them by leaf."""
-    values, ids, starts, sizes, scores = as_buffers((values, ids, starts, sizes, scores))
-    for leaf in range(n_leaves):
+def _add_leaves(tree: _Leaves, rate: float, n_values: int, scores: Floats) -> None:
+    """Add a tree to the scores of its own rows. They need no walk: the grower has just sorted them by leaf."""
+    tree, scores = as_buffers((tree, scores))
+    leaf = 0
+    for node in range(tree.n_nodes):
+        if tree.nodes[node].test != LEAF:
+            continue
         for column in range(n_values):
-            value = values[leaf * n_values + column]
-            for row in range(starts[leaf], starts[leaf] + sizes[leaf]):
-                scores[ids[row] * n_values + column] += value
+            value = tree.nodes[node].threshold if n_values == 1 else tree.entries[leaf * n_values + column].value
+            for row in range(tree.starts[leaf], tree.starts[leaf] + tree.sizes[leaf]):
+                scores[tree.ids[row] * n_values + column] += rate * value
+        leaf += 1
 
 
 class _Chains(NamedTuple):

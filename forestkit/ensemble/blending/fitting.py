@@ -24,6 +24,7 @@ from forestkit.model.trees.statistics import feature_gains
 from forestkit.model.trees.tree_set import TreeSet
 from forestkit.parameters import draw_seed
 from forestkit.progress import progress
+from forestkit.threads import serial_blas
 from forestkit.tree.planning import is_constrained
 
 _TREES_PER_WEIGHT = 150  # A forest gets its weight times this many trees, since its noise counts only by its weight.
@@ -39,6 +40,7 @@ class FittedBlend(NamedTuple):
     checksum: int | None  # Of the training set, if it is known.
 
 
+@serial_blas
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     """`BlendTask` explains the judged rows, and `Member` the `held_out` and `noisier` scores."""
     seed = draw_seed(params.random_state)

@@ -12,11 +12,11 @@ from scipy.special import logit
 
 from forestkit.model.links import EXPONENTIAL, Link
 from forestkit.model.losses import POWERS, deviances
+from forestkit.model.trees.tree import Tree
 
 _FLOOR = 0.02  # Added to a probability, a curvature or a share of the mean that could be 0.
 _TINY = 1e-9  # Keeps a constant score finite.
-_MAX_SCORE = 200  # Keeps a mean, and its powers, finite and above 0.
-_MAX_LOG_ODDS = 80  # Keeps the odds finite, even as a float32.
+_MAX_LOG = 80  # Keeps a mean or the odds finite and above 0, even as a float32.
 _ROUND_END = 0.2  # Absolute error is taken for squared error within this fraction of the median error.
 
 
@@ -49,9 +49,9 @@ class Loss:
         """Each row's step -g / h, and its curvature h. Least squares on the steps with the weights h is Newton's."""
         return targets - self.predict(scores), 1.0
 
-    def exact_steps(self, steps: np.ndarray) -> np.ndarray:
-        """The best change of a leaf's score, given the weighted mean of its rows' steps."""
-        return steps
+    def with_exact_steps(self, tree: Tree) -> Tree:
+        """From a tree of the weighted means of the rows' steps, one of the best changes of their scores."""
+        return tree
 
     def best_shift(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """What to add to all scores. Only a deviance needs it, since a mean of logarithms can be far too low."""
@@ -92,7 +92,7 @@ class Deviance(Loss):
         return POWERS[self.name]
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.minimum(np.exp(scores.clip(-_MAX_SCORE, _MAX_SCORE)), self.bounds[1])
+        return np.minimum(np.exp(scores.clip(-_MAX_LOG, _MAX_LOG)), self.bounds[1])
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(means, 0) + _FLOOR)
@@ -107,8 +107,8 @@ class Deviance(Loss):
         means = self.predict(scores)
         return targets / means - 1, means[:, 0] ** (2 - self.power)
 
-    def exact_steps(self, steps: np.ndarray) -> np.ndarray:
-        return np.log1p(np.maximum(steps, _FLOOR - 1))
+    def with_exact_steps(self, tree: Tree) -> Tree:
+        return tree.map_leaves(lambda steps: np.log1p(np.maximum(steps, _FLOOR - 1)))
 
     def best_shift(self, targets: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         steps, curvatures = self.newton(targets, scores)
@@ -126,7 +126,7 @@ class LogLoss(Loss):
     n_linear_steps = 5
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(np.minimum(1 - 2 * scores, _MAX_LOG_ODDS)))
+        return 1 / (1 + np.exp(np.minimum(1 - 2 * scores, _MAX_LOG)))
 
     def scores_of(self, means: np.ndarray) -> np.ndarray:
         return (np.log((means + _FLOOR) / (1 - means + _FLOOR)) + 1) / 2

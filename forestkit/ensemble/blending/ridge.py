@@ -5,6 +5,7 @@ outer knots lie inside the column's range, which keeps an outlier from pulling t
 for each of its commonest levels.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from forestkit.data.columns.constraints import directions_by_feature
 from forestkit.data.matrix.parts import dense
 from forestkit.ensemble.blending.task import N_FOLDS, BlendTask
 from forestkit.model.linear import LinearTerm
+from forestkit.threads import map_on_threads, thread_count, threads_worth
 
 MAX_COLUMNS = 300  # The fit takes time cubic in the number of coefficients, so a wider table is screened.
 _MAX_COLUMNS_TO_BEND = 80
@@ -25,9 +27,11 @@ _MIN_LEVEL_ROWS = 3
 # goes to that column, and so holds for new levels too.
 _NAME_HEIGHT = 0.3
 _MAX_CELLS = 1 << 20  # Of X. On a larger table, a sample of the rows fixes the few coefficients well enough.
+_CELLS_PER_THREAD = 100_000  # Of the basis at all rows.
 _MIN_ROWS = 10_000
 _MIN_QUICK_ROWS = 4000
 _ROWS_PER_QUICK_ROW = 16
+_QUICK_STEPS = 2  # Of Newton's method. The trees take the rest.
 _MIN_EVENTS = 500  # In a quick sample: the rows of a rare class, or the claims among many zeros.
 _N_STRETCHES = 5  # Between the knots of a curve that bends.
 _TAIL = 0.01  # The share of the rows beyond each outer knot.
@@ -93,20 +97,24 @@ def _curves_of(matrix: np.ndarray, columns: np.ndarray, n_codes: np.ndarray, ben
 def fit_linear_terms(task: BlendTask, is_quick: bool) -> list[LinearTerm] | None:
     """For each fold, a term that was fitted without it. None if the table has no such term.
 
-    A quick one takes fewer rows, and leaves the columns of many levels to the trees.
+    A quick one takes fewer rows and steps, and leaves the columns of many levels to the trees.
     """
     n_codes = task.data.schema.n_codes
     is_used = (n_codes < MIN_CODES_OF_NAMES) | (not is_quick)
     if len(n_codes) > MAX_COLUMNS or not is_used.any():
         return None
     max_rows = n_rows = len(task.folds)
+    n_steps = task.loss.n_linear_steps
     if is_quick:
+        n_steps = min(n_steps, _QUICK_STEPS)
         n_events = np.count_nonzero(task.targets[:, 0] != np.median(task.targets[:, 0]))
         max_rows = max(_MIN_QUICK_ROWS, n_rows // _ROWS_PER_QUICK_ROW, _MIN_EVENTS * n_rows // int(n_events or 1))
-    return fit_terms(task, np.tile(is_used, (N_FOLDS, 1)), len(n_codes) <= _MAX_COLUMNS_TO_BEND, max_rows)
+    return fit_terms(task, np.tile(is_used, (N_FOLDS, 1)), len(n_codes) <= _MAX_COLUMNS_TO_BEND, max_rows, n_steps)
 
 
-def fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool, max_rows: int) -> list[LinearTerm] | None:
+def fit_terms(
+    task: BlendTask, is_used: np.ndarray, bends: bool, max_rows: int, n_steps: int
+) -> list[LinearTerm] | None:
     """A term for each fold. `is_used` has a mask of the columns for each. The folds share the best penalty."""
     data, loss = task.data, task.loss
     columns = np.flatnonzero(is_used.any(axis=0))
@@ -134,12 +142,16 @@ def fit_terms(task: BlendTask, is_used: np.ndarray, bends: bool, max_rows: int) 
         own = folds == fold
         return [weights[own] @ loss.value(targets[own], scores) for scores in design[own] @ fits]
 
+    def by_fold[Result](function: Callable[[int, np.ndarray], Result], arrays: list[np.ndarray]) -> list[Result]:
+        n_threads = threads_worth(thread_count(task.params.n_jobs), design.size, _CELLS_PER_THREAD)
+        return map_on_threads(lambda fold: function(fold, arrays[fold]), range(len(arrays)), n_threads)
+
     scores = [loss.first_scores(targets, weights)] * len(is_used)
     lowest = np.inf
     best: list[np.ndarray] = []
-    for _ in range(loss.n_linear_steps):
-        fits = [step(fold, own) for fold, own in enumerate(scores)]
-        losses = np.nan_to_num(np.sum([held_out_losses(*pair) for pair in enumerate(fits)], axis=0), nan=np.inf)
+    for _ in range(n_steps):
+        fits = by_fold(step, scores)
+        losses = np.nan_to_num(np.sum(by_fold(held_out_losses, fits), axis=0), nan=np.inf)
         if best and losses.min() > _MIN_PROGRESS * lowest:
             break
         best = [fit[losses.argmin()] for fit in fits]

@@ -29,9 +29,8 @@ class ScreenedMember(NamedTuple):
         is_used = np.zeros((_N_FOLDS, task.data.matrix.shape[1]), bool)
         for fold, strengths in enumerate(_strengths(task, folds)):
             is_used[fold, np.argsort(-strengths, kind="stable")[:n_kept]] = True
-        terms = (
-            fit_terms(task, is_used, bends=False, max_rows=len(folds)) or [LinearTerm.constant(task.start)] * _N_FOLDS
-        )
+        fitted = fit_terms(task, is_used, bends=False, max_rows=len(folds), n_steps=task.loss.n_linear_steps)
+        terms = fitted or [LinearTerm.constant(task.start)] * _N_FOLDS
         held_out = np.empty_like(task.targets)
         for fold, term in enumerate(terms):
             held_out[folds == fold] = term.predict(task.data.matrix[folds == fold])

@@ -20,7 +20,7 @@ from forestkit.compiled.random import random_fraction
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES, gather, store
 from forestkit.data.columns.codes import MISSING, RARE
-from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION
+from forestkit.model.trees.tree import CATEGORY_ORDER, CATEGORY_POSITION, copy_records
 from forestkit.tree.criteria.protocol import FIRST_CHANNEL, ROW_COUNT, Criterion, LeftSums, NodeStats, add_row
 from forestkit.tree.features.keys import KeyRange, key_range_of
 
@@ -107,7 +107,9 @@ def allocate_categories(
 def stored_orders(categories: Categories) -> tuple[np.ndarray, np.ndarray]:
     """Copies of the `category_orders` and `category_positions` of the tree that was just grown."""
     _, n_orders, n_positions = categories.counts[0].tolist()
-    return categories.category_orders[:n_orders].copy(), categories.category_positions[:n_positions].copy()
+    return copy_records(categories.category_orders[:n_orders]), copy_records(
+        categories.category_positions[:n_positions]
+    )
 
 
 @optional(default=True)
