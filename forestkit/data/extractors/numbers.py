@@ -18,6 +18,7 @@ from forestkit.data.tables.text_values import NULL_SPELLINGS, NUMBER_CONVENTIONS
 
 _MAX_CHARACTERS = 100  # A longer text is prose, and only its start is looked at.
 _NUMBER = re.compile(
+    r"(?=[-\u2212$€£¥₹0-9.])"  # What a number can begin with, which spares most characters the rest.
     r"((?<![\w.])[-\u2212](?=[$€£¥₹]?[0-9.]))?([$€£¥₹]?)"  # A minus, unless it is a hyphen, and a currency after it.
     r"((?:[0-9]{1,3}(?:[' \u00a0\u202f\u2019][0-9]{3})+(?![0-9])|[0-9]+|(?<![\w.])\.[0-9]+)(?:[.,][0-9]+)*)"
     r"([eE](?:-[0-9]{1,3}|\+?[0-9]{1,2})(?![\w-]))?"  # A power of ten, unless a code goes on. It cannot overflow.
@@ -54,18 +55,19 @@ class NumberInText(NamedTuple):
             return text.value, "#"
         if text in NULL_SPELLINGS:
             return math.nan, ""
-        text = _start_of(text)
-        shape = " ".join(_NUMBER.sub(r"\2#", text).split())
-        if not (match := _NUMBER.search(text)):
+        start, *parts = _NUMBER.split(_start_of(text))  # For each number, the four groups and the text after it.
+        shape = " ".join("".join([start, *map("{}#{}".format, parts[1::5], parts[4::5])]).split())
+        if not parts:
             return math.nan, shape
-        digits = match[3].translate(_GROUP_MARKS)
-        values = read_digits(digits, match[4] or "")
+        minus, _, digits, power = parts[:4]
+        digits = digits.translate(_GROUP_MARKS)
+        values = read_digits(digits, power or "")
         number = next((own for own in (values[NUMBER_CONVENTIONS.index(self.convention)], *values) if own == own), None)
         if number is None:  # Such as the version 16.1.1, which is 16.1 here.
             number = float(".".join((_TWO_PARTS.findall(digits))[0]))
         exponent = self.exponents.get(shape, 0)
         number = number * 10**exponent if exponent >= 0 else number / 10**-exponent
-        return -number if match[1] else number, shape
+        return -number if minus else number, shape
 
 
 def _start_of(text: str) -> str:
