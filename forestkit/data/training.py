@@ -18,7 +18,7 @@ from forestkit.data.columns.learning import (
     with_new_levels_apart,
 )
 from forestkit.data.columns.pooling import LevelEffects, pool_levels
-from forestkit.data.columns.schema import Schema
+from forestkit.data.columns.schema import Schema, widest
 from forestkit.data.duplicates import Repeats, find_repeats
 from forestkit.data.extraction.choosing import extract_features, rescore
 from forestkit.data.extraction.ridge import Teacher
@@ -154,7 +154,10 @@ def read_training_set(X: Any, y: Any, sample_weight: Any, options: ReadOptions, 
         schema = schema.without_held_out_scores()
     hashed = slice(None, None, len(data.y) // _N_HASHED + 1)
     row_hashes = tuple(hash_rows(schema.unscored(matrix[hashed]), data.y[hashed]).tolist())
-    return replace(data, schema=replace(schema, row_hashes=row_hashes))
+    ranges: Any = data.ranks.columns["range"].copy()
+    if options.schema is not None and not options.is_shard:  # A warm start.
+        ranges = None if schema.ranges is None else widest(ranges, schema.ranges)
+    return replace(data, schema=replace(schema, row_hashes=row_hashes, ranges=ranges))
 
 
 def _read_targets(y: Any, sample_weight: Any, groups: Any, n_rows: int, options: ReadOptions) -> Targets:

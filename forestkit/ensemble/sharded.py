@@ -15,7 +15,7 @@ from forestkit.data.columns.learning import (
     refuse_infinity,
     with_new_levels_apart,
 )
-from forestkit.data.columns.schema import Schema
+from forestkit.data.columns.schema import Schema, widest
 from forestkit.data.tables.cells import DATES, Cells, Kind
 from forestkit.data.tables.opening import describe_column, open_table
 from forestkit.data.tables.text_formats import Unreadable, Use, learn_format
@@ -118,6 +118,7 @@ def fit_sharded[AnyForest: Forest](forest: AnyForest, X: Any, y: Any, *, shard_r
         schema,
         with_missing=frozenset[int]().union(*(shard.with_missing for shard in grown)),
         takes_percent=frozenset[int]().union(*(shard.takes_percent for shard in grown)),
+        ranges=widest(*(shard.ranges for shard in grown)),
     )
     model = Model(with_new_levels_apart(schema), outputs, TreeSet([tree for shard in grown for tree in shard.trees]))
     fitted = FittedForest(
@@ -142,6 +143,7 @@ class _GrownShard(NamedTuple):
     max_features: int
     with_missing: frozenset[int]
     takes_percent: frozenset[int]
+    ranges: Any
 
 
 def _check(forest: Forest, shard_rows: int) -> ForestParams:
@@ -269,6 +271,5 @@ def _grow(shared: _Shared, shard: int, n_trees: int, *pieces: tuple[Any, Any]) -
         forest = fit_forest(params, data)
     except ValueError as error:
         raise ValueError(f"In shard {shard}, a random part of the rows: {error}") from None
-    return _GrownShard(
-        forest.model.tree_set.trees, forest.max_features, data.schema.with_missing, data.schema.takes_percent
-    )
+    seen = data.schema.with_missing, data.schema.takes_percent, data.schema.ranges
+    return _GrownShard(forest.model.tree_set.trees, forest.max_features, *seen)

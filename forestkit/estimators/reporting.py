@@ -50,11 +50,17 @@ def read_rows(model: Model, X: Any, y: Any, sample_weight: Any, matrix: Matrix) 
     if not matrix.shape[0] or (weights is not None and not weights.any()):
         raise ValueError("report needs a row that has weight.")
     known = set(map(str, schema.labels or ()))
-    others = [str(label) for label in open_table(X, schema.labels).labels or () if known and str(label) not in known]
+    table = open_table(X, schema.labels)
+    others = [str(label) for label in table.labels or () if known and str(label) not in known]
     y, found = read_y(y, matrix.shape[0], outputs.classes is not None)
     without_levels = (index for index, column in enumerate(schema.columns) if column.levels == ())
     texts = read_texts(schema, X, extracted_columns(schema).union(without_levels))
-    rows = Rows(matrix, renumber_classes(y, found, outputs), weights, 0, others, texts)
+    has_new_level = {
+        index: column.has_new_level(cells)
+        for index, cells in schema.read_levels(table).items()
+        if not (column := schema.columns[index]).expects_new
+    }
+    rows = Rows(matrix, renumber_classes(y, found, outputs), weights, 0, others, texts, has_new_level)
     if weights is None:
         return with_checksum(model, rows)
     return with_checksum(model, rows._replace(weights=weights / weights.max()).take(np.flatnonzero(weights)))

@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from forestkit.data.columns.schema import Schema
 from forestkit.io.fields import ANY, CHECKSUM, Field, Maybe, Record
-from forestkit.io.files import is_path, write_archive, write_file
+from forestkit.io.files import is_path, replacing, write_archive
 from forestkit.io.migration import migrate_header
 from forestkit.io.models import MODEL
 from forestkit.io.state import Reader, Unstorable, Writer, require
@@ -126,7 +126,8 @@ class StoredEstimator(BaseEstimator):
                 f"A label or link of type {kind} cannot be saved. Use text or numbers as labels, or pickle the model."
             ) from None
         if is_path(path, "write"):
-            write_file(Path(cast(str, path)), writer.header, writer.arrays)
+            with replacing(Path(cast(str, path))) as file:
+                write_archive(file, writer.header, writer.arrays)
         else:
             buffer = io.BytesIO()  # An archive seeks back, as few streams can.
             write_archive(buffer, writer.header, writer.arrays)

@@ -31,7 +31,9 @@ class TextTable(NamedTuple):
             return "".join(f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>' for cell, side in pairs)
 
         body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in self.rows)
-        caption, footer = (f"<p>{html.escape(text)}</p>" if text else "" for text in (self.caption, self.footer))
+        caption, footer = (
+            "".join(f"<p>{html.escape(line)}</p>" for line in text.splitlines()) for text in (self.caption, self.footer)
+        )
         return f"{caption}<table><thead><tr>{line(self.header, 'th')}</tr></thead><tbody>{body}</tbody></table>{footer}"
 
 

@@ -6,6 +6,8 @@ import os
 import shutil
 import uuid
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,8 +19,9 @@ from forestkit.io.state import require
 _HEADER = "model.json"
 
 
-def write_file(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """Write to a temporary file and then rename it, so that a failure leaves an older file untouched."""
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A temporary file that takes the path's place at the end, so that a failure leaves an older file untouched."""
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
@@ -27,7 +30,7 @@ def write_file(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]
         with temporary.open("xb") as file:
             if path.is_file():
                 shutil.copymode(path, temporary)
-            write_archive(file, header, arrays)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)

@@ -15,7 +15,7 @@ def migrate_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dic
     version = header["format"]
     require(version != 2, "it has format 2, which no release wrote. Fit the model again.")
     require(
-        version in (1, 3, 4, FORMAT),
+        version in (1, 3, 4, 5, FORMAT),
         f"it has format {version!r}, and this release reads up to {FORMAT}. Upgrade forestkit.",
     )
     if "model" not in header or version == FORMAT:
@@ -25,7 +25,9 @@ def migrate_header(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dic
         _from_format_1(header["model"], header["fitted"])
     if version <= 3:
         _from_format_3(header, arrays)
-    _from_format_4(header, arrays)
+    if version <= 4:
+        _from_format_4(header, arrays)
+    header["model"]["ranges"] = None  # Format 5 did not keep them.
     return header
 
 

@@ -41,6 +41,7 @@ def _check_schema(schema: Schema) -> None:
     require(
         all((own.part == Part.SHAPE) == (own.column.n_codes > 0) for own in schema.extracted), "a feature is damaged"
     )
+    require(schema.ranges is None or len(schema.ranges) == len(schema.sources), "a feature lacks its range")
     is_score = [feature.part == Part.SCORE for feature in schema.extracted]
     require(is_score == sorted(is_score), "the text scores do not come last")
 
@@ -110,5 +111,6 @@ SCHEMA_RECORD = Record(
     with_missing=_SET,
     takes_percent=_SET,
     row_hashes=Converted(ListOf(Scalar(int, 0, 2**64 - 1)), list, tuple),
+    ranges=Maybe(Array(np.float64, (None, 2))),
     extractions=Converted(ListOf(_EXTRACTION), list, tuple),
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 5  # The version of the stored state. `migration.py` reads the older ones.
+FORMAT = 6  # The version of the stored state. `migration.py` reads the older ones.
 
 _ARRAY_KINDS = "biufUSmM"  # The dtype kinds that may be stored: booleans, numbers, strings and times.
 

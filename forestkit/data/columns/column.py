@@ -190,6 +190,18 @@ class Column:
                 return None
             check_early_dates(self.text_format, encoded, name)
             return describe_strays(name, self.text_format, strays_in(given, cells)) if given.kind == Kind.TEXT else None
+        distinct, codes, lookup = self._look_up(cells)
+        is_new = lookup == NEW_LEVEL
+        lookup[is_new] = self.new_code
+        lookup.take(codes, out=encoded, mode="wrap")  # The code -1 wraps round to the null code.
+        if self.expects_new or not is_new.any() or not len(new := np.unique(codes[is_new[codes]])):
+            return self._warning_of_lost_nulls(name, distinct, codes)
+        examples = list_some(distinct[new].tolist(), _MAX_LEVELS_LISTED)
+        counted_as = "rare" if self.is_pooled else "missing"
+        return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
+
+    def _look_up(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The parsed cells as `coded` gives them, and the code or NEW_LEVEL of each distinct value and of a null."""
         if self.kind == Kind.TEXT:
             cells = cells.unmerged or cells
         distinct, codes = cells.coded()
@@ -199,15 +211,12 @@ class Column:
                 found = list(map(self.code_of, distinct.tolist()))
         else:
             found = [self._code_of_value(cells.kind, value) for value in distinct.tolist()]
-        lookup = np.array([*found, self.null_code], np.float64)
-        is_new = lookup == NEW_LEVEL
-        lookup[is_new] = self.new_code
-        lookup.take(codes, out=encoded, mode="wrap")  # The code -1 wraps round to the null code.
-        if self.expects_new or not is_new.any() or not len(new := np.unique(codes[is_new[codes]])):
-            return self._warning_of_lost_nulls(name, distinct, codes)
-        examples = list_some(distinct[new].tolist(), _MAX_LEVELS_LISTED)
-        counted_as = "rare" if self.is_pooled else "missing"
-        return f"{name} has levels that were not seen at fit, which count as {counted_as}: {examples}."
+        return distinct, codes, np.array([*found, self.null_code], np.float64)
+
+    def has_new_level(self, cells: Cells) -> np.ndarray:
+        """For each of the parsed cells, whether the fit did not see its level."""
+        _, codes, lookup = self._look_up(cells)
+        return lookup[codes] == NEW_LEVEL
 
     @cached_property
     def _spelled_nulls(self) -> list[str]:

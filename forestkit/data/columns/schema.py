@@ -34,6 +34,8 @@ class Schema(Layout):
     takes_percent: frozenset[int] = frozenset()
     # `hash_rows` of a few training rows, by which a report knows them in another table.
     row_hashes: tuple[int, ...] = field(default=(), compare=False)
+    # By feature: its lowest and highest value at fit. None if that is not known, as for a model from release 0.2.
+    ranges: np.ndarray | None = field(default=None, compare=False)
 
     def find_column(self, label: Any, argument: str) -> int:
         """The index of the column that an argument gives by label, by index, or by its `name_of`."""
@@ -245,6 +247,13 @@ class Schema(Layout):
         except InfiniteValue:
             self.refuse_infinity(matrix, rows)
             raise
+
+
+def widest(*ranges: np.ndarray) -> np.ndarray:
+    """The `Schema.ranges` of several sets of rows together. A feature without values has -inf at both ends."""
+    lows, highs = np.transpose(ranges)
+    highest = highs.max(axis=1)
+    return np.column_stack([np.minimum(np.where(highs > -np.inf, lows, np.inf).min(axis=1), highest), highest])
 
 
 def infinity_error(name: str, row: int) -> ValueError:

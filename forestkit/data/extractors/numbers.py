@@ -56,7 +56,7 @@ class NumberInText(NamedTuple):
         if text in NULL_SPELLINGS:
             return math.nan, ""
         start, *parts = _NUMBER.split(_start_of(text))  # For each number, the four groups and the text after it.
-        shape = " ".join("".join([start, *map("{}#{}".format, parts[1::5], parts[4::5])]).split())
+        shape = " ".join("".join([start, *map("{}#{}".format, parts[1::5], parts[4::5], strict=True)]).split())
         if not parts:
             return math.nan, shape
         minus, _, digits, power = parts[:4]

@@ -18,6 +18,7 @@ COLUMN = np.dtype(
         ("start", "i8"),  # Where the column begins in `ranks`.
         ("first_value", "i8"),  # Rank r stands for `values[first_value + r]`, unless this is NO_VALUES.
         ("checksum", "u8"),  # The sum of `scramble` over the column's cells.
+        ("range", "f8", 2),  # The lowest and the highest value. Both are -inf if all are missing.
         # The number of distinct values, counting missing as one. For a category, its number of codes.
         ("n_ranks", "i4"),
         ("n_entries", "i4"),  # Sparse only: the number of stored entries.
@@ -52,6 +53,12 @@ class SparseRanks(NamedTuple):
 
 
 type Ranks = DenseRanks | SparseRanks
+
+
+def set_ranges(columns: Records, values: Floats, firsts: np.ndarray) -> None:
+    """Fill in each column's `range`, from its sorted distinct values, which begin at `firsts`."""
+    lasts = firsts + columns["n_ranks"] - 1
+    columns["range"] = values[np.column_stack([np.minimum(firsts + columns["has_missing"], lasts), lasts])]
 
 
 def value_source(ranks: Ranks, matrix: Matrix) -> DenseSource:

@@ -11,7 +11,7 @@ from forestkit.compiled.buffers import Floats, Ints, Longs, Records, as_buffers,
 from forestkit.compiled.jit import as_int, helper, kernel
 from forestkit.compiled.vectors import bit_length, reinterpret
 from forestkit.data.matrix.blocks import Window, copy_window, scramble, source_of
-from forestkit.data.ranks.arrays import COLUMN, DenseRanks
+from forestkit.data.ranks.arrays import COLUMN, DenseRanks, set_ranges
 from forestkit.data.ranks.packing import interleave, pack, reserve
 from forestkit.threads import map_on_threads, run_on_threads
 
@@ -77,6 +77,7 @@ def rank_dense(matrix: np.ndarray, n_codes: np.ndarray, n_threads: int, keeps_di
         for first in firsts:
             part = columns[first : first + batch_size]
             _rank_batch(batch, source, first, part, n_parts)
+            set_ranges(part, batch.values.ravel(), np.arange(len(part)) * batch.stride)
             with lock:
                 reserve(part, len(part), n_rows, max_values, used)
             pack(batch.ranks, batch.values, batch.stride, n_rows, part, len(part), ranks, values)

@@ -7,7 +7,7 @@ from forestkit.compiled.jit import as_int, kernel
 from forestkit.compiled.sorting import PAYLOAD_BITS, item_key, item_payload, make_item, sort, sorting_workspace
 from forestkit.compiled.vectors import LANES
 from forestkit.data.matrix.blocks import Matrix, scramble, source_of
-from forestkit.data.ranks.arrays import COLUMN, SparseRanks
+from forestkit.data.ranks.arrays import COLUMN, SparseRanks, set_ranges
 from forestkit.data.ranks.dense import rank_vector
 from forestkit.threads import map_on_threads, threads_worth
 
@@ -33,6 +33,7 @@ def rank_sparse(matrix: Matrix, n_threads: int) -> SparseRanks:
     parts = np.split(columns, np.searchsorted(columns["start"], np.arange(1, n_parts) * by_column.nnz // n_parts))
     values = np.concatenate(map_on_threads(rank_columns, parts, n_parts))
     columns["first_value"] = np.cumsum(columns["n_ranks"]) - columns["n_ranks"]
+    set_ranges(columns, values, columns["first_value"])
     _, features, row_starts = source_of(matrix)
     return SparseRanks(matrix.shape[0], columns, values, ranks[: by_column.nnz], rows, row_starts, features)
 

@@ -1,4 +1,4 @@
-"""Predictions against the truth: calibration and ROC curves for classes, and residuals for numbers."""
+"""Predictions against the truth: calibration, ROC and precision for classes, and residuals for numbers."""
 
 import numpy as np
 from sklearn.metrics import roc_curve
@@ -11,7 +11,7 @@ from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE, class_colours
 _N_BINS = 10
 _MIN_ROWS_IN_BIN = 25
 _MAX_DOTS = 1500
-_ROC_STEPS = 400
+_CURVE_STEPS = 400
 
 
 def binned_means(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -41,13 +41,26 @@ def plot_roc(curves: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]], weigh
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8)
     for (probability, is_true, is_chosen), colour in zip(curves.values(), class_colours(len(curves)), strict=True):
         alarms, hits, _ = roc_curve(is_true, probability, sample_weight=weights)
-        kept = np.unique(np.round((alarms + hits) * _ROC_STEPS), return_index=True)[1]
+        kept = np.unique(np.round((alarms + hits) * _CURVE_STEPS), return_index=True)[1]
         ax.plot(alarms[kept], hits[kept], color=colour, label="class")
         rates = (np.average(is_chosen[rows], weights=weights[rows]) for rows in (~is_true, is_true))
         ax.plot(*rates, "o", color=ORANGE if len(curves) == 1 else colour)
     for text, name in zip(ax.legend(frameon=False, loc="lower right").get_texts(), curves, strict=True):
         text.set(text=shorten(name, 20), **literal_text())
     ax.set(xlabel="share of the other rows that are flagged", ylabel="share of the class that is found")
+    return ax
+
+
+def plot_by_threshold(name: str, thresholds: np.ndarray, precision: np.ndarray, recall: np.ndarray, ax: Axes) -> Axes:
+    """The thresholds descend, and each holds down to the next."""
+    ax = chart_axes(ax)
+    steps = np.round(np.column_stack([thresholds / (thresholds[0] or 1), precision, recall]) * _CURVE_STEPS)
+    kept = np.append(True, np.diff(steps, axis=0).any(axis=1))
+    for label, shares, colour in (("precision", precision, BLUE), ("recall", recall, ORANGE)):
+        ax.step([*thresholds[kept], 0], [*shares[kept], shares[-1]], where="post", color=colour, label=label)
+    ax.set_xlabel(f"threshold on the probability of {shorten(name, 16)}", **literal_text())
+    ax.set_ylim(-0.03, 1.03)
+    ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return ax
 
 

@@ -1,4 +1,6 @@
-"""What a model read each column as."""
+"""What a model read each column as, and how far the rows in hand are from those of the fit."""
+
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
@@ -8,6 +10,8 @@ from forestkit.data.columns.column import Column
 from forestkit.data.columns.schema import Schema
 from forestkit.data.extractors.parts import Part
 from forestkit.data.extractors.words import holds_words
+from forestkit.data.matrix.blocks import Matrix
+from forestkit.data.matrix.parts import dense
 from forestkit.data.tables.cells import Cells, Kind
 from forestkit.inspection.extracted import extracted_columns, features_of, score_words
 from forestkit.inspection.formats import format_level, format_percentage, one_line, shorten
@@ -56,25 +60,36 @@ def _why_ignored(column: Column, has_features: bool, had_no_score: bool) -> str:
     return "nearly every row has its own value" if column.expects_new else "its levels showed no signal"
 
 
+def _share_outside(schema: Schema, matrix: Matrix, index: int) -> float:
+    """Of the rows in which a column's value, or the number in its text, lies outside the range of the fit."""
+    if schema.ranges is None:
+        return 0.0
+    features = [index] if schema.columns[index].levels is None else []
+    features += [own for own in features_of(schema, index) if schema.feature(own).part == Part.NUMBER]
+    cells, (lows, highs) = dense(matrix[:, features]), schema.ranges[features].T
+    return float(((cells < lows) | (cells > highs)).any(axis=1).mean())
+
+
 def column_tables(schema: Schema, table: Rows, is_used: np.ndarray) -> list[TextTable]:
     """A table of all the columns, and one of the text scores if there are any. `is_used` is by feature."""
-    matrix, n_columns = table.matrix, len(schema.columns)
+    n_columns = len(schema.columns)
     shown = np.sort(np.argsort(schema.by_column(is_used) == 0, kind="stable")[:_MAX_ROWS])
-    if sparse.issparse(matrix):
-        missing = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=n_columns)[shown] / matrix.shape[0]
-    else:
-        missing = [np.mean(matrix[:, i] == MISSING if schema.n_codes[i] else np.isnan(matrix[:, i])) for i in shown]
-    rows = [["column", "read as", "also gave", "missing"]]
-    for index, share in zip(shown.tolist(), missing, strict=True):
+    matrix = table.matrix.tocsc() if sparse.issparse(table.matrix) else table.matrix
+    rows = [["column", "read as", "also gave", "missing", "out of range", "new level"]]
+    for index in shown.tolist():
         column, parts = schema.columns[index], _describe_parts(schema, index, is_used)
-        reading = (
-            "text"
-            if column.levels == () and (parts or _holds_sentences(table.texts.get(index)))
-            else _reading_of(column)
+        is_text = column.levels == () and (parts or _holds_sentences(table.texts.get(index)))
+        cells = dense(matrix[:, [index]])
+        shares = (
+            np.mean(cells == MISSING if schema.n_codes[index] else np.isnan(cells)),
+            _share_outside(schema, matrix, index),
+            np.mean(table.has_new_level.get(index, 0)),
         )
-        rows.append([one_line(schema.name_of(index)), reading, parts, format_percentage(share) if share else ""])
-    header, *rows = rows if schema.extracted else [[*row[:2], row[3]] for row in rows]
-    tables = [TextTable(header, rows, len(header) - 1, footer=more_rows(n_columns - len(rows)))]
+        percentages = (format_percentage(float(share)) if share else "" for share in shares)
+        rows.append([one_line(schema.name_of(index)), "text" if is_text else _reading_of(column), parts, *percentages])
+    is_kept = [True, True, bool(schema.extracted), True, schema.ranges is not None, bool(table.has_new_level)]
+    header, *rows = ([*compress(row, is_kept)] for row in rows)
+    tables = [TextTable(header, rows, sum(is_kept[:3]), footer=more_rows(n_columns - len(rows)))]
     if words := score_words(schema, np.flatnonzero(is_used).tolist()):
         tables.append(TextTable(["text score", "rises with", "falls with"], words, 3))
     return tables

@@ -32,11 +32,15 @@ class Rows(NamedTuple):
     checksum: int  # As `TrainingSet.checksum`.
     other_columns: list[str]  # The table's columns that the model was not fitted on.
     texts: dict[int, Cells]  # By column: the texts that have extracted features or no levels.
+    has_new_level: dict[int, np.ndarray]  # By column: a mask of the rows. Only for columns whose levels are all known.
 
     def take(self, rows: np.ndarray) -> Rows:
         weights = None if self.weights is None else self.weights[rows]
         texts = {column: cells.take(rows) for column, cells in self.texts.items()}
-        return self._replace(matrix=self.matrix[rows], y=self.y[rows], weights=weights, texts=texts)
+        masks = {column: mask[rows] for column, mask in self.has_new_level.items()}
+        return self._replace(
+            matrix=self.matrix[rows], y=self.y[rows], weights=weights, texts=texts, has_new_level=masks
+        )
 
 
 class Assessment(NamedTuple):

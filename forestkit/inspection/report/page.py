@@ -10,10 +10,11 @@ from forestkit.inspection.effects.dependence import PartialDependence
 from forestkit.inspection.formats import format_number, format_percentage, one_line, shorten
 from forestkit.inspection.metrics import class_scores, deviance_score, regression_scores
 from forestkit.inspection.plots.dependence import MAX_LEVELS
-from forestkit.inspection.plots.diagnostics import plot_against, plot_calibration, plot_roc
+from forestkit.inspection.plots.diagnostics import plot_against, plot_by_threshold, plot_calibration, plot_roc
 from forestkit.inspection.plots.images import Image, chart_image, tree_image
 from forestkit.inspection.report.columns import column_tables, ignored_table
 from forestkit.inspection.report.evidence import Assessment, Basis, Evidence
+from forestkit.inspection.report.rare_class import RareClass, find_rare_class
 from forestkit.inspection.report.result import Report, score_table
 from forestkit.inspection.tables import NO_FORMULAS, TextTable, more_rows
 
@@ -61,7 +62,9 @@ def _constant(outputs: Outputs, y: np.ndarray, weights: np.ndarray) -> np.ndarra
     return np.tile(outputs.one_hot(y[:, None]).T @ weights / weights.sum(), (len(y), 1))
 
 
-def _class_charts(outputs: Outputs, y: np.ndarray, values: np.ndarray, weights: np.ndarray) -> list[_Chart]:
+def _class_charts(
+    outputs: Outputs, y: np.ndarray, values: np.ndarray, weights: np.ndarray, rare: RareClass | None
+) -> list[_Chart]:
     names = [one_line(name) for name in outputs.names]
     probabilities = outputs.expand(values)
     chosen = outputs.decide(values)[:, 0]
@@ -77,6 +80,9 @@ def _class_charts(outputs: Outputs, y: np.ndarray, values: np.ndarray, weights: 
     if curves := {names[i]: (probabilities[:, i], y == i, chosen == i) for i in shown if 0 < counts[i] < len(y)}:
         caption = "ROC curve. A dot marks the model's decision rule."
         charts.append(_Chart(caption, chart_image(partial(plot_roc, curves, weights), _WIDTH, _HEIGHT)))
+    if rare:
+        caption = "Precision and recall, if the rows from each probability up are flagged."
+        charts.append(_Chart(caption, chart_image(partial(plot_by_threshold, *rare[:4]), _WIDTH, _HEIGHT)))
     return charts
 
 
@@ -148,6 +154,7 @@ def render(evidence: Evidence) -> Report:
     view = assessment.tree if evidence.mimic is None else evidence.mimic.tree
     assert view is not None
     classifies = outputs.classes is not None
+    rare = find_rare_class(outputs, y, values, weights) if classifies else None
     fragment = _TEMPLATES.get_template("report.html").render(
         title=evidence.title,
         description=evidence.description,
@@ -160,7 +167,10 @@ def render(evidence: Evidence) -> Report:
         is_weighted=rows.weights is not None,
         scores=score_table(scores, constant_scores),
         confusion=_confusion(outputs, assessment) if classifies else None,
-        diagnostics=_class_charts(outputs, y, values, weights) if classifies else _number_charts(y, values, weights),
+        rare_class=rare and (rare.threshold_table(), rare.top_table()),
+        diagnostics=_class_charts(outputs, y, values, weights, rare)
+        if classifies
+        else _number_charts(y, values, weights),
         importance=chart_image(partial(importance.plot, max_features=n_bars), _WIDTH + 1.2, 0.9 + 0.25 * n_bars),
         effects=[_effect_chart(effect) for effect in evidence.effects],
         tree=tree_image(view, _MAX_LEAVES),

@@ -19,7 +19,7 @@ from sklearn.metrics import brier_score_loss, log_loss
 import forestkit
 from forestkit import BlendedForestClassifier, BlendedForestRegressor, RandomForestClassifier, RandomForestRegressor
 from forestkit.ensemble.blending import boosting, ridge, task
-from forestkit.io.files import read_file, write_file
+from forestkit.io.files import read_file, write_archive
 from forestkit.model.linear import LinearTerm
 
 # The number of classes, or 0 for numbers, and the number of outputs.
@@ -354,7 +354,7 @@ def test_a_damaged_linear_term_is_refused(name, damage, tmp_path):
     with path.open("rb") as file:
         header, arrays = read_file(file)
         key = header["model"]["linear"][name]["array"]
-        write_file(tmp_path / "damaged", header, {**arrays, key: damage(arrays[key])})
+        write_archive(tmp_path / "damaged", header, {**arrays, key: damage(arrays[key])})
     with pytest.raises(ValueError, match="is not a model that forestkit can load"):
         forestkit.load(tmp_path / "damaged")
 
