@@ -2,6 +2,7 @@
 
 from forestkit.comparison import Comparison, compare
 from forestkit.comparison.result import Difference
+from forestkit.comparison.tree_sizes import TreeSizes
 from forestkit.ensemble import (
     BlendedForestClassifier,
     BlendedForestRegressor,
@@ -29,7 +30,7 @@ from forestkit.inspection.trees.view import Node
 from forestkit.loading import load
 from forestkit.model.split import Split
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BlendSummary",
     "BlendedForestClassifier",
@@ -57,6 +58,7 @@ __all__ = [
     "Rule",
     "Split",
     "StepFunction",
+    "TreeSizes",
     "compare",
     "load",
 ]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy import stats
 
+from forestkit.comparison.tree_sizes import TreeSizes
 from forestkit.inspection.formats import format_number, format_signed, one_line
 from forestkit.inspection.metrics import LOSSES, METRIC_TITLES
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
@@ -53,7 +54,9 @@ class Comparison(Tabular):
     """What `compare` found for a `task`, with the models ranked by `metric`.
 
     `scores[model][metric]`, `fit_time[model]` and `predict_time[model]` in seconds, and `leaves[model]` are arrays over
-    the folds.
+    the folds. `model` is the winner fitted on all rows, or None without `refit`. `tree_sizes` is a `TreeSizes`, or None
+    if the models were given. `leaks` names the columns that each predict y almost perfectly, and `notes` are sentences
+    on how the scores were taken.
     """
 
     task: str
@@ -64,6 +67,10 @@ class Comparison(Tabular):
     leaves: dict[str, np.ndarray]  # The number of leaves, or NaN for a model that has none.
     n_rows: int
     test_ratio: float  # A fold's test rows over its training rows.
+    model: Any = None
+    tree_sizes: TreeSizes | None = None
+    leaks: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def ranking(self) -> list[str]:
@@ -134,7 +141,8 @@ class Comparison(Tabular):
             f"{METRIC_TITLES.get(self.metric, self.metric)} - best [95%]",
         ]
         caption = f"Task: {self.task}. {self.n_rows:,} rows, {len(self.fit_time[self.best])} folds, mean ± sd."
-        return [TextTable(header, rows, 1, caption, self.verdict)]
+        sentences = [self.verdict, *([self.tree_sizes.sentence] if self.tree_sizes else []), *self.notes]
+        return [TextTable(header, rows, 1, caption, "\n".join(sentences))]
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each model's folds and mean. A bar that crosses the line is not clearly behind the best."""

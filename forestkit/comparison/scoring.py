@@ -1,19 +1,80 @@
-"""The scores of any classifier on one fold, and handing it the costs by which it will be scored."""
+"""The metric that ranks the models, the scores of any classifier, and handing it the costs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils.metaestimators import available_if
 
+from forestkit.comparison.inputs import Rows
 from forestkit.comparison.task import CLASSIFICATION, REGRESSION
 from forestkit.data.targets.costs import cheapest
 from forestkit.data.targets.outputs import Outputs
 from forestkit.estimators.supervised import Classifier
-from forestkit.inspection.metrics import class_scores
+from forestkit.inspection.metrics import METRIC_TITLES, class_scores
 
 # By task: the metrics that are always computed.
 METRICS_BY_TASK = {CLASSIFICATION: ["accuracy", "auc", "brier"], REGRESSION: ["rmse", "mae", "r2"]}
 DEFAULT_METRIC = {CLASSIFICATION: "brier", REGRESSION: "rmse"}  # By task: the metric that ranks the models.
+# The names of scikit-learn's scorers that treat two classes differently.
+_ONE_SIDED = {"average_precision", "f1", "jaccard", "precision", "recall"}
+_ONE_SIDED |= {"positive_likelihood_ratio", "neg_negative_likelihood_ratio"}
+
+
+class Metric(NamedTuple):
+    name: str
+    scorer: Any = None  # None for a metric that is always computed.
+    positive: Any = None  # For a scorer's name and two classes: the rarer label.
+
+    @property
+    def note(self) -> str:
+        is_told = self.positive is not None and self.name in _ONE_SIDED
+        return f"{self.name} takes the rarer class, {self.positive!r}, as positive." if is_told else ""
+
+    def score(self, model: Any, rows: Rows) -> float:
+        y = rows.y
+        if self.positive is not None:
+            model, y = _OneAgainstRest(model, self.positive), (y == self.positive).astype(int)
+        return float(self.scorer(model, rows.X, y, **({} if rows.weights is None else {"sample_weight": rows.weights})))
+
+
+class _OneAgainstRest(ClassifierMixin, BaseEstimator):
+    """A fitted classifier, with the label 1 for one of its two classes and 0 for the other."""
+
+    classes_ = np.arange(2)
+
+    def __init__(self, model: Any, positive: Any) -> None:
+        self.model = model
+        self.positive = positive
+
+    def predict(self, X: Any) -> np.ndarray:
+        return (self.model.predict(X) == self.positive).astype(int)
+
+    @available_if(lambda self: hasattr(self.model, "predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
+        is_positive = self.model.classes_ == self.positive
+        return self.model.predict_proba(X) @ np.column_stack([~is_positive, is_positive])
+
+    @available_if(lambda self: hasattr(self.model, "decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self.model.decision_function(X) * (1 if self.model.classes_[-1] == self.positive else -1)
+
+
+def choose_metric(scoring: Any, task: str, outputs: Outputs) -> Metric:
+    if outputs.costs is not None and (scoring is None or scoring == "cost"):
+        return Metric("cost")
+    if scoring is None or (isinstance(scoring, str) and scoring in METRICS_BY_TASK[task]):
+        return Metric(scoring or DEFAULT_METRIC[task])
+    if callable(scoring):
+        return Metric("score", scoring)
+    if isinstance(scoring, str) and scoring in get_scorer_names() and scoring not in METRIC_TITLES:
+        is_relabelled = outputs.n_classes == [2] and (scoring in _ONE_SIDED or "brier" in scoring)
+        return Metric(scoring, get_scorer(scoring), outputs.names[outputs.rarer_class] if is_relabelled else None)
+    raise ValueError(
+        f"For {task}, scoring must be one of {METRICS_BY_TASK[task]} or a scikit-learn scorer, but it is {scoring!r}."
+    )
 
 
 def hand_costs(model: Any, outputs: Outputs, y: np.ndarray) -> None:

@@ -145,7 +145,7 @@ def test_a_bad_argument_is_named(arguments):
 
 
 def test_a_failure_names_its_model():
-    with pytest.raises(ValueError, match="fitting the model 'ridge'"):
+    with pytest.raises(ValueError, match="The model 'ridge' failed in fitting"):
         compare([["a"], ["b"]] * 10, np.arange(20) / 3, {"ridge": Ridge()})
 
 

@@ -75,6 +75,14 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
     return frame[rows].to_native() if isinstance(frame, nw.DataFrame) else X[rows]
 
 
+def take_column(X: Any, label: Hashable) -> tuple[Any, Any]:
+    """One column of a table that has labels, and the table without it. Both are of the table's own library."""
+    if isinstance(X, list | tuple):
+        return [row.get(label) for row in X], [{key: row[key] for key in row if key != label} for row in X]
+    frame: Any = nw.from_native(X, eager_only=True)
+    return frame.get_column(label).to_native(), frame.drop([label]).to_native()
+
+
 def open_table(X: Any, wanted_labels: list[Hashable] | None = None) -> Table:
     """X as a Table, or an error that says why it cannot be one.
 

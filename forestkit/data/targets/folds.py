@@ -1,6 +1,7 @@
 """Folds for cross-validation. Copied rows stay together, or a training row would give away its copy's target."""
 
 import warnings
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,30 @@ def make_folds(
             "cv puts rows of one group on both sides of a split. Pass a number of folds or a group splitter."
         )
     return _reunite_duplicates(folds, duplicate_ids)
+
+
+def forward_folds(n_folds: int, times: np.ndarray, groups: np.ndarray | None) -> list[Fold]:
+    """Folds that each train on the past and test the stretch after it. Rows of one time stay together.
+
+    The rows are cut into `n_folds + 1` stretches of about equal size. A group that was trained on is not tested.
+    """
+    _, ranks, counts = np.unique(times, return_inverse=True, return_counts=True)
+    if len(counts) <= n_folds:
+        raise ValueError(f"cv={n_folds} needs {n_folds + 1} different times, but there are {len(counts)}.")
+    middles = np.cumsum(counts) - counts / 2
+    cuts = np.searchsorted(middles, np.arange(1, n_folds + 1) * len(times) / (n_folds + 1))
+    # Every stretch gets a time, even if one time has the rows of several.
+    steps = np.arange(n_folds)
+    cuts = np.maximum.accumulate((cuts - steps).clip(1, len(counts) - n_folds)) + steps
+    folds = []
+    for first, stop in pairwise([*cuts, len(counts)]):
+        is_past, is_next = ranks < first, (first <= ranks) & (ranks < stop)
+        if groups is not None:
+            is_next &= ~np.isin(groups, groups[is_past])
+        if not is_next.any():
+            raise ValueError("With both time and groups, each stretch of time needs new groups. Leave out groups.")
+        folds.append((np.flatnonzero(is_past), np.flatnonzero(is_next)))
+    return folds
 
 
 def _shuffled_folds(

@@ -67,7 +67,7 @@ def warn_of_measurements(outputs: Outputs, n_rows: int) -> None:
             )
 
 
-def _refuse_missing(missing: np.ndarray, name: str) -> None:
+def refuse_missing(missing: np.ndarray, name: str) -> None:
     if missing.any():
         raise ValueError(
             f"{name} contains NaN or another missing value in row {missing.argmax()}. Drop or fill such rows."
@@ -85,7 +85,7 @@ def read_numbers(data: Any, name: str, n_rows: int) -> np.ndarray:
             advice = "Convert it to numbers, or use a classifier" if name == "y" else "Convert it to numbers"
             raise ValueError(f"{name} must hold numbers, but it holds {cells.kind}. {advice}.")
         columns.append(cells.by_row())
-        _refuse_missing(np.isnan(columns[-1]), name)
+        refuse_missing(np.isnan(columns[-1]), name)
     numbers = np.column_stack(columns)
     if (too_large := np.abs(numbers) > (_LARGEST_TARGET if name == "y" else np.finfo(float).max)).any():
         row = too_large.any(axis=1).argmax()
@@ -104,7 +104,7 @@ def read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
         raise ValueError(f"groups must have one label for each row, but it has {len(others) + 1}.")
     cells = read_column(column, "groups")
     distinct, codes = cells.coded()
-    _refuse_missing(codes < 0, "groups")
+    refuse_missing(codes < 0, "groups")
     if cells.loses_digits:  # Integer identifiers that are too large to tell apart as floats.
         return np.unique(column.to_numpy() if isinstance(column, nw.Series) else column, return_inverse=True)[1]
     return np.argsort(np.argsort(distinct))[codes]
@@ -137,15 +137,15 @@ def renumber_classes(y: np.ndarray, found: Outputs, outputs: Outputs) -> np.ndar
 def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
     """One output's sorted classes, and each row's index into them."""
     if isinstance(column, nw.Series):
-        _refuse_missing(column.is_null().to_numpy(), "y")
+        refuse_missing(column.is_null().to_numpy(), "y")
         if not (column.dtype.is_numeric() or column.dtype == nw.Boolean):
             return _sort_labels(*code_series(column, "y"))
         column = column.to_numpy()
-    _refuse_missing(np.ma.getmaskarray(column), "y")
+    refuse_missing(np.ma.getmaskarray(column), "y")
     column = np.asarray(column)
     if column.dtype.kind in "OT":
         return _sort_labels(*code_objects(column.tolist(), "y"))
-    _refuse_missing(column != column, "y")
+    refuse_missing(column != column, "y")
     classes = np.unique(column)
     _refuse_measurements(classes)
     return classes, np.searchsorted(classes, column)
@@ -153,7 +153,7 @@ def _code_labels(column: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def _sort_labels(distinct: list[Any], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels that some row has, sorted, and the codes renumbered to match."""
-    _refuse_missing(np.array([*map(is_missing, distinct), True])[codes], "y")
+    refuse_missing(np.array([*map(is_missing, distinct), True])[codes], "y")
     kind = read_distinct(distinct, codes, "y", is_category=True, may_mix=False).kind
     used = np.flatnonzero(np.bincount(codes, minlength=len(distinct)))
     labels = np.fromiter((distinct[code] for code in used), object, len(used))

@@ -1,0 +1,7 @@
+"""`python -m forestkit`."""
+
+import sys
+
+from forestkit.cli import main
+
+sys.exit(main())

@@ -1,0 +1,121 @@
+"""What each command does."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+import forestkit
+from forestkit.cli.reading import is_parquet, open_batches
+from forestkit.cli.training import Training, read_training
+from forestkit.cli.writing import with_predictions, write_csv, write_parquet
+from forestkit.comparison.inputs import Rows, folds_of, named_column, read_times
+from forestkit.comparison.models import default_models
+from forestkit.comparison.task import CLASSIFICATION
+from forestkit.data.tables.opening import take_rows
+from forestkit.data.targets.reading import read_groups, read_y
+from forestkit.inspection.formats import one_line
+from forestkit.io.files import replacing
+from forestkit.progress import progress
+
+_N_FOLDS = 5
+
+
+def _is_watched() -> bool:
+    return sys.stderr.isatty()
+
+
+def _print(result: object) -> None:
+    """Standard output may have no code for a character, as in a pipe on Windows."""
+    print(str(result).encode(encoding := sys.stdout.encoding or "utf-8", "replace").decode(encoding), flush=True)
+
+
+def _check_outputs(inputs: list[Path], outputs: list[Path | None]) -> None:
+    taken = [path.resolve() for path in inputs]
+    for path in filter(None, outputs):
+        if path.is_dir() or path.resolve() in taken:
+            raise ValueError(f"Cannot write {path}: it is {'a folder' if path.is_dir() else 'named twice'}.")
+        taken.append(path.resolve())
+
+
+def compare(arguments: Namespace) -> None:
+    X, y, task, groups, time = read_training(arguments)
+    options = {"n_jobs": arguments.jobs, "random_state": arguments.seed, "verbose": int(_is_watched())}
+    models: Any = None if arguments.no_blend else "all"
+    _print(forestkit.compare(X, y, models, task=task, scoring=arguments.scoring, groups=groups, time=time, **options))
+
+
+def fit(arguments: Namespace) -> None:
+    _check_outputs([arguments.file], [arguments.output, arguments.report])
+    with ExitStack() as stack:  # The outputs are opened first, so that a bad path is told before a long fit.
+        model_file = stack.enter_context(replacing(arguments.output))
+        report_file = arguments.report and stack.enter_context(replacing(arguments.report))
+        data = read_training(arguments)
+        model = _fitted(arguments, data.task, data.X, data.y, data.groups)
+        model.save(model_file)
+        report = _assess(arguments, data, model) if report_file or arguments.time else None
+        if report and report_file:
+            report_file.write(report.html.encode())
+    classes = f" among {model.n_classes_:,} classes" if data.task == CLASSIFICATION else " as a number"
+    _print(
+        f"Saved a {arguments.model} to {arguments.output}. It predicts {one_line(arguments.target)}{classes}, and was "
+        f"fitted on {len(data.y):,} rows of {data.X.num_columns:,} columns."
+    )
+    if report:
+        _print(report)
+
+
+def _fitted(arguments: Namespace, task: str, X: pa.Table, y: Any, groups: Any) -> Any:
+    """The model of that name in `compare`."""
+    name = "pruned tree" if arguments.model == "tree" else arguments.model
+    model = default_models(task == CLASSIFICATION, arguments.seed)[name].set_params(n_jobs=arguments.jobs)
+    if "verbose" not in model.get_params():
+        return model.fit(X, y, groups=groups)
+    return model.set_params(verbose=int(_is_watched())).fit(X, y, groups=groups).set_params(verbose=0)
+
+
+def _assess(arguments: Namespace, data: Training, model: Any) -> forestkit.Report:
+    """A forest is scored out of bag, and a tree shows itself. For a blend or a forecast, a copy leaves rows out."""
+    if arguments.model != "blend" and data.time is None:
+        return model.report(data.X, data.y)
+    n_rows, classifies = len(data.y), data.task == CLASSIFICATION
+    times = None if data.time is None else read_times(named_column(data.X, data.time, "--time")[0], n_rows)
+    codes, outputs = read_y(data.y, n_rows, classifies)
+    rows = Rows(data.X, outputs.to_user_form(codes), None, read_groups(data.groups, n_rows))
+    train, test = folds_of(_N_FOLDS, rows, times, None, classifies, arguments.seed)[-1]
+    training = rows.take(train)
+    copy = _fitted(arguments, data.task, training.X, training.y, training.groups)
+    return copy.report(take_rows(data.X, test), rows.y[test])
+
+
+def predict(arguments: Namespace) -> None:
+    output: Path | None = arguments.output
+    _check_outputs([arguments.model, arguments.file], [output])
+    model = forestkit.load(arguments.model)
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which does not predict.")
+    model.set_params(n_jobs=arguments.jobs)
+    as_parquet = output is not None and is_parquet(output)
+
+    def scored() -> Iterator[pa.Table]:
+        n_done = 0
+        for batch in batches:
+            try:
+                yield with_predictions(pa.table(batch), model, not as_parquet)
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"After the first {n_done:,} rows: {error}" if n_done else str(error)) from None
+            n_done += batch.num_rows
+            report(batch.num_rows)
+        if not n_done:
+            yield with_predictions(batches.schema.empty_table(), model, not as_parquet)
+
+    with (
+        nullcontext(sys.stdout.buffer) if output is None else replacing(output) as file,
+        open_batches(arguments.file, arguments.encoding, arguments.skip, types_numbers=False) as batches,
+        progress(_is_watched() and (output is not None or not sys.stdout.isatty()), None, "row") as report,
+    ):
+        (write_parquet if as_parquet else write_csv)(scored(), file)
