@@ -1,4 +1,4 @@
-"""The rounds of missForest, and filling new rows with the forests of the last."""
+"""The rounds of missForest, and filling new rows with the forests of the best round."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

@@ -9,7 +9,7 @@ import numpy as np
 from forestkit.data.tables.opening import in_memory, without_stored_index
 from forestkit.data.targets.reading import read_numbers
 
-N_HORIZONS = 4
+N_HORIZONS = 4  # The log-rank scores stop at the quartiles of the event times.
 
 
 class Events(NamedTuple):
