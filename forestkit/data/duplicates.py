@@ -5,7 +5,7 @@ by nature, as orders of one product do, and then new rows repeat them too. Keepi
 a third of the trees. So repeats count as copies only on evidence from many rows, of one of two kinds:
 
 - Independent draws, from any population, give counts that are a mixture of Poisson distributions. A join does not.
-- Most rows of one class repeat, and hardly any of a larger class.
+- Many rows of one class repeat, and far more often than those of the largest class.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""The list of a blend's members."""
+"""The list of a blend's members.
+
+No member gets another's predictions as a feature, which would let it see a row's own target.
+"""
 
 from forestkit.data.ranks.bins import can_be_binned
 from forestkit.data.training import TrainingSet
