@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 import forestkit
-from forestkit.cli.reading import is_parquet, open_batches
+from forestkit.cli.reading import SKIP_ADVICE, is_parquet, open_batches
 from forestkit.cli.training import Training, read_training
 from forestkit.cli.writing import with_predictions, write_csv, write_parquet
 from forestkit.comparison.inputs import Rows, folds_of, named_column, read_times
@@ -118,4 +118,6 @@ def predict(arguments: Namespace) -> None:
         open_batches(arguments.file, arguments.encoding, arguments.skip, types_numbers=False) as batches,
         progress(_is_watched() and (output is not None or not sys.stdout.isatty()), None, "row") as report,
     ):
+        if len(names := getattr(model, "feature_names_in_", ())) and set(names).isdisjoint(batches.schema.names):
+            raise ValueError(f"{arguments.file} has none of the model's columns, such as {names[0]!r}. {SKIP_ADVICE}")
         (write_parquet if as_parquet else write_csv)(scored(), file)

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from forestkit.cli import say
-from forestkit.cli.reading import open_batches
+from forestkit.cli.reading import SKIP_ADVICE, open_batches
 from forestkit.comparison.inputs import named_column
 from forestkit.comparison.task import CLASSIFICATION, infer_task
 from forestkit.data.tables.cells import Kind
 from forestkit.data.tables.opening import open_table, take_rows
 from forestkit.data.tables.text_formats import parse_numbers
-from forestkit.data.tables.text_values import NULL_SPELLINGS, is_null_marker, read_number
+from forestkit.data.tables.text_values import NULL_SPELLINGS, fold_spelling, is_null_marker, read_number
 from forestkit.warning import warn
 
 
@@ -28,7 +28,11 @@ class Training(NamedTuple):
 def read_training(arguments: Namespace) -> Training:
     with open_batches(arguments.file, arguments.encoding, arguments.skip, types_numbers=True) as batches:
         table = batches.read_all()
-    has_target, y = _read_target(named_column(table, arguments.target, "--target")[0], arguments)
+    try:
+        target = named_column(table, arguments.target, "--target")[0]
+    except ValueError as error:
+        raise ValueError(f"{error} {SKIP_ADVICE}") from None
+    has_target, y = _read_target(target, arguments)
     if not has_target.any():
         raise ValueError(f"No row of {arguments.file} has a value of {arguments.target!r}.")
     if n_dropped := len(has_target) - np.count_nonzero(has_target):
@@ -62,5 +66,7 @@ def _read_target(column: pa.ChunkedArray, arguments: Namespace) -> tuple[np.ndar
             return has_target, y.astype(np.int64) if (np.abs(y) < 2**53).all() and (y == y.round()).all() else y
         if doubtful := NULL_SPELLINGS.intersection(texts[~is_gap[:-1]]):
             warn(f"{min(doubtful)!r} counts as a class of {arguments.target!r}. If it means no value, empty its cells.")
+        if len({*map(fold_spelling, present)}) < len(present):
+            warn(f"Some labels of {arguments.target!r} differ only in letter case or spacing, and each is a class.")
     has_target = cells.coded()[1] >= 0
     return has_target, take_rows(pa.table({"y": column}), np.flatnonzero(has_target))["y"]

@@ -11,6 +11,7 @@ from forestkit.data.tables.cells import DATES, Kind
 from forestkit.data.tables.opening import open_table, take_column, take_rows
 from forestkit.data.tables.series import read_column
 from forestkit.data.tables.text_formats import TextFormat, Use, parse_column, parse_numbers
+from forestkit.data.tables.text_values import fold_spelling
 from forestkit.data.targets.folds import Fold, forward_folds, make_folds
 from forestkit.data.targets.reading import refuse_missing, split_columns
 from forestkit.parameters import is_integer
@@ -43,8 +44,13 @@ def named_column(X: Any, label: Any, argument: str) -> tuple[Any, Any]:
     if (labels := open_table(X).labels) is None:
         raise ValueError(f"{argument} is {label!r}, but X has no column names. Pass the column itself.")
     if label not in labels:
-        near = get_close_matches(str(label), [*map(str, labels)], n=1)
-        advice = f"Did you mean {near[0]!r}?" if near else f"Its columns are {list_some(labels, _MAX_COLUMNS_LISTED)}."
+        by_spelling = {fold_spelling(str(own)): own for own in labels}
+        near = get_close_matches(fold_spelling(str(label)), by_spelling, n=1)
+        advice = (
+            f"Did you mean {by_spelling[near[0]]!r}?"
+            if near
+            else f"Its columns are {list_some(labels, _MAX_COLUMNS_LISTED)}."
+        )
         raise ValueError(f"{argument} is {label!r}, but the table has no such column. {advice}")
     return take_column(X, label)
 

@@ -49,7 +49,7 @@ class TreeSizes(Tabular):
             return f"No tree reaches any of the forest's gain over a constant{doubt}."
         pairs = [(n, share) for n, share in zip(self.n_leaves, self.share, strict=True) if n <= self.enough]
         told = dict([*pairs[:_N_SMALLEST_TOLD], pairs[-1]])
-        *others, last = (f"{share:.0%} with {n:,}{' leaves' * (n == 2)}" for n, share in told.items())
+        *others, last = (f"{share:.0%} with {n:,}{' leaves' if n == 2 else ''}" for n, share in told.items())
         listed = f"{', '.join(others)} and {last}" if others else last
         return f"Of the forest's gain over a constant{doubt}, a tree reaches {listed}. More leaves add little."
 

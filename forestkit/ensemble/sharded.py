@@ -160,7 +160,7 @@ def _check(forest: Forest, shard_rows: int) -> ForestParams:
     }
     if name := next(filter(needs_all_rows.get, needs_all_rows), None):
         raise ValueError(
-            f"fit_sharded cannot give {name}={getattr(forest, name)!r}, which needs all the rows in one column. "
+            f"fit_sharded cannot give {name}={getattr(forest, name)!r}, which needs all the rows in one place. "
             "Use fit on a sample."
         )
     return params

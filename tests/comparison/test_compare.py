@@ -25,7 +25,7 @@ def test_the_default_models_run_on_any_table():
     assert (result.task, result.metric, result.best) == ("classification", "brier", "forest")
     assert list(result.scores) == ["baseline", "tree", "pruned tree", "forest"]
     assert (result.leaves["pruned tree"] < result.leaves["tree"]).all()
-    assert str(result).splitlines()[-1] == result.verdict
+    assert str(result).splitlines()[-2] == result.verdict
     assert pd.DataFrame(result.to_dict()).set_index("model").brier.idxmin() == "forest"
     for held in (pl.from_pandas(frame), pa.table(frame)):
         assert_array_equal(compare(held, Y > 0).scores["forest"]["brier"], result.scores["forest"]["brier"])

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_equal
 import forestkit
 from forestkit import load
 
-FORMAT_1, FORMAT_3, FORMAT_4, FORMAT_5 = (Path(__file__).parent / f"format_{version}" for version in (1, 3, 4, 5))
+FORMAT_1, FORMAT_3, FORMAT_4, FORMAT_5, FORMAT_6 = (Path(__file__).parent / f"format_{n}" for n in (1, 3, 4, 5, 6))
 
 
 def open_model(path):
@@ -174,6 +174,15 @@ def test_format_5_knows_its_training_rows_and_their_held_out_scores(name):
     X = pd.read_parquet(FORMAT_5 / "table.parquet")
     y = X.pop("y")
     assert load(FORMAT_5 / f"{name}.fk").oob_importance(X, y).is_significant[:3].all()
+
+
+@pytest.mark.parametrize("suffix", [".fk", ".pickle"])
+def test_format_6_still_opens_and_knows_its_ranges(suffix):
+    X = pd.read_parquet(FORMAT_6 / "table.parquet")
+    y, forest = X.pop("y"), open_model(FORMAT_6 / f"forest{suffix}")
+    assert_as_expected([forest.predict(X[:20])], FORMAT_6, "forest")
+    assert ">100%</td>" in forest.report(X.assign(x=X.x.max() + 1), y).html
+    assert "out of range</th>" not in open_model(FORMAT_5 / f"quantiles{suffix}").report(X, y).html
 
 
 def test_an_older_blend_says_what_it_lacks():

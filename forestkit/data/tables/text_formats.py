@@ -27,6 +27,7 @@ _MAX_EXACT_DIGITS = 15  # A float64 may round longer whole numbers, which are ta
 _DECIMAL_COMMA = re.compile(r",(?:[0-9]{1,2}|[0-9]{4,})(?![0-9,])")  # A comma that cannot separate thousands.
 # A text's kind, and a column's that takes it too. Python writes a duration under a day as a time of day.
 _READ_ALIKE = {(Kind.NUMBER, Kind.BOOLEAN), (Kind.TIME, Kind.DURATION)}
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 _DIGIT = re.compile(r"\d")
 _LEADING_ZERO = re.compile(r"0[0-9]")
 _POSTCODE = re.compile(r"(?!(?:18|19|20)..$)[0-9]{4,}")  # Four digits or more that are no year.
@@ -258,7 +259,11 @@ def apply_format(cells: Cells, kind: Kind, learned: TextFormat | None, takes_per
     n_in_other_form = 0
     # Beside a decimal comma, "1.007" is no longer clear.
     trusts_points = learned is not None or not any(_DECIMAL_COMMA.search(text) for text in texts)
+    takes_plain = kind == Kind.NUMBER and learned is None and trusts_points
     for index, text in enumerate(texts):
+        if takes_plain and type(text) is str and _PLAIN_NUMBER.fullmatch(text):  # Many times faster than `read_value`.
+            values[index] = float(text)
+            continue
         try:
             values[index], unit = read_value(text, kind, learned, trusts_points)
             if unit and learned is None:
