@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from joblib import cpu_count
@@ -40,34 +40,19 @@ def threads_worth(n_threads: int, n_items: int, items_per_thread: int = _ITEMS_P
     return min(n_threads, 1 + n_items // items_per_thread)
 
 
-class _SerialBlas(contextlib.ContextDecorator):
-    """Holds BLAS to one thread. Its own threads ignore `n_jobs`, and after each call they spin on our threads' cores.
-
-    The setting is the whole process's, so the first user makes it and the last restores it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_users = 0
-
-    @cached_property
-    def _libraries(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._n_users:
-                self._limit = self._libraries.limit(limits=1)
-            self._n_users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._n_users -= 1
-            if not self._n_users:
-                self._limit.restore_original_limits()
+@cache
+def _blas_libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
-serial_blas = _SerialBlas()
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Its own threads ignore `n_jobs`, and after each call they spin on our threads' cores."""
+    libraries = _blas_libraries()
+    # The setting is the whole process's. If a fit on another thread has made it, that fit alone must restore it.
+    is_serial = all(library["num_threads"] == 1 for library in libraries.info())
+    with contextlib.nullcontext() if is_serial else libraries.limit(limits=1):
+        yield
 
 
 class Cancelled(Exception):

@@ -3,11 +3,13 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import pytest
+from threadpoolctl import threadpool_info
 
-from forestkit.threads import map_on_threads, thread_count
+from forestkit.threads import map_on_threads, serial_blas, thread_count
 
 
 def count_threads(n_threads):
@@ -53,3 +55,17 @@ def test_the_number_of_threads_follows_joblibs_conventions():
 def test_jobs_still_run_while_python_exits():
     script = "import atexit, forestkit.threads as t; atexit.register(lambda: print(t.map_on_threads(abs, [-1, -2], 2)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[1, 2]"
+
+
+def test_blas_is_restored_after_two_uses_that_overlap():
+    def counts():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    before, first, second = counts(), serial_blas(), serial_blas()
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        assert counts() <= {1}
+        one.submit(first.__exit__, None, None, None).result()
+        other.submit(second.__exit__, None, None, None).result()
+    assert counts() == before

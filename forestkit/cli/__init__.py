@@ -1,6 +1,7 @@
 """The command line: its arguments, and how it tells of warnings and errors."""
 
 import argparse
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,6 +42,7 @@ def _make_parser() -> argparse.ArgumentParser:
         add("--groups", metavar="COLUMN", help="a column whose equal rows belong together, such as a patient's ID")
         add("--time", metavar="COLUMN", help="a column of dates or numbers; scores are then for later rows")
         add("--task", choices=[CLASSIFICATION, REGRESSION], help="default: inferred from the target")
+        add("--folds", type=int, default=5, metavar="N", help="of cross-validation; default: %(default)s")
         add("--seed", type=int, default=0, help="default: %(default)s")
     compare.add_argument("--scoring", metavar="NAME", help="what ranks the models, such as mae, auc or f1")
     compare.add_argument("--no-blend", action="store_true", help="leave out the blend, which takes longest")
@@ -72,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def show_once(message: object, *_: object) -> None:
         # Each batch of a file may give the same warning, with other counts and examples.
-        if (subject := "".join(filter(str.isalpha, str(message).partition(":")[0]))) not in warned:
+        if (subject := re.sub(r" [\d,]+ cells?", "", str(message).rpartition(": ")[0] or str(message))) not in warned:
             warned.add(subject)
             say(f"warning: {message}")
 

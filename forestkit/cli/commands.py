@@ -2,27 +2,30 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 import forestkit
-from forestkit.cli.reading import SKIP_ADVICE, is_parquet, open_batches
+from forestkit.cli import say
+from forestkit.cli.numbers import refuse_thousands_points
+from forestkit.cli.reading import header_advice, is_parquet, open_batches
 from forestkit.cli.training import Training, read_training
 from forestkit.cli.writing import with_predictions, write_csv, write_parquet
-from forestkit.comparison.inputs import Rows, folds_of, named_column, read_times
+from forestkit.comparison.inputs import Rows, folds_of, read_times
 from forestkit.comparison.models import default_models
 from forestkit.comparison.task import CLASSIFICATION
-from forestkit.data.tables.opening import take_rows
+from forestkit.data.tables.opening import open_table
 from forestkit.data.targets.reading import read_groups, read_y
 from forestkit.inspection.formats import one_line
 from forestkit.io.files import replacing
 from forestkit.progress import progress
 
-_N_FOLDS = 5
+_CSV_SUFFIXES = "", ".csv", ".txt"
 
 
 def _is_watched() -> bool:
@@ -44,7 +47,13 @@ def _check_outputs(inputs: list[Path], outputs: list[Path | None]) -> None:
 
 def compare(arguments: Namespace) -> None:
     X, y, task, groups, time = read_training(arguments)
-    options = {"n_jobs": arguments.jobs, "random_state": arguments.seed, "verbose": int(_is_watched())}
+    time = arguments.time if arguments.time in (open_table(X).labels or ()) else time  # By name, it is no leak.
+    options = {
+        "cv": arguments.folds,
+        "n_jobs": arguments.jobs,
+        "random_state": arguments.seed,
+        "verbose": int(_is_watched()),
+    }
     models: Any = None if arguments.no_blend else "all"
     _print(forestkit.compare(X, y, models, task=task, scoring=arguments.scoring, groups=groups, time=time, **options))
 
@@ -60,10 +69,10 @@ def fit(arguments: Namespace) -> None:
         report = _assess(arguments, data, model) if report_file or arguments.time else None
         if report and report_file:
             report_file.write(report.html.encode())
-    classes = f" among {model.n_classes_:,} classes" if data.task == CLASSIFICATION else " as a number"
+    classes = f" (classes: {model.n_classes_:,})" if data.task == CLASSIFICATION else ""
     _print(
-        f"Saved a {arguments.model} to {arguments.output}. It predicts {one_line(arguments.target)}{classes}, and was "
-        f"fitted on {len(data.y):,} rows of {data.X.num_columns:,} columns."
+        f"Saved a {arguments.model} for the {data.task} of {one_line(arguments.target)}{classes} to "
+        f"{arguments.output}. Rows: {len(data.y):,}. Columns: {model.n_features_in_:,}."
     )
     if report:
         _print(report)
@@ -73,8 +82,8 @@ def _fitted(arguments: Namespace, task: str, X: pa.Table, y: Any, groups: Any) -
     """The model of that name in `compare`."""
     name = "pruned tree" if arguments.model == "tree" else arguments.model
     model = default_models(task == CLASSIFICATION, arguments.seed)[name].set_params(n_jobs=arguments.jobs)
-    if "verbose" not in model.get_params():
-        return model.fit(X, y, groups=groups)
+    if arguments.model == "tree":
+        return model.set_params(cv=arguments.folds).fit(X, y, groups=groups)
     return model.set_params(verbose=int(_is_watched())).fit(X, y, groups=groups).set_params(verbose=0)
 
 
@@ -83,13 +92,16 @@ def _assess(arguments: Namespace, data: Training, model: Any) -> forestkit.Repor
     if arguments.model != "blend" and data.time is None:
         return model.report(data.X, data.y)
     n_rows, classifies = len(data.y), data.task == CLASSIFICATION
-    times = None if data.time is None else read_times(named_column(data.X, data.time, "--time")[0], n_rows)
+    times = None if data.time is None else read_times(data.time, n_rows)
     codes, outputs = read_y(data.y, n_rows, classifies)
     rows = Rows(data.X, outputs.to_user_form(codes), None, read_groups(data.groups, n_rows))
-    train, test = folds_of(_N_FOLDS, rows, times, None, classifies, arguments.seed)[-1]
+    train, test = folds_of(arguments.folds, rows, times, None, classifies, arguments.seed)[-1]
     training = rows.take(train)
     copy = _fitted(arguments, data.task, training.X, training.y, training.groups)
-    return copy.report(take_rows(data.X, test), rows.y[test])
+    if classifies and not (is_known := np.isin(rows.y[test], copy.classes_)).all():
+        say(f"The scores leave out {np.count_nonzero(~is_known):,} rows, whose class is only among those held out.")
+        test = test[is_known]
+    return copy.report((testing := rows.take(test)).X, testing.y) if len(test) else model.report(data.X, data.y)
 
 
 def predict(arguments: Namespace) -> None:
@@ -100,24 +112,35 @@ def predict(arguments: Namespace) -> None:
         raise ValueError(f"{arguments.model} holds a {type(model).__name__}, which does not predict.")
     model.set_params(n_jobs=arguments.jobs)
     as_parquet = output is not None and is_parquet(output)
-
-    def scored() -> Iterator[pa.Table]:
-        n_done = 0
-        for batch in batches:
-            try:
-                yield with_predictions(pa.table(batch), model, not as_parquet)
-            except (ValueError, TypeError) as error:
-                raise ValueError(f"After the first {n_done:,} rows: {error}" if n_done else str(error)) from None
-            n_done += batch.num_rows
-            report(batch.num_rows)
-        if not n_done:
-            yield with_predictions(batches.schema.empty_table(), model, not as_parquet)
-
+    if output and not as_parquet and output.suffix.lower() not in _CSV_SUFFIXES:
+        raise ValueError(f"Cannot write {output}: its name must end in .csv or .parquet.")
     with (
         nullcontext(sys.stdout.buffer) if output is None else replacing(output) as file,
-        open_batches(arguments.file, arguments.encoding, arguments.skip, types_numbers=False) as batches,
-        progress(_is_watched() and (output is not None or not sys.stdout.isatty()), None, "row") as report,
+        open_batches(arguments.file, arguments.encoding, arguments.skip) as batches,
+        progress(_is_watched() and (output is not None or not sys.stdout.isatty()), None, "row") as advance,
     ):
-        if len(names := getattr(model, "feature_names_in_", ())) and set(names).isdisjoint(batches.schema.names):
-            raise ValueError(f"{arguments.file} has none of the model's columns, such as {names[0]!r}. {SKIP_ADVICE}")
-        (write_parquet if as_parquet else write_csv)(scored(), file)
+        tables = _scored(arguments.file, batches, model, not as_parquet, advance)
+        (write_parquet if as_parquet else write_csv)(tables, file)
+
+
+def _scored(
+    path: Path, batches: pa.RecordBatchReader, model: Any, for_spreadsheets: bool, advance: Callable[[int], object]
+) -> Iterator[pa.Table]:
+    """Each batch with its predictions. A file without rows gives one empty table."""
+    names = batches.schema.names
+    wanted = set(getattr(model, "feature_names_in_", names))
+    if not (used := [name for name in names if name in wanted]):
+        raise ValueError(f"{path} has none of the model's columns, such as {min(wanted)!r}. {header_advice(names)}")
+    n_done = 0
+    for table in map(pa.table, batches):
+        try:
+            if not is_parquet(path):
+                refuse_thousands_points(table.select(used))
+            scored = with_predictions(table, model, for_spreadsheets)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"After the first {n_done:,} rows: {error}" if n_done else str(error)) from None
+        yield scored
+        n_done += table.num_rows
+        advance(table.num_rows)
+    if not n_done:
+        yield with_predictions(batches.schema.empty_table(), model, for_spreadsheets)

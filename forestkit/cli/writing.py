@@ -28,7 +28,7 @@ def with_predictions(rows: pa.Table, model: Any, for_spreadsheets: bool) -> pa.T
     classes = getattr(model, "classes_", None)
     added = {}
     for output, values in enumerate(predicted.T if predicted.ndim > 1 else [predicted]):
-        suffix = f"_{output}" * (predicted.ndim > 1)
+        suffix = f"_{output}" if predicted.ndim > 1 else ""
         if classes is not None:
             labels = classes[output] if predicted.ndim > 1 else classes
             shown = [*map(_as_text, labels.tolist())] if for_spreadsheets else labels.tolist()
@@ -50,13 +50,21 @@ def write_parquet(tables: Iterable[pa.Table], file: BinaryIO) -> None:
             writer.write_table(table)
 
 
+def _cells_of(column: pa.ChunkedArray) -> list[Any]:
+    """Python's own times have no nanoseconds, and its floats would give a float32 digits that it never had."""
+    kind = column.type
+    cells = (
+        column.cast(pa.string()) if pa.types.is_temporal(kind) or pa.types.is_float32(kind) else column
+    ).to_pylist()
+    return [cell and f"{cell} {kind.unit}" for cell in cells] if pa.types.is_duration(kind) else cells
+
+
 def write_csv(tables: Iterable[pa.Table], file: BinaryIO) -> None:
     """Arrow's own writer would put quotes around every cell that was read as text."""
     for index, table in enumerate(tables):
-        # Python's own times have no nanoseconds.
-        columns = (own.cast(pa.string()) if pa.types.is_temporal(own.type) else own for own in table.columns)
         writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-        writer.writerows([table.column_names] * (index == 0))
-        writer.writerows(zip(*(own.to_pylist() for own in columns), strict=True))
+        if index == 0:
+            writer.writerow(table.column_names)
+        writer.writerows(zip(*map(_cells_of, table.columns), strict=True))
         file.write(text.getvalue().encode())
     file.flush()

@@ -6,12 +6,14 @@ the relation (Chatterjee, 2021). One sort for each feature costs far less than a
 
 import numpy as np
 
+from forestkit.data.columns.codes import MISSING
 from forestkit.data.matrix.hashing import hash_rows
 from forestkit.data.matrix.parts import dense
 from forestkit.data.training import TrainingSet
 
 _MAX_UNEXPLAINED = 0.05  # The differences between neighbours, over those between random rows.
 _MIN_CHANGES = 15  # If y would change fewer times in a random order, luck could sort it.
+_FEW_GAPS = 0.2  # Up to this share of missing cells, a column is judged on its other rows.
 _CELLS_AT_ONCE = 1 << 21  # This also sizes the sample of rows, so that most tables take one pass.
 _MIN_ROWS = 200
 
@@ -32,8 +34,11 @@ def find_leaks(data: TrainingSet) -> list[int]:
     leaks = []
     step = max(_CELLS_AT_ONCE // len(rows), 1)
     for first in range(0, n_features, step):
-        order = np.argsort(dense(matrix[:, first : first + step]).T, axis=1, kind="stable")
-        is_pair = np.diff(units[order]) != 0
+        cells = dense(matrix[:, first : first + step]).T
+        order = np.argsort(cells, axis=1, kind="stable")
+        is_gap = np.isnan(cells) | ((cells == MISSING) & (data.schema.n_codes[first : first + step, None] > 0))
+        is_gap &= is_gap.mean(axis=1, keepdims=True) <= _FEW_GAPS
+        is_pair = (np.diff(units[order]) != 0) & ~np.take_along_axis(is_gap, order[:, 1:], axis=1)
         n_pairs = is_pair.sum(axis=1)
         n_changes = n_pairs * change_rate
         if data.outputs.classes is None:

@@ -1,6 +1,5 @@
 """Cross-validating several models on the same folds."""
 
-import contextlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -128,10 +127,12 @@ def compare(
     metric = choose_metric(scoring, task, outputs)
     times = None if time is None else read_times(time, n_rows)
 
-    survey = _Survey()
-    # A fault in X is better told by its row in the whole table than in a fold. Given models may accept what we do not.
-    with contextlib.suppress(*((TypeError, ValueError) if given else ())):
+    try:  # A fault in X is better told by its row in the whole table than in a fold.
         survey = _survey(data, classifies, time_label, n_jobs)
+    except TypeError, ValueError:
+        if not given:
+            raise
+        survey = _Survey()  # The given models may accept what we do not.
     if survey.leaks:
         warn(_leak_warning(survey.leaks))
     data = data._replace(text_formats=survey.text_formats)
@@ -146,7 +147,7 @@ def compare(
             fitted, seconds = fit_copy(name, model, training, outputs, n_threads)
             result.by_model[name] = evaluate(name, fitted, testing, outputs, metric) | {"fit": seconds}
             if name == "tree" and not given:
-                result.losses_by_size.extend(losses_by_size(fitted_model(fitted), *testing[:3], outputs))
+                result.losses_by_size.extend(losses_by_size(fitted_model(fitted), testing, outputs))
             report(1)
         return result
 
@@ -175,6 +176,9 @@ def _given_models(models: Any) -> Mapping[str, Any] | None:
         return None
     if not isinstance(models, Mapping) or not models:
         raise TypeError(f"models must be 'all' or a dict of scikit-learn estimators by name, but it is {models!r}.")
+    for name, model in models.items():
+        if isinstance(model, type) or not hasattr(model, "fit"):
+            raise TypeError(f"The model {name!r} must be a scikit-learn estimator, but it is {model!r}.")
     return models
 
 

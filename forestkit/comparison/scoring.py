@@ -37,6 +37,8 @@ class Metric(NamedTuple):
         y = rows.y
         if self.positive is not None:
             model, y = _OneAgainstRest(model, self.positive), (y == self.positive).astype(int)
+            if self.name in _ONE_SIDED and not y.any():  # There is nothing to find.
+                return np.nan
         return float(self.scorer(model, rows.X, y, **({} if rows.weights is None else {"sample_weight": rows.weights})))
 
 
@@ -70,8 +72,10 @@ def choose_metric(scoring: Any, task: str, outputs: Outputs) -> Metric:
     if callable(scoring):
         return Metric("score", scoring)
     if isinstance(scoring, str) and scoring in get_scorer_names() and scoring not in METRIC_TITLES:
-        is_relabelled = outputs.n_classes == [2] and (scoring in _ONE_SIDED or "brier" in scoring)
-        return Metric(scoring, get_scorer(scoring), outputs.names[outputs.rarer_class] if is_relabelled else None)
+        positive = outputs.names[outputs.rarer_class] if outputs.n_classes == [2] else None
+        if positive is None and scoring in _ONE_SIDED - {"average_precision"}:
+            raise ValueError(f"scoring={scoring!r} needs two classes. For {task}, use one of {METRICS_BY_TASK[task]}.")
+        return Metric(scoring, get_scorer(scoring), positive)
     raise ValueError(
         f"For {task}, scoring must be one of {METRICS_BY_TASK[task]} or a scikit-learn scorer, but it is {scoring!r}."
     )

@@ -1,10 +1,11 @@
 """How large a tree must be to come near the forest."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from forestkit.comparison.inputs import Rows
 from forestkit.data.targets.outputs import Outputs
 from forestkit.inspection.plots.colours import BLUE, GREY, ORANGE
 from forestkit.inspection.tables import Tabular, TextTable
@@ -35,7 +36,7 @@ class TreeSizes(Tabular):
 
     @property
     def enough(self) -> int:
-        """The fewest leaves that come within two points of the best share. It is 1 if no tree beats a constant."""
+        """The fewest leaves that come within two points of the best share. It is 1 if no share is above zero."""
         best = self.share.max()
         return int(self.n_leaves[np.argmax(self.share >= best - _ENOUGH)]) if best > 0 else 1
 
@@ -51,7 +52,8 @@ class TreeSizes(Tabular):
         told = dict([*pairs[:_N_SMALLEST_TOLD], pairs[-1]])
         *others, last = (f"{share:.0%} with {n:,}{' leaves' if n == 2 else ''}" for n, share in told.items())
         listed = f"{', '.join(others)} and {last}" if others else last
-        return f"Of the forest's gain over a constant{doubt}, a tree reaches {listed}. More leaves add little."
+        beyond = " More leaves add little." if self.enough < self.n_leaves[-1] else ""
+        return f"Of the forest's gain over a constant{doubt}, a tree reaches {listed}.{beyond}"
 
     def to_dict(self) -> dict[str, np.ndarray]:
         """The columns, for building a frame."""
@@ -81,10 +83,10 @@ class TreeSizes(Tabular):
         return ax
 
 
-def losses_by_size(model: Model, X: Any, y: np.ndarray, weights: np.ndarray | None, outputs: Outputs) -> list[float]:
+def losses_by_size(model: Model, testing: Rows, outputs: Outputs) -> list[float]:
     """The test losses of a full tree that is pruned to at most 2, 4, 8 and more leaves. `outputs` has all classes."""
     (tree,) = model.tree_set.trees
-    matrix = model.schema.encode(X, "the tree")
+    matrix, y = model.schema.encode(testing.X, "the tree"), testing.y
     path = pruning_path(tree)
     if outputs.classes is not None:
         y = np.searchsorted(outputs.classes[0], y)
@@ -100,7 +102,7 @@ def losses_by_size(model: Model, X: Any, y: np.ndarray, weights: np.ndarray | No
             probabilities[:, known] = model.outputs.expand(values)
             values = probabilities[:, -1:] if outputs.is_binary else probabilities
             row_losses = make_loss_targets(y[:, None], None, outputs).row_losses(values)
-        losses.append(float(np.average(row_losses, weights=weights)))
+        losses.append(float(np.average(row_losses, weights=testing.weights)))
     return losses[::-1]
 
 

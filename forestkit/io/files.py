@@ -22,6 +22,10 @@ _HEADER = "model.json"
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A temporary file that takes the path's place at the end, so that a failure leaves an older file untouched."""
+    if path.exists() and not path.is_file():  # A device or a pipe must stay one.
+        with path.open("wb") as stream:
+            yield stream
+        return
     path = path.resolve()
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")

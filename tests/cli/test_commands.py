@@ -1,5 +1,6 @@
 import csv
 import io
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -83,7 +84,7 @@ def test_parquet_keeps_its_types_and_a_path_is_taken_as_it_is(run):
     HOMES.to_parquet("year=2020/homes.parquet")
     HOMES.to_csv("year=2020/homes[1].csv", index=False)
     HOMES[:9].to_csv("year=2020/homes1.csv", index=False)
-    assert "240 rows of 4 columns" in run("fit year=2020/homes[1].csv --target price --output model.fk").out
+    assert "Rows: 240. Columns: 4." in run("fit year=2020/homes[1].csv --target price --output model.fk").out
     run("fit year=2020/homes.parquet --target price --output model.fk")
     run("predict model.fk year=2020/homes.parquet --output scored.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("scored.parquet"), HOMES.assign(prediction=forest().predict(X)))
@@ -107,6 +108,49 @@ def test_a_label_is_no_formula_and_probabilities_follow(run):
     assert scored.prediction.tolist() == [safe[label] for label in model.predict(X)]
     assert set(scored.prediction) == set(safe.values())
     assert_allclose(scored[[f"probability_{label}" for label in model.classes_]], model.predict_proba(X))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["3G", "4G"], ["12 months", "24 months", "36 months"], ["01", "1"], ["7", "8"], ["1" * 20, "1" * 19 + "2"]],
+    ids=str,
+)
+def test_labels_and_identifiers_keep_their_spelling(labels, run):
+    codes = np.arange(N) % len(labels)
+    pd.DataFrame({"id": [f"8944{code:016}" for code in codes], "price": np.array(labels)[codes]}).to_csv(
+        "homes.csv", index=False
+    )
+    run(FIT)
+    run("predict model.fk homes.csv --output scored.csv")
+    assert [row[2] for row in cells("scored.csv")[1:]] == [row[1] for row in cells("homes.csv")[1:]]
+
+
+def test_a_stored_index_may_be_the_time_and_a_late_class_does_not_stop_the_fit(run):
+    labels = np.where(HOMES.sold == HOMES.sold.max(), "new", np.where(HOMES.price > 12, "dear", "cheap"))
+    HOMES.assign(price=labels).set_index("sold").to_parquet("homes.parquet")
+    result = run("fit homes.parquet --target price --output model.fk --time sold")
+    assert "leave out 1 rows" in result.err
+    assert "On 39 rows" in result.out
+    assert forestkit.load("model.fk").n_classes_ == 3
+
+
+def test_each_column_with_new_levels_is_warned_of_once(run, monkeypatch):
+    table = HOMES.assign(x1=HOMES.town, x2=HOMES.town)
+    table.to_csv("homes.csv", index=False)
+    run(FIT)
+    monkeypatch.setattr(reading, "_CELLS_PER_BATCH", 70)
+    table.assign(x1=HOMES.area.astype(str) + "?", x2="Paris").to_csv("homes.csv", index=False)
+    assert [line.split("'")[1] for line in run("predict model.fk homes.csv").err.splitlines()] == ["x1", "x2"]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_stays_one(run):
+    run(FIT)
+    HOMES[:3].to_csv("new.csv", index=False)
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), encoding="utf-8") as pipe:
+        run("predict model.fk new.csv --output pipe")
+        assert pipe.read() == run("predict model.fk new.csv").out
 
 
 def test_batches_keep_their_order_and_a_late_fault_leaves_the_old_output(run, monkeypatch):
@@ -158,6 +202,9 @@ def test_the_report_says_which_rows_it_scored(flags, said, run):
         ("fit latin.csv --target price --output model.fk", "--encoding"),
         ("fit ragged.csv --target price --output model.fk", "line 242 has more cells"),
         ("fit german.csv --target price --output model.fk", "the points in 'income' could mark thousands"),
+        ("fit typo.csv --target price --output model.fk", "holds '4,o' among numbers"),
+        ("fit homes.csv --target sold --output model.fk", "in most rows"),
+        ("fit wide.csv --target price --output model.fk", "--encoding"),
         ("fit mixed.csv --target price --output model.fk", "line end"),
         ("fit text.parquet --target price --output model.fk", "Cannot read text.parquet"),
         ("compare homes.csv --target price --scoring f2", "scoring must be"),
@@ -171,6 +218,8 @@ def test_bad_input_gets_one_line_and_loses_nothing(command, said, run):
     Path("ragged.csv").write_bytes(Path("homes.csv").read_bytes() + b"1,2,3,4,5,6\n")
     Path("german.csv").write_bytes(b"income;price\n987;1,5\n53.054;2,25\n")
     Path("mixed.csv").write_bytes(Path("homes.csv").read_bytes().replace(b"\r", b"").replace(b"\n", b"\r\n", 9))
+    Path("typo.csv").write_text("x,price\n" + "".join(f"1,{n}.5\n" for n in range(20)) + '2,"4,o"\n')
+    HOMES.to_csv("wide.csv", sep="\t", index=False, encoding="utf-16")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     (line,) = run(command, 1).err.splitlines()
     assert said in line

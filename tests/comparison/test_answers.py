@@ -106,13 +106,16 @@ def leaks_of(table, y, classifies=False, **options):
     return leaks
 
 
-@pytest.mark.parametrize("column", [Y, -np.exp(3 * Y), Y + RNG.normal(size=N) / 20, [f"${own:.2f}" for own in Y + 9]])
+@pytest.mark.parametrize(
+    "column",
+    [Y, Y.where(Y.index % 8 > 0), -np.exp(3 * Y), Y + RNG.normal(size=N) / 20, [f"${own:.2f}" for own in Y + 9]],
+)
 def test_a_column_that_is_made_from_a_number_is_named(column):
     assert leaks_of(X.assign(made=column), Y) == ("made",)
 
 
 def test_each_column_that_gives_a_rare_class_away_is_named():
-    is_bad = Y > Y.quantile(0.96)
+    is_bad = Y.quantile(0.96) < Y
     table = X.assign(refund=np.where(is_bad, RNG.uniform(size=N), np.nan), status=np.where(is_bad, "shut", "open"))
     assert leaks_of(table, is_bad, classifies=True) == ("refund", "status")
     assert leaks_of(sparse.csr_array(np.column_stack([X, is_bad])), is_bad, classifies=True) == ("x3",)
@@ -135,6 +138,12 @@ def test_the_rarer_class_is_positive(rare, common, scoring, model):
     result = compare(X, np.where(is_rare, rare, common), {"linear": model}, scoring=scoring, cv=FOLDS)
     assert_allclose(result.scores["linear"][scoring], cross_val_score(model, X, is_rare, scoring=scoring, cv=FOLDS))
     assert f"the rarer class, {rare!r}," in repr(result)
+
+
+def test_a_fold_without_a_positive_has_no_score():
+    is_rare = (X.a > 1) & (X.index < FOLDS[-1][1][0])
+    scores = compare(X, is_rare, {"linear": LogisticRegression()}, scoring="f1", cv=FOLDS).scores["linear"]["f1"]
+    assert np.isnan(scores).tolist() == [False, False, True]
 
 
 class Mute(Ridge):

@@ -348,7 +348,7 @@ def table_rows(report):
 def test_the_report_says_what_each_column_gave(kind):
     report = fitted(kind).report(X, TARGETS[kind])
     rows = table_rows(report)
-    gifts = {row[0]: row[2] for row in rows if row[0] in X and len(row) == 4}
+    gifts = {row[0]: row[2] for row in rows if row[0] in X and len(row) > 2}
     assert gifts.pop("title") == ("3 scores" if kind is RandomForestClassifier else "score")
     assert gifts == {"sold": "weekday, day of the year, time of day", "area": "number, shape", "x": "", "remark": ""}
     ignored = dict(rows[rows.index(["ignored column", "because"]) + 1 :])

@@ -45,7 +45,7 @@ def test_a_class_that_is_never_predicted_still_gets_its_table(others):
     model = DecisionTreeClassifier().fit(X, y)
     assert "bad" not in model.predict(X)
     rows = rows_of(model.report(X, y))
-    assert rows["20.0%"] == ["10.0%", "30.0%", "57.1%"]
+    assert rows["30.0%"] == ["10.0%", "30.0%", "57.1%"]
     assert rows["top 10%"] == ["30.0%", "57.1%", "5.7x"]
     assert rows["top 1%"] == ["30.0%", "5.7%", "5.7x"]
 
@@ -79,6 +79,7 @@ def test_rows_out_of_range_or_with_a_new_level_are_counted():
     changed.loc[:99, "area"] = "12 sqft"
     rows = rows_of(model.report(changed, Y))
     assert [rows[name][-2:] for name in TABLE] == [["50%", ""], ["", "10%"], ["25%", ""]]
+    assert rows["city"][-3] == f"{changed.city.isna().mean():.0%}"
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
@@ -88,6 +89,13 @@ def test_the_range_ignores_gaps(convert):
     model = DecisionTreeRegressor().fit(convert(X), Y)
     rows = rows_of(model.report(convert(np.vstack([X[[0, -1, 100]], [-1.1, N - 5, 3]])), Y[:4]))
     assert [rows[f"x{index}"][-1] for index in range(3)] == ["25%"] * 3
+
+
+def test_a_wide_table_shows_the_column_that_changed():
+    X = RNG.normal(size=(N, 230))
+    model = RandomForestRegressor(30, max_features=2, random_state=0).fit(X, Y)
+    X[:, -1] += 100
+    assert rows_of(model.report(X, Y))["x229"][-1] == "100%"
 
 
 def test_a_warm_start_and_shards_cover_all_their_rows():

@@ -216,7 +216,7 @@ class Column:
     def has_new_level(self, cells: Cells) -> np.ndarray:
         """For each of the parsed cells, whether the fit did not see its level."""
         _, codes, lookup = self._look_up(cells)
-        return lookup[codes] == NEW_LEVEL
+        return np.isin(lookup, [NEW_LEVEL, *map(self.code_of, self.unused_levels)])[codes]
 
     @cached_property
     def _spelled_nulls(self) -> list[str]:

@@ -40,7 +40,7 @@ class Source(NamedTuple):
     test: SignalTest
 
 
-@serial_blas
+@serial_blas()
 def extract_features(
     schema: Schema,
     matrix: Matrix,
@@ -82,7 +82,7 @@ def extract_features(
     return schema, schema.with_held_out_scores(np.hstack([matrix, *(encoded for _, encoded in found)]))
 
 
-@serial_blas
+@serial_blas()
 def rescore(schema: Schema, matrix: Matrix, read_column: Callable[[int], Cells], teacher: Teacher) -> Schema:
     """For a schema that is given: put held-out scores in the matrix, since its scorers may have seen these rows."""
     extractions = [

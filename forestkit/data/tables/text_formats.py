@@ -228,7 +228,7 @@ def _unambiguous(learned: TextFormat, readings: dict[str, Any]) -> TextFormat:
 def _ambiguity(text: str, conventions: Sequence[str]) -> Unreadable:
     if conventions[0] in NUMBER_CONVENTIONS:
         cause = "whose separator could mark thousands or decimals"
-        return Unreadable(text, cause, "Pass thousands= or decimal= to the CSV reader")
+        return Unreadable(text, cause, "Pass thousands= or decimal= to the CSV reader, or mend the file")
     cause = f"which could have the {' or the '.join(conventions)}"
     return Unreadable(text, cause, "Convert the column with pandas.to_datetime(column, format=...)")
 

@@ -39,6 +39,8 @@ from forestkit.tree.targets import numeric_targets
 _ROUNDS_PER_CHECK = 4
 _ROWS_AT_DEPTH = 150_000  # All trees get a level deeper here, and again at each four times as many rows.
 _ROWS_PER_THREAD = 500  # With fewer rows, chains only wait for the GIL.
+_FEW_ROWS = 5  # The least weight of a leaf, where it has one. More would hide a small class, however plain its signal.
+_WIDE_RANGE = 0.5  # Of the targets, over their mean. A float32 could lose the detail in a narrower one.
 _NUDGE = 0.1  # The share of the way to another row.
 _ROWS_FOR_NOISE = 500  # In each fold.
 
@@ -51,22 +53,18 @@ class Pace(NamedTuple):
     max_rounds: int
     depth: int
     deeper_at: tuple[int, ...]  # The rounds at which trees get a level deeper: a chain that goes on has more to find.
-    min_rows_in_leaf: int  # By weight, in average rows.
     stride: int  # After the first few rounds, the held-out loss is taken after every so many.
     tolerance: float  # The share by which each round must lower that loss.
     patience: int  # Rounds without a lower loss, after which the chains stop.
 
 
-EXACT = Pace(
-    False, rate=0.4, max_rounds=60, depth=10, deeper_at=(), min_rows_in_leaf=0, stride=1, tolerance=0.0, patience=6
-)
+EXACT = Pace(False, rate=0.4, max_rounds=60, depth=10, deeper_at=(), stride=1, tolerance=0.0, patience=6)
 BINNED = Pace(
     True,
     rate=0.5,
     max_rounds=240,
     depth=8,
     deeper_at=(24, 48, 72),
-    min_rows_in_leaf=40,
     stride=4,
     tolerance=1e-4,
     patience=4,
@@ -93,7 +91,9 @@ class BoostedMember(NamedTuple):
     def fit(self) -> Member:
         task, data, pace = self.task, self.task.data, self.pace
         depth = pace.depth + (2 * len(data.y) // _ROWS_AT_DEPTH).bit_length() // 2
-        limits = {"max_depth": depth, "min_weight_fraction_leaf": pace.min_rows_in_leaf / len(data.y)}
+        # Where outliers weigh little, a leaf of their own would still take their whole error for its step.
+        min_rows = _FEW_ROWS if pace.is_binned or task.loss.discounts_outliers else 0
+        limits = {"max_depth": depth, "min_weight_fraction_leaf": min_rows / len(data.y)}
         params = task.tree_params(self.name, self.splitter, self.share, **limits)
         # Each chain puts its steps in place of these targets, which only set their unit to 1.
         as_numbers = replace(data, y=np.ones_like(task.targets), outputs=Outputs(data.outputs.n_values))
@@ -126,8 +126,8 @@ class _Chain:
         self._held_out_scores = scores[self.held_out]
         # Bins round each row's step anyway, and NumPy finds an exponential several times faster as a float32.
         is_class = task.data.outputs.classes is not None
-        # The scores of the held-out rows stay at the start.
-        self._scores = scores.astype(np.float32 if plan.bins and (is_class or task.loss.link) else np.float64)
+        is_coarse = plan.bins and (is_class or (task.loss.link and np.ptp(task.targets) > _WIDE_RANGE))
+        self._scores = scores.astype(np.float32 if is_coarse else np.float64)  # The held-out rows' stay at the start.
         self._targets = task.targets.astype(self._scores.dtype) if is_class else task.targets
         self._weights = task.data.row_weights * (task.folds != fold)
         self._residuals = np.empty(task.targets.shape[::-1])  # The grower reads these as its targets.
@@ -208,10 +208,12 @@ def _boost(recipe: BoostedMember, plan: Plan, starts: list[LinearTerm]) -> _Chai
         bins = make_bins(plan.ranks, task.data.matrix, n_threads)
         plan = replace(plan, ranks=bins.ranks, bins=bins)
     chains = map_on_threads(lambda fold: _Chain(recipe, plan, fold, starts[fold]), range(N_FOLDS), n_threads)
+    # Outliers add so much to the absolute error that any progress would seem too little.
+    tolerance = 0.0 if task.loss.discounts_outliers else pace.tolerance
     n_rounds = 0
     while len(chains[0].trees) < min(recipe.max_rounds, n_rounds + pace.patience):
         map_on_threads(_Chain.add_trees, chains, n_threads)
-        n_rounds = min(chains[0].losses, key=lambda n: sum(own.losses[n] for own in chains) * (1 + pace.tolerance) ** n)
+        n_rounds = min(chains[0].losses, key=lambda n: sum(own.losses[n] for own in chains) * (1 + tolerance) ** n)
     return _Chains([chain.trees[:n_rounds] for chain in chains], _predict_held_out(task, chains, n_rounds, n_threads))
 
 

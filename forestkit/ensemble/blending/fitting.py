@@ -40,7 +40,7 @@ class FittedBlend(NamedTuple):
     checksum: int | None  # Of the training set, if it is known.
 
 
-@serial_blas
+@serial_blas()
 def fit_blend(params: BlendParams, data: TrainingSet) -> FittedBlend:
     """`BlendTask` explains the judged rows, and `Member` the `held_out` and `noisier` scores."""
     seed = draw_seed(params.random_state)

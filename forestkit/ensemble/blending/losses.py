@@ -29,6 +29,7 @@ class Loss:
 
     link: Link | None = None
     n_linear_steps = 1  # Of Newton's method, that a linear term needs.
+    discounts_outliers = False
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         return scores.clip(*self.bounds)
@@ -66,6 +67,7 @@ class AbsoluteError(Loss):
     """It is lowest at the median. Its steps are those of iteratively reweighted least squares."""
 
     n_linear_steps = 6
+    discounts_outliers = True
 
     def start(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.quantile(targets, 0.5, axis=0, weights=weights, method="inverted_cdf")

@@ -1,7 +1,5 @@
 """What a model read each column as, and how far the rows in hand are from those of the fit."""
 
-from itertools import compress
-
 import numpy as np
 from scipy import sparse
 
@@ -11,7 +9,7 @@ from forestkit.data.columns.schema import Schema
 from forestkit.data.extractors.parts import Part
 from forestkit.data.extractors.words import holds_words
 from forestkit.data.matrix.blocks import Matrix
-from forestkit.data.matrix.parts import dense
+from forestkit.data.matrix.parts import dense_column
 from forestkit.data.tables.cells import Cells, Kind
 from forestkit.inspection.extracted import extracted_columns, features_of, score_words
 from forestkit.inspection.formats import format_level, format_percentage, one_line, shorten
@@ -60,36 +58,47 @@ def _why_ignored(column: Column, has_features: bool, had_no_score: bool) -> str:
     return "nearly every row has its own value" if column.expects_new else "its levels showed no signal"
 
 
-def _share_outside(schema: Schema, matrix: Matrix, index: int) -> float:
-    """Of the rows in which a column's value, or the number in its text, lies outside the range of the fit."""
-    if schema.ranges is None:
-        return 0.0
-    features = [index] if schema.columns[index].levels is None else []
-    features += [own for own in features_of(schema, index) if schema.feature(own).part == Part.NUMBER]
-    cells, (lows, highs) = dense(matrix[:, features]), schema.ranges[features].T
-    return float(((cells < lows) | (cells > highs)).any(axis=1).mean())
+def _shares_outside(schema: Schema, matrix: Matrix, ranges: np.ndarray) -> np.ndarray:
+    """By column: the share of the rows in which its value, or the number in its text, is outside the fit's range."""
+    lows, highs = ranges.T
+    if sparse.issparse(matrix):  # Any zeros that are not stored count as inside.
+        is_outside = (matrix.data < lows[matrix.indices]) | (matrix.data > highs[matrix.indices])
+        counts = np.bincount(matrix.indices[is_outside], minlength=len(ranges))
+    else:
+        counts = np.count_nonzero((matrix < lows) | (matrix > highs), axis=0)
+    has_range = [own.levels is None for own in schema.columns] + [own.part == Part.NUMBER for own in schema.extracted]
+    return schema.by_column(counts * has_range) / matrix.shape[0]
 
 
 def column_tables(schema: Schema, table: Rows, is_used: np.ndarray) -> list[TextTable]:
     """A table of all the columns, and one of the text scores if there are any. `is_used` is by feature."""
-    n_columns = len(schema.columns)
-    shown = np.sort(np.argsort(schema.by_column(is_used) == 0, kind="stable")[:_MAX_ROWS])
-    matrix = table.matrix.tocsc() if sparse.issparse(table.matrix) else table.matrix
-    rows = [["column", "read as", "also gave", "missing", "out of range", "new level"]]
-    for index in shown.tolist():
-        column, parts = schema.columns[index], _describe_parts(schema, index, is_used)
-        is_text = column.levels == () and (parts or _holds_sentences(table.texts.get(index)))
-        cells = dense(matrix[:, [index]])
-        shares = (
-            np.mean(cells == MISSING if schema.n_codes[index] else np.isnan(cells)),
-            _share_outside(schema, matrix, index),
-            np.mean(table.has_new_level.get(index, 0)),
-        )
-        percentages = (format_percentage(float(share)) if share else "" for share in shares)
-        rows.append([one_line(schema.name_of(index)), "text" if is_text else _reading_of(column), parts, *percentages])
-    is_kept = [True, True, bool(schema.extracted), True, schema.ranges is not None, bool(table.has_new_level)]
-    header, *rows = ([*compress(row, is_kept)] for row in rows)
-    tables = [TextTable(header, rows, sum(is_kept[:3]), footer=more_rows(n_columns - len(rows)))]
+    matrix, n_columns = table.matrix, len(schema.columns)
+    outside = np.zeros(n_columns) if schema.ranges is None else _shares_outside(schema, matrix, schema.ranges)
+    new = np.array([np.mean(table.has_new_level[i]) if i in table.has_new_level else 0 for i in range(n_columns)])
+    # Of a wide table, the columns that are used and have changed most are shown.
+    shown = np.sort(np.lexsort((-outside - new, schema.by_column(is_used) == 0))[:_MAX_ROWS]).tolist()
+
+    def reading(index: int) -> str:
+        column = schema.columns[index]
+        has_words = len(features_of(schema, index)) > 1 or _holds_sentences(table.texts.get(index))
+        return "text" if column.levels == () and has_words else _reading_of(column)
+
+    def share_missing(index: int) -> float:
+        cells = dense_column(matrix, index)
+        is_missing = cells == MISSING if schema.n_codes[index] else np.isnan(cells)
+        return float(np.mean(is_missing & ~table.has_new_level.get(index, np.False_)))  # A new level may look missing.
+
+    texts = {"column": [one_line(schema.name_of(index)) for index in shown], "read as": [*map(reading, shown)]}
+    shares = {"missing": np.array([*map(share_missing, shown)])}
+    if schema.extracted:
+        texts["also gave"] = [_describe_parts(schema, index, is_used) for index in shown]
+    if schema.ranges is not None:
+        shares["out of range"] = outside[shown]
+    if table.has_new_level:
+        shares["new level"] = new[shown]
+    percentages = [[format_percentage(share) if share else "" for share in own] for own in shares.values()]
+    rows = list(zip(*texts.values(), *percentages, strict=True))
+    tables = [TextTable([*texts, *shares], rows, len(texts), footer=more_rows(n_columns - len(rows)))]
     if words := score_words(schema, np.flatnonzero(is_used).tolist()):
         tables.append(TextTable(["text score", "rises with", "falls with"], words, 3))
     return tables

@@ -82,7 +82,8 @@ def _class_charts(
         charts.append(_Chart(caption, chart_image(partial(plot_roc, curves, weights), _WIDTH, _HEIGHT)))
     if rare:
         caption = "Precision and recall, if the rows from each probability up are flagged."
-        charts.append(_Chart(caption, chart_image(partial(plot_by_threshold, *rare[:4]), _WIDTH, _HEIGHT)))
+        draw = partial(plot_by_threshold, rare.name, rare.thresholds, rare.precision, rare.recall)
+        charts.append(_Chart(caption, chart_image(draw, _WIDTH, _HEIGHT)))
     return charts
 
 

@@ -8,7 +8,7 @@ from forestkit.data.targets.outputs import Outputs
 from forestkit.inspection.formats import format_number, format_percentage, shorten
 from forestkit.inspection.tables import TextTable
 
-_THRESHOLDS = 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001
+_THRESHOLDS = 0.9, 0.7, 0.5, 0.3, 0.2, 0.15, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01, 0.005, 0.002, 0.001
 _TOP_SHARES = 0.01, 0.05, 0.1
 _RARE = 0.5  # Among over two classes, one is rare below this fraction of an even share.
 
@@ -30,8 +30,10 @@ class RareClass(NamedTuple):
     def threshold_table(self) -> TextTable:
         """Down to the first threshold below the class's share, where a flag begins to say nothing."""
         rows = []
+        previous = -1
         for threshold in _THRESHOLDS:
-            if (last := np.count_nonzero(self.thresholds >= threshold) - 1) >= 0:
+            if (last := int(np.count_nonzero(self.thresholds >= threshold)) - 1) > previous:
+                previous = last
                 shares = threshold, self.flagged[last], self.precision[last], self.recall[last]
                 rows.append([_percentage(share) for share in shares])
             if threshold < self.share:

@@ -111,3 +111,22 @@ def test_a_forest_joins_where_bins_and_shallow_trees_miss_much(kind):
         y = rng.normal(size=300)[KDTree(rng.normal(size=(300, 3))).query(X[:, :3])[1]]
     assert error_of(model := regressor(), y=y) < 1.1 * error_of(RandomForestRegressor(random_state=0), y=y)
     assert model.summary().members[1:] == ["forest"]
+
+
+def test_a_few_rows_that_a_flag_marks_are_learned():
+    is_flagged = np.arange(N) < 20
+    table = np.column_stack([X[:N], is_flagged])
+    labels = np.where(is_flagged, 3, np.digitize(Y[:N], [-1, 1]))
+    assert (BlendedForestClassifier(random_state=0).fit(table, labels).predict(table[:20]) == 3).all()
+    predicted = regressor().fit(table, Y[:N] + 10 * is_flagged).predict(table[:20])
+    assert np.mean(predicted - SIGNAL[:20]) == pytest.approx(10, abs=2)
+
+
+@pytest.mark.parametrize("n_rows", [5000, N])
+@pytest.mark.parametrize(("step", "wild"), [(100, 9999), (1000, 1e6)])
+def test_absolute_error_is_not_moved_by_many_wild_targets(n_rows, step, wild):
+    errors = []
+    for y in (Y, np.where(np.arange(len(Y)) % step, Y, wild)):
+        predicted = regressor(loss="absolute_error").fit(X[:n_rows], y[:n_rows]).predict(X[N:])
+        errors.append(np.sqrt(np.mean((predicted - SIGNAL[N:]) ** 2)))
+    assert errors[1] < 1.5 * errors[0]  # The forests are of no use then, which costs a little.
