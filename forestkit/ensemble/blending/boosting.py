@@ -67,7 +67,7 @@ BINNED = Pace(
     deeper_at=(24, 48, 72),
     stride=4,
     tolerance=1e-4,
-    patience=4,
+    patience=1,
 )
 
 
