@@ -26,8 +26,8 @@ def _problem(n_classes: int, has_text: bool, dtype: type = np.float64, n_rows: i
     return (np.column_stack([X.round(1).astype(object), names]) if has_text else X), y
 
 
-def _use(family: str, n_classes: int, has_text: bool) -> None:
-    kind = getattr(forestkit, family + ("Classifier" if n_classes else "Regressor"))
+def _use(n_classes: int, has_text: bool) -> None:
+    kind: Any = forestkit.RandomForestClassifier if n_classes else forestkit.RandomForestRegressor
     for dtype in (np.float64, np.float32):
         X, y = _problem(n_classes, has_text, dtype)
         kind(random_state=0).fit(X, y, 1.0 + np.arange(len(y)) % 2)  # With weights, classes are summed in floats.
@@ -67,8 +67,8 @@ def _use_family(has_text: bool) -> None:
 
 
 def _steps() -> Iterator[Callable[[], object]]:
-    for family, n_classes, has_text in product(("RandomForest", "ExtraTrees"), (0, 2, 3), (False, True)):
-        yield partial(_use, family, n_classes, has_text)
+    for n_classes, has_text in product((0, 2, 3), (False, True)):
+        yield partial(_use, n_classes, has_text)
     for n_classes in (0, 2, 3):
         yield partial(_use_tools, n_classes)
     for has_text in (False, True):

@@ -8,11 +8,19 @@ the last bit of NumPy's logarithms and sines may differ between processors.
 
 import hashlib
 import sys
+from dataclasses import replace
 
 import numpy as np
 from searches import forced
 
 import forestkit as fk
+from forestkit.data.ranks.bins import make_bins
+from forestkit.data.training import ReadOptions, read_training_set
+from forestkit.model.trees.tree_set import TreeSet
+from forestkit.model.walking.predict import mean_values
+from forestkit.tree.growing.grower import Grower
+from forestkit.tree.params import TreeParams
+from forestkit.tree.planning import make_plan
 
 DENSE = "default", "tiny node", "lanes", "single cut", "exact bins", "coarse bins", "one bin"
 CATEGORIES = {"categorical_features": [5, 6, 7]}
@@ -68,6 +76,18 @@ def fingerprints(case):
     yield f"{case}, pruned tree: {digest(pruned, hold(X))}"
 
 
+def binned_fingerprints():
+    """A whole blend depends on the BLAS, but its trees on bins do not."""
+    for n_outputs in (1, 3):
+        X, y, weights = problem(0, n_outputs)
+        data = read_training_set(X, y, None, ReadOptions("A test", False, None, [5, 6, 7], keeps_distinct_values=True))
+        plan = make_plan(TreeParams(max_depth=8, max_features=4), data, in_forest=True)
+        bins = make_bins(data.ranks, data.matrix, 1)
+        tree = Grower(replace(plan, ranks=bins.ranks, bins=bins)).grow(weights, 0)
+        found = tree.nodes.tobytes() + mean_values(TreeSet([tree]), data.matrix).tobytes()
+        yield f"binned, {n_outputs}: {hashlib.sha256(found).hexdigest()[:16]}"
+
+
 if __name__ == "__main__":
-    for case in sys.argv[1:] or CASES:
-        print(*fingerprints(case), sep="\n", flush=True)
+    for case in sys.argv[1:] or [*CASES, "binned"]:
+        print(*(binned_fingerprints() if case == "binned" else fingerprints(case)), sep="\n", flush=True)
