@@ -127,7 +127,8 @@ def test_a_stream_of_record_batches_is_read_once_by_every_method():
     tree = DecisionTreeRegressor(ccp_alpha="cv").fit(stream(), y)
     assert_array_equal(tree.predict(stream()), y)
     assert tree.explain(stream()).describe_cell(1, 0) == "b"
-    assert compare(stream(), y, cv=2).n_rows == 40
+    with pytest.warns(UserWarning, match="likely a leak"):
+        assert compare(stream(), y, cv=2).n_rows == 40
     search = OOBSearch(RandomForestRegressor(30), {"categorical_features": [None, ["c"]]}).fit(stream(), y)
     assert len(search.cv_results_["params"]) == 2
 

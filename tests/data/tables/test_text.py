@@ -249,7 +249,8 @@ def test_a_saved_model_keeps_its_formats(tmp_path):
 def test_compare_reads_every_fold_by_the_format_of_the_whole_table():
     days = pd.to_datetime([f"2021-{m}-{d}" for m in range(1, 13) for d in range(1, 13)] + ["2021-12-13"])
     y = days.day_of_year + RNG.normal(size=len(days))
-    expected, result = (compare(column(held), y) for held in (days, days.strftime("%d/%m/%Y")))
+    with pytest.warns(UserWarning, match="likely a leak"):
+        expected, result = (compare(column(held), y) for held in (days, days.strftime("%d/%m/%Y")))
     assert_array_equal(result.scores["forest"]["rmse"], expected.scores["forest"]["rmse"])
 
 
