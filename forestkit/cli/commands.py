@@ -16,11 +16,11 @@ from forestkit.cli.numbers import refuse_thousands_points
 from forestkit.cli.reading import header_advice, is_parquet, open_batches
 from forestkit.cli.training import Training, read_training
 from forestkit.cli.writing import with_predictions, write_csv, write_parquet
-from forestkit.comparison.inputs import Rows, folds_of, read_times
+from forestkit.comparison.inputs import folds_of, read_rows, read_times
 from forestkit.comparison.models import default_models
 from forestkit.comparison.task import CLASSIFICATION
 from forestkit.data.tables.opening import open_table
-from forestkit.data.targets.reading import read_groups, read_y
+from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.inspection.formats import one_line
 from forestkit.io.files import replacing
 from forestkit.progress import progress
@@ -93,9 +93,10 @@ def _assess(arguments: Namespace, data: Training, model: Any) -> forestkit.Repor
         return model.report(data.X, data.y)
     n_rows, classifies = len(data.y), data.task == CLASSIFICATION
     times = None if data.time is None else read_times(data.time, n_rows)
-    codes, outputs = read_y(data.y, n_rows, classifies)
-    rows = Rows(data.X, outputs.to_user_form(codes), None, read_groups(data.groups, n_rows))
-    train, test = folds_of(arguments.folds, rows, times, None, classifies, arguments.seed)[-1]
+    rows, _ = read_rows(data.X, data.y, None, data.groups, classifies, n_rows)
+    options = ReadOptions("fit", classifies, None, None, arguments.jobs)
+    copies = read_training_set(rows.X, rows.y, None, options, rows.groups).duplicate_ids if times is None else None
+    train, test = folds_of(arguments.folds, rows, times, copies, classifies, arguments.seed)[-1]
     training = rows.take(train)
     copy = _fitted(arguments, data.task, training.X, training.y, training.groups)
     if classifies and not (is_known := np.isin(rows.y[test], copy.classes_)).all():

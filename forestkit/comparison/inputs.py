@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.utils import indexable
 
 from forestkit.data.columns.column import list_some
 from forestkit.data.tables.cells import DATES, Kind
@@ -13,7 +14,9 @@ from forestkit.data.tables.series import read_column
 from forestkit.data.tables.text_formats import TextFormat, Use, parse_column, parse_numbers
 from forestkit.data.tables.text_values import fold_spelling
 from forestkit.data.targets.folds import Fold, forward_folds, make_folds
-from forestkit.data.targets.reading import refuse_missing, split_columns
+from forestkit.data.targets.outputs import Outputs
+from forestkit.data.targets.reading import read_groups, read_y, refuse_missing, split_columns
+from forestkit.data.targets.weights import read_weights
 from forestkit.parameters import is_integer
 
 _MAX_COLUMNS_LISTED = 10
@@ -53,6 +56,15 @@ def named_column(X: Any, label: Any, argument: str) -> tuple[Any, Any]:
         )
         raise ValueError(f"{argument} is {label!r}, but the table has no such column. {advice}")
     return take_column(X, label)
+
+
+def read_rows(X: Any, y: Any, sample_weight: Any, groups: Any, classifies: bool, n_rows: int) -> tuple[Rows, Outputs]:
+    codes, outputs = read_y(y, n_rows, classifies)
+    targets = outputs.to_user_form(codes).reshape(n_rows, -1)
+    if targets.shape[1] > 1:
+        raise ValueError(f"compare takes one target, but y has {targets.shape[1]} columns. Compare on each in turn.")
+    rows = Rows(indexable(X)[0], targets[:, 0], read_weights(sample_weight, n_rows), read_groups(groups, n_rows))
+    return rows, outputs
 
 
 def read_times(time: Any, n_rows: int) -> np.ndarray:

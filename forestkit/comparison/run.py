@@ -8,9 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.utils import indexable
 
-from forestkit.comparison.inputs import Rows, folds_of, is_label, named_column, read_times
+from forestkit.comparison.inputs import Rows, folds_of, is_label, named_column, read_rows, read_times
 from forestkit.comparison.leaks import find_leaks
 from forestkit.comparison.models import default_models, evaluate, fit_copy
 from forestkit.comparison.result import Comparison, corrected_interval
@@ -22,8 +21,7 @@ from forestkit.data.tables.cells import DATES
 from forestkit.data.tables.opening import in_memory, open_table
 from forestkit.data.targets.folds import Fold
 from forestkit.data.targets.outputs import Outputs
-from forestkit.data.targets.reading import read_groups, read_y, warn_of_misaligned_rows
-from forestkit.data.targets.weights import read_weights
+from forestkit.data.targets.reading import warn_of_misaligned_rows
 from forestkit.data.training import ReadOptions, read_training_set
 from forestkit.estimators.stored import fitted_model
 from forestkit.parameters import BOOLEAN, NONE, PARAMETERS, draw_seed, is_integer, one_of
@@ -122,7 +120,7 @@ def compare(
     task = _choose_task(task or (None if costs is None or given else CLASSIFICATION), given, y, n_rows)
     if not (classifies := task == CLASSIFICATION) and costs is not None:
         raise ValueError("costs are for classes, but the task is regression. Leave them out.")
-    data, outputs = _read(X, y, sample_weight, groups, classifies, n_rows)
+    data, outputs = read_rows(X, y, sample_weight, groups, classifies, n_rows)
     outputs = outputs.with_costs(costs)
     metric = choose_metric(scoring, task, outputs)
     times = None if time is None else read_times(time, n_rows)
@@ -199,15 +197,6 @@ def _choose_task(task: str | None, models: Mapping[str, Any] | None, y: Any, n_r
     if len(known) > 1:
         raise ValueError("models must be all classifiers or all regressors, and agree with task.")
     return known.pop() if known else infer_task(y, n_rows)
-
-
-def _read(X: Any, y: Any, sample_weight: Any, groups: Any, classifies: bool, n_rows: int) -> tuple[Rows, Outputs]:
-    codes, outputs = read_y(y, n_rows, classifies)
-    targets = outputs.to_user_form(codes).reshape(n_rows, -1)
-    if targets.shape[1] > 1:
-        raise ValueError(f"compare takes one target, but y has {targets.shape[1]} columns. Compare on each in turn.")
-    rows = Rows(indexable(X)[0], targets[:, 0], read_weights(sample_weight, n_rows), read_groups(groups, n_rows))
-    return rows, outputs
 
 
 def _survey(data: Rows, classifies: bool, time_label: Any, n_jobs: int | None) -> _Survey:

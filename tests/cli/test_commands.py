@@ -232,3 +232,13 @@ def test_the_module_runs_and_a_wrong_option_gets_one_line():
     assert result.stderr.splitlines() == [
         "forestkit fit: error: the following arguments are required: --target, --output. See forestkit fit --help."
     ]
+
+
+def test_a_blends_report_is_not_flattered_by_copied_rows(run):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 4)), columns=[*"abc", "price"])
+    table["price"] += np.sign(table.a * table.b)  # Half of the variance is noise, so no honest R² is far above 0.5.
+    pd.concat([table] * 3).to_csv("homes.csv", index=False)
+    *_, last = run(f"{FIT} --model blend --report report.html").out.splitlines()
+    name, r2, _ = last.split()
+    assert name == "R²"
+    assert 0.2 < float(r2) < 0.55
